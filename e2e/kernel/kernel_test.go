@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"epitaph.dev/epitaph/e2e/lab"
 )
@@ -46,8 +47,9 @@ func runIn(t *testing.T, node, binary string) {
 	file, err := os.Open(binary)
 	lab.Check(t, err)
 	defer file.Close()
+	limit := 2*lab.Patience - 2*time.Minute // short of Try's own, so that a hang shows its stacks
 	output, err := lab.Try(file, lab.Repo+"/scripts/lab", "ssh", node,
-		"cat > /tmp/guest.test && chmod +x /tmp/guest.test && /tmp/guest.test -test.v -test.timeout=18m 2>&1 && rm /tmp/guest.test")
+		"cat > /tmp/guest.test && chmod +x /tmp/guest.test && /tmp/guest.test -test.v -test.timeout="+limit.String()+" 2>&1 && rm /tmp/guest.test")
 	lab.Check(t, err)
 	if !strings.Contains(output, "--- PASS") || strings.Contains(output, "--- SKIP") {
 		t.Fatalf("tests were left out:\n%s", output)
