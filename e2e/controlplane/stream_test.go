@@ -141,6 +141,31 @@ func TestAnExitIsAcknowledgedOnlyOnceItsVerdictIsStored(t *testing.T) {
 	lab.AwaitVerdict(t, pod.Name, api.Crashed, "kernel", api.RetryableUnknown, crashReason)
 }
 
+func TestAnOverrunOutlastsTheLeaderThatHeardOfIt(t *testing.T) {
+	stop := startAggregator(t)
+	n := newNode(t)
+	pod, a := n.runPod(t, "filler"), n.connect(t)
+	overrun := &epitaphv1.Event{Pod: &epitaphv1.PodRef{Uid: string(pod.UID)}, Kind: &epitaphv1.Event_StorageOverrun{
+		StorageOverrun: &epitaphv1.StorageUse{Volume: "work", LimitBytes: gib, UsedBytes: 2 * gib, LargestFile: "core", LargestFileBytes: 2 * gib},
+	}}
+	a.report(t, 1, overrun)
+	n.awaitCached(t, a)
+	if a.ackCount(1) > 0 {
+		t.Fatal("the overrun was acknowledged while the pod still ran")
+	}
+
+	stop(syscall.SIGTERM)
+	patchStatus(t, pod, corev1.PodStatus{Phase: corev1.PodFailed, Reason: "Evicted", Message: `Usage of EmptyDir volume "work" exceeds the limit "1Gi". `})
+	startAggregator(t)
+	a = n.connect(t)
+	a.report(t, 1, overrun)
+	a.awaitAcks(t, 1, 1)
+	const want = `Evicted because emptyDir "work" grew to 2 GiB, past its sizeLimit of 1 GiB. The file "core" took 2 GiB.`
+	if got := lab.AwaitPod(t, pod.Name, lab.InPhase(corev1.PodFailed)).Annotations[api.PodReasonAnnotation]; got != want {
+		t.Errorf("acknowledged with the verdict %q", got)
+	}
+}
+
 func TestWatch(t *testing.T) {
 	startAggregator(t)
 	lab.Run(t, "kubectl", "create", "namespace", "other")

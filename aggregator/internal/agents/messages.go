@@ -55,7 +55,8 @@ func (s *Service) handleEvent(from *session, sequence uint64, event *epitaphv1.E
 		s.Judge.AddExit(key, event.GetContainerExit(), sequence, func() { from.ack(sequence) })
 		return
 	case event.GetStorageOverrun() != nil:
-		s.Judge.AddOverrun(key, event.GetStorageOverrun())
+		s.Judge.AddPassing(key, event.GetStorageOverrun(), sequence, func() { from.ack(sequence) })
+		return
 	case event.GetProcessOom() != nil && first:
 		s.Judge.AddOOM(key, verdict.OOM{Time: event.GetTime().AsTime(), ProcessOOM: event.GetProcessOom()})
 	}

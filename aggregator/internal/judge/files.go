@@ -20,10 +20,12 @@ const (
 	maxEntries = 64
 	// openFor is how long a file outlasts its last news, for evidence that comes late.
 	openFor = 2 * time.Minute
+	// evictedWithin is how long an overrun waits for the eviction. The kubelet's figure for a volume can be 2 minutes old.
+	evictedWithin = 5 * time.Minute
 )
 
-// files holds what is known of each pod that something has lately happened to. The agent keeps every exit until its
-// verdict is stored, and repeats its overruns and pressures on each new stream, so a restart loses none of those.
+// files holds what is known of each pod that something has lately happened to. The agent keeps exits and overruns until
+// their verdict is stored, and repeats what still holds on each new stream, so a restart loses none of those.
 type files struct {
 	mu      sync.Mutex
 	byPod   map[cluster.PodKey]*file
@@ -35,6 +37,7 @@ type file struct {
 
 	exits    map[string]*heldExit // by container ID
 	overruns map[verdict.OverrunKey]*epitaphv1.StorageUse
+	passings map[verdict.OverrunKey]*passing
 	ooms     []verdict.OOM
 	shares   map[string]verdict.Share
 	history  verdict.History
@@ -64,6 +67,12 @@ type announcement struct {
 
 type heldExit struct {
 	exit     *epitaphv1.ContainerExit
+	sequence uint64
+	receipt
+}
+
+// passing is the latest event that told of a limit's overrun.
+type passing struct {
 	sequence uint64
 	receipt
 }
@@ -161,6 +170,21 @@ func (f *file) addOverrun(overrun *epitaphv1.StorageUse) {
 	}
 }
 
+// addPassing is addOverrun for an event, which the agent must keep: it stops repeating an overrun when the pod ends.
+func (f *file) addPassing(overrun *epitaphv1.StorageUse, held *passing) {
+	f.addOverrun(overrun)
+	key := verdict.LimitOf(overrun)
+	known := f.passings[key]
+	switch {
+	case f.overruns[key] == nil, known != nil && known.sequence > held.sequence:
+		held.letGo()
+		return
+	case known != nil && known.sequence < held.sequence:
+		known.letGo()
+	}
+	put(&f.passings, key, held)
+}
+
 func (f *file) addOOM(oom verdict.OOM) {
 	f.ooms = append(f.ooms[max(len(f.ooms)+1-maxEntries, 0):], oom)
 }
@@ -193,4 +217,15 @@ func (f *file) settle(judged verdict.Evidence, need func(id string) verdict.Need
 		f.recalled.letGo()
 	}
 	return holding || f.recalled.release != nil
+}
+
+// settlePassings is settle for overruns. ended says that the pod had ended when it was judged.
+func (f *file) settlePassings(judged verdict.Evidence, ended bool) (holding bool) {
+	for key, held := range f.passings {
+		if ended && judged.Overruns[key] == f.overruns[key] || time.Since(held.arrived) > evictedWithin {
+			held.letGo()
+			delete(f.passings, key)
+		}
+	}
+	return len(f.passings) > 0
 }

@@ -41,6 +41,37 @@ func TestOnlyJudgedEvidenceIsReleased(t *testing.T) {
 	})
 }
 
+func TestAnOverrunIsHeldUntilItsPodHasEndedOrOutlivedIt(t *testing.T) {
+	var f file
+	var released []uint64
+	pass := func(volume string, sequence uint64, age time.Duration) {
+		f.addPassing(&epitaphv1.StorageUse{Volume: volume, UsedBytes: 9},
+			&passing{sequence, receipt{time.Now().Add(-age), func() { released = append(released, sequence) }}})
+	}
+	demand := func(judged verdict.Evidence, ended, holding bool, want string) {
+		t.Helper()
+		if got := f.settlePassings(judged, ended); got != holding || fmt.Sprint(released) != want {
+			t.Fatalf("holding is %v after releasing %v, want %v and %s", got, released, holding, want)
+		}
+	}
+	pass("a", 2, 0)
+	pass("a", 3, 0)
+	pass("a", 3, 0) // a replay
+	pass("a", 1, 0)
+	pass("never evicted", 4, 2*evictedWithin)
+	judged := f.evidence()
+	demand(judged, false, true, "[2 1 4]")
+	pass("late", 5, 0)
+	demand(judged, true, true, "[2 1 4 3]")
+	demand(f.evidence(), true, false, "[2 1 4 3 5]")
+
+	f, released = file{}, nil
+	for i := range maxEntries + 1 {
+		pass(fmt.Sprint(i), uint64(i), 0)
+	}
+	demand(f.evidence(), false, true, fmt.Sprint([]int{maxEntries}))
+}
+
 func TestFilesAreBounded(t *testing.T) {
 	f := newFiles()
 	add := func(node string, i int) bool {

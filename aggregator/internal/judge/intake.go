@@ -42,6 +42,13 @@ func (j *Judge) AddOverrun(key cluster.PodKey, overrun *epitaphv1.StorageUse) {
 	j.file(key, func(f *file) { f.addOverrun(overrun) })
 }
 
+// AddPassing takes the event that tells of an overrun, and calls release as AddExit does.
+func (j *Judge) AddPassing(key cluster.PodKey, overrun *epitaphv1.StorageUse, sequence uint64, release func()) {
+	if !j.file(key, func(f *file) { f.addPassing(overrun, &passing{sequence, receipt{time.Now(), release}}) }) {
+		release()
+	}
+}
+
 // AddOOM takes an OOM kill that no exit tells of.
 func (j *Judge) AddOOM(key cluster.PodKey, oom verdict.OOM) {
 	j.file(key, func(f *file) { f.addOOM(oom) })

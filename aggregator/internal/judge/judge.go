@@ -123,7 +123,8 @@ func (j *Judge) reconcile(ctx context.Context, key cluster.PodKey) error {
 	review := reviewInterval
 	stillOpen := j.files.look(key, func(f *file) bool {
 		living := h.pod != nil && !h.evidence.Gone && !wire.Finished(h.pod)
-		holding := f.settle(h.evidence, need)
+		exits, overruns := f.settle(h.evidence, need), f.settlePassings(h.evidence, h.pod != nil && !living)
+		holding := exits || overruns
 		if living && !holding && h.pod.DeletionTimestamp == nil { // any news of it comes by itself
 			review = openFor
 		}
