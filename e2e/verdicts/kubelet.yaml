@@ -3,5 +3,6 @@ systemReserved: {memory: 1400Mi}
 evictionHard: {memory.available: 200Mi, nodefs.available: 10%, pid.available: "300"}
 evictionPressureTransitionPeriod: 1s
 volumeStatsAggPeriod: 5s
-shutdownGracePeriod: 20s
-shutdownGracePeriodCriticalPods: 10s
+# The kubelet makes this the longest that systemd lets anything delay a shutdown.
+shutdownGracePeriod: 10m
+shutdownGracePeriodCriticalPods: 1m

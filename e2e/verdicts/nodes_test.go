@@ -181,6 +181,8 @@ func testShutdown(t *testing.T) {
 	s := scene{"shutdown", "node1"}
 	lab.SSH(t, s.node, "until systemd-inhibit --list | grep -q kubelet; do sleep 1; done")
 	pod := s.start(t, polite, unhurried)
-	lab.SSH(t, s.node, "systemctl poweroff")
+	// The kubelet lets the shutdown go on once its pods have stopped, whether or not it has told the API server.
+	lab.SSH(t, s.node, `systemd-run --quiet systemd-inhibit --what=shutdown --mode=delay --who=lab-test sleep infinity &&
+		until systemd-inhibit --list | grep -q lab-test; do sleep 1; done && systemctl poweroff`)
 	lab.AwaitRecord(t, pod, api.NodeShutdown, api.FaultNode, `^Stopped because node node1 was shutting down\.`)
 }
