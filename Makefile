@@ -5,15 +5,18 @@ export GOFLAGS := $(shell go env GOFLAGS) -trimpath
 ARCHIVE ?= build/epitaph.tar
 BIN ?= bin
 
+# The programs take their version from git wherever it can read the checkout, even if GOFLAGS has -buildvcs=false.
+BUILD_FLAGS := -ldflags='-s -w' $(shell git rev-parse --verify HEAD > /dev/null 2>&1 && echo -buildvcs=auto)
+
 .PHONY: help build image push demo test test-unit e2e bench lint generate release-api
 
 help: ## This list
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 12
 
 build: ## bin/epitaph-agent, bin/epitaph-aggregator and bin/kubectl-epitaph; needs only Go
-	GOOS=linux go build -ldflags='-s -w' -o $(BIN)/epitaph-agent ./agent
-	GOOS=linux go build -ldflags='-s -w' -o $(BIN)/epitaph-aggregator ./aggregator
-	go build -ldflags='-s -w' -o $(BIN)/kubectl-epitaph ./cli
+	GOOS=linux go build $(BUILD_FLAGS) -o $(BIN)/epitaph-agent ./agent
+	GOOS=linux go build $(BUILD_FLAGS) -o $(BIN)/epitaph-aggregator ./aggregator
+	go build $(BUILD_FLAGS) -o $(BIN)/kubectl-epitaph ./cli
 	ln -sf kubectl-epitaph $(BIN)/kubectl_complete-epitaph
 
 image: build ## An OCI archive, build/epitaph.tar
