@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Folders, messages and package installation, for every script.
 
+shopt -s inherit_errexit
+
 cache=${EPITAPH_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/epitaph}
 # shellcheck disable=SC2034 # for the scripts that source this one
 state=${EPITAPH_LAB_STATE:-$cache/lab}

@@ -17,7 +17,7 @@ deploy() {
   say "Building the image"
   quietly make -C "$repo" build
   quietly make -C "$repo" image ARCHIVE="$state/image.tar" IMAGE_FLAGS=-uncompressed
-  tag=$(cat "$repo"/bin/epitaph-{agent,aggregator} | sha256sum | cut -c1-12)
+  tag=$(cat "$repo"/bin/epitaph-* | sha256sum | cut -c1-12)
   for node in "${running[@]}"; do
     say "Loading the image into $node"
     guest_ssh "$node" "timeout 600 ctr -n k8s.io images import - > /dev/null &&

@@ -1,59 +1,80 @@
 # shellcheck shell=bash disable=SC2154 # base.sh sets the folders, kubernetes.sh sets k8s
-# Builds what every guest boots from: a Debian disk, two kernels and their initramfs. It holds no keys.
+# Builds the disks that guests boot from. They hold no kernel and no keys.
 
-guest_packages=containerd,runc,containernetworking-plugins,iproute2,iptables,kmod,busybox-static,e2fsprogs,xfsprogs,mount,procps,dropbear-bin
-guest_packages+=,tini,systemd,dbus # an init for containers, and one for the guest that EPITAPH_LAB_SYSTEMD names
+tool_packages=iproute2,kmod,busybox-static,e2fsprogs,xfsprogs,mount,procps,dropbear-bin,kexec-tools
+tool_packages+=,tini # an init for containers
+node_packages=containerd,runc,crun,containernetworking-plugins,iptables,systemd,dbus
 
-# Sets guest_image to its folder, whose name changes with anything that goes into it.
-build_guest_image() {
-  local work=$cache/guest.partial
-  guest_image=$cache/guest-$(cat "$repo/scripts/lib/guest-image.sh" "$repo/scripts/guest/initramfs-init" "$k8s/kubelet" | sha256sum | cut -c1-12)
-  [ ! -d "$guest_image" ] || return 0
-  say "Building the guests' disk, with Debian's 6.1 and 6.12 kernels"
-  rm -rf --one-file-system "$work"
-  mkdir -p "$work/kernels" "$work/out"
+# In namespaces of its own, mmdebstrap's mounts and processes end with it, however it ends.
+bootstrap() {
+  quietly unshare --mount --pid --fork --kill-child --mount-proc \
+    mmdebstrap --mode=root --keyring=/usr/share/keyrings/debian-archive-keyring.gpg --dpkgopt='force-unsafe-io' "$@"
+}
 
-  # In namespaces of its own, mmdebstrap's mounts and processes end with it, however it ends.
-  # Kernels are unpacked and not installed, which would build an initramfs that nothing here boots.
-  # shellcheck disable=SC2016 # the hook's shell expands these
-  quietly env KERNELS="$work/kernels" unshare --mount --pid --fork --kill-child --mount-proc \
-    mmdebstrap --mode=root --variant=essential --include="$guest_packages" \
-    --keyring=/usr/share/keyrings/debian-archive-keyring.gpg \
-    --dpkgopt='force-unsafe-io' \
-    --customize-hook='export APT_CONFIG=$MMDEBSTRAP_APT_CONFIG; cd "$KERNELS" && apt-get download $(apt-cache depends \
-      linux-image-cloud-amd64 linux-image-6.12-cloud-amd64 | sed -n "s/.*Depends: \(linux-image-.*\)/\1/p")' \
-    bookworm "$work/root"
+# cached NAME INPUT... -- CMD...: prints a folder whose name changes with the input files. If there is none yet, the
+# command makes it: it gets a folder to work in as its last argument, and leaves its results in "out" below that.
+cached() {
+  local name=$1 inputs=() folder work
+  shift
+  while [ "$1" != -- ]; do
+    inputs+=("$1")
+    shift
+  done
+  shift
+  folder=$cache/$name-$(cat "${inputs[@]}" | sha256sum | cut -c1-12)
+  if [ ! -d "$folder" ]; then
+    work=$folder.partial
+    rm -rf --one-file-system "$work"
+    mkdir -p "$work/out"
+    "$@" "$work" >&2
+    mv "$work/out" "$folder"
+    rm -rf --one-file-system "$work"
+  fi
+  echo "$folder"
+}
 
-  local deb
-  for deb in "$work"/kernels/*.deb; do add_kernel "$work" "$deb"; done
+# guest_disk ARCH: prints the folder with disk.img and busybox.
+guest_disk() {
+  local suite=bookworm
+  case ${EPITAPH_LAB_CONTAINERD:-1} in
+    1) ;;
+    2) suite=sid ;;
+    *) die "EPITAPH_LAB_CONTAINERD must be 1 or 2, not '$EPITAPH_LAB_CONTAINERD'" ;;
+  esac
+  if [ "$1" = arm64 ]; then
+    cached disk-arm64 "$repo/scripts/lib/guest-image.sh" -- build_arm64_disk
+  else
+    cached "disk-$suite" "$repo/scripts/lib/guest-image.sh" "$k8s/kubelet" -- build_node_disk "$suite"
+  fi
+}
+
+build_node_disk() {
+  local suite=$1 work=$2 options=()
+  say "Building the guests' disk, from Debian $suite"
+  # sid's index lapses after a week, and a mirror may hold an older one. Its signature is still checked.
+  [ "$suite" != sid ] || options=(--aptopt='Acquire::Check-Valid-Until "false"')
+  bootstrap "${options[@]}" --variant=essential --include="$tool_packages,$node_packages" "$suite" "$work/root"
   add_busybox_image "$work"
   install "$k8s/kubelet" "$work/root/usr/bin/kubelet"
-  quietly mkfs.ext4 -q -E lazy_itable_init=0,lazy_journal_init=0 -d "$work/root" "$work/out/disk.img" 4G
-  mv "$work/out" "$guest_image"
-  rm -rf --one-file-system "$work"
+  pack_disk "$work"
 }
 
-add_kernel() {
-  local work=$1 unpacked=${2%.deb} release line module n=10
-  dpkg-deb -x "$2" "$unpacked"
-  release=$(ls "$unpacked/lib/modules")
-  line=$(cut -d. -f1,2 <<< "$release")
-  mv "$unpacked/boot/vmlinuz-$release" "$work/out/vmlinuz-$line"
-  mkdir -p "$work/root/usr/lib/modules"
-  mv "$unpacked/lib/modules/$release" "$work/root/usr/lib/modules/"
-  depmod -b "$work/root" "$release"
-
-  mkdir -p "$unpacked"/initramfs/{bin,dev,root,modules}
-  cp "$work/root/bin/busybox" "$unpacked/initramfs/bin/"
-  install "$repo/scripts/guest/initramfs-init" "$unpacked/initramfs/init"
-  while read -r module; do
-    xzcat -f "$module" > "$unpacked/initramfs/modules/$n.ko"
-    n=$((n + 1))
-  done < <(modprobe -C /dev/null -d "$work/root" -S "$release" -a --show-depends virtio_pci virtio_blk | awk '$1 == "insmod" && !seen[$2]++ {print $2}')
-  pack_cpio "$unpacked/initramfs" > "$work/out/initramfs-$line"
+# The host cannot run these packages' scripts, so they are only unpacked. That is enough for a guest that is no node.
+build_arm64_disk() {
+  local work=$1
+  say "Building the arm64 guests' disk"
+  bootstrap --variant=extract --architectures=arm64 --include='?essential' --include="$tool_packages" bookworm "$work/root"
+  cp "$work/root/usr/share/base-passwd/passwd.master" "$work/root/etc/passwd"
+  cp "$work/root/usr/share/base-passwd/group.master" "$work/root/etc/group"
+  echo /bin/bash > "$work/root/etc/shells"
+  pack_disk "$work"
 }
 
-pack_cpio() { (cd "$1" && find . -mindepth 1 | cpio -o -H newc --quiet); }
+pack_disk() {
+  mkdir -p "$1/root/lib/modules"
+  cp "$1/root/bin/busybox" "$1/out/"
+  quietly mkfs.ext4 -q -E lazy_itable_init=0,lazy_journal_init=0 -d "$1/root" "$1/out/disk.img" 4G
+}
 
 # lab.local/busybox:1 is both the sandbox image and the workloads' image.
 add_busybox_image() {

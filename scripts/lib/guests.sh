@@ -1,5 +1,17 @@
 # shellcheck shell=bash disable=SC2154 # base.sh sets the folders
-# The QEMU guests. Odd-numbered ones run Linux 6.12, even-numbered ones 6.1.
+# The QEMU guests.
+
+read -ra lab_kernels <<< "${EPITAPH_LAB_KERNELS:-6.12 6.1}"
+read -ra lab_cpus <<< "${EPITAPH_LAB_CPUS:-}"
+
+# value_for NODE VALUE...: the first is node1's, the second node2's, and so on, round and round.
+value_for() {
+  local values=("${@:2}")
+  [ $# = 1 ] || echo "${values[(${1#node} - 1) % ${#values[@]}]}"
+}
+
+# names NODE LIST
+names() { [[ " $2 " == *" $1 "* ]]; }
 
 guest_ip() { echo "10.77.0.1${1#node}"; }
 
@@ -17,29 +29,48 @@ guest_ssh() {
 kvm_works() {
   [ -w /dev/kvm ] || return 1
   local output
-  output=$(timeout --foreground -s KILL 8 qemu-system-x86_64 -accel kvm -cpu host -m 512 -nodefaults -display none -serial stdio \
-    -no-reboot -kernel "$state/guest/vmlinuz-6.12" -initrd "$state/guest/initramfs-6.12" \
+  output=$(timeout --foreground -s KILL 8 "$(qemu_folder)/qemu-system-x86_64" -accel kvm -cpu host -m 512 -nodefaults -display none -serial stdio \
+    -no-reboot -kernel "$1/vmlinuz" -initrd "$1/initramfs" \
     -append 'console=ttyS0 quiet panic=-1 trial=1' 2>&1 < /dev/null) || return 1
   [[ $output == *'trial boot worked'* ]]
 }
 
+# choose_accelerator KERNEL-FOLDER
 choose_accelerator() {
   [ ! -f "$state/accelerator" ] || return 0
-  if kvm_works; then
+  if kvm_works "$1"; then
     say "Guests run under KVM"
-    echo '-accel kvm -cpu host -smp 2'
+    echo kvm
   else
     say "Guests are emulated, because a trial boot under KVM failed"
-    # This model has none of the features that are slow to emulate: AVX, SMAP and fast string moves.
-    echo '-accel tcg -cpu Nehalem -smp 1'
+    echo tcg
   fi > "$state/accelerator"
+}
+
+# machine NODE KERNEL: prints the QEMU program and the arguments that choose the hardware, one on each line.
+machine() {
+  local cpus
+  cpus=$(value_for "$1" "${lab_cpus[@]}")
+  [[ $cpus =~ ^[1-8]?$ ]] || die "EPITAPH_LAB_CPUS must be numbers from 1 to 8, not '$cpus'"
+  if [ "$(arch_of "$2")" = arm64 ]; then
+    printf '%s\n' "$(qemu_folder)/qemu-system-aarch64" -machine virt -accel tcg -cpu cortex-a72 -smp "${cpus:-1}"
+    return
+  fi
+  choose_accelerator "$state/$1.kernel"
+  if [ "$(< "$state/accelerator")" = kvm ]; then
+    printf '%s\n' "$(qemu_folder)/qemu-system-x86_64" -accel kvm -cpu host -smp "${cpus:-2}"
+  else
+    # This model has none of the features that are slow to emulate: AVX, SMAP and fast string moves.
+    printf '%s\n' "$(qemu_folder)/qemu-system-x86_64" -accel tcg -cpu Nehalem -smp "${cpus:-1}"
+  fi
+  printf '%s\n' -object "memory-backend-file,id=pstore,mem-path=$state/$1.pstore,size=256K,share=on" -device acpi-erst,memdev=pstore
 }
 
 # The files that make a guest this node. They travel in its initramfs, so that all guests can share one disk image.
 node_files() {
   local dir=$state/$1.files/node
   add_user "$1" "/O=system:nodes/CN=system:node:$1"
-  install -D "$repo/scripts/guest/node-init" "$dir/node-init"
+  install -D -t "$dir" "$repo"/scripts/guest/{node,kubelet}-init
   install -D -t "$dir/etc/systemd/system" -m644 "$repo"/scripts/guest/{node.target,kubelet.service}
   install -D -m600 "$state/pki/ssh.pub" "$dir/root/.ssh/authorized_keys"
   install -D -m600 "$state/pki/$1.conf" "$dir/etc/kubernetes/kubelet.conf"
@@ -48,37 +79,56 @@ node_files() {
   pack_cpio "$state/$1.files"
 }
 
-# node_settings NODE KERNEL: prints what node-init reads from the kernel's command line.
+# node_settings NODE KERNEL: prints the kernel's command line, most of which is for node-init.
 node_settings() {
-  local cgroups=v2 driver=cgroupfs nodefs=root
-  [ "$1" != "${EPITAPH_LAB_CGROUP_V1:-}" ] || cgroups=v1
-  [ "$1" != "${EPITAPH_LAB_SYSTEMD:-}" ] || driver=systemd
-  [ "$1" != "${EPITAPH_LAB_XFS:-}" ] || nodefs=xfs
-  [ "$2 $cgroups" != "6.12 v1" ] || die "EPITAPH_LAB_CGROUP_V1 must name an even-numbered guest: Debian's 6.12 has no v1 memory controller"
+  local console=ttyS0 role=node cgroups=v2 driver=cgroupfs nodefs=root runtime=runc netconsole=yes
+  ! names "$1" "${EPITAPH_LAB_CONTAINER:-}" || role=container
+  ! names "$1" "${EPITAPH_LAB_BARE:-}" || role=bare
+  ! names "$1" "${EPITAPH_LAB_CGROUP_V1:-}" || cgroups=v1
+  ! names "$1" "${EPITAPH_LAB_SYSTEMD:-}" || driver=systemd
+  ! names "$1" "${EPITAPH_LAB_XFS:-}" || nodefs=xfs
+  ! names "$1" "${EPITAPH_LAB_CRUN:-}" || runtime=crun
+  ! names "$1" "${EPITAPH_LAB_NO_NETCONSOLE:-}" || netconsole=no
+  [ "$(arch_of "$2")" = amd64 ] || console=ttyAMA0 role=bare
+  [[ $cgroups = v2 || $2 =~ ^(5.10|6.1)$ ]] || die "EPITAPH_LAB_CGROUP_V1 must name a guest with Linux 6.1: Debian's $2 has no v1 memory controller"
   [ "$driver $cgroups" != "systemd v1" ] || die "EPITAPH_LAB_SYSTEMD and EPITAPH_LAB_CGROUP_V1 must name different guests"
-  echo "node=${1#node} cgroups=$cgroups driver=$driver nodefs=$nodefs"
+  echo "console=$console node=${1#node} role=$role cgroups=$cgroups driver=$driver nodefs=$nodefs runtime=$runtime has_netconsole=$netconsole"
+}
+
+# create_guest NODE: fixes what stays the same in all of its boots.
+create_guest() {
+  local node=$1 n=${1#node} kernel kernel_folder disk_folder
+  kernel=$(value_for "$node" "${lab_kernels[@]}")
+  kernel_folder=$(guest_kernel "$kernel")
+  disk_folder=$(guest_disk "$(arch_of "$kernel")")
+  ln -sfn "$kernel_folder" "$state/$node.kernel"
+  echo "$kernel" > "$state/$node.line"
+  node_settings "$node" "$kernel" > "$state/$node.settings"
+  machine "$node" "$kernel" > "$state/$node.machine"
+  { cat "$kernel_folder/initramfs"; node_files "$node"; } > "$state/$node.initramfs"
+  mkfifo "$state/$node".monitor.{in,out}
+  in_lab ip tuntap add "tap$n" mode tap
+  in_lab ip link set "tap$n" master br0 up
+  qemu-img create -q -f qcow2 -F raw -b "$disk_folder/disk.img" "$state/$node.qcow2"
+}
+
+discard() {
+  stop "$1"
+  in_lab ip link delete "tap${1#node}"
+  rm -rf "${state:?}/$1".*
 }
 
 power_on() {
-  local node=$1 n=${1#node} line=6.12 reboot=(-no-reboot) accelerator
-  ((n % 2)) || line=6.1
+  local node=$1 n=${1#node} reboot=(-no-reboot) qemu
   [ -z "${EPITAPH_LAB_REBOOT:-}" ] || reboot=()
-  choose_accelerator
-  read -ra accelerator < "$state/accelerator"
-  if [ ! -f "$state/$node.qcow2" ]; then
-    node_settings "$node" "$line" > "$state/$node.settings"
-    { cat "$state/guest/initramfs-$line"; node_files "$node"; } > "$state/$node.initramfs"
-    in_lab ip tuntap add "tap$n" mode tap
-    in_lab ip link set "tap$n" master br0 up
-    qemu-img create -q -f qcow2 -F raw -b "$(realpath "$state/guest/disk.img")" "$state/$node.qcow2"
-  fi
-  say "Booting $node with Linux $line"
+  [ -f "$state/$node.qcow2" ] || create_guest "$node"
+  mapfile -t qemu < "$state/$node.machine"
+  say "Booting $node with Linux $(< "$state/$node.line")"
   echo '--- power on' >> "$state/$node.log"
-  start "$node" qemu-system-x86_64 "${accelerator[@]}" -m 2048 -nodefaults -display none -serial stdio "${reboot[@]}" \
-    -object "memory-backend-file,id=pstore,mem-path=$state/$node.pstore,size=256K,share=on" -device acpi-erst,memdev=pstore \
-    -kernel "$state/guest/vmlinuz-$line" -initrd "$state/$node.initramfs" \
-    -append "console=ttyS0 quiet mitigations=off init_on_alloc=0 no_timer_check tsc=reliable cryptomgr.notests $(< "$state/$node.settings")" \
-    -drive "file=$state/$node.qcow2,if=virtio,cache=unsafe" -device virtio-rng-pci \
+  TMPDIR=$state start "$node" "${qemu[@]}" -m 2048 -nodefaults -display none -serial stdio -monitor "pipe:$state/$node.monitor" "${reboot[@]}" \
+    -kernel "$state/$node.kernel/vmlinuz" -initrd "$state/$node.initramfs" \
+    -append "quiet mitigations=off init_on_alloc=0 no_timer_check tsc=reliable cryptomgr.notests $(< "$state/$node.settings") ${EPITAPH_LAB_CMDLINE:-}" \
+    -drive "file=$state/$node.qcow2,if=virtio,cache=unsafe" -drive "file=$state/$node.kernel/modules.img,format=raw,if=virtio,snapshot=on" -device virtio-rng-pci \
     -netdev "tap,id=net,ifname=tap$n,script=no,downscript=no" -device "virtio-net-pci,netdev=net,mac=52:54:00:77:00:0$n,romfile="
 }
 
@@ -98,6 +148,7 @@ node_ready() {
 
 await_node() {
   await 300 "$1 to boot" boot_id "$1"
+  ! names role=bare "$(< "$state/$1.settings")" || return 0
   await 300 "$1 to become Ready" node_ready "$1" "$(boot_id "$1")"
   say "$1 is Ready"
 }
