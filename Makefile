@@ -13,8 +13,9 @@ BUILD_FLAGS := -ldflags='-s -w' $(shell git rev-parse --verify HEAD > /dev/null 
 help: ## This list
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 12
 
-build: ## bin/epitaph-agent, bin/epitaph-aggregator and bin/kubectl-epitaph; needs only Go
+build: ## The agent, its sender, the aggregator and the plugin, in bin/; needs only Go
 	GOOS=linux go build $(BUILD_FLAGS) -o $(BIN)/epitaph-agent ./agent
+	GOOS=linux go build $(BUILD_FLAGS) -o $(BIN)/epitaph-last-gasp ./agent/sender
 	GOOS=linux go build $(BUILD_FLAGS) -o $(BIN)/epitaph-aggregator ./aggregator
 	go build $(BUILD_FLAGS) -o $(BIN)/kubectl-epitaph ./cli
 	ln -sf kubectl-epitaph $(BIN)/kubectl_complete-epitaph
@@ -40,7 +41,7 @@ test-unit: ## The quick part; needs only Go
 	go test -C scripts/image ./...
 
 e2e: ## Every lab test, with the long scenarios; needs root
-	@scripts/test control-plane cluster verdicts storage scenarios operate remedies faults
+	@scripts/test control-plane cluster verdicts containerd-2 kernels storage scenarios last-gasp trials operate remedies faults
 
 bench: ## The benchmarks, which also write build/bench.json; needs root
 	@scripts/bench

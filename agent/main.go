@@ -7,7 +7,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"net"
-	"net/netip"
 	"os"
 	"path"
 	"strings"
@@ -18,6 +17,7 @@ import (
 
 	"epitaph.dev/epitaph/agent/internal/cgroups"
 	"epitaph.dev/epitaph/agent/internal/cluster"
+	"epitaph.dev/epitaph/agent/internal/coverage"
 	"epitaph.dev/epitaph/agent/internal/debug"
 	"epitaph.dev/epitaph/agent/internal/disk"
 	"epitaph.dev/epitaph/agent/internal/exits"
@@ -25,7 +25,6 @@ import (
 	"epitaph.dev/epitaph/agent/internal/kmsg"
 	"epitaph.dev/epitaph/agent/internal/lastboot"
 	"epitaph.dev/epitaph/agent/internal/layers"
-	"epitaph.dev/epitaph/agent/internal/netconsole"
 	"epitaph.dev/epitaph/agent/internal/oom"
 	"epitaph.dev/epitaph/agent/internal/signals"
 	"epitaph.dev/epitaph/agent/internal/sources"
@@ -92,38 +91,31 @@ func (o *options) run(ctx context.Context) error {
 		Ledger: &disk.Ledger{Root: root, Pace: pace, Source: board.Add("disk"), NoEBPF: !o.ebpf},
 		Layers: finder, Images: &layers.Images{Finder: finder, Pace: pace}, PodMetrics: o.podMetrics,
 	})
-	keeper := &netconsole.Keeper{Name: targetName, Root: root, Aggregators: func() (all []netip.AddrPort) {
-		for _, aggregator := range aggregators.Current() {
-			all = append(all, aggregator.Netconsole)
-		}
-		return all
-	}}
-	boot, present := strings.TrimSpace(string(bootID)), state{board, keeper, disks, monitor}
+	boot := strings.TrimSpace(string(bootID))
+	gasp, err := o.newLastGasp(boot, aggregators, board)
+	if err != nil {
+		return err
+	}
+	present := state{board, gasp, disks, monitor}
 	link := &uplink.Uplink{
 		Node: o.node, BootID: boot, ServerName: wire.ServerName(o.namespace), Authority: client.Authority, TokenFile: o.tokenFile,
 		Aggregators: aggregators.Current, Spool: events, PreviousBoot: o.previousBoot(root, boot, board.Add("lastboot")), Source: board.Add("uplink"),
-		Delivered: func(by cluster.Aggregator, token string) { keeper.Delivered(by.Netconsole, token) },
-		Status:    present.status, Inspect: present.inspect,
+		LastGasp: gasp, Status: present.status, Inspect: present.inspect,
 	}
 	reporter := &kmsg.Reporter{Emit: emit, Source: board.Add("kmsg")}
-	pages := debug.Pages{Node: o.node, Level: o.diskLevel, Pods: pods.List, Disk: disks.Report, History: disks.History, Signals: monitor.Report, Sources: board.All, Coverage: keeper.Coverage, Events: recent}
+	pages := debug.Pages{Node: o.node, Level: o.diskLevel, Pods: pods.List, Disk: disks.Report, History: disks.History, Signals: monitor.Report, Sources: board.All, Coverage: gasp.coverage, Events: recent}
 	// Ready does not wait for the aggregator, so that its outage cannot stall a rollout of the agents.
-	health := program.Health(metrics(events, board, disks, keeper), func() error { return board.Started("exits", "disk") })
+	health := program.Health(metrics(events, board, disks, coverage.Metrics(gasp.coverage)), func() error { return board.Started("exits", "disk") })
 
-	parts := []func(context.Context) error{
+	return program.RunAll(ctx,
 		events.Run, pods.Run, aggregators.Run, watcher.Run, disks.Ledger.Run, disks.Images.Run, disks.Run, monitor.Run, link.Run, reporter.Run,
+		gasp.netconsole.Run, gasp.ebpf.Run,
 		func(ctx context.Context) error { return program.ServeHTTP(ctx, debugPort, pages.Handler()) },
-		func(ctx context.Context) error { return program.ServeHTTP(ctx, healthPort, health) },
-	}
-	if o.netconsole {
-		keeper.Source = board.Add("netconsole")
-		parts = append(parts, keeper.Run)
-	}
-	return program.RunAll(ctx, parts...)
+		func(ctx context.Context) error { return program.ServeHTTP(ctx, healthPort, health) })
 }
 
 func (o *options) previousBoot(root host.Root, bootID string, source sources.Source) func() *epitaphv1.PreviousBoot {
-	previous, err := lastboot.Recall(o.spool+bootSuffix, bootID, lastboot.Folders(root))
+	previous, err := lastboot.Recall(o.spool+bootSuffix, bootID, lastboot.Folders(root), lastboot.KdumpPatterns(root))
 	if err != nil {
 		source.Fail(err)
 	} else {

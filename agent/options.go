@@ -4,13 +4,18 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
 	"github.com/spf13/pflag"
 
+	"epitaph.dev/epitaph/agent/internal/ebpfgasp"
 	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/agent/internal/walk"
 	"epitaph.dev/epitaph/internal/program"
 )
+
+// The values of --ebpf-last-gasp.
+const auto, on, off = "auto", "on", "off"
 
 type options struct {
 	node, namespace, kubeconfig, tokenFile   string
@@ -20,6 +25,8 @@ type options struct {
 	kubeletInsecure, netconsole, ebpf        bool
 	podMetrics, uninstall                    bool
 	diskLevel, walkRate                      int
+	ebpfLastGasp                             string
+	hold                                     time.Duration
 }
 
 func (o *options) flags() *pflag.FlagSet {
@@ -44,6 +51,8 @@ func (o *options) flags() *pflag.FlagSet {
 
 	f.BoolVar(&o.ebpf, "ebpf", true, "load eBPF programs; without them only OOM kills are seen, and disks are walked")
 	f.BoolVar(&o.netconsole, "netconsole", true, "point the kernel's netconsole at the aggregator")
+	program.Checked(f, &o.ebpfLastGasp, "ebpf-last-gasp", auto, "send a last gasp from eBPF: on, off, or auto for wherever netconsole cannot deliver a panic with its secret", program.OneOf(auto, on, off))
+	f.DurationVar(&o.hold, "last-gasp-hold", ebpfgasp.DefaultHold, "how long that may hold a dying kernel")
 	f.BoolVar(&o.podMetrics, "pod-metrics", true, "export series for each pod")
 	f.BoolVar(&o.uninstall, "uninstall", false, "only remove the netconsole targets and the spool, and then stay ready")
 	program.Checked(f, &o.debugAddress, "debug-address", "127.0.0.1:9473", "where to serve the debug pages, which have no authentication", program.ListenAddress)
@@ -59,6 +68,10 @@ func (o *options) validate() error {
 		return errors.New("--disk-warning-percent must be from 5 to 100")
 	case o.walkRate < 100 || o.walkRate > 1_000_000:
 		return errors.New("--walk-rate must be from 100 to 1000000")
+	case o.hold < 300*time.Millisecond || o.hold > 2*time.Second:
+		return errors.New("--last-gasp-hold must be from 300ms to 2s")
+	case o.ebpfLastGasp == on && !o.ebpf:
+		return errors.New("--ebpf-last-gasp=on needs --ebpf")
 	}
 	root := host.Root(o.hostRoot)
 	for _, given := range []struct{ flag, path string }{

@@ -6,8 +6,6 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"epitaph.dev/epitaph/agent/internal/cluster"
-	"epitaph.dev/epitaph/agent/internal/netconsole"
 	"epitaph.dev/epitaph/agent/internal/signals"
 	"epitaph.dev/epitaph/agent/internal/sources"
 	"epitaph.dev/epitaph/agent/internal/storage"
@@ -19,22 +17,20 @@ import (
 // state puts what the sources know into the aggregator's terms.
 type state struct {
 	board   *sources.Board
-	keeper  *netconsole.Keeper
+	gasp    *lastGasp
 	disks   *storage.Monitor
 	signals *signals.Monitor
 }
 
-func (s state) status(to cluster.Aggregator) *epitaphv1.Status {
-	coverage := s.keeper.Coverage()
+func (s state) status() *epitaphv1.Status {
 	return &epitaphv1.Status{
-		Netconsole: s.keeper.Key(to.Netconsole), Coverage: &epitaphv1.Coverage{State: coverage.State, Risks: coverage.Risks},
 		Overruns: s.disks.Overruns(), Pressures: slices.Concat(s.signals.Pressures(), s.disks.Pressures()), Threats: s.disks.Threats(),
 	}
 }
 
 func (s state) inspect(disk bool) *epitaphv1.NodeState {
-	coverage, all := s.keeper.Coverage(), s.board.All()
-	found := &epitaphv1.NodeState{Version: version.String(), Coverage: &epitaphv1.Coverage{State: coverage.State, Risks: coverage.Risks, Why: coverage.Why}}
+	all := s.board.All()
+	found := &epitaphv1.NodeState{Version: version.String(), Coverage: s.gasp.coverage().Detailed()}
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		found.Sources = append(found.Sources, &epitaphv1.Source{Name: name, State: string(all[name].State), Detail: all[name].Detail})
 	}

@@ -6,13 +6,17 @@ import (
 	"log/slog"
 	"os"
 
+	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/agent/internal/netconsole"
 	"epitaph.dev/epitaph/internal/program"
 )
 
 // cleanUp removes what the agent has left on the node. It then stays Ready, which is how `kubectl epitaph uninstall` knows.
 func (o *options) cleanUp(ctx context.Context) error {
-	err := netconsole.Disarm(targetName)
+	container, err := host.Root(o.hostRoot).IsContainer()
+	if err == nil && !container { // a target in a shared kernel may be another cluster's
+		err = netconsole.Disarm(targetName)
+	}
 	for _, file := range []string{o.spool, o.spool + bootSuffix} {
 		if failed := os.Remove(file); !errors.Is(failed, os.ErrNotExist) {
 			err = errors.Join(err, failed)

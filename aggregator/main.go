@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/http/pprof"
@@ -56,6 +57,7 @@ type aggregator struct {
 	config                                           *rest.Config
 	pods, events, reviews, panics, evictions, upkeep lane
 	grpcPort                                         net.Listener
+	lastGaspPort                                     net.Listener // TCP, with netconsole's number; nil where that is taken
 	netconsolePort                                   *netconsole.Port
 	metrics                                          metrics
 	ready                                            atomic.Bool
@@ -86,6 +88,9 @@ func (o *options) run(ctx context.Context) error {
 		return fmt.Errorf("--netconsole-address: %w", err)
 	}
 	defer a.netconsolePort.Close()
+	if a.lastGaspPort, err = program.Listen(ctx, "netconsole-address", a.netconsolePort.Address); err != nil {
+		slog.Warn("last gasps can come only by UDP", "error", err) // an upgrade must not fail on a port that it did not need before
+	}
 	healthPort, err := program.Listen(ctx, "health-address", o.healthAddress)
 	if err != nil {
 		return err

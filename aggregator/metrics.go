@@ -43,7 +43,7 @@ func newMetrics() metrics {
 		registry: registry, terminations: &history.Terminations{},
 		overBudget:         plain("epitaph_panics_over_budget_total", "Panicked nodes that were left alone because the budget was spent."),
 		kernelReports:      plain("epitaph_kernel_reports_total", "Reports of trouble that a kernel survived."),
-		refusedConnections: plain("epitaph_connections_refused_total", "Connections to the gRPC port that were beyond its bounds."),
+		refusedConnections: plain("epitaph_connections_refused_total", "Connections that were beyond their port's bounds."),
 		silent:             factory.NewGauge(prometheus.GaugeOpts{Name: "epitaph_nodes_silent", Help: "Nodes that have lately lost their stream and missed a renewal of their Lease."}),
 		verdictLatency:     histogram("epitaph_verdict_latency_seconds", "From the last evidence of a pod's end to its stored verdict.", .025, .1, .25, .5, 1, 2.5, 10, 60),
 		panicLatency:       histogram("epitaph_panic_latency_seconds", "From a last gasp to the Node's deletion or its taint.", 3, 4, 6, 10, 17, 25, 60),
@@ -53,7 +53,7 @@ func newMetrics() metrics {
 		refused:   counter("epitaph_pod_records_refused_total", "PodEpitaphs that the API server would not store.", "reason", "Forbidden", "NotFound", "Invalid"),
 		warnings:  counter("epitaph_storage_warnings_total", "Warnings about a pod's limit or a node's filesystem.", "reason", warnings.Reasons...),
 		panics:    counter("epitaph_panics_total", "Panic lines, by what came of them.", "outcome", "Deleted", "Tainted", "Annotated", "Cancelled", "Dismissed"),
-		datagrams: counter("epitaph_netconsole_datagrams_total", "netconsole datagrams received.", "result"),
+		datagrams: counter("epitaph_netconsole_datagrams_total", "Datagrams from netconsole, and frames from eBPF.", "result"),
 		dropped:   counter("epitaph_agent_messages_dropped_total", "Messages from agents that were not used.", "reason", "malformed", "foreign", "overflow"),
 		gaps:      counter("epitaph_watch_gaps_total", "Gaps that watchers were told of.", "reason", "expired", "restarted"),
 		remedies:  factory.NewCounterVec(prometheus.CounterOpts{Name: "epitaph_remedies_total", Help: "Tries at evicting a pod."}, []string{"cause", "outcome"}),
@@ -69,6 +69,7 @@ func newMetrics() metrics {
 }
 
 func (m metrics) follow(p *parts, budget *panics.Budget, port *netconsole.Port) {
+	m.registry.MustRegister(p.sessions)
 	factory := promauto.With(m.registry)
 	gauge := func(name, help string, labels prometheus.Labels, value func() int) {
 		factory.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: labels}, func() float64 { return float64(value()) })

@@ -3,8 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -28,15 +26,6 @@ type options struct {
 	budget                                        panics.Budget
 }
 
-func oneOf(allowed ...string) func(string) error {
-	return func(value string) error {
-		if !slices.Contains(allowed, value) {
-			return fmt.Errorf("want one of %s", strings.Join(allowed, ", "))
-		}
-		return nil
-	}
-}
-
 func (o *options) flags() *pflag.FlagSet {
 	f := pflag.NewFlagSet("epitaph-aggregator", pflag.ContinueOnError)
 	f.StringVar(&o.kubeconfig, "kubeconfig", "", "a kubeconfig file, in place of the pod's service account")
@@ -44,7 +33,7 @@ func (o *options) flags() *pflag.FlagSet {
 	program.Checked(f, &o.agentAccount, "agent-service-account", "epitaph-agent", "the agents' service account, in that namespace", program.ObjectName)
 
 	program.Checked(f, &o.grpcAddress, "grpc-address", ":9470", "where to serve agents and watchers", program.ListenAddress)
-	program.Checked(f, &o.netconsoleAddress, "netconsole-address", ":6666", "where to receive netconsole's UDP", program.ListenAddress)
+	program.Checked(f, &o.netconsoleAddress, "netconsole-address", ":6666", "where to receive last gasps, by UDP and by TCP", program.ListenAddress)
 	program.Checked(f, &o.healthAddress, "health-address", ":9471", "where to serve /healthz, /readyz and /metrics", program.ListenAddress)
 	f.BoolVar(&o.pprof, "pprof", false, "also serve Go's profiles there, under /debug/pprof/")
 	program.Checked(f, &o.peerIP, "peer-ip", "", "the address at which the other replica reaches this one, to pass watchers on to the leader", program.IPAddress)
@@ -63,7 +52,7 @@ func (o *options) flags() *pflag.FlagSet {
 	f.IntVar(&o.budget.Max, "budget-max", 20, "on how many nodes to act in one window at most")
 	f.DurationVar(&o.budget.Window, "budget-window", 10*time.Minute, "the budget's window")
 	program.Checked(f, &o.policy.Mode, "on-panic", panics.ModeDelete, "what to do with a panicked Node: delete, taint or annotate",
-		oneOf(panics.ModeDelete, panics.ModeTaint, panics.ModeAnnotate))
+		program.OneOf(panics.ModeDelete, panics.ModeTaint, panics.ModeAnnotate))
 	f.StringSliceVar(&o.policy.DeleteDespite, "delete-despite", nil, "delete, and do not just taint, a Node that has any of: finalizers, cordon, local-volumes")
 	f.BoolVar(&o.policy.TrustUnproven, "trust-unauthenticated-panics", false,
 		"act on a panic line without the boot's secret; any pod can then have its node deleted during a partition")
@@ -102,7 +91,7 @@ func (o *options) validate() error {
 		}
 	}
 	for _, value := range o.policy.DeleteDespite {
-		if err := oneOf(panics.Finalizers, panics.Cordon, panics.LocalVolumes)(value); err != nil {
+		if err := program.OneOf(panics.Finalizers, panics.Cordon, panics.LocalVolumes)(value); err != nil {
 			return fmt.Errorf(`invalid argument %q for "--delete-despite" flag: %w`, value, err)
 		}
 	}

@@ -22,6 +22,8 @@ var (
 	openConnections = admit.Bound{Total: 10_000, PerAddress: 160}
 	// A fleet that reconnects costs no more handshakes than there are reviews for its tokens.
 	newConnections = admit.Bound{Total: reviewsPerSecond, PerAddress: 32}
+	// An agent has at most one connection for its last gasp, which costs no handshake. Several nodes may be behind one NAT.
+	openLastGasps, newLastGasps = admit.Bound{Total: 10_000, PerAddress: 32}, admit.Bound{Total: 5000, PerAddress: 32}
 )
 
 func newServer(issuer *certs.Issuer) *grpc.Server {
@@ -49,4 +51,13 @@ func (a *aggregator) serveGRPC(ctx context.Context, server *grpc.Server) error {
 	reflection.Register(server)
 	defer context.AfterFunc(ctx, server.Stop)()
 	return server.Serve(&admit.Listener{Listener: a.grpcPort, Open: openConnections, New: newConnections, Refused: a.metrics.refusedConnections.Inc})
+}
+
+// serveLastGasps takes them by TCP, until the context ends.
+func (a *aggregator) serveLastGasps(ctx context.Context, p *parts) error {
+	if a.lastGaspPort == nil {
+		return nil
+	}
+	listener := &admit.Listener{Listener: a.lastGaspPort, Open: openLastGasps, New: newLastGasps, Refused: a.metrics.refusedConnections.Inc}
+	return p.senders.ServeTCP(ctx, listener, p.panics.Report)
 }

@@ -54,6 +54,7 @@ type parts struct {
 // for the leader's Lease.
 func (a *aggregator) serve(ctx context.Context) (err error) {
 	p := &parts{issuer: &certs.Issuer{Writer: a.upkeep.writer, Namespace: a.namespace}, recorder: a.events.writer.Events(ctx), hub: watch.NewHub(), sessions: &agents.Sessions{}}
+	p.issuer.Replaced = func() { p.sessions.SendKeys(p.bootKeys) }
 	if err := retry.OnError(retry.DefaultRetry, apierrors.IsAlreadyExists, func() error { return p.issuer.Refresh(ctx) }); err != nil { // the other replica was first
 		return err
 	}
@@ -63,7 +64,7 @@ func (a *aggregator) serve(ctx context.Context) (err error) {
 	if p.election, err = newElection(a.upkeep.client, a.namespace, a.peerAddress()); err != nil {
 		return err
 	}
-	p.senders = netconsole.NewSenders(p.cache.NodesAt, a.metrics.datagrams)
+	p.senders = netconsole.NewSenders(netconsole.Cluster{NodesAt: p.cache.NodesAt, Node: p.cache.Node, Keys: p.bootKeys}, a.metrics.datagrams)
 	p.senders.Delivered = p.sessions.Delivered
 	a.addControllers(p)
 	server := a.newServices(p)
@@ -76,6 +77,7 @@ func (a *aggregator) serve(ctx context.Context) (err error) {
 	defer a.ready.Store(false)
 	return program.RunAll(ctx, p.issuer.Run, p.panics.Run, p.hub.Run,
 		func(ctx context.Context) error { return p.senders.Serve(ctx, a.netconsolePort, p.panics.Report) },
+		func(ctx context.Context) error { return a.serveLastGasps(ctx, p) },
 		func(ctx context.Context) error { return a.serveGRPC(ctx, server) },
 		func(ctx context.Context) error {
 			return p.election.run(ctx, func(ctx context.Context) error { return a.lead(ctx, p) })
@@ -89,7 +91,8 @@ func (a *aggregator) lead(ctx context.Context, p *parts) error {
 	p.judge.Briefed = func(node string) bool { return time.Now().After(allBack) || p.sessions.Settled(node) }
 	podTrimmer := &history.Trimmer{Config: a.config, Writer: a.events.writer, MaxAge: a.recordAge, MaxCount: a.recordCount}
 	nodeTrimmer := &noderecords.Trimmer{Cache: p.cache, Writer: a.events.writer, MaxAge: a.nodeRecordAge, MaxCount: a.nodeRecordCount, BudgetWindow: a.budget.Window}
-	return program.RunAll(ctx, p.panics.Lead, p.judge.Run, p.deaths.Run, p.remedies.Run, podTrimmer.Run, nodeTrimmer.Run)
+	return program.RunAll(ctx, p.panics.Lead, p.judge.Run, p.deaths.Run, p.remedies.Run, podTrimmer.Run, nodeTrimmer.Run,
+		func(ctx context.Context) error { return a.keepDrainable(ctx, p.cache.NodeCount) })
 }
 
 func (a *aggregator) addControllers(p *parts) {
@@ -104,6 +107,7 @@ func (a *aggregator) addControllers(p *parts) {
 		Policy: a.policy, Budget: &a.budget, Paused: a.paused, Client: a.panics.client, Writer: a.panics.writer, Agents: p.sessions, KernelLog: p.senders.Log,
 		LocalVolume: p.cache.LocalVolume, Registrar: registrar, Archive: archive, Herald: herald, Titus: a.titus,
 		Outcomes: m.panics, Refusals: m.overBudget, Latency: m.panicLatency,
+		Peers: panics.Peers{Leader: p.election.leaderAddress, TLS: p.issuer.PeerConfig, Token: func() string { return p.issuer.Root().PeerToken() }, KeepLog: p.senders.KeepLog},
 	})
 	p.judge = judge.New(judge.Config{
 		Cache: p.cache, Writer: a.pods.writer, Archive: archive, Herald: herald, Titus: a.titus, NameNeighbors: a.nameNeighbors, Latency: m.verdictLatency,
@@ -125,12 +129,17 @@ func (a *aggregator) newServices(p *parts) *grpc.Server {
 	}}
 	epitaphv1.RegisterWatchServiceServer(server, p.watchers)
 	epitaphv1.RegisterNodeServiceServer(server, &agents.Inspector{Reviewer: reviewer, Sessions: p.sessions, Cache: p.cache})
+	epitaphv1.RegisterPeerServiceServer(server, &panics.PeerService{Controller: p.panics})
 	epitaphv1.RegisterAgentServiceServer(server, &agents.Service{
-		Reviewer: reviewer, Sessions: p.sessions, Cache: p.cache, Senders: p.senders, Dropped: a.metrics.dropped,
+		Reviewer: reviewer, Sessions: p.sessions, Cache: p.cache, Senders: p.senders, Keys: p.bootKeys, Dropped: a.metrics.dropped,
 		Leading: p.election.won, Judge: p.judge, Rebooted: p.deaths.Report, Remedies: p.remedies, Publish: p.hub.Publish,
 		Warnings: &warnings.Announcer{Events: p.recorder, Count: a.metrics.warnings, KernelReports: a.metrics.kernelReports, NameNeighbors: a.nameNeighbors},
 	})
 	return server
+}
+
+func (p *parts) bootKeys(node, bootID string) *epitaphv1.BootKeys {
+	return p.issuer.Root().BootKeys(node, bootID)
 }
 
 func (p *parts) forgetNode(before, now *corev1.Node) {

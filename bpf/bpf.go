@@ -12,7 +12,9 @@ import (
 	"sync"
 
 	"github.com/cilium/ebpf"
+	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/btf"
+	"github.com/cilium/ebpf/features"
 	"github.com/cilium/ebpf/link"
 	"github.com/cilium/ebpf/rlimit"
 )
@@ -42,15 +44,30 @@ func load(objects io.Closer, loader func(any, *ebpf.CollectionOptions) error) er
 		if err := rlimit.RemoveMemlock(); err != nil {
 			return err
 		}
-		err := loader(objects, &ebpf.CollectionOptions{Programs: ebpf.ProgramOptions{KernelTypes: types}})
-		if errors.Is(err, ebpf.ErrNotSupported) {
-			err = fmt.Errorf("%w: %w", ErrUnsupported, err)
-		}
-		if err != nil {
-			return fmt.Errorf("load eBPF programs: %w", err)
-		}
-		return nil
+		return explain(loader(objects, &ebpf.CollectionOptions{Programs: ebpf.ProgramOptions{KernelTypes: types}}))
 	})
+}
+
+// ErrLockdown is a kind of ErrUnsupported.
+var ErrLockdown = fmt.Errorf("the kernel's lockdown (confidentiality) forbids kprobes and reading its memory: %w", ErrUnsupported)
+
+// lockedDown asks for the helper that lockdown withholds. The mode itself is in securityfs, which a container lacks.
+func lockedDown() bool {
+	return features.HaveProgramHelper(ebpf.Kprobe, asm.FnRingbufReserve) == nil &&
+		errors.Is(features.HaveProgramHelper(ebpf.Kprobe, asm.FnProbeReadKernel), ebpf.ErrNotSupported)
+}
+
+// explain gives the cause of a loader's error, if there is one.
+func explain(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case lockedDown():
+		return ErrLockdown
+	case errors.Is(err, ebpf.ErrNotSupported):
+		return fmt.Errorf("load eBPF programs: %w: %w", ErrUnsupported, err)
+	}
+	return fmt.Errorf("load eBPF programs: %w", err)
 }
 
 // closers are closed in reverse order.
@@ -73,6 +90,9 @@ func (c *closers) probe(program *ebpf.Program, names ...string) (err error) {
 			*c = append(*c, attached)
 			return nil
 		}
+	}
+	if errors.Is(err, os.ErrPermission) && lockedDown() {
+		return ErrLockdown
 	}
 	if errors.Is(err, os.ErrNotExist) || errors.Is(err, ebpf.ErrNotSupported) {
 		err = fmt.Errorf("%w: %w", ErrUnsupported, err)

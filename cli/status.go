@@ -41,7 +41,7 @@ type finding struct {
 
 func statusCommand(c *cluster) *cobra.Command {
 	command := &cobra.Command{
-		Use: "status [NODE...]", Short: "Check each node's agent, its sources and netconsole, and say how to mend them", ValidArgsFunction: c.completeNodes(),
+		Use: "status [NODE...]", Short: "Check each node's agent, its sources and whether its panic would be heard, and say how to mend them", ValidArgsFunction: c.completeNodes(),
 		Long: "It exits with 2 if something that should work does not. What a node's kernel cannot do is shown, and is no failure.",
 		RunE: c.run(func(ctx context.Context, p *printer, args []string) error {
 			h, err := c.health(ctx, args)
@@ -119,7 +119,7 @@ func (h *health) add(node, part string, fault bool, detail, remedy string) {
 	h.Findings = append(h.Findings, finding{node, part, fault, detail, remedy})
 }
 
-const needsBTF = "It needs Linux 5.8 with BTF and kprobes, a privileged agent, and --ebpf."
+const needsBTF = "It needs Linux 5.8 with BTF and kprobes, no lockdown=confidentiality, a privileged agent, and --ebpf."
 
 var remedies = map[string]string{
 	"exits":       needsBTF + " Until then, verdicts lack signals and their senders.",
@@ -136,31 +136,24 @@ var remedies = map[string]string{
 	"endpoints":   "Check that the node reaches the API server, and apply the manifests again for the agent's rights.",
 	"uplink":      "No leader takes this node's events. Allow TCP 9470 to both aggregators' nodes, and read the aggregators' logs.",
 	"netconsole":  "It needs CONFIG_NETCONSOLE_DYNAMIC, a device that supports it, and an aggregator on another node. Until then, this node is never deleted after a panic.",
-
-	wire.RiskKdump:  "kdump takes an oops before the panic line is sent. Such a panic is inferred, and the Node stays.",
-	wire.RiskKernel: "This kernel may send nothing when it reboots after a panic. pstore can still give the verdict.",
 }
 
 func (h *health) addSources(node string, state *epitaphv1.NodeState) {
-	explained := false
+	coverage, explained := state.GetCoverage(), false
 	for _, source := range state.GetSources() {
-		if source.GetState() != "ok" {
+		keepsChannel := slices.ContainsFunc(coverage.GetChannels(), func(c *epitaphv1.Channel) bool { return channelSources[c.GetName()] == source.GetName() })
+		if source.GetState() != "ok" && !keepsChannel {
 			explained = explained || source.GetName() == "netconsole"
 			h.add(node, source.GetName(), source.GetState() != "unsupported", cmp.Or(source.GetDetail(), source.GetState()), cmp.Or(remedies[source.GetName()], "Read the agent's log."))
 		}
 	}
-	if c := state.GetCoverage(); c.GetState() == wire.Unproven && !explained {
-		h.add(node, "netconsole", true, c.GetWhy(), "Allow UDP 6666 to the aggregators' nodes, without NAT. A test line takes up to 15 s after an agent or an aggregator starts.")
-	}
-	for _, risk := range state.GetCoverage().GetRisks() {
-		h.add(node, "netconsole", false, "its last gasp is at risk: "+risk, remedies[risk])
-	}
+	h.addCoverage(node, coverage, explained)
 }
 
 func (h *health) print(p *printer) {
 	p.line("Aggregators: %s", cmp.Or(when(h.Aggregators == 0 && len(h.Nodes) > 0, "outside the cluster"), fmt.Sprintf("%d of %d ready", h.AggregatorsReady, h.Aggregators)))
 	p.line("Actions:     %s", cmp.Or(when(h.Paused, "paused; go on with: kubectl epitaph resume"), "not paused"))
-	rows := [][]string{{"NODE", "AGENT", "SOURCES", "NETCONSOLE", "+WORKING"}}
+	rows := [][]string{{"NODE", "AGENT", "SOURCES", "PANICS", "+WORKING"}}
 	for _, node := range h.Nodes {
 		var working, others []string
 		state := node.Value.GetState()
@@ -172,7 +165,7 @@ func (h *health) print(p *printer) {
 			}
 		}
 		rows = append(rows, []string{
-			node.Value.GetNode(), cmp.Or(state.GetVersion(), "absent"), when(state != nil, fmt.Sprint(len(working), " ok", strings.Join(others, ""))), state.GetCoverage().GetState(), strings.Join(working, ","),
+			node.Value.GetNode(), cmp.Or(state.GetVersion(), "absent"), when(state != nil, fmt.Sprint(len(working), " ok", strings.Join(others, ""))), describeCoverage(state.GetCoverage()), strings.Join(working, ","),
 		})
 	}
 	if len(rows) > 1 {

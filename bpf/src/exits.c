@@ -278,6 +278,20 @@ INLINE void infer_oom(struct note *kill, struct task_struct *leader)
 	}
 }
 
+// Whether the process is in a child of the container's cgroup that is named "container", as crun names it.
+INLINE bool is_runtimes_child(struct task_struct *leader, css *container)
+{
+	css *own = memory_css(leader);
+	struct kernfs_node *node = node_of(own);
+	char name[sizeof("container") + 1] = {};
+	read_kernel_string(name, sizeof(name), READ(node, name));
+	bool same = READ(own, parent) == container;
+#pragma clang loop unroll(full)
+	for (int i = 0; i < sizeof("container"); i++)
+		same &= name[i] == "container"[i];
+	return same;
+}
+
 // Returns whether the OOM killer chose this process, and spared the rest of its container.
 INLINE bool note_child_death(struct task_struct *leader, css *container, u32 signal)
 {
@@ -293,7 +307,10 @@ INLINE bool note_child_death(struct task_struct *leader, css *container, u32 sig
 		return false;
 	key = child_key(container, 0);
 	map_update(&notes, &key, &note, UPDATE_ANY);
-	return note.oom_victim.pid == note.child.pid && !READ((struct mem_cgroup *)container, oom_group);
+	// crun sets memory.oom.group on a child of the container's cgroup, where the processes are.
+	struct mem_cgroup *own = (struct mem_cgroup *)memory_css(leader);
+	bool kills_all = READ((struct mem_cgroup *)container, oom_group) || (READ(own, oom_group) && is_runtimes_child(leader, container));
+	return note.oom_victim.pid == note.child.pid && !kills_all;
 }
 
 INLINE void copy_name(unsigned char *to, u32 size, css *group)

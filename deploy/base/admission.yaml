@@ -22,6 +22,12 @@ spec:
     - name: was
       expression: >-
         dyn(oldObject)
+    # Its own pods may gain or lose the label that their disruption budget looks for.
+    - name: ownLabel
+      expression: >-
+        request.userInfo.username == 'system:serviceaccount:' + request.namespace + ':' + variables.was.spec.?serviceAccountName.orValue('') &&
+        [variables.now.metadata.?labels.orValue({}), variables.was.metadata.?labels.orValue({})].all(one, one.all(key,
+        key == 'epitaph.dev/only-node' || variables.now.metadata.?labels[?key] == variables.was.metadata.?labels[?key]))
   validations:
     - message: Epitaph may not change a pod's spec
       expression: >-
@@ -29,6 +35,7 @@ spec:
     - message: Epitaph may change no metadata but annotations
       expression: >-
         [variables.now.metadata, variables.was.metadata].all(one, one.all(key, key in ['annotations', 'managedFields', 'resourceVersion', 'generation'] ||
+        key == 'labels' && variables.ownLabel ||
         key in variables.now.metadata && key in variables.was.metadata && variables.now.metadata[key] == variables.was.metadata[key]))
     - message: Epitaph may change only its own annotations
       expression: >-

@@ -22,6 +22,8 @@ spec:
       priorityClassName: system-node-critical
       # netconsole is set up in the node's network, and the agent must work where the pod network does not.
       hostNetwork: true
+      # On newer kernels, each PID namespace shows a pid_max of its own. The kubelet evicts by the node's.
+      hostPID: true
       enableServiceLinks: false
       terminationGracePeriodSeconds: 10
       nodeSelector:

@@ -10,6 +10,8 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/component: aggregator
+  # The other replica stays until every agent has had the time to point its last gasp at a new one.
+  minReadySeconds: 30
   # A third pod would need a third node.
   strategy:
     type: RollingUpdate
@@ -64,6 +66,7 @@ spec:
           ports:
             - {name: grpc, containerPort: 9470, hostPort: 9470}
             - {name: health, containerPort: 9471, hostPort: 9471}
+            # TCP 6666 is open too. It is not listed, since a patch would merge two ports of one number.
             - {name: netconsole, containerPort: 6666, hostPort: 6666, protocol: UDP}
           resources:
             requests: {cpu: 100m, memory: 256Mi, ephemeral-storage: 16Mi}
@@ -98,3 +101,19 @@ spec:
   ports:
     - {name: grpc, port: 9470, targetPort: grpc, protocol: TCP}
     - {name: netconsole, port: 6666, targetPort: netconsole, protocol: UDP}
+---
+# A drain takes one replica at a time. In a cluster of one node, the leader gives its pod the label below, so that it can go.
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: epitaph-aggregator
+  labels:
+    app.kubernetes.io/component: aggregator
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels:
+      app.kubernetes.io/component: aggregator
+    matchExpressions:
+      - {key: epitaph.dev/only-node, operator: DoesNotExist}

@@ -23,6 +23,8 @@ func testSources(t *testing.T, _ *lab.Watcher) {
 	lab.AwaitSource(t, "node1", "netconsole", "ok", "to "+aggregatorIP+":6666 through 52:54:00:77:00:02; proof by userdata")
 	lab.AwaitSource(t, "node2", "netconsole", "unsupported", "the only aggregator runs on this node")
 
+	lab.AwaitSource(t, "node1", "lastgasp", "ok", "netconsole suffices")
+
 	pods, err := lab.Debug[[]struct{ Name string }]("node1", "pods")
 	if err != nil || len(pods) != 1 || !strings.HasPrefix(pods[0].Name, "epitaph-agent-") {
 		t.Errorf("node1's pods are %v: %v", pods, err)

@@ -33,6 +33,7 @@ func TestTheAggregatorIsConfinedToItsOwnFields(t *testing.T) {
 	for _, c := range [][3]string{
 		{"patch " + pod, `{"spec": {"containers": [{"name": "main", "image": "evil"}]}}`, "a pod's spec"},
 		{status, `{"metadata": {"labels": {"app": "bank"}}}`, "no metadata but annotations"},
+		{status, `{"metadata": {"labels": {"epitaph.dev/only-node": "true"}}}`, "no metadata but annotations"},
 		{status, `{"metadata": {"finalizers": ["a.b/c"]}}`, "no metadata but annotations"},
 		{status, `{"metadata": {"annotations": {"theirs": "x"}}}`, "its own annotations"},
 		{status, `{"metadata": {"annotations": {"epitaph.dev/max-backoff": "10s"}}}`, "its own annotations"},

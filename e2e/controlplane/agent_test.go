@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"epitaph.dev/epitaph/e2e/lab"
+	"epitaph.dev/epitaph/internal/lastgasp"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -21,19 +22,27 @@ type agent struct {
 	stream             epitaphv1.AgentService_ReportClient
 	answers, delivered atomic.Bool
 	challenges         atomic.Int32
+	// lastAnswers is how many challenges it answers before it falls silent.
+	lastAnswers atomic.Int32
+	newKeys     atomic.Pointer[epitaphv1.BootKeys]
 
 	mu    sync.Mutex
 	acked []uint64
 }
 
 func openStream(ctx context.Context, client epitaphv1.AgentServiceClient, hello *epitaphv1.Hello) (epitaphv1.AgentService_ReportClient, error) {
+	stream, _, err := greet(ctx, client, hello)
+	return stream, err
+}
+
+func greet(ctx context.Context, client epitaphv1.AgentServiceClient, hello *epitaphv1.Hello) (epitaphv1.AgentService_ReportClient, *epitaphv1.BootKeys, error) {
 	stream, err := client.Report(ctx)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	_ = stream.Send(&epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Hello{Hello: hello}}) // Recv has the reason
-	_, err = stream.Recv()
-	return stream, err
+	response, err := stream.Recv()
+	return stream, response.GetWelcome().GetKeys(), err
 }
 
 func (n *node) connect(t *testing.T) *agent {
@@ -41,7 +50,8 @@ func (n *node) connect(t *testing.T) *agent {
 	ctx, connection := lab.Dial(t, n.aggregator, n.token)
 	a := &agent{}
 	lab.Eventually(t, func() (err error) {
-		a.stream, err = openStream(ctx, epitaphv1.NewAgentServiceClient(connection), &epitaphv1.Hello{Node: n.name, BootId: n.bootID, SpoolId: "spool"})
+		n.keyBoot = n.bootID
+		a.stream, n.keys, err = greet(ctx, epitaphv1.NewAgentServiceClient(connection), &epitaphv1.Hello{Node: n.name, BootId: n.bootID, SpoolId: "spool"})
 		return err
 	})
 	go func() {
@@ -49,8 +59,9 @@ func (n *node) connect(t *testing.T) *agent {
 			a.mu.Lock()
 			a.acked = append(a.acked, response.GetAck().GetSequences()...)
 			a.delivered.CompareAndSwap(false, response.GetDelivered().GetToken() == "token")
+			a.newKeys.CompareAndSwap(nil, response.GetKeys())
 			if response.GetChallenge() != nil {
-				if a.challenges.Add(1); a.answers.Load() {
+				if a.challenges.Add(1); a.answers.Load() || a.lastAnswers.Add(-1) >= 0 {
 					_ = a.stream.Send(&epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Answer{Answer: &epitaphv1.Challenge{}}})
 				}
 			}
@@ -67,14 +78,20 @@ func awaitNodesCached(t *testing.T) {
 	newNode(t).connect(t)
 }
 
-// arm connects and registers the node's key.
+// arm connects, and returns once a test has come by the node's channel.
 func (n *node) arm(t *testing.T) *agent {
 	t.Helper()
 	a := n.connect(t)
-	key := &epitaphv1.NetconsoleKey{SourceAddress: n.address, SourcePort: secretPort, Secret: n.secret}
-	a.send(t, &epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Status{Status: &epitaphv1.Status{Netconsole: key}}})
+	if !n.ebpf {
+		key := &epitaphv1.NetconsoleKey{SourceAddress: n.address, SourcePort: secretPort, Secret: n.secret}
+		a.send(t, &epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Registration{Registration: &epitaphv1.Registration{Netconsole: key}}})
+	}
 	lab.Eventually(t, func() error {
-		n.kernelSays(t, 11, wire.TestLine+"token")
+		if n.ebpf {
+			n.udp(t, 999, n.sign(lastgasp.Test, "token"))
+		} else {
+			n.kernelSays(t, 11, wire.TestLine+"token")
+		}
 		return lab.Unless(a.delivered.Load(), "no test line was confirmed")
 	})
 	return a

@@ -52,7 +52,7 @@ func TestMeasureFleet(t *testing.T) {
 	for _, size := range []int{500, 5000} {
 		f.grow(t, size)
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
-			note := func(name string, value float64) { figure(t, fmt.Sprint(name, "_at_", size), value) }
+			note := func(name string, value float64) { lab.Figure(t, fmt.Sprint(name, "_at_", size), value) }
 			began := time.Now()
 			startAggregator(t, "--log-level=info", "--pprof")
 			note("aggregator_start_s", time.Since(began).Seconds())

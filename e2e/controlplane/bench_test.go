@@ -4,9 +4,7 @@ package controlplane
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"os"
 	"slices"
 	"sync"
 	"testing"
@@ -26,23 +24,14 @@ import (
 
 const benchPods, benchRuns = 110, 3
 
-// figure appends one to the file that EPITAPH_BENCH_OUTPUT names.
-func figure(t *testing.T, name string, value float64) {
-	t.Logf("%s: %.3f", name, value)
-	file, err := os.OpenFile(os.Getenv("EPITAPH_BENCH_OUTPUT"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	lab.Check(t, err)
-	lab.Check(t, json.NewEncoder(file).Encode(map[string]float64{name: value}))
-	lab.Check(t, file.Close())
-}
-
 // TestMeasurePanics gives the slowest of each kind of run.
 func TestMeasurePanics(t *testing.T) {
-	for _, name := range []string{"panic_to_deleted_s", "panic_source_port_s", "panic_leader_died_s"} {
+	for _, name := range []string{"panic_to_deleted_s", "panic_ebpf_s", "panic_source_port_s", "panic_leader_died_s"} {
 		var slowest time.Duration
 		for range benchRuns {
 			t.Run(name, func(t *testing.T) {
 				kill, n := startPair(t), newNode(t)
-				if name != "panic_to_deleted_s" {
+				if n.ebpf = name == "panic_ebpf_s"; name != "panic_to_deleted_s" {
 					n.secret = ""
 				}
 				slowest = max(slowest, n.timePanic(t, func() { n.onStandby().arm(t).keepBeating(t) }, func() {
@@ -54,7 +43,7 @@ func TestMeasurePanics(t *testing.T) {
 				}))
 			})
 		}
-		figure(t, name, slowest.Seconds())
+		lab.Figure(t, name, slowest.Seconds())
 	}
 }
 
@@ -70,7 +59,7 @@ func follow(t *testing.T, resource, selector, version string) <-chan watch.Event
 
 // timePanic ends when the Node's deletion is seen, and then checks that every pod had been failed by then.
 func (n *node) timePanic(t *testing.T, prepare, lastGasp func()) time.Duration {
-	lab.Run(t, "kubectl", "-n", corev1.NamespaceNodeLease, "patch", "lease", n.name, "-p", `{"spec": {"leaseDurationSeconds": 40}}`) // the kubelet's default
+	n.setLeaseDuration(t, 40) // the kubelet's default
 	for i := range benchPods {
 		n.runPod(t, fmt.Sprint("work", i), kept)
 	}
@@ -162,6 +151,6 @@ func TestMeasureAnnotations(t *testing.T) {
 	s := newStorm(t, 1500)
 	s.blow(t, time.Second/50)
 	latencies := s.latencies(t)
-	figure(t, "annotate_p50_s", latencies[len(latencies)/2].Seconds())
-	figure(t, "annotate_p99_s", latencies[len(latencies)*99/100].Seconds())
+	lab.Figure(t, "annotate_p50_s", latencies[len(latencies)/2].Seconds())
+	lab.Figure(t, "annotate_p99_s", latencies[len(latencies)*99/100].Seconds())
 }

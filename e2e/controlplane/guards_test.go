@@ -39,6 +39,7 @@ func TestAStormStopsAtTheBudget(t *testing.T) {
 	for i := range nodes {
 		if nodes[i] = newNode(t, func(n *corev1.Node) { n.Spec.Unschedulable = i%2 == 1 }); i <= storm { // tainting is an action too
 			pods[i] = nodes[i].runPod(t, "work", kept)
+			nodes[i].ebpf = i%4 < 2
 			nodes[i].arm(t)
 		}
 	}
@@ -74,12 +75,18 @@ func TestThePauseAndTheOptOut(t *testing.T) {
 	startAggregator(t, "--on-panic=taint")
 	out := newNode(t, func(n *corev1.Node) { n.Labels[api.LeaveAloneLabel] = "true" })
 	demandSpared(t, out, out.runPod(t, "work"), api.LeaveAloneLabel)
+	signedOut := newNode(t, func(n *corev1.Node) { n.Labels[api.LeaveAloneLabel] = "true" })
+	signedOut.ebpf = true
+	demandSpared(t, signedOut, signedOut.runPod(t, "work"), api.LeaveAloneLabel)
 
 	lab.Run(t, "kubectl", "-n", lab.Namespace, "create", "configmap", api.PauseConfigMap)
 	t.Cleanup(func() { lab.Run(t, "kubectl", "-n", lab.Namespace, "delete", "configmap", api.PauseConfigMap) })
 	lab.Run(t, "kubectl", "apply", "-k", lab.Repo+"/deploy/base")
-	n := newNode(t)
-	demandSpared(t, n, n.runPod(t, "work"), api.PauseConfigMap)
+	for _, ebpf := range []bool{false, true} {
+		n := newNode(t)
+		n.ebpf = ebpf
+		demandSpared(t, n, n.runPod(t, "work"), api.PauseConfigMap)
+	}
 }
 
 func TestAnObserverCannotAct(t *testing.T) {

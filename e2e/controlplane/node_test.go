@@ -20,6 +20,7 @@ import (
 
 	"epitaph.dev/epitaph/e2e/lab"
 	"epitaph.dev/epitaph/internal/wire"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 const (
@@ -41,6 +42,10 @@ func demandNoSecret(t *testing.T, where, content string) {
 type node struct {
 	name, address, bootID, secret, token string
 	aggregator                           string // the address that it talks to
+	// ebpf has it panic by that channel. keys are those of its last stream, which was in keyBoot.
+	ebpf    bool
+	keys    *epitaphv1.BootKeys
+	keyBoot string
 }
 
 func (n *node) object() *corev1.Node {
@@ -138,7 +143,21 @@ func (n *node) kernelSays(t *testing.T, priority int, text string) {
 	n.udp(t, secretPort, record)
 }
 
-func (n *node) panic(t *testing.T) { t.Helper(); n.kernelSays(t, 0, panicLine) }
+func (n *node) panic(t *testing.T) {
+	t.Helper()
+	if !n.ebpf {
+		n.kernelSays(t, 0, panicLine)
+		return
+	}
+	for _, frame := range n.lastGasp() {
+		n.udp(t, 999, frame)
+	}
+}
+
+func (n *node) setLeaseDuration(t *testing.T, seconds int) {
+	t.Helper()
+	lab.Run(t, "kubectl", "-n", corev1.NamespaceNodeLease, "patch", "lease", n.name, "-p", fmt.Sprintf(`{"spec": {"leaseDurationSeconds": %d}}`, seconds))
+}
 
 // refuseConnections gives the node's address a live TCP stack, with no kubelet.
 func (n *node) refuseConnections(t *testing.T) {

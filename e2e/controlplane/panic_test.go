@@ -196,7 +196,7 @@ func TestAnySignOfLifeCancels(t *testing.T) {
 		"it refused a connection": func(t *testing.T, n *node, _ *agent) { n.refuseConnections(t) },
 		"it renewed its Lease":    func(t *testing.T, n *node, _ *agent) { n.keepRenewingLease(t) },
 	} {
-		parallel(t, sign, func(t *testing.T, n *node, pod *corev1.Pod) {
+		eachChannel(t, sign, func(t *testing.T, n *node, pod *corev1.Pod) {
 			service := n.runPod(t, "service", func(p *corev1.Pod) { p.Spec.RestartPolicy = corev1.RestartPolicyAlways })
 			show(t, n, n.arm(t))
 			n.panic(t)
@@ -210,7 +210,7 @@ func TestAnySignOfLifeCancels(t *testing.T) {
 			}
 		})
 	}
-	parallel(t, "another boot", func(t *testing.T, n *node, pod *corev1.Pod) {
+	eachChannel(t, "another boot", func(t *testing.T, n *node, pod *corev1.Pod) {
 		n.arm(t)
 		dead := n.reboot(t)
 		n.panic(t)
@@ -228,15 +228,15 @@ func TestProtectedNodesStay(t *testing.T) {
 			demandTainted(t, n, pod, why)
 		}
 	}
-	parallel(t, "finalizer", tainted("finalizer"), func(n *corev1.Node) { n.Finalizers = []string{"autoscaler.example/termination"} })
-	parallel(t, "cordon", tainted("cordon"), func(n *corev1.Node) { n.Spec.Unschedulable = true })
+	eachChannel(t, "finalizer", tainted("finalizer"), func(n *corev1.Node) { n.Finalizers = []string{"autoscaler.example/termination"} })
+	eachChannel(t, "cordon", tainted("cordon"), func(n *corev1.Node) { n.Spec.Unschedulable = true })
 	parallel(t, "local volume", func(t *testing.T, n *node, pod *corev1.Pod) {
 		lab.Apply(t, `{apiVersion: v1, kind: PersistentVolume, metadata: {name: data}, spec: {
   capacity: {storage: 1Gi}, accessModes: [ReadWriteOnce], local: {path: /data}, nodeAffinity: {required: {nodeSelectorTerms: [
     {matchExpressions: [{key: kubernetes.io/hostname, operator: In, values: [`+n.name+`]}]}]}}}}`)
 		tainted("PersistentVolume data")(t, n, pod)
 	})
-	parallel(t, "control plane", func(t *testing.T, n *node, pod *corev1.Pod) {
+	eachChannel(t, "control plane", func(t *testing.T, n *node, pod *corev1.Pod) {
 		n.arm(t)
 		n.panic(t)
 		lab.AwaitOutcome(t, n.name, api.OutcomeAnnotated)
@@ -246,7 +246,7 @@ func TestProtectedNodesStay(t *testing.T) {
 
 func TestOnPanicTaint(t *testing.T) {
 	startAggregator(t, "--on-panic=taint")
-	parallel(t, "taints", func(t *testing.T, n *node, pod *corev1.Pod) {
+	eachChannel(t, "taints", func(t *testing.T, n *node, pod *corev1.Pod) {
 		n.arm(t)
 		n.panic(t)
 		demandTainted(t, n, pod, "--on-panic=taint")
@@ -255,7 +255,7 @@ func TestOnPanicTaint(t *testing.T) {
 
 func TestOnPanicAnnotate(t *testing.T) {
 	startAggregator(t, "--on-panic=annotate")
-	parallel(t, "only annotates", func(t *testing.T, n *node, pod *corev1.Pod) {
+	eachChannel(t, "only annotates", func(t *testing.T, n *node, pod *corev1.Pod) {
 		n.arm(t)
 		n.panic(t)
 		if record := lab.AwaitOutcome(t, n.name, api.OutcomeAnnotated).Record; !strings.Contains(record.OutcomeReason, "would be Deleted") {

@@ -224,7 +224,7 @@ func (t *trial) upgrade() {
 
 // swapAgent rolls the DaemonSet to a checkout's image, which an earlier deploy has loaded.
 func (t *trial) swapAgent(checkout string) {
-	tag := lab.Run(t.T, "sh", "-c", "cat "+checkout+"/bin/epitaph-agent "+checkout+"/bin/epitaph-aggregator | sha256sum")[:12]
+	tag := lab.Run(t.T, "sh", "-c", "cat "+checkout+"/bin/epitaph-* | sha256sum")[:12]
 	lab.Run(t.T, "kubectl", "-n", lab.Namespace, "set", "image", "daemonset/epitaph-agent", "agent=localhost/epitaph:"+tag)
 	lab.Run(t.T, "kubectl", "-n", lab.Namespace, "rollout", "status", "--timeout=5m", "daemonset/epitaph-agent")
 }

@@ -23,19 +23,16 @@ func TestInGuests(t *testing.T) {
 	if err != nil || len(files) == 0 {
 		t.Fatalf("found no guest tests: %v", err)
 	}
-	dir := t.TempDir()
-	for _, file := range files {
-		lab.Run(t, "go", "test", "-c", "-tags=guest", "-ldflags=-s -w", "-o", dir+"/", filepath.Dir(file))
-	}
-	binaries, err := filepath.Glob(dir + "/*.test")
-	lab.Check(t, err)
-
-	for node, release := range map[string]string{"node1": "6.12.", "node2": "6.1."} {
+	for _, node := range lab.Guests(t) {
+		dir, arch := t.TempDir(), lab.Arch(t, node)
+		for _, file := range files {
+			lab.Run(t, "env", "GOARCH="+arch, "go", "test", "-c", "-tags=guest", "-ldflags=-s -w", "-o", dir+"/", filepath.Dir(file))
+		}
+		binaries, err := filepath.Glob(dir + "/*.test")
+		lab.Check(t, err)
 		t.Run(node, func(t *testing.T) {
 			t.Parallel()
-			if got := lab.SSH(t, node, "uname -r"); !strings.HasPrefix(got, release) {
-				t.Fatalf("%s runs %s, want %s", node, got, release)
-			}
+			t.Log(lab.SSH(t, node, "uname -rm"))
 			for _, binary := range binaries {
 				t.Run(filepath.Base(binary), func(t *testing.T) { runIn(t, node, binary) })
 			}

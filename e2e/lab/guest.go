@@ -5,6 +5,7 @@ package lab
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"strings"
 	"testing"
 )
@@ -37,5 +38,36 @@ func AwaitSource(t *testing.T, node, source, state, detail string) {
 // Panic panics a guest's kernel, a moment after the command has returned.
 func Panic(t *testing.T, node string) {
 	t.Helper()
-	SSH(t, node, "sync; (sleep 1; echo c > /proc/sysrq-trigger) > /dev/null 2>&1 &")
+	Soon(t, node, "sync; echo c > /proc/sysrq-trigger")
 }
+
+// Soon runs a script on a guest a moment after the command has returned, since it may end the connection.
+func Soon(t *testing.T, node, script string) {
+	t.Helper()
+	SSH(t, node, "(sleep 1; "+script+") > /dev/null 2>&1 < /dev/null &")
+}
+
+// Upload copies a program to a guest.
+func Upload(t *testing.T, node, from, to string) {
+	t.Helper()
+	file, err := os.Open(from)
+	Check(t, err)
+	defer file.Close()
+	_, err = Try(file, Repo+"/scripts/lab", "ssh", node, fmt.Sprintf("rm -f %[1]s && cat > %[1]s && chmod +x %[1]s && sync", to))
+	Check(t, err)
+}
+
+// Guests returns the names of the lab's.
+func Guests(t *testing.T) []string {
+	t.Helper()
+	return strings.Fields(Run(t, Repo+"/scripts/lab", "guests"))
+}
+
+// Arch returns a guest's, as Go names it.
+func Arch(t *testing.T, node string) string {
+	t.Helper()
+	return map[string]string{"x86_64\n": "amd64", "aarch64\n": "arm64"}[SSH(t, node, "uname -m")]
+}
+
+// GuestIP is a guest's address.
+func GuestIP(node string) string { return "10.77.0.1" + strings.TrimPrefix(node, "node") }

@@ -17,7 +17,7 @@ import (
 
 func testStatus(t *testing.T) {
 	operator := as(t, "operator", lab.Namespace, "--role=epitaph-operator")
-	plugin(t, "status"+operator, 0, `1 of 1 ready`, `^node1 +v\S+ +13 ok +proven$`, `^node2 .* netconsole unsupported +unsupported$`, `^Note: netconsole on node2`)
+	plugin(t, "status"+operator, 0, `1 of 1 ready`, `^node1 +v\S+ +14 ok +proven by netconsole$`, `^node2 .* netconsole unsupported +unsupported \(netconsole: local-aggregator, ebpf: \S+\)$`, `^Note: netconsole on node2`)
 	plugin(t, "status node1 -o json", 0, `"healthy": true`)
 	lab.SSH(t, "node1", "kill -STOP $(pidof epitaph-agent)")
 	plugin(t, "status", 2, `^node1 +absent`, `^Problem: agent on node1`, `Remedy: +Check that the node is up`)
@@ -119,7 +119,7 @@ func testUninstall(t *testing.T) {
 	plugin(t, "status", 2, "no aggregator is ready")
 
 	lab.Run(t, "kubectl", "apply", "-k", os.Getenv("EPITAPH_LAB_STATE")+"/kustomization")
-	plugin(t, "status", 0, `^node1 .* proven$`)
+	plugin(t, "status", 0, `^node1 .* proven by netconsole$`)
 }
 
 func testPanic(t *testing.T) {

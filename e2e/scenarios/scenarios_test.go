@@ -1,7 +1,6 @@
 //go:build lab
 
-// Package scenarios kills and frightens real nodes. node1 has Linux 6.12 and systemd, and node2 6.1. The aggregator
-// begins on the host.
+// Package scenarios kills and frightens real nodes. Each test needs a lab of its own, with the aggregator on the host.
 package scenarios
 
 import (
@@ -31,6 +30,10 @@ type guest struct {
 	name, address      string
 	oldPort, oldSecret string
 	oopses             int
+	// proof is what its panic comes with, and boot is that of its last witness.
+	proof        api.Proof
+	boot         string
+	noNetconsole bool
 }
 
 func (g *guest) bootID(t *testing.T) string { return lab.Node(t, g.name).Status.NodeInfo.BootID }
@@ -66,9 +69,9 @@ func demandFreeRetry(t *testing.T, first *corev1.Pod) {
 	lab.AwaitJobPod(t, first.Labels["job-name"], func(p *corev1.Pod) bool { return p.UID != first.UID })
 }
 
-// The steps share two slow guests, and so have an order.
-func TestNodes(t *testing.T) {
-	guests := [2]*guest{{name: "node1", address: "10.77.0.11"}, {name: "node2", address: "10.77.0.12"}}
+// node1 has Linux 6.12 and systemd, and node2 6.1. Each has one CPU, and so only netconsole. The steps share them, and so have an order.
+func TestNetconsole(t *testing.T) {
+	guests := [2]*guest{{name: "node1", address: "10.77.0.11", proof: api.ProofUserdata}, {name: "node2", address: "10.77.0.12", proof: api.ProofSourcePort}}
 	_ = both(t, "coverage", guests, (*guest).testCoverage) &&
 		t.Run("reboots without a last gasp", func(t *testing.T) { testReboots(t, guests) }) &&
 		t.Run("a panic that systemd has archived", guests[0].testArchivedPanic) &&
@@ -145,10 +148,11 @@ func (g *guest) testArchivedPanic(t *testing.T) {
 func (g *guest) testPanic(t *testing.T) {
 	lab.Run(t, "kubectl", "label", "node", g.name, "team=ads")
 	lab.AwaitSource(t, g.name, "uplink", "ok", "")
+	g.awaitProven(t)
 	pod, boot := g.job(t, "panicked"), g.bootID(t)
 	g.oops(t, "sysctl -qw kernel.panic_on_oops=1; sync")
 	r := lab.AwaitDeath(t, g.name, boot, api.NodeKernelPanic, api.OutcomeDeleted)
-	if want := map[string]api.Proof{"node1": api.ProofUserdata, "node2": api.ProofSourcePort}[g.name]; r.Proof != want || r.Message != "Fatal exception" || r.Cause != "oops" || r.Function != "dummy_init_module" || r.Module == "" {
+	if r.Proof != g.proof || r.Message != "Fatal exception" || r.Cause != "oops" || r.Function != "dummy_init_module" || r.Module == "" {
 		t.Errorf("got %+v", r)
 	}
 	lab.AwaitRecord(t, pod, api.NodeKernelPanic, api.FaultNode, `panicked: "Fatal exception"\.$`)

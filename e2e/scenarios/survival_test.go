@@ -3,8 +3,6 @@
 package scenarios
 
 import (
-	"bytes"
-	"debug/elf"
 	"fmt"
 	"slices"
 	"strconv"
@@ -16,32 +14,22 @@ import (
 	"epitaph.dev/epitaph/e2e/lab"
 )
 
-// oops makes a real one, a moment after a script: it loads the guest's own dummy module with an invalid instruction at its start.
+// oops makes a real one, a moment after a script. The module has a new name each time, since the last one is stuck loading.
 func (g *guest) oops(t *testing.T, before string) {
 	t.Helper()
-	module := []byte(lab.SSH(t, g.name, `f=$(modinfo -n dummy); case $f in *.xz) busybox xzcat $f ;; *) cat $f ;; esac`))
-	file, err := elf.NewFile(bytes.NewReader(module))
-	lab.Check(t, err)
-	symbols, err := file.Symbols()
-	lab.Check(t, err)
-	start := symbols[slices.IndexFunc(symbols, func(s elf.Symbol) bool { return s.Name == "init_module" })]
-	code := module[file.Sections[start.Section].Offset+start.Value:]
-	copy(code[bytes.IndexByte(code, 0xe8)+5:], "\x0f\x0b") // ud2, after the call that ftrace rewrites
-	// Without its marker, the signature is not checked. Under a new name each time, since the last one is stuck loading.
-	module = bytes.TrimSuffix(module, []byte("~Module signature appended~\n"))
 	g.oopses++
-	module = bytes.ReplaceAll(module, []byte("dummy\x00"), fmt.Appendf(nil, "oops%d\x00", g.oopses))
-	// Compressed, it is loaded from memory. An oops in a load from a file breaks every later load on Linux 6.12.
-	_, err = lab.Try(bytes.NewReader(module), lab.Repo+"/scripts/lab", "ssh", g.name, "gzip -1 > /tmp/oops.ko.gz; (sleep 1; "+before+"; busybox insmod /tmp/oops.ko.gz) > /dev/null 2>&1 < /dev/null &")
-	lab.Check(t, err)
+	name := fmt.Sprint("oops", g.oopses)
+	lab.FaultyModule(t, g.name, name, "init_module")
+	lab.Soon(t, g.name, before+"; busybox insmod /"+name+".ko.gz")
 }
 
-// forge sends panic lines from the guest's address: a guess, the basic format, and a perfect one from its first boot.
+// forge sends panic lines from the guest's address: a guess, the basic format, a perfect one from its first boot, and frames.
 func (g *guest) forge(t *testing.T) {
 	t.Helper()
 	const line = "Kernel panic - not syncing: forged\n"
 	port, err := strconv.Atoi(g.oldPort)
 	lab.Check(t, err)
+	g.forgeFrames(t)
 	lab.Netconsole(t, g.address, port, lab.HostIP, "0,900,9000000,-;"+line+" epitaph="+g.oldSecret+"\n")
 	lab.Netconsole(t, g.address, 6665, lab.HostIP, "0,901,9000000,-;"+line)
 	lab.Netconsole(t, g.address, 6665, lab.HostIP, "[    9.000000] "+line)
@@ -56,6 +44,7 @@ type witness struct {
 
 func (g *guest) witness(t *testing.T, name string) witness {
 	t.Helper()
+	g.boot = g.bootID(t)
 	return witness{g, lab.Node(t, g.name), g.job(t, name)}
 }
 
@@ -83,7 +72,8 @@ func (g *guest) testSurvival(t *testing.T) {
 	g.awaitProven(t)
 	w := g.witness(t, "witness")
 
-	t.Log("an oops")
+	t.Log("an oops, and a panic line from a process")
+	lab.SSH(t, g.name, "echo '<0>Kernel panic - not syncing: from a process' > /dev/kmsg")
 	g.oops(t, "sysctl -qw kernel.panic_on_oops=0")
 	lab.AwaitEvent(t, g.name, "KernelReport")
 	w.demandAlive(t)
@@ -92,7 +82,13 @@ func (g *guest) testSurvival(t *testing.T) {
 	t.Log("a partition with a real oops in it, and forged lines")
 	const rules = "iptables -%[1]s INPUT -i eth0 -p tcp ! --dport 22 -j DROP; iptables -%[1]s OUTPUT -o eth0 -p tcp ! --sport 22 -j DROP"
 	g.oops(t, fmt.Sprintf(rules, "A"))
-	if r := w.awaitRecord(t, api.NodeKernelPanic, api.OutcomeAnnotated); !r.Inferred {
+	if g.noNetconsole { // nothing is heard of the oops
+		lab.Eventually(t, func() error {
+			g.forge(t)
+			return lab.Unless(len(lab.Records(t, g.name)) > 0, "the partition has not begun")
+		})
+		w.awaitRecord(t, api.Unknown, api.OutcomeAnnotated)
+	} else if r := w.awaitRecord(t, api.NodeKernelPanic, api.OutcomeAnnotated); !r.Inferred {
 		t.Errorf("got %+v", r)
 	}
 	g.forge(t)
@@ -105,6 +101,7 @@ func (g *guest) testSurvival(t *testing.T) {
 	lab.SSH(t, g.name, "pkill -KILL epitaph-agent")
 	g.forge(t)
 	w.demandAlive(t)
+	g.awaitProven(t)
 
 	t.Log("a frozen guest, alone and then with forged lines")
 	labDoes(t, "freeze", g.name)

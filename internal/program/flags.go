@@ -2,9 +2,11 @@ package program
 
 import (
 	"errors"
+	"fmt"
 	"net"
 	"net/netip"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -74,4 +76,14 @@ func ObjectName(value string) error {
 		return errors.New(strings.Join(problems, "; "))
 	}
 	return nil
+}
+
+// OneOf checks for one of several words.
+func OneOf(allowed ...string) func(string) error {
+	return func(value string) error {
+		if !slices.Contains(allowed, value) {
+			return fmt.Errorf("want one of %s", strings.Join(allowed, ", "))
+		}
+		return nil
+	}
 }

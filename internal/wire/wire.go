@@ -64,15 +64,5 @@ const (
 	CauseForecast = "forecast"
 )
 
-// The states of a Coverage, and its risks.
-const (
-	Proven      = "proven"
-	Unproven    = "unproven"
-	Unsupported = "unsupported"
-
-	RiskKdump  = "kdump"
-	RiskKernel = "kernel-version"
-)
-
 // ServerName is the name in the aggregator's certificate. Agents dial an address and expect this name.
 func ServerName(namespace string) string { return Service + "." + namespace + ".svc" }

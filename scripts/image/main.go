@@ -31,7 +31,7 @@ import (
 // archiveName is the image that deploy/base names.
 const archiveName = "localhost/epitaph:dev"
 
-var programs = []string{"epitaph-agent", "epitaph-aggregator"}
+var programs = []string{"epitaph-agent", "epitaph-aggregator", "epitaph-last-gasp"}
 
 func main() {
 	archive := flag.String("archive", "", "write an OCI archive to this file")

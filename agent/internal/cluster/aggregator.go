@@ -36,6 +36,14 @@ func (c *Client) Aggregators(source sources.Source) *Aggregators {
 // Run follows the endpoints until the context ends.
 func (a *Aggregators) Run(ctx context.Context) error { return follow(ctx, a.informer, a.source) }
 
+// OnChange calls a function whenever they may have changed.
+func (a *Aggregators) OnChange(changed func()) error {
+	_, err := a.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc: func(any) { changed() }, UpdateFunc: func(_, _ any) { changed() }, DeleteFunc: func(any) { changed() },
+	})
+	return err
+}
+
 // Current returns the ready aggregators.
 func (a *Aggregators) Current() []Aggregator {
 	var all []Aggregator

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/protobuf/encoding/protojson"
 
 	"epitaph.dev/epitaph/agent/internal/cluster"
-	"epitaph.dev/epitaph/agent/internal/netconsole"
+	"epitaph.dev/epitaph/agent/internal/coverage"
 	"epitaph.dev/epitaph/agent/internal/signals"
 	"epitaph.dev/epitaph/agent/internal/sources"
 	"epitaph.dev/epitaph/agent/internal/storage"
@@ -59,7 +59,7 @@ type Pages struct {
 	History  func(podUID string) []int64
 	Signals  func() signals.Report
 	Sources  func() map[string]sources.Status
-	Coverage func() netconsole.Coverage
+	Coverage func() coverage.Coverage
 	Events   *Recent
 }
 

@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"epitaph.dev/epitaph/agent/internal/cluster"
-	"epitaph.dev/epitaph/agent/internal/netconsole"
+	"epitaph.dev/epitaph/agent/internal/coverage"
 	"epitaph.dev/epitaph/agent/internal/signals"
 	"epitaph.dev/epitaph/agent/internal/sources"
 	"epitaph.dev/epitaph/agent/internal/storage"
@@ -46,7 +46,7 @@ type view struct {
 	Disk     storage.Report
 	Signals  signals.Report
 	Sources  map[string]sources.Status
-	Coverage netconsole.Coverage
+	Coverage coverage.Coverage
 	Exits    []exit
 	Minutes  float64
 	History  func(podUID string) []int64

@@ -96,8 +96,8 @@ func (f *folder) askOne(top *os.File, inode uint64, tick tick, now time.Time) er
 		return err
 	}
 	defer unix.Close(fd)
-	var stat unix.Stat_t
-	if err := unix.Fstat(fd, &stat); err != nil {
+	stat, err := statQuietly(fd)
+	if err != nil {
 		return err
 	}
 	if isNotable(&stat) {
@@ -107,6 +107,21 @@ func (f *folder) askOne(top *os.File, inode uint64, tick tick, now time.Time) er
 	}
 	f.answer(file, &stat, tick)
 	return nil
+}
+
+// statQuietly leaves out the times. From Linux 6.13, asking for them makes the next write update them, which fires a probe.
+// Only a deleted file's time is needed, to find its holder.
+func statQuietly(fd int) (stat unix.Stat_t, err error) {
+	var x unix.Statx_t
+	if err := unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_TYPE|unix.STATX_NLINK|unix.STATX_INO|unix.STATX_BLOCKS, &x); err != nil {
+		return stat, err
+	}
+	if x.Nlink == 0 {
+		err := unix.Fstat(fd, &stat)
+		return stat, err
+	}
+	stat = unix.Stat_t{Mode: uint32(x.Mode), Ino: x.Ino, Blocks: int64(x.Blocks), Nlink: 1}
+	return stat, nil
 }
 
 func handle(filesystem int64, inode uint64, generation uint32) unix.FileHandle {

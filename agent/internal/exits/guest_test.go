@@ -265,6 +265,28 @@ func TestTheNamesOfSystemdAndCRIO(t *testing.T) {
 	}
 }
 
+func TestOOMGroupOnAChildCgroup(t *testing.T) {
+	n := startNode(t)
+	// A workload's own child cgroup dies alone, and crun's takes the container with it.
+	for child, spared := range map[string]bool{"container": false, "containers": true} {
+		c := newContainer(t)
+		guest.Sh(t, "cd %s; echo 0 > memory.oom.group; echo +memory > cgroup.subtree_control; mkdir -p main %s; cd %[2]s; echo 16M > memory.max; echo 1 > memory.oom.group", c.cgroup, child)
+		inner, script := c, hog+"; sleep 1000"
+		if inner.cgroup += "/" + child; spared {
+			inner.cgroup, script = c.cgroup+"/main", fmt.Sprintf("sh -c 'echo 0 > %s/%s/cgroup.procs; exec %s'; exit 0", c.cgroup, child, hog)
+		}
+		inner.run(t, script)
+		if spared {
+			if event := <-n.events; event.GetProcessOom().GetContainerId() != c.id {
+				t.Errorf("%s: got %v", child, event)
+			}
+		}
+		if e := n.exitOf(t, c); (e.GetFatalSignal().GetOomKill() == nil) != spared {
+			t.Errorf("%s: got %v", child, e)
+		}
+	}
+}
+
 func TestOOMKillWithoutKprobes(t *testing.T) {
 	parents, err := makeTree(t).PodParents()
 	if err != nil {

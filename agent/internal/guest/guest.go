@@ -10,8 +10,11 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
+	"syscall"
 	"testing"
 	"time"
+
+	"epitaph.dev/epitaph/agent/internal/host"
 )
 
 // Patience is how long such a test waits for anything. It only ends a hang.
@@ -73,4 +76,21 @@ func Seed(t testing.TB) uint64 {
 		t.Fatal("EPITAPH_SEED: ", err)
 	}
 	return seed
+}
+
+// Container returns the root of a node that is one, for the rest of the test.
+func Container(t testing.TB) host.Root {
+	t.Helper()
+	root := t.TempDir()
+	init := exec.CommandContext(t.Context(), "sh", "-c", "mkdir proc && mount -t proc none proc && exec sleep 100000")
+	init.Dir, init.SysProcAttr = root, &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID}
+	if err := init.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		_ = init.Wait() // the context has killed it
+		Sh(t, "umount -l %s/proc", root)
+	})
+	Eventually(t, func() error { _, err := os.Stat(root + "/proc/1"); return err })
+	return host.Root(root)
 }

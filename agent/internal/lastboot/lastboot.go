@@ -1,4 +1,4 @@
-// Package lastboot tells of the boot before this one, and of what it left in pstore.
+// Package lastboot tells of the boot before this one, and of what it left in pstore or with kdump.
 package lastboot
 
 import (
@@ -26,11 +26,14 @@ type memory struct {
 	// Dumps are the hashes of what pstore held in this boot, and Old of what it held in the one before.
 	Dumps []string `json:"dumps,omitempty"`
 	Old   []string `json:"old,omitempty"`
+	// These are the same for kdump's logs. Each is null where an earlier release wrote the file, and no log is then known to be new.
+	KdumpLogs    []string `json:"kdumpLogs"`
+	OldKdumpLogs []string `json:"oldKdumpLogs"`
 }
 
-// Recall returns nil on a node that is new to the agent. It looks for dumps in the folders, and can return both a boot
-// and an error.
-func Recall(file, bootID string, folders []string) (*epitaphv1.PreviousBoot, error) {
+// Recall returns nil on a node that is new to the agent. It looks for dumps in pstore's folders and by kdump's patterns,
+// and can return both a boot and an error.
+func Recall(file, bootID string, folders, kdumpPatterns []string) (*epitaphv1.PreviousBoot, error) {
 	var m memory
 	content, err := os.ReadFile(file)
 	if err == nil && json.Unmarshal(content, &m) == nil && m.Format != 1 {
@@ -38,12 +41,13 @@ func Recall(file, bootID string, folders []string) (*epitaphv1.PreviousBoot, err
 	} else if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}
-	dumps := findDumps(folders)
-	if err = nil; m.BootID != bootID {
-		m = memory{Format: 1, BootID: bootID, Previous: m.BootID, Old: m.Dumps}
-		for _, d := range dumps {
-			m.Dumps = append(m.Dumps, d.hash)
-		}
+	dumps, logs := findDumps(folders), findKdumpLogs(kdumpPatterns)
+	err = nil
+	if m.BootID != bootID {
+		m = memory{Format: 1, BootID: bootID, Previous: m.BootID, Dumps: hashes(dumps), Old: m.Dumps, OldKdumpLogs: m.KdumpLogs}
+	}
+	if m.KdumpLogs == nil {
+		m.KdumpLogs = hashes(logs)
 		err = m.save(file)
 	}
 	var uptime unix.Timespec
@@ -51,7 +55,21 @@ func Recall(file, bootID string, folders []string) (*epitaphv1.PreviousBoot, err
 		return nil, errors.Join(err, clockErr)
 	}
 	fresh := slices.DeleteFunc(dumps, func(d dump) bool { return slices.Contains(m.Old, d.hash) })
-	return &epitaphv1.PreviousBoot{BootId: m.Previous, Ended: timestamppb.New(time.Now().Add(-time.Duration(uptime.Nano()))), PstoreLog: join(fresh)}, err
+	previous := &epitaphv1.PreviousBoot{BootId: m.Previous, Ended: timestamppb.New(time.Now().Add(-time.Duration(uptime.Nano()))), PstoreLog: join(fresh)}
+	logs = slices.DeleteFunc(logs, func(d dump) bool { return slices.Contains(m.OldKdumpLogs, d.hash) })
+	if m.OldKdumpLogs != nil && len(logs) > 0 {
+		previous.KdumpLog = join(logs[:1])
+	}
+	return previous, err
+}
+
+// hashes is never nil.
+func hashes(dumps []dump) []string {
+	all := []string{}
+	for _, d := range dumps {
+		all = append(all, d.hash)
+	}
+	return all
 }
 
 // IsNews reports whether a boot that may be nil ended lately.

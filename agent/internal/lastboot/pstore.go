@@ -40,7 +40,7 @@ func Folders(root host.Root) []string {
 	return []string{pstore}
 }
 
-// dump is one part of the log that a panic saved. Part 1 is the log's end.
+// dump is a log that a crash kernel saved, or one part of the log in pstore. Part 1 is the log's end.
 type dump struct {
 	path, hash string
 	saved      time.Time
@@ -50,20 +50,26 @@ type dump struct {
 
 var heading = regexp.MustCompile(`^Panic#\d+ Part(\d+)\n`)
 
-func findDumps(folders []string) (dumps []dump) {
-	var files []dump
-	for _, folder := range folders {
-		for _, pattern := range []string{"dmesg-*", "*/dmesg-*", "*/*/dmesg-*"} {
-			paths, _ := filepath.Glob(filepath.Join(folder, pattern)) // the patterns are valid
-			for _, path := range paths {
-				if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() {
-					files = append(files, dump{path: path, saved: info.ModTime()})
-				}
+// newestFiles returns at most maxDumps regular files, the newest first.
+func newestFiles(patterns []string) (files []dump) {
+	for _, pattern := range patterns {
+		paths, _ := filepath.Glob(pattern) // the patterns are valid
+		for _, path := range paths {
+			if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() {
+				files = append(files, dump{path: path, saved: info.ModTime()})
 			}
 		}
 	}
 	slices.SortStableFunc(files, func(a, b dump) int { return b.saved.Compare(a.saved) })
-	for _, d := range files[:min(len(files), maxDumps)] {
+	return files[:min(len(files), maxDumps)]
+}
+
+func findDumps(folders []string) (dumps []dump) {
+	var patterns []string
+	for _, folder := range folders {
+		patterns = append(patterns, folder+"/dmesg-*", folder+"/*/dmesg-*", folder+"/*/*/dmesg-*")
+	}
+	for _, d := range newestFiles(patterns) {
 		if d.read() && !slices.ContainsFunc(dumps, func(other dump) bool { return other.hash == d.hash }) {
 			dumps = append(dumps, d)
 		}

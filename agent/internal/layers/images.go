@@ -4,6 +4,7 @@ import (
 	"context"
 	"path"
 	"path/filepath"
+	"regexp"
 	"sync/atomic"
 	"time"
 
@@ -76,8 +77,9 @@ func (i *Images) measure(ctx context.Context) walk.Sum {
 	for _, o := range mounted {
 		writable[path.Dir(o.upper)] = true
 		for _, lower := range o.lower {
-			if !path.IsAbs(lower) { // runtimes shorten a long list this way
-				lower = path.Join(store, lower)
+			lower, known := inStore(store, lower)
+			if !known {
+				return walk.Sum{}
 			}
 			if resolved, err := root.Path(lower); err == nil { // CRI-O lists symlinks
 				used[filepath.Dir(resolved)] = true
@@ -106,4 +108,19 @@ func (i *Images) measure(ctx context.Context) walk.Sum {
 		unused.Bytes += int64(float64(blobs.Bytes) * float64(unused.Bytes) / float64(all.Bytes))
 	}
 	return unused
+}
+
+// For a pod with a user namespace, containerd mounts the layers through a folder that is gone afterwards. From 2.1, that
+// stands for the store if the image has several layers.
+var idMapped = regexp.MustCompile(`/ovl-idmapped\d*(?:/.*?)??(/\d+/fs)?$`)
+
+// inStore returns where a lower folder is on the node, unless that cannot be told.
+func inStore(store, lower string) (folder string, known bool) {
+	if m := idMapped.FindStringSubmatch(lower); m != nil {
+		return store + m[1], m[1] != ""
+	}
+	if !path.IsAbs(lower) { // runtimes shorten a long list this way
+		return path.Join(store, lower), true
+	}
+	return lower, true
 }

@@ -10,7 +10,9 @@ import (
 	"path/filepath"
 	"strconv"
 
+	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/internal/wire"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 // defaultPort is the source port of a new target.
@@ -30,7 +32,7 @@ type settings struct {
 func (t target) file(name string) string { return filepath.Join(string(t), name) }
 
 func (t target) get(name string) string {
-	return readText(t.file(name)) // an unreadable setting differs from the wanted one, and writing it tells why
+	return host.Setting(t.file(name)) // an unreadable setting differs from the wanted one, and writing it tells why
 }
 
 func (t target) set(name, value string) error {
@@ -58,7 +60,8 @@ func (t target) port(name string) uint16 {
 	return uint16(port)
 }
 
-// create makes the target and its secrets, or whichever of them is missing.
+// create makes the target and its secrets, or whichever of them is missing. They are random, and serve only an
+// aggregator that the agent has told of them.
 func (t target) create() error {
 	if err := os.Mkdir(string(t), 0o700); err != nil && !errors.Is(err, os.ErrExist) {
 		return err
@@ -87,6 +90,22 @@ func (t target) create() error {
 	return nil
 }
 
+// holds reports whether the target has the secret that every aggregator can derive. Without keys, any will do.
+func (s settings) holds(keys *epitaphv1.BootKeys) bool {
+	return keys == nil || s.secret == keys.GetSecret() || s.secret == "" && uint32(s.port) == keys.GetSourcePort()
+}
+
+// setSecret leaves the port random where there is userdata, so that it never shows the derived one.
+func (t target) setSecret(keys *epitaphv1.BootKeys) error {
+	switch {
+	case keys == nil:
+		return nil
+	case t.get(secretFile) != "":
+		return t.set(secretFile, keys.GetSecret())
+	}
+	return t.set("local_port", strconv.FormatUint(uint64(keys.GetSourcePort()), 10))
+}
+
 func (t target) disable() error {
 	if t.get("enabled") != "1" {
 		return nil
@@ -95,8 +114,8 @@ func (t target) disable() error {
 }
 
 // arm points the target along a path. The kernel takes changes only while a target is disabled.
-func (t target) arm(p path) error {
-	if err := errors.Join(t.disable(), t.create()); err != nil {
+func (t target) arm(p path, keys *epitaphv1.BootKeys) error {
+	if err := errors.Join(t.disable(), t.create(), t.setSecret(keys)); err != nil {
 		return err
 	}
 	for _, setting := range [][2]string{

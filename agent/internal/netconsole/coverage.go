@@ -1,158 +1,156 @@
 package netconsole
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net/netip"
 	"os"
+	"regexp"
 	"slices"
-	"strings"
+	"strconv"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
-
-	"epitaph.dev/epitaph/internal/text"
+	"epitaph.dev/epitaph/agent/internal/coverage"
+	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/internal/wire"
 )
 
-const (
-	// A test line is repeated, at a pause that doubles from checkInterval to testInterval, until every aggregator has it.
-	testInterval = time.Hour
-	// A proof lapses when the next test has gone unanswered for this long.
-	lapseAfter = 2 * time.Minute
-)
+// patience is how long netconsole may stay unproven before the other channel is wanted.
+const patience = 20 * time.Second
 
-// Coverage says whether a panic would be heard, and why not.
-type Coverage struct {
-	State string `json:"state"`
-	Why   string `json:"why,omitempty"`
-	// Risks may swallow the last gasp although a test line arrives.
-	Risks []string `json:"risks,omitempty"`
+var errNoFlush = coverage.Because(wire.ReasonNoFlush, "this kernel reboots after a panic before it flushes netconsole, as Linux does from 7.0")
+
+// kernel is what decides whether netconsole gets a panic out.
+type kernel struct {
+	release, consoles, rebootAfter string
+	// kdumpFirst says that a crash kernel takes an oops before any panic line.
+	kdumpFirst bool
 }
 
-type test struct {
-	token       string
-	began, next time.Time
-	pause       time.Duration
-	err         error
-	// arrived is when each armed target's aggregator last confirmed a line.
-	arrived map[netip.AddrPort]time.Time
-}
-
-// Coverage is unsupported for a Keeper that does not run.
-func (k *Keeper) Coverage() Coverage {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if k.Source.Unused() {
-		return Coverage{State: wire.Unsupported, Why: "--netconsole is off"}
-	}
-	if k.coverage.State == "" {
-		return Coverage{State: wire.Unproven, Why: "the agent is starting"}
-	}
-	return k.coverage
-}
-
-// Delivered takes an aggregator's word that a test line has come.
-func (k *Keeper) Delivered(aggregator netip.AddrPort, token string) {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if _, armed := k.test.arrived[aggregator]; armed && token == k.test.token {
-		k.test.arrived[aggregator] = time.Now()
+func readKernel() kernel {
+	return kernel{
+		release: host.Setting("/proc/sys/kernel/osrelease"), consoles: host.Setting("/proc/consoles"), rebootAfter: host.Setting("/proc/sys/kernel/panic"),
+		kdumpFirst: host.Setting("/sys/kernel/kexec_crash_loaded") == "1" && host.Setting("/sys/module/kernel/parameters/crash_kexec_post_notifiers") != "Y",
 	}
 }
 
-func (k *Keeper) cover(armed []settings, failure error, now time.Time) {
-	risks := risksOf(readText("/proc/sys/kernel/osrelease"), readText("/proc/sys/kernel/panic"), readText("/sys/kernel/kexec_crash_loaded"))
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	t, arrived := &k.test, map[netip.AddrPort]time.Time{}
-	for _, s := range armed {
-		if arrived[s.remote] = t.arrived[s.remote]; !slices.Contains(k.armed, s) {
-			arrived[s.remote], t.began = time.Time{}, time.Time{}
-		}
-	}
-	k.armed, t.arrived = armed, arrived
-	unheard := t.run(now)
-	c := Coverage{State: wire.Unproven, Risks: risks}
-	switch {
-	case errors.Is(failure, errors.ErrUnsupported):
-		c = Coverage{State: wire.Unsupported, Why: failure.Error()}
-	case failure != nil:
-		c.Why = failure.Error()
-	case len(unheard) == 0:
-		c.State = wire.Proven
-	case t.err != nil:
-		c.Why = "cannot write a test line: " + t.err.Error()
-	default:
-		c.Why = fmt.Sprintf("%v has confirmed no test line; a firewall may drop UDP, or a wrong guess may have ended its trust in the source port", unheard)
-	}
-	if len(c.Risks) > 0 && !slices.Equal(c.Risks, k.coverage.Risks) {
-		slog.Warn("this node's last gasp may never be sent", "risks", c.Risks)
-	}
-	c.Why = text.Clean(c.Why, 1024)
-	k.coverage = c
+// A console with the flag N is flushed only by a panic that does not reboot.
+var deferredConsole = regexp.MustCompile(`(?m)^netcon\S* +\S+ \([^)]*N`)
+
+// flushes goes by the version too, since the console is listed only while a target is enabled.
+func (k kernel) flushes() bool {
+	var major int
+	_, _ = fmt.Sscanf(k.release, "%d.", &major) // without a version, the flag decides
+	return k.rebootAfter == "0" || major < 7 && !deferredConsole.MatchString(k.consoles)
 }
 
-// run writes a test line if one is due, and returns the aggregators that have no valid proof.
-func (t *test) run(now time.Time) (unheard []netip.AddrPort) {
-	if now.Sub(t.began) >= testInterval {
-		t.token, t.began, t.next, t.pause = rand.Text()[:12], now, now.Add(checkInterval/2), checkInterval // the key has to get there first
-	}
-	waiting := false
-	for aggregator, at := range t.arrived {
-		if waiting = waiting || at.Before(t.began); at.IsZero() || at.Before(t.began) && now.Sub(t.began) > lapseAfter {
-			unheard = append(unheard, aggregator)
-		}
-	}
-	if waiting && now.After(t.next) {
-		t.err, t.next, t.pause = writeTestLine(t.token), now.Add(t.pause), 2*t.pause
-	}
-	slices.SortFunc(unheard, netip.AddrPort.Compare)
-	return unheard
-}
-
-// writeTestLine uses the mildest level that reaches the consoles, and never one that is broadcast to terminals.
-func writeTestLine(token string) error {
-	var limit int
-	if _, err := fmt.Sscan(readText("/proc/sys/kernel/printk"), &limit); err != nil || limit < 3 {
-		return errors.New("the console's log level is below 3")
-	}
-	return os.WriteFile("/dev/kmsg", fmt.Appendf(nil, "<%d>%s%s\n", min(limit-1, 6), wire.TestLine, token), 0)
-}
-
-// readText is empty for a file that this kernel lacks.
-func readText(name string) string {
-	content, _ := os.ReadFile(name)
-	return strings.TrimSpace(string(content))
-}
-
-// kdump takes an oops before any panic line. After 6.19, a panic that reboots does not flush netconsole.
-func risksOf(release, rebootAfter, kdumpLoaded string) (risks []string) {
-	if kdumpLoaded == "1" {
+func (k kernel) risks() (risks []string) {
+	if k.kdumpFirst {
 		risks = append(risks, wire.RiskKdump)
 	}
-	var major, minor int
-	if _, err := fmt.Sscanf(release, "%d.%d", &major, &minor); err == nil && (major > 6 || major == 6 && minor > 19) && rebootAfter != "0" {
+	if !k.flushes() {
 		risks = append(risks, wire.RiskKernel)
 	}
 	return risks
 }
 
-var (
-	coverageMetric = prometheus.NewDesc("epitaph_agent_netconsole_coverage", "1 for this node's coverage.", []string{"coverage"}, nil)
-	riskMetric     = prometheus.NewDesc("epitaph_agent_netconsole_risk", "1 for each thing that may swallow this node's last gasp.", []string{"risk"}, nil)
-)
+// Status is what a Keeper knows.
+type Status struct {
+	coverage.Channel
+	Risks []string
+	// Suffices says that netconsole gets any panic out with its secret, or may yet show that it does.
+	Suffices bool
+}
 
-// Describe implements prometheus.Collector.
-func (k *Keeper) Describe(to chan<- *prometheus.Desc) { to <- coverageMetric; to <- riskMetric }
-
-// Collect implements prometheus.Collector.
-func (k *Keeper) Collect(to chan<- prometheus.Metric) {
-	c := k.Coverage()
-	to <- prometheus.MustNewConstMetric(coverageMetric, prometheus.GaugeValue, 1, c.State)
-	for _, risk := range c.Risks {
-		to <- prometheus.MustNewConstMetric(riskMetric, prometheus.GaugeValue, 1, risk)
+// Status is unproven until the Keeper has run.
+func (k *Keeper) Status() Status {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	switch {
+	case k.Off:
+		return Status{Channel: coverage.ChannelOf(wire.Netconsole, coverage.Because(wire.ReasonFlag, "--netconsole is off"))}
+	case k.status.State == "":
+		return Status{Channel: coverage.ChannelOf(wire.Netconsole, coverage.ErrStarting), Suffices: true}
 	}
+	return k.status
+}
+
+// Delivered takes an aggregator's word that a test line has come.
+func (k *Keeper) Delivered(aggregator netip.AddrPort, token string) {
+	if number, err := strconv.ParseUint(token, 10, 64); err == nil {
+		k.mu.Lock()
+		k.tests.Confirm(aggregator, number, time.Now())
+		k.mu.Unlock()
+		k.wake.Notify()
+	}
+}
+
+// setArmed ends the proof of each target that has changed.
+func (k *Keeper) setArmed(armed []settings) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	var remotes []netip.AddrPort
+	for _, s := range armed {
+		remotes = append(remotes, s.remote)
+		if !slices.Contains(k.armed, s) {
+			k.tests.Forget(func(remote netip.AddrPort) bool { return remote == s.remote })
+		}
+	}
+	k.tests.Expect(remotes)
+	k.armed = armed
+}
+
+// test writes a line if one is due. A write can wait for a slow console, so it holds no lock.
+func (k *Keeper) test(now time.Time) {
+	k.mu.Lock()
+	token, due := k.tests.Due(now)
+	k.mu.Unlock()
+	if due {
+		k.testErr = writeTestLine(token)
+	}
+}
+
+// writeTestLine uses the mildest level that reaches the consoles, and never one that is broadcast to terminals.
+func writeTestLine(token uint64) error {
+	var limit int
+	if _, err := fmt.Sscan(host.Setting("/proc/sys/kernel/printk"), &limit); err != nil || limit < 3 {
+		return errors.New("the console's log level is below 3")
+	}
+	return os.WriteFile("/dev/kmsg", fmt.Appendf(nil, "<%d>%s%d\n", min(limit-1, 6), wire.TestLine, token), 0)
+}
+
+// assess sets the status, given why the targets are not as they should be.
+func (k *Keeper) assess(failure error, on kernel, now time.Time) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	status := Status{Channel: coverage.ChannelOf(wire.Netconsole, k.gap(failure, now))}
+	if status.State != wire.Unsupported || status.Reason == wire.ReasonNoFlush {
+		status.Risks = on.risks()
+	}
+	if status.State == wire.Proven || status.Reason == wire.ReasonNoAggregator || k.hopeful.IsZero() {
+		k.hopeful = now
+	}
+	lacksUserdata := slices.ContainsFunc(k.armed, func(s settings) bool { return s.secret == "" })
+	status.Suffices = status.State != wire.Unsupported && len(status.Risks) == 0 && !lacksUserdata && now.Sub(k.hopeful) < patience
+	if len(status.Risks) > 0 && !slices.Equal(status.Risks, k.status.Risks) {
+		slog.Info("netconsole may never send this node's last gasp", "risks", status.Risks)
+	}
+	k.status = status
+}
+
+func (k *Keeper) gap(failure error, now time.Time) error {
+	var unheard []netip.AddrPort
+	for _, s := range k.armed {
+		if !k.tests.Proven(s.remote, now) {
+			unheard = append(unheard, s.remote)
+		}
+	}
+	switch {
+	case failure != nil || len(unheard) == 0:
+		return failure
+	case k.testErr != nil:
+		return fmt.Errorf("cannot write a test line: %w", k.testErr)
+	}
+	return coverage.Because(wire.ReasonUnconfirmed, "%v has confirmed no test line; a firewall may drop UDP, or a wrong guess may have ended its trust in the source port", unheard)
 }

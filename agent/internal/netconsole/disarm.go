@@ -31,3 +31,15 @@ func Disarm(name string) error {
 	}
 	return err
 }
+
+// leaveSwitches disables those of the targets that keep pods from starting. It loads no module.
+func leaveSwitches(name string) error {
+	if !exists("/sys/module/netconsole") {
+		return nil
+	}
+	err := mountConfigFS()
+	for n := range wire.MaxAggregators {
+		err = errors.Join(err, targetOf(name, n).leaveSwitch())
+	}
+	return err
+}

@@ -3,6 +3,7 @@
 package netconsole
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -15,11 +16,13 @@ import (
 	"epitaph.dev/epitaph/agent/internal/guest"
 	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/agent/internal/sources"
+	"epitaph.dev/epitaph/internal/wire"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 func TestMain(m *testing.M) { guest.Main(m) }
 
-// The guest has not loaded the module yet, which is why this test is the first.
+// The guest has not loaded the module yet, which is why this test and the next are the first.
 func TestWithoutTheModule(t *testing.T) {
 	if exists(targets) {
 		guest.Sh(t, "modprobe -r netconsole")
@@ -31,6 +34,12 @@ func TestWithoutTheModule(t *testing.T) {
 	}
 	if err := prepare(t.Context(), host.Root(t.TempDir())); !errors.Is(err, errors.ErrUnsupported) {
 		t.Errorf("without modprobe: got %v", err)
+	}
+}
+
+func TestAContainerLoadsNoModule(t *testing.T) {
+	if got := runOnce(t, guest.Container(t), false, "10.77.0.1:6666"); got.Reason != wire.ReasonContainer || exists("/sys/module/netconsole") {
+		t.Errorf("got %+v", got)
 	}
 }
 
@@ -50,7 +59,7 @@ func TestKeeperFollowsTheNetwork(t *testing.T) {
 	var board sources.Board
 	var aggregator string
 	newKeeper := func() *Keeper {
-		return &Keeper{Name: "test", Source: board.Add("netconsole"), Aggregators: func() (all []netip.AddrPort) {
+		return &Keeper{Name: "test", Source: board.Add("netconsole"), Checked: func() {}, Aggregators: func() (all []netip.AddrPort) {
 			for address := range strings.FieldsSeq(aggregator) {
 				all = append(all, netip.MustParseAddrPort(address))
 			}
@@ -122,7 +131,74 @@ func TestKeeperFollowsTheNetwork(t *testing.T) {
 	expect(tagged)
 	aggregator = "10.80.0.1:6666 10.83.0.1:6666"
 	expect(tagged)
-	if second := keeper.Key(first); second == nil || proto.Equal(second, key) || board.All()["netconsole"].State != sources.OK || keeper.Coverage().State != "unproven" {
-		t.Errorf("got the key %v, the status %+v and the coverage %+v", second, board.All(), keeper.Coverage())
+	if second := keeper.Key(first); second == nil || proto.Equal(second, key) || keeper.Status().Reason != unconfirmed() {
+		t.Errorf("got the key %v, the status %+v and the coverage %+v", second, board.All(), keeper.Status())
 	}
+
+	t.Log("an aggregator gives the boot's keys")
+	keys := &epitaphv1.BootKeys{Secret: strings.Repeat("K", 32), SourcePort: 7001}
+	keeper.Welcomed(keys)
+	expect(tagged)
+	if got := keeper.Key(first); exists(ours.file("userdata")) != (got.GetSecret() == keys.GetSecret()) || (got.GetSecret() == "") != (got.GetSourcePort() == keys.GetSourcePort()) {
+		t.Errorf("got the key %v", got)
+	}
+}
+
+// unconfirmed is the reason on this kernel, for a target whose test lines go nowhere.
+func unconfirmed() wire.Reason {
+	if strings.HasPrefix(host.Setting("/proc/sys/kernel/osrelease"), "7.") && host.Setting("/proc/sys/kernel/panic") != "0" {
+		return wire.ReasonNoFlush
+	}
+	return wire.ReasonUnconfirmed
+}
+
+func TestABridgeIsNeverArmed(t *testing.T) {
+	if err := prepare(t.Context(), "/"); err != nil {
+		t.Fatal(err)
+	}
+	guest.Sh(t, `modprobe dummy numdummies=0; modprobe 8021q; ip link add test0 type dummy; ip link add testbridge type bridge; ip link set test0 master testbridge up
+		ip link add testvlan link testbridge type vlan id 7; ip link set testbridge up; ip link set testvlan up; ip link add testpod type veth peer name testpeer
+		ip address add 10.80.0.2/24 dev testbridge; ip neighbour add 10.80.0.1 dev testbridge lladdr 02:00:00:00:00:01
+		ip address add 10.83.0.2/24 dev testvlan; ip neighbour add 10.83.0.1 dev testvlan lladdr 02:00:00:00:00:01`)
+	t.Cleanup(func() {
+		guest.Sh(t, "for d in testvlan testbridge test0 testpod; do ip link del $d; done")
+		if err := Disarm("test"); err != nil {
+			t.Error(err)
+		}
+	})
+	ours := targetOf("test", 0)
+	for _, c := range []struct {
+		name, device, aggregator string
+		off                      bool
+		want                     wire.Reason
+	}{
+		{"on a bridge", "testbridge", "10.80.0.1:6666", false, wire.ReasonBridge},
+		{"on its VLAN", "testvlan", "10.83.0.1:6666", false, wire.ReasonBridge},
+		{"with no aggregator", "testbridge", "", false, ""},
+		{"with netconsole off", "testbridge", "", true, wire.ReasonFlag},
+	} {
+		// This is what an earlier release did.
+		if err := ours.arm(path{c.device, netip.MustParseAddr("10.80.0.2"), "02:00:00:00:00:01", netip.MustParseAddrPort("10.80.0.1:6666")}, nil); err != nil {
+			t.Fatal(err)
+		}
+		if got := runOnce(t, "/", c.off, c.aggregator); ours.read().enabled || c.want != "" && got.Reason != c.want {
+			t.Errorf("%s: got %+v and %+v", c.name, got, ours.read())
+		}
+		guest.Sh(t, "ip link set testpod master testbridge; ip link set testpod nomaster")
+	}
+}
+
+func runOnce(t *testing.T, root host.Root, off bool, aggregators string) Status {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	k := &Keeper{Name: "test", Root: root, Off: off, Source: new(sources.Board).Add("netconsole"), Checked: cancel, Aggregators: func() (all []netip.AddrPort) {
+		for address := range strings.FieldsSeq(aggregators) {
+			all = append(all, netip.MustParseAddrPort(address))
+		}
+		return all
+	}}
+	if err := k.Run(ctx); err != nil {
+		t.Fatal(err)
+	}
+	return k.Status()
 }

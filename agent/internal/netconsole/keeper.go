@@ -2,16 +2,20 @@
 package netconsole
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/netip"
 	"slices"
 	"strings"
 	"sync"
 	"time"
 
+	"epitaph.dev/epitaph/agent/internal/coverage"
 	"epitaph.dev/epitaph/agent/internal/host"
+	"epitaph.dev/epitaph/agent/internal/notify"
 	"epitaph.dev/epitaph/agent/internal/sources"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
@@ -30,14 +34,23 @@ type Keeper struct {
 	Name        string // of the first target
 	Root        host.Root
 	Aggregators func() []netip.AddrPort
-	Source      sources.Source
+	// Off has it arm nothing. It then needs no Source.
+	Off    bool
+	Source sources.Source
+	// Checked is called whenever the status or a key may have changed.
+	Checked func()
 
-	slots [wire.MaxAggregators]slot // these belong to Run
+	slots   [wire.MaxAggregators]slot // these and testErr belong to Run
+	testErr error
+	wake    notify.Signal
 
-	mu       sync.Mutex
-	armed    []settings
-	test     test
-	coverage Coverage
+	mu     sync.Mutex
+	keys   *epitaphv1.BootKeys
+	armed  []settings
+	tests  coverage.Tests[netip.AddrPort]
+	status Status
+	// hopeful is when netconsole was last proven, or had yet to get its chance.
+	hopeful time.Time
 }
 
 // slot is a target, and the last path that the kernel refused it.
@@ -60,30 +73,60 @@ func (k *Keeper) Key(aggregator netip.AddrPort) *epitaphv1.NetconsoleKey {
 	return nil
 }
 
+// Welcomed takes the keys that an aggregator has given, which may be nil. It can now confirm a test.
+func (k *Keeper) Welcomed(keys *epitaphv1.BootKeys) {
+	k.mu.Lock()
+	k.keys = cmp.Or(keys, k.keys)
+	k.tests.Hurry()
+	k.mu.Unlock()
+	k.Wake()
+}
+
+// Wake has the Keeper look at the aggregators now.
+func (k *Keeper) Wake() { k.wake.Notify() }
+
 // Run keeps the targets right until the context ends.
 func (k *Keeper) Run(ctx context.Context) error {
+	container, err := k.Root.IsContainer()
+	if container {
+		err = coverage.ErrContainer
+	}
+	if k.Off {
+		if err == nil {
+			if err := leaveSwitches(k.Name); err != nil {
+				slog.Warn("cannot take netconsole off a bridge", "error", err)
+			}
+		}
+		return nil
+	}
+	if err != nil {
+		k.report(err, "")
+		return nil
+	}
 	for {
-		pause := checkInterval
+		pause, woken := checkInterval, k.wake.Next()
 		if err := prepare(ctx, k.Root); err != nil {
-			k.Source.Fail(err)
-			k.cover(nil, err, time.Now())
-			pause = refusedInterval
+			k.report(err, "")
+			pause, woken = refusedInterval, nil
 		} else {
 			k.reconcile()
 		}
 		select {
 		case <-ctx.Done():
 			return nil
+		case <-woken:
 		case <-time.After(pause):
 		}
 	}
 }
 
 func (k *Keeper) reconcile() {
+	var err error
 	for i := range k.slots {
 		k.slots[i].target = targetOf(k.Name, i)
+		err = errors.Join(err, k.slots[i].leaveSwitch())
 	}
-	err := k.pointAll(k.Aggregators())
+	err = errors.Join(err, k.pointAll(k.Aggregators()))
 	var armed []settings
 	var details []string
 	for _, slot := range k.slots {
@@ -92,19 +135,35 @@ func (k *Keeper) reconcile() {
 			armed, details = append(armed, s), append(details, fmt.Sprintf("from %s on %s to %s through %s; proof by %s", s.source, s.device, s.remote, s.nextHop, proof))
 		}
 	}
-	if k.cover(armed, err, time.Now()); err != nil {
-		k.Source.Fail(err)
-	} else {
-		k.Source.OK(strings.Join(details, ". "))
+	k.setArmed(armed)
+	k.test(time.Now())
+	k.report(err, strings.Join(details, ". "))
+}
+
+// report leaves the targets of a kernel that cannot flush them armed, for the oopses that come before a panic.
+func (k *Keeper) report(failure error, detail string) {
+	on := readKernel()
+	if !on.flushes() && !errors.Is(failure, errors.ErrUnsupported) {
+		failure = errNoFlush
 	}
+	k.assess(failure, on, time.Now())
+	if failure != nil {
+		k.Source.Fail(failure)
+	} else {
+		k.Source.OK(detail)
+	}
+	k.Checked()
 }
 
 // pointAll keeps each target with its aggregator, so that a change of one never disarms the other. While there is no
 // aggregator, the targets stay as they are.
 func (k *Keeper) pointAll(aggregators []netip.AddrPort) (err error) {
 	if len(aggregators) == 0 {
-		return errors.New("no aggregator is ready")
+		return coverage.ErrNoAggregator
 	}
+	k.mu.Lock()
+	keys := k.keys
+	k.mu.Unlock()
 	var free []*slot
 	taken := map[netip.AddrPort]*slot{}
 	for i := range k.slots {
@@ -117,13 +176,13 @@ func (k *Keeper) pointAll(aggregators []netip.AddrPort) (err error) {
 	for _, remote := range aggregators {
 		wanted, failed := findPath(remote)
 		switch {
-		case errors.Is(failed, errLocal) && len(aggregators) > 1:
+		case errors.Is(failed, coverage.ErrLocal) && len(aggregators) > 1:
 			failed = nil
 		case failed != nil:
 		case taken[remote] != nil:
-			failed = taken[remote].point(wanted)
+			failed = taken[remote].point(wanted, keys)
 		default:
-			failed, free = free[0].point(wanted), free[1:]
+			failed, free = free[0].point(wanted, keys), free[1:]
 		}
 		err = errors.Join(err, failed)
 	}
@@ -133,12 +192,12 @@ func (k *Keeper) pointAll(aggregators []netip.AddrPort) (err error) {
 	return err
 }
 
-func (s *slot) point(wanted path) error {
-	if current := s.read(); current.enabled && current.path == wanted {
+func (s *slot) point(wanted path, keys *epitaphv1.BootKeys) error {
+	if current := s.read(); current.enabled && current.path == wanted && current.holds(keys) {
 		return nil
 	}
 	if wanted != s.refused || time.Now().After(s.until) {
-		if s.err, s.refused = s.arm(wanted), (path{}); s.err != nil {
+		if s.err, s.refused = s.arm(wanted, keys), (path{}); s.err != nil {
 			s.refused, s.until = wanted, time.Now().Add(refusedInterval)
 		}
 	}

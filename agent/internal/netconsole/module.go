@@ -12,7 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"epitaph.dev/epitaph/agent/internal/coverage"
 	"epitaph.dev/epitaph/agent/internal/host"
+	"epitaph.dev/epitaph/internal/wire"
 )
 
 const (
@@ -36,9 +38,9 @@ func prepare(ctx context.Context, root host.Root) error {
 	case exists(targets):
 		return nil
 	case loadErr != nil:
-		return fmt.Errorf("the kernel has no netconsole (%w): %w", loadErr, errors.ErrUnsupported)
+		return coverage.Because(wire.ReasonNoModule, "the kernel has no netconsole (%v)", loadErr)
 	default:
-		return fmt.Errorf("netconsole cannot be set up at run time (CONFIG_NETCONSOLE_DYNAMIC): %w", errors.ErrUnsupported)
+		return coverage.Because(wire.ReasonNoConfigFS, "netconsole cannot be set up at run time (CONFIG_NETCONSOLE_DYNAMIC)")
 	}
 }
 

@@ -8,10 +8,9 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
-)
 
-// errLocal is the one way in which netconsole cannot reach a reachable aggregator.
-var errLocal = fmt.Errorf("the only aggregator runs on this node, and would die with it: %w", errors.ErrUnsupported)
+	"epitaph.dev/epitaph/agent/internal/coverage"
+)
 
 // path is what the kernel must be told, because netconsole hands frames straight to a driver: it does no routing
 // and no ARP.
@@ -33,7 +32,7 @@ func findPath(remote netip.AddrPort) (path, error) {
 	}
 	route := routes[0]
 	if route.Type == unix.RTN_LOCAL {
-		return path{}, errLocal
+		return path{}, coverage.ErrLocal
 	}
 	source, ok := netip.AddrFromSlice(route.Src)
 	if !ok {
@@ -42,6 +41,9 @@ func findPath(remote netip.AddrPort) (path, error) {
 	link, err := netlink.LinkByIndex(route.LinkIndex)
 	if err != nil {
 		return path{}, fmt.Errorf("find the device towards %s: %w", remote.Addr(), err)
+	}
+	if err := checkDevice(link); err != nil {
+		return path{}, err
 	}
 	hop := net.IP(remote.Addr().AsSlice())
 	if via, ok := route.Via.(*netlink.Via); ok {

@@ -72,9 +72,6 @@ func (b *Board) Started(names ...string) error {
 	return nil
 }
 
-// Unused reports whether the source was never put on a board.
-func (s Source) Unused() bool { return s.board == nil }
-
 // OK says that the source works.
 func (s Source) OK(detail string) { s.set(OK, detail) }
 

@@ -103,10 +103,12 @@ func (l *link) connect(ctx context.Context) error {
 		}
 		return fmt.Errorf("connect to %s: %w", address, err)
 	}
-	if err := l.greet(stream); err != nil {
+	keys, err := l.greet(stream)
+	if err != nil {
 		return fmt.Errorf("%s refused the stream: %w", address, err)
 	}
 	timeout.Stop()
+	l.LastGasp.Welcomed(keys)
 	l.setState(fmt.Errorf("%s is a standby", address))
-	return fmt.Errorf("the stream to %s ended: %w", address, l.pump(stream))
+	return fmt.Errorf("the stream to %s ended: %w", address, l.pump(stream, keys != nil))
 }

@@ -30,21 +30,32 @@ func send(s stream, request *epitaphv1.ReportRequest) error {
 	return nil
 }
 
-func (l *link) greet(s stream) error {
+func (l *link) greet(s stream) (*epitaphv1.BootKeys, error) {
 	hello := &epitaphv1.Hello{Node: l.Node, BootId: l.BootID, SpoolId: l.Spool.ID()}
 	if err := send(s, &epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Hello{Hello: hello}}); err != nil {
-		return err
+		return nil, err
 	}
-	_, err := s.Recv()
-	return err
+	response, err := s.Recv()
+	return response.GetWelcome().GetKeys(), err
 }
 
 // pump runs a stream until it breaks. When its aggregator leads, it replays all that is unacknowledged.
-func (l *link) pump(s stream) error {
+func (l *link) pump(s stream, takesRegistration bool) error {
 	challenged, leads, broken := make(chan struct{}, 1), make(chan struct{}, 1), make(chan error, 1)
 	inquiries, reports := make(chan *epitaphv1.Inquiry, maxInquiries), make(chan *epitaphv1.ReportRequest)
 	go func() { broken <- l.receive(s, challenged, leads, inquiries) }()
-	go l.observe(s.Context(), inquiries, reports)
+	report := func(request *epitaphv1.ReportRequest) {
+		select {
+		case reports <- request:
+		case <-s.Context().Done():
+		}
+	}
+	if takesRegistration {
+		go l.register(s.Context(), report)
+		go l.observe(s.Context(), l.Status, inquiries, report)
+	} else {
+		go l.observe(s.Context(), l.statusWithRegistration, inquiries, report)
+	}
 
 	heartbeat := time.NewTicker(wire.HeartbeatInterval)
 	defer heartbeat.Stop()
@@ -86,18 +97,35 @@ func (l *link) brief(s stream, status *epitaphv1.Status) (err error) {
 	return err
 }
 
-// observe has its own goroutine because the status waits for the disk, and an answer to a challenge must not.
-func (l *link) observe(ctx context.Context, inquiries <-chan *epitaphv1.Inquiry, reports chan<- *epitaphv1.ReportRequest) {
-	report := func(request *epitaphv1.ReportRequest) {
+// register has its own goroutine because a stalled disk must not keep the key from the aggregator.
+func (l *link) register(ctx context.Context, report func(*epitaphv1.ReportRequest)) {
+	for last := (*epitaphv1.Registration)(nil); ; {
+		changed := l.LastGasp.Changed()
+		if now := l.LastGasp.Registration(l.to); !proto.Equal(now, last) {
+			last = now
+			report(&epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Registration{Registration: now}})
+		}
 		select {
-		case reports <- request:
+		case <-changed:
 		case <-ctx.Done():
+			return
 		}
 	}
+}
+
+// statusWithRegistration is for an aggregator that is older than the agent.
+func (l *link) statusWithRegistration() *epitaphv1.Status {
+	status, registration := l.Status(), l.LastGasp.Registration(l.to)
+	status.Netconsole, status.Coverage = registration.GetNetconsole(), registration.GetCoverage()
+	return status
+}
+
+// observe has its own goroutine because the status waits for the disk, and an answer to a challenge must not.
+func (l *link) observe(ctx context.Context, current func() *epitaphv1.Status, inquiries <-chan *epitaphv1.Inquiry, report func(*epitaphv1.ReportRequest)) {
 	ticker := time.NewTicker(statusInterval)
 	defer ticker.Stop()
 	for last := (*epitaphv1.Status)(nil); ; {
-		if status := l.Status(l.to); !proto.Equal(status, last) {
+		if status := current(); !proto.Equal(status, last) {
 			last = status
 			report(&epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Status{Status: status}})
 		}
@@ -147,7 +175,9 @@ func (l *link) receive(s stream, challenged, leads chan<- struct{}, inquiries ch
 			default:
 			}
 		case *epitaphv1.ReportResponse_Delivered:
-			l.Delivered(l.to, kind.Delivered.GetToken())
+			l.LastGasp.Delivered(l.to, kind.Delivered.GetToken())
+		case *epitaphv1.ReportResponse_Keys:
+			l.LastGasp.Welcomed(kind.Keys)
 		}
 	}
 }

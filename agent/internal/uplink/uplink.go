@@ -27,11 +27,21 @@ type Uplink struct {
 	Authority    func(context.Context) (*x509.CertPool, error)
 	TokenFile    string // read for each stream, because the kubelet replaces it
 	Spool        *spool.Spool
-	Status       func(to cluster.Aggregator) *epitaphv1.Status
+	Status       func() *epitaphv1.Status
 	Inspect      func(disk bool) *epitaphv1.NodeState
 	PreviousBoot func() *epitaphv1.PreviousBoot // nil where there is nothing to tell
-	Delivered    func(by cluster.Aggregator, token string)
+	LastGasp     LastGasp
 	Source       sources.Source
+}
+
+// LastGasp is the part of the agent that arms the kernel. None of its methods waits.
+type LastGasp interface {
+	// Welcomed gets the keys of each new stream, and new ones. They are nil from an aggregator that derives none.
+	Welcomed(*epitaphv1.BootKeys)
+	Delivered(by cluster.Aggregator, token string)
+	Registration(to cluster.Aggregator) *epitaphv1.Registration
+	// Changed is closed when a Registration may have changed.
+	Changed() <-chan struct{}
 }
 
 // Run follows the aggregators until the context ends.

@@ -48,7 +48,7 @@ type NodeRecord struct {
 	Reason     string      `json:"reason"`
 	// The text after "Kernel panic - not syncing:", or the heading of the oops.
 	Message string `json:"message,omitempty"`
-	// What showed that the kernel sent the panic line: Userdata, SourcePort, Pstore or None.
+	// What showed that the kernel sent the panic line: Signature, Userdata, SourcePort, Pstore, Kdump or None.
 	Proof Proof `json:"proof"`
 	// There was no panic line, but an oops and then silence.
 	Inferred bool `json:"inferred,omitempty"`
@@ -62,7 +62,7 @@ type NodeRecord struct {
 	// Workloads that were at so many deaths with this signature that chance does not explain it.
 	Suspects      []Suspect `json:"suspects,omitempty"`
 	KernelRelease string    `json:"kernelRelease,omitempty"`
-	// The last 32 KiB that netconsole delivered, or that pstore held.
+	// The last 32 KiB that the last gasp delivered, or that pstore or kdump saved.
 	KernelLog string `json:"kernelLog,omitempty"`
 
 	// The Node's labels and taints. A machine that registers again lacks those that were added through the API.
@@ -134,11 +134,16 @@ type Proof string
 
 // The kinds of proof.
 const (
+	ProofSignature  Proof = "Signature"
 	ProofUserdata   Proof = "Userdata"
 	ProofSourcePort Proof = "SourcePort"
 	ProofPstore     Proof = "Pstore"
+	ProofKdump      Proof = "Kdump"
 	ProofNone       Proof = "None"
 )
+
+// Saved reports whether the proof is a log that was read after the reboot.
+func (p Proof) Saved() bool { return p == ProofPstore || p == ProofKdump }
 
 // Outcome is what Epitaph did about a node's death.
 type Outcome string

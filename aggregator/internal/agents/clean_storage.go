@@ -3,8 +3,6 @@ package agents
 import (
 	"slices"
 
-	"google.golang.org/protobuf/proto"
-
 	"epitaph.dev/epitaph/internal/text"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
@@ -56,7 +54,7 @@ func cleanWarning(w *epitaphv1.FilesystemWarning) bool {
 // cleanStatus leaves the overruns to clean.
 func cleanStatus(report *epitaphv1.Status) bool {
 	resources := []string{wire.Memory, wire.Disk, wire.Inodes, wire.PIDs}
-	ok := len(report.GetOverruns()) <= wire.MaxOverruns && len(report.GetPressures()) <= len(resources) && proto.Size(report.GetCoverage()) <= 256
+	ok := len(report.GetOverruns()) <= wire.MaxOverruns && len(report.GetPressures()) <= len(resources)
 	for _, p := range report.GetPressures() {
 		ok = ok && slices.Contains(resources, p.GetResource()) && p.GetUsed() > 0 && amounts(p.GetUsed(), p.GetGrew()) && len(p.GetPods()) <= wire.MaxPressurePods
 		for uid, h := range p.GetPods() {

@@ -1,9 +1,6 @@
 package agents
 
 import (
-	"errors"
-	"log/slog"
-
 	"epitaph.dev/epitaph/aggregator/internal/cluster"
 	"epitaph.dev/epitaph/aggregator/internal/netconsole"
 	"epitaph.dev/epitaph/aggregator/internal/remedy"
@@ -28,9 +25,11 @@ func (s *Service) handle(from *session, request *epitaphv1.ReportRequest) {
 		if previous := kind.PreviousBoot; !identifier(previous.GetBootId()) || previous.GetBootId() == from.bootID || !previous.GetEnded().IsValid() {
 			s.Dropped.WithLabelValues("malformed").Inc()
 		} else if s.leads() {
-			previous.PstoreLog = netconsole.CleanLog(previous.GetPstoreLog())
+			previous.PstoreLog, previous.KdumpLog = netconsole.CleanLog(previous.GetPstoreLog()), netconsole.CleanLog(previous.GetKdumpLog())
 			s.Rebooted(from.node, previous)
 		}
+	case *epitaphv1.ReportRequest_Registration:
+		s.register(from, kind.Registration.GetNetconsole(), kind.Registration.GetCoverage())
 	case *epitaphv1.ReportRequest_Status:
 		s.handleStatus(from, kind.Status)
 	default:
@@ -80,11 +79,11 @@ func (s *Service) handleGone(from *session, sequence uint64, gone *epitaphv1.Gon
 }
 
 func (s *Service) handleStatus(from *session, report *epitaphv1.Status) {
+	s.register(from, report.GetNetconsole(), report.GetCoverage()) // from an agent that sends no Registration
 	if !cleanStatus(report) {
 		s.Dropped.WithLabelValues("malformed").Inc()
 		return
 	}
-	s.Sessions.with(from.node, func(a *agent) { a.coverage = report.GetCoverage() })
 	if !s.leads() {
 		report.Overruns, report.Pressures, report.Threats = nil, nil, nil
 	}
@@ -98,17 +97,6 @@ func (s *Service) handleStatus(from *session, report *epitaphv1.Status) {
 	s.Remedies.Note(from.node, trouble)
 	for _, pressure := range report.GetPressures() {
 		s.Judge.AddPressure(from.node, pressure)
-	}
-	if report.GetNetconsole() == nil {
-		return // an agent that has just restarted has yet to read it, and the old key still holds
-	}
-	if err := s.Senders.Register(from.node, from.bootID, report.GetNetconsole()); err != nil {
-		reason := "malformed"
-		if errors.Is(err, netconsole.ErrForeignAddress) {
-			reason = "foreign"
-		}
-		s.Dropped.WithLabelValues(reason).Inc()
-		slog.Debug("refused a netconsole key", "node", from.node, "error", err)
 	}
 }
 

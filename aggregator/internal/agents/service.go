@@ -39,6 +39,7 @@ type Service struct {
 	Judge    *judge.Judge
 	Rebooted func(node string, previous *epitaphv1.PreviousBoot)
 	Senders  *netconsole.Senders
+	Keys     func(node, bootID string) *epitaphv1.BootKeys
 	Warnings *warnings.Announcer
 	Remedies *remedy.Controller
 	Publish  func(*epitaphv1.Event)
@@ -78,7 +79,8 @@ func (s *Service) Report(stream stream) error {
 	s.Senders.Boot(node, session.bootID)
 	go func() { broken <- s.listen(stream, session) }()
 
-	err = stream.Send(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Welcome{Welcome: &epitaphv1.Welcome{}}})
+	welcome := &epitaphv1.Welcome{Keys: s.Keys(node, session.bootID)}
+	err = stream.Send(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Welcome{Welcome: welcome}})
 	for leading := s.Leading; err == nil; {
 		select {
 		case <-leading:

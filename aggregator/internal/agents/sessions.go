@@ -1,7 +1,6 @@
 package agents
 
 import (
-	"slices"
 	"sync"
 	"time"
 
@@ -14,6 +13,8 @@ const (
 	maxAcks = 8192
 	// ackDelay gathers them into one message.
 	ackDelay = 100 * time.Millisecond
+	// maxDelivered bounds the confirmations that wait. One test of both channels needs five.
+	maxDelivered = 8
 )
 
 // session is one stream.
@@ -25,7 +26,8 @@ type session struct {
 	mu         sync.Mutex
 	acks       []uint64
 	challenged bool
-	delivered  string
+	delivered  []string
+	keys       *epitaphv1.BootKeys // new ones
 	inquiries  []*inquiry
 }
 
@@ -59,15 +61,18 @@ func (s *session) outbox() (responses []*epitaphv1.ReportResponse) {
 	if len(s.acks) > 0 {
 		responses = append(responses, &epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Ack{Ack: &epitaphv1.Ack{Sequences: s.acks}}})
 	}
-	if s.delivered != "" {
-		responses = append(responses, &epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Delivered{Delivered: &epitaphv1.Delivered{Token: s.delivered}}})
+	if s.keys != nil {
+		responses = append(responses, &epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Keys{Keys: s.keys}})
+	}
+	for _, token := range s.delivered {
+		responses = append(responses, &epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Delivered{Delivered: &epitaphv1.Delivered{Token: token}}})
 	}
 	for _, i := range s.inquiries {
 		if !i.sent {
 			i.sent, responses = true, append(responses, &epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Inquiry{Inquiry: i.Inquiry}})
 		}
 	}
-	s.acks, s.challenged, s.delivered = nil, false, ""
+	s.acks, s.challenged, s.delivered, s.keys = nil, false, nil, nil
 	return responses
 }
 
@@ -168,13 +173,24 @@ func (s *Sessions) AnsweredSince(node string, since time.Time) (answered bool) {
 	return answered
 }
 
-// Delivered tells the node's agent that its test line has come.
+// Delivered tells the node's agent that its test has come.
 func (s *Sessions) Delivered(node, token string) {
 	s.with(node, func(a *agent) {
-		if a.session != nil {
-			a.session.change(func() { a.session.delivered = token })
+		if to := a.session; to != nil {
+			to.change(func() { to.delivered = append(to.delivered[max(len(to.delivered)+1-maxDelivered, 0):], token) })
 		}
 	})
+}
+
+// SendKeys gives every agent new ones.
+func (s *Sessions) SendKeys(derive func(node, bootID string) *epitaphv1.BootKeys) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, a := range s.nodes {
+		if to := a.session; to != nil {
+			to.change(func() { to.keys = derive(to.node, to.bootID) })
+		}
+	}
 }
 
 // Streaming returns the boot ID of a node whose stream has not missed a heartbeat, and otherwise nothing.
@@ -195,13 +211,6 @@ func (s *Sessions) Settled(node string) (settled bool) {
 
 // Connected counts the streams.
 func (s *Sessions) Connected() int { return s.count(func(*agent) bool { return true }) }
-
-// Covered counts the streams whose coverage has a state, or a risk.
-func (s *Sessions) Covered(word string) int {
-	return s.count(func(a *agent) bool {
-		return a.coverage.GetState() == word || slices.Contains(a.coverage.GetRisks(), word)
-	})
-}
 
 func (s *Sessions) count(want func(*agent) bool) (count int) {
 	s.mu.Lock()

@@ -1,4 +1,4 @@
-// Package certs gives the aggregator a TLS certificate, with no other software and no manual step.
+// Package certs gives the aggregator a TLS certificate and the nodes' keys, with no other software and no manual step.
 //
 // The authority lives in a Secret, and its certificate in a ConfigMap for the clients. Neither is in the manifests, so
 // applying those again cannot disturb them. The serving key never leaves memory.
@@ -38,7 +38,10 @@ const (
 type Issuer struct {
 	Writer    *writer.Writer
 	Namespace string
+	// Replaced is called when the authority has changed, and all derived keys with it.
+	Replaced func()
 
+	root      atomic.Pointer[Root]
 	authority []byte
 	roots     atomic.Pointer[x509.CertPool]
 	serving   atomic.Pointer[tls.Certificate]
@@ -56,6 +59,9 @@ func (i *Issuer) TLSConfig() *tls.Config {
 func (i *Issuer) PeerConfig() *tls.Config {
 	return &tls.Config{MinVersion: tls.VersionTLS13, RootCAs: i.roots.Load(), ServerName: wire.ServerName(i.Namespace)}
 }
+
+// Root returns the present authority's. Refresh must have succeeded once.
+func (i *Issuer) Root() Root { return *i.root.Load() }
 
 // Run refreshes until the context ends. Deleting the Secret therefore replaces the authority.
 func (i *Issuer) Run(ctx context.Context) error {
@@ -95,11 +101,20 @@ func (i *Issuer) Refresh(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	root, err := newRoot(secret.Data[corev1.TLSPrivateKeyKey])
+	if err != nil {
+		return err
+	}
+	replaced := i.authority != nil && !bytes.Equal(certificate, i.authority)
 	roots := x509.NewCertPool()
 	roots.AddCert(authority.Leaf)
 	i.authority = certificate
 	i.roots.Store(roots)
 	i.serving.Store(serving)
+	i.root.Store(&root)
+	if replaced {
+		i.Replaced()
+	}
 	return nil
 }
 

@@ -15,6 +15,8 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/noderecords"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
 	"epitaph.dev/epitaph/internal/kernellog"
+	"epitaph.dev/epitaph/internal/lastgasp"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 // maxEndings bounds the boots that wait to be recorded: two for each node of the largest cluster.
@@ -25,7 +27,30 @@ type ending struct {
 	node            *corev1.Node
 	bootID          string
 	booted, removed time.Time
-	pstore          string
+	saved           savedLog
+}
+
+// savedLog is the log of a dead kernel, as read after the reboot.
+type savedLog struct {
+	text  string
+	proof api.Proof
+}
+
+// savedLogOf prefers pstore's, since that is written only where a panic line is.
+func savedLogOf(previous *epitaphv1.PreviousBoot) savedLog {
+	if previous.GetPstoreLog() == "" && previous.GetKdumpLog() != "" {
+		return savedLog{previous.GetKdumpLog(), api.ProofKdump}
+	}
+	return savedLog{previous.GetPstoreLog(), api.ProofPstore}
+}
+
+// panicMessage reports whether the log shows the kernel's death. kdump takes an oops before any panic line.
+func (l savedLog) panicMessage() (message string, died bool) {
+	report := kernellog.Of(l.text)
+	if !report.Panic && l.proof == api.ProofKdump && report.Cause.IsOops() {
+		return lastgasp.OopsMessage, true
+	}
+	return report.Message, report.Panic
 }
 
 func (m *Monitor) note(e ending) {
@@ -37,7 +62,7 @@ func (m *Monitor) note(e ending) {
 	if m.ended == nil {
 		m.ended = map[string]*ending{}
 	}
-	if name := noderecords.Name(e.node.Name, e.bootID); e.bootID != "" && len(m.ended) < maxEndings && (m.ended[name] == nil || m.ended[name].pstore == "") {
+	if name := noderecords.Name(e.node.Name, e.bootID); e.bootID != "" && len(m.ended) < maxEndings && (m.ended[name] == nil || m.ended[name].saved.text == "") {
 		m.ended[name] = &e
 	}
 }
@@ -87,17 +112,21 @@ func (m *Monitor) recordEnding(ctx context.Context, name string, e ending) error
 
 // explain gives the record its reason, and returns false where it has a better one or the ending is no death.
 func explain(r *api.NodeRecord, e ending) bool {
-	report, unexplained := kernellog.Of(e.pstore), r.ReasonCode == "" || r.ReasonCode == api.Unknown
+	message, panicked := e.saved.panicMessage()
+	unexplained := r.ReasonCode == "" || r.ReasonCode == api.Unknown
 	workload := slices.ContainsFunc(r.Pods, func(p api.LostPod) bool { return len(p.Containers) > 0 && p.Movable() })
 	switch {
-	case report.Panic && (r.ReasonCode != api.NodeKernelPanic || r.Inferred):
-		r.ReasonCode, r.Reason = api.NodeKernelPanic, `The kernel panicked: "`+report.Message+`".`
-		r.Message, r.Proof, r.Inferred = report.Message, api.ProofPstore, false
-		noderecords.SetLog(r, e.pstore)
+	case panicked && (r.ReasonCode != api.NodeKernelPanic || r.Inferred):
+		r.ReasonCode, r.Reason = api.NodeKernelPanic, `The kernel panicked: "`+message+`".`
+		r.Message, r.Proof, r.Inferred = message, e.saved.proof, false
+		noderecords.SetLog(r, e.saved.text)
 	case !unexplained || !workload && (!e.removed.IsZero() || planned(e)):
 		return false
 	case !e.removed.IsZero():
 		r.ReasonCode, r.Reason, r.Signature = api.NodeLost, "Something else removed the Node while pods ran on it.", ""
+	case r.Message != "":
+		r.ReasonCode, r.Signature = api.NodeRebooted, noderecords.Unexplained
+		r.Reason = `The node rebooted, after a panic line that anything on it could have sent: "` + r.Message + `".`
 	default:
 		r.ReasonCode, r.Reason, r.Signature = api.NodeRebooted, "The node rebooted, and left no word of why.", noderecords.Unexplained
 	}

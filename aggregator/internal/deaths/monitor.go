@@ -54,7 +54,7 @@ type watched struct {
 // Report takes what an agent knows of the boot before its own. It never waits.
 func (m *Monitor) Report(node string, previous *epitaphv1.PreviousBoot) {
 	if current := m.Cache.Node(node); current != nil {
-		m.note(ending{node: current, bootID: previous.GetBootId(), booted: previous.GetEnded().AsTime(), pstore: previous.GetPstoreLog()})
+		m.note(ending{node: current, bootID: previous.GetBootId(), booted: previous.GetEnded().AsTime(), saved: savedLogOf(previous)})
 	}
 }
 

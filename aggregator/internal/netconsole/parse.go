@@ -1,4 +1,5 @@
-// Package netconsole receives kernels' console output over UDP, and tells a proven panic from a claimed one.
+// Package netconsole receives last gasps: kernels' console output over UDP, and the signed frames from eBPF over UDP or
+// TCP. It tells a proven panic from a claimed one.
 package netconsole
 
 import (
@@ -117,3 +118,5 @@ func panicMessage(text string) (string, bool) {
 	message, ok := strings.CutPrefix(text, kernellog.PanicPrefix)
 	return strings.TrimSpace(message), ok
 }
+
+func isTestLine(text string) bool { return strings.HasPrefix(text, wire.TestLine) }

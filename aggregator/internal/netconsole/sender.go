@@ -1,7 +1,7 @@
 package netconsole
 
 import (
-	"crypto/subtle"
+	"cmp"
 	"net/netip"
 	"regexp"
 	"strings"
@@ -19,21 +19,25 @@ const (
 	fleetLogBytes   = 40 << 20
 	maxLineBytes    = 2048
 	maxMessageBytes = 512
+	maxTokenBytes   = 64
 )
 
-// Panic is a panic line from a node's address, or the heading of an oops.
+// Panic is a signed panic, a panic line from a node's address, or the heading of an oops.
 type Panic struct {
 	Node    string
-	BootID  string // empty where the node's agent has not called
+	BootID  string // empty where neither its agent nor its kubelet has named one
 	Proof   api.Proof
 	Message string
 	// Inferred says that it is an oops, which a kernel may survive.
 	Inferred bool
 }
 
-// Proven reports whether it is a panic line that carried its boot's secret.
-func (p Panic) Proven() bool {
-	return !p.Inferred && (p.Proof == api.ProofUserdata || p.Proof == api.ProofSourcePort)
+// Proven reports whether it is a panic that carried its boot's signature or secret.
+func (p Panic) Proven() bool { return p.Strong() || !p.Inferred && p.Proof == api.ProofSourcePort }
+
+// Strong reports whether it is a panic with a proof that cannot be guessed.
+func (p Panic) Strong() bool {
+	return !p.Inferred && (p.Proof == api.ProofSignature || p.Proof == api.ProofUserdata)
 }
 
 // Weight puts a claim below an oops that carried the secret, and that below a proven panic.
@@ -47,12 +51,17 @@ func (p Panic) Weight() int {
 	return 0
 }
 
-// sender is one boot of one node. It holds at most about 120 KiB, and next to nothing while the node is quiet.
+// sender is one boot of one node. It holds at most about 210 KiB, and next to nothing while the node is quiet.
 type sender struct {
+	cluster      *Cluster
 	node, bootID string
-	address      netip.Addr
-	port         uint16 // zero until the agent has registered
-	secret       string
+	// ended is an earlier boot, which the Node may still show.
+	ended string
+	// named says that the node's agent, or a proof, has given the boot. Otherwise it is only the Node's.
+	named   bool
+	address netip.Addr // invalid until the agent has registered
+	port    uint16     // zero where none is registered or presumed
+	secret  string
 	// guessed is set once a panic line or an oops has come from the wrong port. A port has only 16 bits, so one guess is all
 	// that anyone gets.
 	guessed bool
@@ -65,10 +74,16 @@ type sender struct {
 	fragments, strayFragments fragments
 	lines                     lines
 	proven, claimed           tail
+	signed                    signedGasp
+	// relayed is the log that a standby has heard.
+	relayed string
 }
 
-func newSender(node, bootID string) *sender {
-	return &sender{node: node, bootID: bootID, proven: tail{limit: provenLogBytes}, claimed: tail{limit: claimedLogBytes}}
+func newSender(cluster *Cluster, node, bootID string) *sender {
+	return &sender{
+		cluster: cluster, node: node, bootID: bootID, port: cluster.presumedPort(node, bootID),
+		proven: tail{limit: provenLogBytes}, claimed: tail{limit: claimedLogBytes},
+	}
 }
 
 // receive logs a datagram, and returns the panic that it completes, if any.
@@ -88,14 +103,14 @@ func (s *sender) receive(d datagram, port uint16, senders int) (Panic, bool) {
 
 	proof, log := api.ProofNone, &s.claimed
 	switch {
-	case s.secret != "" && subtle.ConstantTimeCompare([]byte(secret), []byte(s.secret)) == 1:
+	case s.knows(secret):
 		proof, log = api.ProofUserdata, &s.proven
 	case s.secret == "" && rightPort && !s.guessed:
 		proof, log = api.ProofSourcePort, &s.proven
 	}
 	if token, isTest := strings.CutPrefix(line, wire.TestLine); isTest {
 		if proof != api.ProofNone {
-			s.tested = text.Clean(token, 64)
+			s.tested = text.Clean(token, maxTokenBytes)
 		}
 		return Panic{}, false
 	}
@@ -128,10 +143,25 @@ func (s *sender) receiveBasic(body string) (found Panic, ok bool) {
 	return found, ok
 }
 
+// provenLog prefers the signed one, which has the lines below the console's level too.
+func (s *sender) provenLog() string {
+	signed, complete := s.signedLog()
+	if complete {
+		return signed
+	}
+	logs := []string{string(s.proven.kept()), signed, s.relayed}
+	for _, log := range logs {
+		if strings.Contains(log, kernellog.PanicPrefix) {
+			return log
+		}
+	}
+	return cmp.Or(signed, s.relayed, logs[0])
+}
+
 // The kernel logs a target's source port whenever the target is enabled.
 var portLine = regexp.MustCompile(`local port \d+`)
 
-// CleanLog is for the log of an earlier boot.
+// CleanLog is for a log that did not come from the kernel itself.
 func CleanLog(log string) string {
 	kept := tail{limit: provenLogBytes}
 	for line := range strings.Lines(log) {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"epitaph.dev/epitaph/internal/lastgasp"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -20,22 +21,22 @@ var ErrForeignAddress = errors.New("the address belongs to another node")
 
 // Senders holds one sender for each Node. A datagram from any other address costs no memory.
 type Senders struct {
-	// Delivered, if set, gets each test line that carried its secret. It must not wait.
+	// Delivered, if set, gets each test that carried its proof. It must not wait.
 	Delivered func(node, token string)
 
-	nodesAt func(netip.Addr) []string
+	cluster Cluster
 	// No count tells right ports from wrong ones: a pod that can read the metrics could search for the port with it.
-	accepted, malformed, unknown prometheus.Counter
+	accepted, malformed, unknown, unsigned prometheus.Counter
 
 	mu        sync.Mutex
 	byNode    map[string]*sender
 	byAddress map[netip.Addr]*sender // as registered, which need not be an address that the Node lists
 }
 
-// NewSenders counts datagrams in a vector with one label: "accepted", "malformed" or "unknown_sender".
-func NewSenders(nodesAt func(netip.Addr) []string, datagrams *prometheus.CounterVec) *Senders {
+// NewSenders counts datagrams in a vector with one label: "accepted", "malformed", "unknown_sender" or "bad_signature".
+func NewSenders(cluster Cluster, datagrams *prometheus.CounterVec) *Senders {
 	return &Senders{
-		nodesAt:  nodesAt,
+		cluster: cluster, unsigned: datagrams.WithLabelValues("bad_signature"),
 		accepted: datagrams.WithLabelValues("accepted"), malformed: datagrams.WithLabelValues("malformed"), unknown: datagrams.WithLabelValues("unknown_sender"),
 		byNode: map[string]*sender{}, byAddress: map[netip.Addr]*sender{},
 	}
@@ -47,8 +48,10 @@ func (s *Senders) Boot(node, bootID string) {
 	defer s.mu.Unlock()
 	if old := s.byNode[node]; old == nil || old.bootID != bootID {
 		s.forget(node)
-		s.byNode[node] = newSender(node, bootID)
+		s.byNode[node] = newSender(&s.cluster, node, bootID)
+		s.byNode[node].ended = s.cluster.reportedBoot(node)
 	}
+	s.byNode[node].named = true
 }
 
 // Register sets the key of a node's present boot.
@@ -62,7 +65,7 @@ func (s *Senders) Register(node, bootID string, key *epitaphv1.NetconsoleKey) er
 		return errors.New("the port or the secret is out of range")
 	}
 	address = address.Unmap().WithZone("")
-	if owners := s.nodesAt(address); len(owners) > 0 && !slices.Contains(owners, node) {
+	if owners := s.cluster.NodesAt(address); len(owners) > 0 && !slices.Contains(owners, node) {
 		return ErrForeignAddress
 	}
 
@@ -77,6 +80,28 @@ func (s *Senders) Register(node, bootID string, key *epitaphv1.NetconsoleKey) er
 	sender.address, sender.port, sender.secret = address, uint16(port), secret
 	s.byAddress[address] = sender
 	return nil
+}
+
+// Unarmed says that a node has no netconsole, so that nobody gets a guess at the port that it would have used.
+func (s *Senders) Unarmed(node string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if sender := s.byNode[node]; sender != nil && !sender.address.IsValid() {
+		sender.port = 0
+	}
+}
+
+// KeepLog takes the log of a panic that a standby has heard.
+func (s *Senders) KeepLog(p Panic, log string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.cluster.Node(p.Node) == nil {
+		return
+	}
+	if sender := s.senderOf(p.Node); sender.mayBeIn(p.BootID) {
+		sender.enter(p.BootID)
+		sender.relayed = CleanLog(log)
+	}
 }
 
 // Forget drops a deleted Node's sender.
@@ -116,7 +141,7 @@ func (s *Senders) Log(p Panic) string {
 	case sender == nil || sender.bootID != "" && sender.bootID != p.BootID:
 		return ""
 	case p.Weight() > 0:
-		return string(sender.proven.kept())
+		return sender.provenLog()
 	default:
 		return string(sender.claimed.kept())
 	}
@@ -125,6 +150,10 @@ func (s *Senders) Log(p Panic) string {
 func (s *Senders) receive(packet []byte, from netip.AddrPort) (Panic, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if lastgasp.Is(packet) {
+		found, _ := s.receiveFrame(packet)
+		return found, found.Proven()
+	}
 	sender := s.senderAt(from.Addr().Unmap().WithZone(""))
 	if sender == nil {
 		s.unknown.Inc()
@@ -137,23 +166,34 @@ func (s *Senders) receive(packet []byte, from netip.AddrPort) (Panic, bool) {
 	}
 	s.accepted.Inc()
 	found, ok := sender.receive(d, from.Port(), len(s.byNode))
-	if token := sender.tested; token != "" && s.Delivered != nil {
+	if token := sender.tested; token != "" {
 		sender.tested = ""
-		s.Delivered(sender.node, token)
+		s.deliver(sender.node, token)
 	}
 	return found, ok
+}
+
+func (s *Senders) deliver(node, token string) {
+	if s.Delivered != nil {
+		s.Delivered(node, token)
+	}
 }
 
 func (s *Senders) senderAt(address netip.Addr) *sender {
 	if registered := s.byAddress[address]; registered != nil {
 		return registered
 	}
-	owners := s.nodesAt(address)
+	owners := s.cluster.NodesAt(address)
 	if len(owners) != 1 {
 		return nil
 	}
-	if s.byNode[owners[0]] == nil {
-		s.byNode[owners[0]] = newSender(owners[0], "")
+	return s.senderOf(owners[0])
+}
+
+// senderOf takes the Node's word for its boot until something better has named one.
+func (s *Senders) senderOf(node string) *sender {
+	if known := s.byNode[node]; known == nil || !known.named && known.bootID != s.cluster.reportedBoot(node) {
+		s.byNode[node] = newSender(&s.cluster, node, s.cluster.reportedBoot(node))
 	}
-	return s.byNode[owners[0]]
+	return s.byNode[node]
 }

@@ -8,8 +8,6 @@ import (
 	"testing"
 	"unicode/utf8"
 
-	"github.com/prometheus/client_golang/prometheus"
-
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -24,9 +22,7 @@ const (
 var address = netip.MustParseAddr("192.0.2.1")
 
 func newSenders(tb testing.TB, secret string) *Senders {
-	s := NewSenders(func(at netip.Addr) []string {
-		return map[netip.Addr][]string{address: {"n"}}[at]
-	}, prometheus.NewCounterVec(prometheus.CounterOpts{Name: "datagrams"}, []string{"result"}))
+	s, _ := freshSenders("boot", "6.1.0")
 	s.Boot("n", "boot")
 	register(tb, s, secret)
 	return s

@@ -23,6 +23,8 @@ const (
 	deleteTimeout = 3 * time.Second
 	// quickWithin is how fresh a last gasp must be for the short challenge. The kubelet has its node reboot after 10 s.
 	quickWithin = 3 * time.Second
+	// dyingFor is how long after a proven last gasp a kernel's other CPUs may still run: the longest hold, and a slow console.
+	dyingFor = 3 * time.Second
 )
 
 // attempt is one run through the sequence for one last gasp.
@@ -35,6 +37,8 @@ type attempt struct {
 	stored     *api.NodeEpitaph // nil until the death is recorded
 	ledAtStart bool
 	judged     judged
+	// renewed says that the node has renewed its Lease since the last gasp.
+	renewed bool
 }
 
 func (a *attempt) trusted() bool {
@@ -62,11 +66,10 @@ func (a *attempt) run(ctx context.Context) error {
 	var ch *challenge
 	if !a.nodeIsGone() {
 		if err = a.sameBoot(a.node); err == nil {
-			if ch, err = a.challenge(ctx, a.node); err != nil {
+			if ch, err = a.awaitSilence(ctx); ch == nil {
 				return err
 			}
 			defer ch.end()
-			err = ch.silent(a.patience(ch))
 		}
 	}
 	sign := lifeIn(err)
@@ -108,9 +111,27 @@ func (a *attempt) finishWithoutNode(ctx context.Context) error {
 	return a.finish(ctx, p)
 }
 
+// awaitSilence returns the running challenge, unless none could begin. A sign of life from a kernel that is still going
+// down starts the challenge again, so the whole silence always comes after the last sign.
+func (a *attempt) awaitSilence(ctx context.Context) (*challenge, error) {
+	for {
+		ch, err := a.challenge(ctx, a.node)
+		if err != nil {
+			return nil, err
+		}
+		err = ch.silent(a.patience(ch))
+		if lifeIn(err) == "" || !a.gasp.Proven() || a.stored != nil && !a.proofIsNew() || time.Since(a.gasp.arrived) >= dyingFor {
+			return ch, err
+		}
+		a.renewed = a.renewed || errors.Is(err, renewedLease)
+		ch.end()
+		sleep(ctx, askInterval/2)
+	}
+}
+
 // patience is how long the node must be silent. Whoever resumes or retries gets the long challenge.
 func (a *attempt) patience(ch *challenge) time.Duration {
-	if a.gasp.Proof == api.ProofUserdata && a.gasp.streamWorked && a.stored == nil && time.Since(a.gasp.arrived) < quickWithin {
+	if a.gasp.Strong() && !a.renewed && a.gasp.streamWorked && a.stored == nil && time.Since(a.gasp.arrived) < quickWithin {
 		return quickSilence
 	}
 	return ch.renewal

@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// quickSilence is enough after a panic with the secret in its userdata, from a node whose stream was working.
+	// quickSilence is enough after a panic with a signature or the secret in its userdata, from a node whose stream was working.
 	quickSilence = 2 * time.Second
 	// finalSilence is the least between the first pod and the Node.
 	finalSilence = time.Second
@@ -36,6 +36,8 @@ const (
 
 // life is a sign of life. It is an error because it is the cause that cancels a challenge's context.
 type life string
+
+const renewedLease life = "it renewed its Lease"
 
 func (l life) Error() string { return string(l) }
 
@@ -69,7 +71,7 @@ func (c *Controller) challenge(ctx context.Context, node *corev1.Node) (*challen
 		if lease, err := c.lease(ch.ctx, node.Name); err != nil {
 			ch.cancel(err)
 		} else if !lease.Spec.RenewTime.Equal(first.Spec.RenewTime) {
-			ch.cancel(life("it renewed its Lease"))
+			ch.cancel(renewedLease)
 		}
 	}
 	ch.every(leaseInterval, ch.checkLease)

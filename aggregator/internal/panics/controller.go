@@ -46,6 +46,7 @@ type Config struct {
 	Registrar   *noderecords.Registrar
 	Archive     *history.Archive
 	Herald      *history.Herald
+	Peers       Peers
 	// Outcomes counts panic lines by what came of them: a record's outcome, or "Dismissed".
 	Outcomes *prometheus.CounterVec
 	// Refusals counts those that the budget left no room for.
@@ -78,8 +79,16 @@ type gasp struct {
 	resumed      bool
 }
 
+// rank is the weight, with a proof that allows the short challenge above one that does not.
+func (g gasp) rank() int {
+	if g.Strong() {
+		return g.Weight() + 1
+	}
+	return g.Weight()
+}
+
 type activity struct {
-	weight int
+	rank   int
 	cancel context.CancelFunc
 }
 
@@ -109,18 +118,18 @@ func (c *Controller) takeRightOfWay() {
 	c.acted = time.Now()
 }
 
-// add lets a weightier line interrupt a lighter one, and never the reverse. Of an oops's lines, the first counts.
+// add lets a line interrupt one of lower rank, and never the reverse. Of an oops's lines, the first counts.
 func (c *Controller) add(g gasp) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	active, busy := c.active[g.Node]
-	if waiting, ok := c.waiting[g.Node]; ok && (waiting.Weight() > g.Weight() || waiting.Inferred && g.Inferred) {
+	if waiting, ok := c.waiting[g.Node]; ok && (waiting.rank() > g.rank() || waiting.Inferred && g.Inferred) {
 		return
 	}
 	c.waiting[g.Node] = g
 	if !busy {
 		c.signal()
-	} else if g.Weight() > active.weight {
+	} else if g.rank() > active.rank {
 		active.cancel()
 	}
 }
@@ -155,7 +164,7 @@ func (c *Controller) dispatch(ctx context.Context, running *sync.WaitGroup) {
 		}
 		delete(c.waiting, node)
 		ctx, cancel := context.WithCancel(ctx)
-		c.active[node] = activity{g.Weight(), cancel}
+		c.active[node] = activity{g.rank(), cancel}
 		running.Go(func() {
 			defer cancel()
 			c.handle(ctx, g)
@@ -173,6 +182,13 @@ func (c *Controller) handle(ctx context.Context, g gasp) {
 		places = c.proven
 	}
 	log := slog.With("node", g.Node, "proof", g.Proof)
+	if g.Proven() && !g.resumed && !c.leads() {
+		var relaying sync.WaitGroup
+		defer relaying.Wait()
+		unsettled, stop := context.WithCancel(ctx)
+		defer stop()
+		relaying.Go(func() { c.relay(unsettled, g, log) })
+	}
 	retry(ctx, log, "cannot finish with a panic yet", func(ctx context.Context) error {
 		if err := places.Acquire(ctx, 1); err != nil {
 			return err

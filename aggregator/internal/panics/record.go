@@ -35,7 +35,7 @@ func (a *attempt) loadRecord(ctx context.Context) (open bool, err error) {
 // proofIsNew reports whether the line says more than the boot's record does.
 func (a *attempt) proofIsNew() bool {
 	r := &a.stored.Record
-	return r.Proof != api.ProofPstore && (a.gasp.Weight() > panicOf(r).Weight() || r.Withdrawn() && a.gasp.arrived.After(r.Returned.Time))
+	return !r.Proof.Saved() && (a.gasp.Weight() > panicOf(r).Weight() || r.Withdrawn() && a.gasp.arrived.After(r.Returned.Time))
 }
 
 // record stores the death and, for a plan that destroys, that the budget has been spent on it.

@@ -113,6 +113,17 @@ func (w *Writer) patchPod(ctx context.Context, pod *corev1.Pod, meta patchMeta, 
 	return err
 }
 
+// SetPodLabel adds a label with the value "true", or removes it.
+func (w *Writer) SetPodLabel(ctx context.Context, pod *corev1.Pod, key string, present bool) error {
+	value := "null"
+	if present {
+		value = `"true"`
+	}
+	patch := `{"metadata": {"labels": {"` + key + `": ` + value + `}}}`
+	_, err := w.client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}, "status")
+	return err
+}
+
 // EvictPod asks the Eviction API once, so that disruption budgets hold. With dryRun it only learns what the answer would be.
 func (w *Writer) EvictPod(ctx context.Context, pod *corev1.Pod, graceSeconds *int64, dryRun bool) error {
 	options := metav1.NewPreconditionDeleteOptions(string(pod.UID))

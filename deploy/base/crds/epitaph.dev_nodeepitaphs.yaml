@@ -81,8 +81,8 @@ spec:
                 description: There was no panic line, but an oops and then silence.
                 type: boolean
               kernelLog:
-                description: The last 32 KiB that netconsole delivered, or that pstore
-                  held.
+                description: The last 32 KiB that the last gasp delivered, or that
+                  pstore or kdump saved.
                 type: string
               kernelRelease:
                 type: string
@@ -197,8 +197,8 @@ spec:
                   type: object
                 type: array
               proof:
-                description: 'What showed that the kernel sent the panic line: Userdata,
-                  SourcePort, Pstore or None.'
+                description: 'What showed that the kernel sent the panic line: Signature,
+                  Userdata, SourcePort, Pstore, Kdump or None.'
                 type: string
               reason:
                 type: string

@@ -46,7 +46,7 @@ spec:
             summary: "A panic of {{ $labels.node }} would not be heard"
             description: "See: kubectl epitaph status {{ $labels.node }}"
         - alert: EpitaphSourceDegraded
-          expr: min by (node, source) (epitaph_agent_source_up{source!="netconsole"}) == 0
+          expr: min by (node, source) (epitaph_agent_source_up{source!~"netconsole|lastgasp"}) == 0
           for: 15m
           labels: {severity: warning}
           annotations:

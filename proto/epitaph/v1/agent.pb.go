@@ -34,6 +34,7 @@ type ReportRequest struct {
 	//	*ReportRequest_Answer
 	//	*ReportRequest_PreviousBoot
 	//	*ReportRequest_Findings
+	//	*ReportRequest_Registration
 	Kind          isReportRequest_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -139,6 +140,15 @@ func (x *ReportRequest) GetFindings() *Findings {
 	return nil
 }
 
+func (x *ReportRequest) GetRegistration() *Registration {
+	if x != nil {
+		if x, ok := x.Kind.(*ReportRequest_Registration); ok {
+			return x.Registration
+		}
+	}
+	return nil
+}
+
 type isReportRequest_Kind interface {
 	isReportRequest_Kind()
 }
@@ -171,6 +181,10 @@ type ReportRequest_Findings struct {
 	Findings *Findings `protobuf:"bytes,7,opt,name=findings,proto3,oneof"`
 }
 
+type ReportRequest_Registration struct {
+	Registration *Registration `protobuf:"bytes,8,opt,name=registration,proto3,oneof"`
+}
+
 func (*ReportRequest_Hello) isReportRequest_Kind() {}
 
 func (*ReportRequest_Event) isReportRequest_Kind() {}
@@ -185,6 +199,8 @@ func (*ReportRequest_PreviousBoot) isReportRequest_Kind() {}
 
 func (*ReportRequest_Findings) isReportRequest_Kind() {}
 
+func (*ReportRequest_Registration) isReportRequest_Kind() {}
+
 type ReportResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Kind:
@@ -195,6 +211,7 @@ type ReportResponse struct {
 	//	*ReportResponse_Lead
 	//	*ReportResponse_Delivered
 	//	*ReportResponse_Inquiry
+	//	*ReportResponse_Keys
 	Kind          isReportResponse_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -291,6 +308,15 @@ func (x *ReportResponse) GetInquiry() *Inquiry {
 	return nil
 }
 
+func (x *ReportResponse) GetKeys() *BootKeys {
+	if x != nil {
+		if x, ok := x.Kind.(*ReportResponse_Keys); ok {
+			return x.Keys
+		}
+	}
+	return nil
+}
+
 type isReportResponse_Kind interface {
 	isReportResponse_Kind()
 }
@@ -319,6 +345,11 @@ type ReportResponse_Inquiry struct {
 	Inquiry *Inquiry `protobuf:"bytes,6,opt,name=inquiry,proto3,oneof"`
 }
 
+type ReportResponse_Keys struct {
+	// The aggregators' authority has been replaced, and these replace the Welcome's.
+	Keys *BootKeys `protobuf:"bytes,7,opt,name=keys,proto3,oneof"`
+}
+
 func (*ReportResponse_Welcome) isReportResponse_Kind() {}
 
 func (*ReportResponse_Ack) isReportResponse_Kind() {}
@@ -330,6 +361,8 @@ func (*ReportResponse_Lead) isReportResponse_Kind() {}
 func (*ReportResponse_Delivered) isReportResponse_Kind() {}
 
 func (*ReportResponse_Inquiry) isReportResponse_Kind() {}
+
+func (*ReportResponse_Keys) isReportResponse_Kind() {}
 
 type Hello struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
@@ -394,7 +427,9 @@ func (x *Hello) GetSpoolId() string {
 
 // Welcome accepts a Hello. An agent has a stream to each aggregator, and sends its Status on all of them.
 type Welcome struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An aggregator that gives these takes a Registration.
+	Keys          *BootKeys `protobuf:"bytes,1,opt,name=keys,proto3" json:"keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -429,6 +464,132 @@ func (*Welcome) Descriptor() ([]byte, []int) {
 	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{3}
 }
 
+func (x *Welcome) GetKeys() *BootKeys {
+	if x != nil {
+		return x.Keys
+	}
+	return nil
+}
+
+// BootKeys prove one boot of one node. Every aggregator derives the same ones, so it needs no word from the node.
+type BootKeys struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Signs the last gasp from eBPF.
+	SigningKey []byte `protobuf:"bytes,1,opt,name=signing_key,json=signingKey,proto3" json:"signing_key,omitempty"`
+	// For netconsole's userdata.
+	Secret string `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
+	// For netconsole on a kernel without userdata.
+	SourcePort    uint32 `protobuf:"varint,3,opt,name=source_port,json=sourcePort,proto3" json:"source_port,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BootKeys) Reset() {
+	*x = BootKeys{}
+	mi := &file_epitaph_v1_agent_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BootKeys) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BootKeys) ProtoMessage() {}
+
+func (x *BootKeys) ProtoReflect() protoreflect.Message {
+	mi := &file_epitaph_v1_agent_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BootKeys.ProtoReflect.Descriptor instead.
+func (*BootKeys) Descriptor() ([]byte, []int) {
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *BootKeys) GetSigningKey() []byte {
+	if x != nil {
+		return x.SigningKey
+	}
+	return nil
+}
+
+func (x *BootKeys) GetSecret() string {
+	if x != nil {
+		return x.Secret
+	}
+	return ""
+}
+
+func (x *BootKeys) GetSourcePort() uint32 {
+	if x != nil {
+		return x.SourcePort
+	}
+	return 0
+}
+
+// Registration says how the node's last gasp would come. It is sent on each new stream and whenever it changes, and
+// never waits for a disk.
+type Registration struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Absent while netconsole is not armed.
+	Netconsole    *NetconsoleKey `protobuf:"bytes,1,opt,name=netconsole,proto3" json:"netconsole,omitempty"`
+	Coverage      *Coverage      `protobuf:"bytes,2,opt,name=coverage,proto3" json:"coverage,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Registration) Reset() {
+	*x = Registration{}
+	mi := &file_epitaph_v1_agent_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Registration) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Registration) ProtoMessage() {}
+
+func (x *Registration) ProtoReflect() protoreflect.Message {
+	mi := &file_epitaph_v1_agent_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Registration.ProtoReflect.Descriptor instead.
+func (*Registration) Descriptor() ([]byte, []int) {
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Registration) GetNetconsole() *NetconsoleKey {
+	if x != nil {
+		return x.Netconsole
+	}
+	return nil
+}
+
+func (x *Registration) GetCoverage() *Coverage {
+	if x != nil {
+		return x.Coverage
+	}
+	return nil
+}
+
 // Lead says that this aggregator is the leader, now or from now on. Only then does it take events.
 type Lead struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -438,7 +599,7 @@ type Lead struct {
 
 func (x *Lead) Reset() {
 	*x = Lead{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[4]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -450,7 +611,7 @@ func (x *Lead) String() string {
 func (*Lead) ProtoMessage() {}
 
 func (x *Lead) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[4]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -463,10 +624,10 @@ func (x *Lead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lead.ProtoReflect.Descriptor instead.
 func (*Lead) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{4}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{6}
 }
 
-// Delivered says that a test line has come through netconsole, with the boot's secret.
+// Delivered says that a test has come by the path of a last gasp, with its proof.
 type Delivered struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Token         string                 `protobuf:"bytes,1,opt,name=token,proto3" json:"token,omitempty"`
@@ -476,7 +637,7 @@ type Delivered struct {
 
 func (x *Delivered) Reset() {
 	*x = Delivered{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[5]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -488,7 +649,7 @@ func (x *Delivered) String() string {
 func (*Delivered) ProtoMessage() {}
 
 func (x *Delivered) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[5]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -501,7 +662,7 @@ func (x *Delivered) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivered.ProtoReflect.Descriptor instead.
 func (*Delivered) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{5}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Delivered) GetToken() string {
@@ -518,14 +679,16 @@ type PreviousBoot struct {
 	// When the present boot began, by the node's clock.
 	Ended *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=ended,proto3" json:"ended,omitempty"`
 	// The last 32 KiB of what pstore has gained since then.
-	PstoreLog     string `protobuf:"bytes,3,opt,name=pstore_log,json=pstoreLog,proto3" json:"pstore_log,omitempty"`
+	PstoreLog string `protobuf:"bytes,3,opt,name=pstore_log,json=pstoreLog,proto3" json:"pstore_log,omitempty"`
+	// The last 32 KiB of the log that kdump has saved since then.
+	KdumpLog      string `protobuf:"bytes,4,opt,name=kdump_log,json=kdumpLog,proto3" json:"kdump_log,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PreviousBoot) Reset() {
 	*x = PreviousBoot{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[6]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -537,7 +700,7 @@ func (x *PreviousBoot) String() string {
 func (*PreviousBoot) ProtoMessage() {}
 
 func (x *PreviousBoot) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[6]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -550,7 +713,7 @@ func (x *PreviousBoot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviousBoot.ProtoReflect.Descriptor instead.
 func (*PreviousBoot) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{6}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *PreviousBoot) GetBootId() string {
@@ -574,6 +737,13 @@ func (x *PreviousBoot) GetPstoreLog() string {
 	return ""
 }
 
+func (x *PreviousBoot) GetKdumpLog() string {
+	if x != nil {
+		return x.KdumpLog
+	}
+	return ""
+}
+
 // Inquiry asks for Findings with the same ID.
 type Inquiry struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -585,7 +755,7 @@ type Inquiry struct {
 
 func (x *Inquiry) Reset() {
 	*x = Inquiry{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[7]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -597,7 +767,7 @@ func (x *Inquiry) String() string {
 func (*Inquiry) ProtoMessage() {}
 
 func (x *Inquiry) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[7]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -610,7 +780,7 @@ func (x *Inquiry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Inquiry.ProtoReflect.Descriptor instead.
 func (*Inquiry) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{7}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *Inquiry) GetId() uint64 {
@@ -637,7 +807,7 @@ type Findings struct {
 
 func (x *Findings) Reset() {
 	*x = Findings{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[8]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -649,7 +819,7 @@ func (x *Findings) String() string {
 func (*Findings) ProtoMessage() {}
 
 func (x *Findings) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[8]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -662,7 +832,7 @@ func (x *Findings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Findings.ProtoReflect.Descriptor instead.
 func (*Findings) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{8}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Findings) GetId() uint64 {
@@ -691,7 +861,7 @@ type SequencedEvent struct {
 
 func (x *SequencedEvent) Reset() {
 	*x = SequencedEvent{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[9]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -703,7 +873,7 @@ func (x *SequencedEvent) String() string {
 func (*SequencedEvent) ProtoMessage() {}
 
 func (x *SequencedEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[9]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -716,7 +886,7 @@ func (x *SequencedEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SequencedEvent.ProtoReflect.Descriptor instead.
 func (*SequencedEvent) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{9}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *SequencedEvent) GetSequence() uint64 {
@@ -760,7 +930,7 @@ type GonePod struct {
 
 func (x *GonePod) Reset() {
 	*x = GonePod{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[10]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -772,7 +942,7 @@ func (x *GonePod) String() string {
 func (*GonePod) ProtoMessage() {}
 
 func (x *GonePod) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[10]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -785,7 +955,7 @@ func (x *GonePod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GonePod.ProtoReflect.Descriptor instead.
 func (*GonePod) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GonePod) GetUid() string {
@@ -840,7 +1010,7 @@ type Ack struct {
 
 func (x *Ack) Reset() {
 	*x = Ack{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[11]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -852,7 +1022,7 @@ func (x *Ack) String() string {
 func (*Ack) ProtoMessage() {}
 
 func (x *Ack) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[11]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -865,7 +1035,7 @@ func (x *Ack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ack.ProtoReflect.Descriptor instead.
 func (*Ack) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Ack) GetSequences() []uint64 {
@@ -878,7 +1048,7 @@ func (x *Ack) GetSequences() []uint64 {
 // Status is the node's present state. It is sent on each new stream and whenever it changes.
 type Status struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Absent while netconsole is not armed.
+	// This and the coverage are only for an aggregator that takes no Registration.
 	Netconsole *NetconsoleKey `protobuf:"bytes,1,opt,name=netconsole,proto3" json:"netconsole,omitempty"`
 	// One storage_overrun for each limit that is passed now, at most 64.
 	Overruns []*Event `protobuf:"bytes,2,rep,name=overruns,proto3" json:"overruns,omitempty"`
@@ -893,7 +1063,7 @@ type Status struct {
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[12]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -905,7 +1075,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[12]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -918,7 +1088,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Status) GetNetconsole() *NetconsoleKey {
@@ -976,7 +1146,7 @@ type Threat struct {
 
 func (x *Threat) Reset() {
 	*x = Threat{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[13]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -988,7 +1158,7 @@ func (x *Threat) String() string {
 func (*Threat) ProtoMessage() {}
 
 func (x *Threat) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[13]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1001,7 +1171,7 @@ func (x *Threat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Threat.ProtoReflect.Descriptor instead.
 func (*Threat) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Threat) GetFilesystem() string {
@@ -1079,7 +1249,7 @@ type Growth struct {
 
 func (x *Growth) Reset() {
 	*x = Growth{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[14]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1091,7 +1261,7 @@ func (x *Growth) String() string {
 func (*Growth) ProtoMessage() {}
 
 func (x *Growth) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[14]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1104,7 +1274,7 @@ func (x *Growth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Growth.ProtoReflect.Descriptor instead.
 func (*Growth) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Growth) GetAmount() int64 {
@@ -1141,7 +1311,7 @@ type Pressure struct {
 
 func (x *Pressure) Reset() {
 	*x = Pressure{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[15]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1153,7 +1323,7 @@ func (x *Pressure) String() string {
 func (*Pressure) ProtoMessage() {}
 
 func (x *Pressure) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[15]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1166,7 +1336,7 @@ func (x *Pressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pressure.ProtoReflect.Descriptor instead.
 func (*Pressure) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Pressure) GetResource() string {
@@ -1225,7 +1395,7 @@ type Holding struct {
 
 func (x *Holding) Reset() {
 	*x = Holding{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[16]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1237,7 +1407,7 @@ func (x *Holding) String() string {
 func (*Holding) ProtoMessage() {}
 
 func (x *Holding) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[16]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1250,7 +1420,7 @@ func (x *Holding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Holding.ProtoReflect.Descriptor instead.
 func (*Holding) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Holding) GetHeld() int64 {
@@ -1313,7 +1483,7 @@ func (x *Holding) GetHolder() *Process {
 type NetconsoleKey struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	SourceAddress string                 `protobuf:"bytes,1,opt,name=source_address,json=sourceAddress,proto3" json:"source_address,omitempty"`
-	// Chosen at random. It is the secret on kernels without userdata.
+	// It is the secret on kernels without userdata.
 	SourcePort uint32 `protobuf:"varint,2,opt,name=source_port,json=sourcePort,proto3" json:"source_port,omitempty"`
 	// The value of the userdata entry "epitaph". Empty on kernels without userdata.
 	Secret        string `protobuf:"bytes,3,opt,name=secret,proto3" json:"secret,omitempty"`
@@ -1323,7 +1493,7 @@ type NetconsoleKey struct {
 
 func (x *NetconsoleKey) Reset() {
 	*x = NetconsoleKey{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[17]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1335,7 +1505,7 @@ func (x *NetconsoleKey) String() string {
 func (*NetconsoleKey) ProtoMessage() {}
 
 func (x *NetconsoleKey) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[17]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1348,7 +1518,7 @@ func (x *NetconsoleKey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetconsoleKey.ProtoReflect.Descriptor instead.
 func (*NetconsoleKey) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *NetconsoleKey) GetSourceAddress() string {
@@ -1381,7 +1551,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[18]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1393,7 +1563,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[18]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1406,7 +1576,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 // Challenge asks whether the node is alive. The agent sends it back.
@@ -1418,7 +1588,7 @@ type Challenge struct {
 
 func (x *Challenge) Reset() {
 	*x = Challenge{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[19]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1430,7 +1600,7 @@ func (x *Challenge) String() string {
 func (*Challenge) ProtoMessage() {}
 
 func (x *Challenge) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[19]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1443,7 +1613,7 @@ func (x *Challenge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Challenge.ProtoReflect.Descriptor instead.
 func (*Challenge) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 var File_epitaph_v1_agent_proto protoreflect.FileDescriptor
@@ -1451,7 +1621,7 @@ var File_epitaph_v1_agent_proto protoreflect.FileDescriptor
 const file_epitaph_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"\x16epitaph/v1/agent.proto\x12\n" +
-	"epitaph.v1\x1a\x16epitaph/v1/event.proto\x1a\x15epitaph/v1/node.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x81\x03\n" +
+	"epitaph.v1\x1a\x16epitaph/v1/event.proto\x1a\x15epitaph/v1/node.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc1\x03\n" +
 	"\rReportRequest\x12)\n" +
 	"\x05hello\x18\x01 \x01(\v2\x11.epitaph.v1.HelloH\x00R\x05hello\x122\n" +
 	"\x05event\x18\x02 \x01(\v2\x1a.epitaph.v1.SequencedEventH\x00R\x05event\x12,\n" +
@@ -1459,29 +1629,44 @@ const file_epitaph_v1_agent_proto_rawDesc = "" +
 	"\theartbeat\x18\x04 \x01(\v2\x15.epitaph.v1.HeartbeatH\x00R\theartbeat\x12/\n" +
 	"\x06answer\x18\x05 \x01(\v2\x15.epitaph.v1.ChallengeH\x00R\x06answer\x12?\n" +
 	"\rprevious_boot\x18\x06 \x01(\v2\x18.epitaph.v1.PreviousBootH\x00R\fpreviousBoot\x122\n" +
-	"\bfindings\x18\a \x01(\v2\x14.epitaph.v1.FindingsH\x00R\bfindingsB\x06\n" +
-	"\x04kind\"\xb5\x02\n" +
+	"\bfindings\x18\a \x01(\v2\x14.epitaph.v1.FindingsH\x00R\bfindings\x12>\n" +
+	"\fregistration\x18\b \x01(\v2\x18.epitaph.v1.RegistrationH\x00R\fregistrationB\x06\n" +
+	"\x04kind\"\xe1\x02\n" +
 	"\x0eReportResponse\x12/\n" +
 	"\awelcome\x18\x01 \x01(\v2\x13.epitaph.v1.WelcomeH\x00R\awelcome\x12#\n" +
 	"\x03ack\x18\x02 \x01(\v2\x0f.epitaph.v1.AckH\x00R\x03ack\x125\n" +
 	"\tchallenge\x18\x03 \x01(\v2\x15.epitaph.v1.ChallengeH\x00R\tchallenge\x12&\n" +
 	"\x04lead\x18\x04 \x01(\v2\x10.epitaph.v1.LeadH\x00R\x04lead\x125\n" +
 	"\tdelivered\x18\x05 \x01(\v2\x15.epitaph.v1.DeliveredH\x00R\tdelivered\x12/\n" +
-	"\ainquiry\x18\x06 \x01(\v2\x13.epitaph.v1.InquiryH\x00R\ainquiryB\x06\n" +
+	"\ainquiry\x18\x06 \x01(\v2\x13.epitaph.v1.InquiryH\x00R\ainquiry\x12*\n" +
+	"\x04keys\x18\a \x01(\v2\x14.epitaph.v1.BootKeysH\x00R\x04keysB\x06\n" +
 	"\x04kind\"O\n" +
 	"\x05Hello\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12\x17\n" +
 	"\aboot_id\x18\x02 \x01(\tR\x06bootId\x12\x19\n" +
-	"\bspool_id\x18\x03 \x01(\tR\aspoolId\"\t\n" +
-	"\aWelcome\"\x06\n" +
+	"\bspool_id\x18\x03 \x01(\tR\aspoolId\"3\n" +
+	"\aWelcome\x12(\n" +
+	"\x04keys\x18\x01 \x01(\v2\x14.epitaph.v1.BootKeysR\x04keys\"s\n" +
+	"\bBootKeys\x12$\n" +
+	"\vsigning_key\x18\x01 \x01(\fB\x03\x80\x01\x01R\n" +
+	"signingKey\x12\x1b\n" +
+	"\x06secret\x18\x02 \x01(\tB\x03\x80\x01\x01R\x06secret\x12$\n" +
+	"\vsource_port\x18\x03 \x01(\rB\x03\x80\x01\x01R\n" +
+	"sourcePort\"{\n" +
+	"\fRegistration\x129\n" +
+	"\n" +
+	"netconsole\x18\x01 \x01(\v2\x19.epitaph.v1.NetconsoleKeyR\n" +
+	"netconsole\x120\n" +
+	"\bcoverage\x18\x02 \x01(\v2\x14.epitaph.v1.CoverageR\bcoverage\"\x06\n" +
 	"\x04Lead\"!\n" +
 	"\tDelivered\x12\x14\n" +
-	"\x05token\x18\x01 \x01(\tR\x05token\"x\n" +
+	"\x05token\x18\x01 \x01(\tR\x05token\"\x95\x01\n" +
 	"\fPreviousBoot\x12\x17\n" +
 	"\aboot_id\x18\x01 \x01(\tR\x06bootId\x120\n" +
 	"\x05ended\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05ended\x12\x1d\n" +
 	"\n" +
-	"pstore_log\x18\x03 \x01(\tR\tpstoreLog\"-\n" +
+	"pstore_log\x18\x03 \x01(\tR\tpstoreLog\x12\x1b\n" +
+	"\tkdump_log\x18\x04 \x01(\tR\bkdumpLog\"-\n" +
 	"\aInquiry\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04disk\x18\x02 \x01(\bR\x04disk\"G\n" +
@@ -1571,79 +1756,86 @@ func file_epitaph_v1_agent_proto_rawDescGZIP() []byte {
 	return file_epitaph_v1_agent_proto_rawDescData
 }
 
-var file_epitaph_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_epitaph_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_epitaph_v1_agent_proto_goTypes = []any{
 	(*ReportRequest)(nil),         // 0: epitaph.v1.ReportRequest
 	(*ReportResponse)(nil),        // 1: epitaph.v1.ReportResponse
 	(*Hello)(nil),                 // 2: epitaph.v1.Hello
 	(*Welcome)(nil),               // 3: epitaph.v1.Welcome
-	(*Lead)(nil),                  // 4: epitaph.v1.Lead
-	(*Delivered)(nil),             // 5: epitaph.v1.Delivered
-	(*PreviousBoot)(nil),          // 6: epitaph.v1.PreviousBoot
-	(*Inquiry)(nil),               // 7: epitaph.v1.Inquiry
-	(*Findings)(nil),              // 8: epitaph.v1.Findings
-	(*SequencedEvent)(nil),        // 9: epitaph.v1.SequencedEvent
-	(*GonePod)(nil),               // 10: epitaph.v1.GonePod
-	(*Ack)(nil),                   // 11: epitaph.v1.Ack
-	(*Status)(nil),                // 12: epitaph.v1.Status
-	(*Threat)(nil),                // 13: epitaph.v1.Threat
-	(*Growth)(nil),                // 14: epitaph.v1.Growth
-	(*Pressure)(nil),              // 15: epitaph.v1.Pressure
-	(*Holding)(nil),               // 16: epitaph.v1.Holding
-	(*NetconsoleKey)(nil),         // 17: epitaph.v1.NetconsoleKey
-	(*Heartbeat)(nil),             // 18: epitaph.v1.Heartbeat
-	(*Challenge)(nil),             // 19: epitaph.v1.Challenge
-	nil,                           // 20: epitaph.v1.GonePod.LostIdsEntry
-	nil,                           // 21: epitaph.v1.Pressure.PodsEntry
-	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
-	(*NodeState)(nil),             // 23: epitaph.v1.NodeState
-	(*Event)(nil),                 // 24: epitaph.v1.Event
-	(*Coverage)(nil),              // 25: epitaph.v1.Coverage
-	(*durationpb.Duration)(nil),   // 26: google.protobuf.Duration
-	(*Place)(nil),                 // 27: epitaph.v1.Place
-	(*Process)(nil),               // 28: epitaph.v1.Process
+	(*BootKeys)(nil),              // 4: epitaph.v1.BootKeys
+	(*Registration)(nil),          // 5: epitaph.v1.Registration
+	(*Lead)(nil),                  // 6: epitaph.v1.Lead
+	(*Delivered)(nil),             // 7: epitaph.v1.Delivered
+	(*PreviousBoot)(nil),          // 8: epitaph.v1.PreviousBoot
+	(*Inquiry)(nil),               // 9: epitaph.v1.Inquiry
+	(*Findings)(nil),              // 10: epitaph.v1.Findings
+	(*SequencedEvent)(nil),        // 11: epitaph.v1.SequencedEvent
+	(*GonePod)(nil),               // 12: epitaph.v1.GonePod
+	(*Ack)(nil),                   // 13: epitaph.v1.Ack
+	(*Status)(nil),                // 14: epitaph.v1.Status
+	(*Threat)(nil),                // 15: epitaph.v1.Threat
+	(*Growth)(nil),                // 16: epitaph.v1.Growth
+	(*Pressure)(nil),              // 17: epitaph.v1.Pressure
+	(*Holding)(nil),               // 18: epitaph.v1.Holding
+	(*NetconsoleKey)(nil),         // 19: epitaph.v1.NetconsoleKey
+	(*Heartbeat)(nil),             // 20: epitaph.v1.Heartbeat
+	(*Challenge)(nil),             // 21: epitaph.v1.Challenge
+	nil,                           // 22: epitaph.v1.GonePod.LostIdsEntry
+	nil,                           // 23: epitaph.v1.Pressure.PodsEntry
+	(*Coverage)(nil),              // 24: epitaph.v1.Coverage
+	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
+	(*NodeState)(nil),             // 26: epitaph.v1.NodeState
+	(*Event)(nil),                 // 27: epitaph.v1.Event
+	(*durationpb.Duration)(nil),   // 28: google.protobuf.Duration
+	(*Place)(nil),                 // 29: epitaph.v1.Place
+	(*Process)(nil),               // 30: epitaph.v1.Process
 }
 var file_epitaph_v1_agent_proto_depIdxs = []int32{
 	2,  // 0: epitaph.v1.ReportRequest.hello:type_name -> epitaph.v1.Hello
-	9,  // 1: epitaph.v1.ReportRequest.event:type_name -> epitaph.v1.SequencedEvent
-	12, // 2: epitaph.v1.ReportRequest.status:type_name -> epitaph.v1.Status
-	18, // 3: epitaph.v1.ReportRequest.heartbeat:type_name -> epitaph.v1.Heartbeat
-	19, // 4: epitaph.v1.ReportRequest.answer:type_name -> epitaph.v1.Challenge
-	6,  // 5: epitaph.v1.ReportRequest.previous_boot:type_name -> epitaph.v1.PreviousBoot
-	8,  // 6: epitaph.v1.ReportRequest.findings:type_name -> epitaph.v1.Findings
-	3,  // 7: epitaph.v1.ReportResponse.welcome:type_name -> epitaph.v1.Welcome
-	11, // 8: epitaph.v1.ReportResponse.ack:type_name -> epitaph.v1.Ack
-	19, // 9: epitaph.v1.ReportResponse.challenge:type_name -> epitaph.v1.Challenge
-	4,  // 10: epitaph.v1.ReportResponse.lead:type_name -> epitaph.v1.Lead
-	5,  // 11: epitaph.v1.ReportResponse.delivered:type_name -> epitaph.v1.Delivered
-	7,  // 12: epitaph.v1.ReportResponse.inquiry:type_name -> epitaph.v1.Inquiry
-	22, // 13: epitaph.v1.PreviousBoot.ended:type_name -> google.protobuf.Timestamp
-	23, // 14: epitaph.v1.Findings.state:type_name -> epitaph.v1.NodeState
-	24, // 15: epitaph.v1.SequencedEvent.event:type_name -> epitaph.v1.Event
-	10, // 16: epitaph.v1.SequencedEvent.gone:type_name -> epitaph.v1.GonePod
-	22, // 17: epitaph.v1.GonePod.deleted_at:type_name -> google.protobuf.Timestamp
-	20, // 18: epitaph.v1.GonePod.lost_ids:type_name -> epitaph.v1.GonePod.LostIdsEntry
-	17, // 19: epitaph.v1.Status.netconsole:type_name -> epitaph.v1.NetconsoleKey
-	24, // 20: epitaph.v1.Status.overruns:type_name -> epitaph.v1.Event
-	15, // 21: epitaph.v1.Status.pressures:type_name -> epitaph.v1.Pressure
-	25, // 22: epitaph.v1.Status.coverage:type_name -> epitaph.v1.Coverage
-	13, // 23: epitaph.v1.Status.threats:type_name -> epitaph.v1.Threat
-	26, // 24: epitaph.v1.Threat.time_left:type_name -> google.protobuf.Duration
-	14, // 25: epitaph.v1.Threat.growth:type_name -> epitaph.v1.Growth
-	14, // 26: epitaph.v1.Threat.pod_growth:type_name -> epitaph.v1.Growth
-	16, // 27: epitaph.v1.Threat.pod_holding:type_name -> epitaph.v1.Holding
-	21, // 28: epitaph.v1.Pressure.pods:type_name -> epitaph.v1.Pressure.PodsEntry
-	26, // 29: epitaph.v1.Holding.over:type_name -> google.protobuf.Duration
-	27, // 30: epitaph.v1.Holding.place:type_name -> epitaph.v1.Place
-	28, // 31: epitaph.v1.Holding.holder:type_name -> epitaph.v1.Process
-	16, // 32: epitaph.v1.Pressure.PodsEntry.value:type_name -> epitaph.v1.Holding
-	0,  // 33: epitaph.v1.AgentService.Report:input_type -> epitaph.v1.ReportRequest
-	1,  // 34: epitaph.v1.AgentService.Report:output_type -> epitaph.v1.ReportResponse
-	34, // [34:35] is the sub-list for method output_type
-	33, // [33:34] is the sub-list for method input_type
-	33, // [33:33] is the sub-list for extension type_name
-	33, // [33:33] is the sub-list for extension extendee
-	0,  // [0:33] is the sub-list for field type_name
+	11, // 1: epitaph.v1.ReportRequest.event:type_name -> epitaph.v1.SequencedEvent
+	14, // 2: epitaph.v1.ReportRequest.status:type_name -> epitaph.v1.Status
+	20, // 3: epitaph.v1.ReportRequest.heartbeat:type_name -> epitaph.v1.Heartbeat
+	21, // 4: epitaph.v1.ReportRequest.answer:type_name -> epitaph.v1.Challenge
+	8,  // 5: epitaph.v1.ReportRequest.previous_boot:type_name -> epitaph.v1.PreviousBoot
+	10, // 6: epitaph.v1.ReportRequest.findings:type_name -> epitaph.v1.Findings
+	5,  // 7: epitaph.v1.ReportRequest.registration:type_name -> epitaph.v1.Registration
+	3,  // 8: epitaph.v1.ReportResponse.welcome:type_name -> epitaph.v1.Welcome
+	13, // 9: epitaph.v1.ReportResponse.ack:type_name -> epitaph.v1.Ack
+	21, // 10: epitaph.v1.ReportResponse.challenge:type_name -> epitaph.v1.Challenge
+	6,  // 11: epitaph.v1.ReportResponse.lead:type_name -> epitaph.v1.Lead
+	7,  // 12: epitaph.v1.ReportResponse.delivered:type_name -> epitaph.v1.Delivered
+	9,  // 13: epitaph.v1.ReportResponse.inquiry:type_name -> epitaph.v1.Inquiry
+	4,  // 14: epitaph.v1.ReportResponse.keys:type_name -> epitaph.v1.BootKeys
+	4,  // 15: epitaph.v1.Welcome.keys:type_name -> epitaph.v1.BootKeys
+	19, // 16: epitaph.v1.Registration.netconsole:type_name -> epitaph.v1.NetconsoleKey
+	24, // 17: epitaph.v1.Registration.coverage:type_name -> epitaph.v1.Coverage
+	25, // 18: epitaph.v1.PreviousBoot.ended:type_name -> google.protobuf.Timestamp
+	26, // 19: epitaph.v1.Findings.state:type_name -> epitaph.v1.NodeState
+	27, // 20: epitaph.v1.SequencedEvent.event:type_name -> epitaph.v1.Event
+	12, // 21: epitaph.v1.SequencedEvent.gone:type_name -> epitaph.v1.GonePod
+	25, // 22: epitaph.v1.GonePod.deleted_at:type_name -> google.protobuf.Timestamp
+	22, // 23: epitaph.v1.GonePod.lost_ids:type_name -> epitaph.v1.GonePod.LostIdsEntry
+	19, // 24: epitaph.v1.Status.netconsole:type_name -> epitaph.v1.NetconsoleKey
+	27, // 25: epitaph.v1.Status.overruns:type_name -> epitaph.v1.Event
+	17, // 26: epitaph.v1.Status.pressures:type_name -> epitaph.v1.Pressure
+	24, // 27: epitaph.v1.Status.coverage:type_name -> epitaph.v1.Coverage
+	15, // 28: epitaph.v1.Status.threats:type_name -> epitaph.v1.Threat
+	28, // 29: epitaph.v1.Threat.time_left:type_name -> google.protobuf.Duration
+	16, // 30: epitaph.v1.Threat.growth:type_name -> epitaph.v1.Growth
+	16, // 31: epitaph.v1.Threat.pod_growth:type_name -> epitaph.v1.Growth
+	18, // 32: epitaph.v1.Threat.pod_holding:type_name -> epitaph.v1.Holding
+	23, // 33: epitaph.v1.Pressure.pods:type_name -> epitaph.v1.Pressure.PodsEntry
+	28, // 34: epitaph.v1.Holding.over:type_name -> google.protobuf.Duration
+	29, // 35: epitaph.v1.Holding.place:type_name -> epitaph.v1.Place
+	30, // 36: epitaph.v1.Holding.holder:type_name -> epitaph.v1.Process
+	18, // 37: epitaph.v1.Pressure.PodsEntry.value:type_name -> epitaph.v1.Holding
+	0,  // 38: epitaph.v1.AgentService.Report:input_type -> epitaph.v1.ReportRequest
+	1,  // 39: epitaph.v1.AgentService.Report:output_type -> epitaph.v1.ReportResponse
+	39, // [39:40] is the sub-list for method output_type
+	38, // [38:39] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_epitaph_v1_agent_proto_init() }
@@ -1661,6 +1853,7 @@ func file_epitaph_v1_agent_proto_init() {
 		(*ReportRequest_Answer)(nil),
 		(*ReportRequest_PreviousBoot)(nil),
 		(*ReportRequest_Findings)(nil),
+		(*ReportRequest_Registration)(nil),
 	}
 	file_epitaph_v1_agent_proto_msgTypes[1].OneofWrappers = []any{
 		(*ReportResponse_Welcome)(nil),
@@ -1669,6 +1862,7 @@ func file_epitaph_v1_agent_proto_init() {
 		(*ReportResponse_Lead)(nil),
 		(*ReportResponse_Delivered)(nil),
 		(*ReportResponse_Inquiry)(nil),
+		(*ReportResponse_Keys)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -1676,7 +1870,7 @@ func file_epitaph_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_epitaph_v1_agent_proto_rawDesc), len(file_epitaph_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   22,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

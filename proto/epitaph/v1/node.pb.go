@@ -288,12 +288,13 @@ func (x *Source) GetDetail() string {
 // Coverage says whether a panic would be heard.
 type Coverage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// "proven", "unproven" or "unsupported".
+	// "proven" if any channel is, or else "unproven" if any is, or else "unsupported".
 	State string `protobuf:"bytes,1,opt,name=state,proto3" json:"state,omitempty"`
 	// What may swallow the last gasp all the same: "kdump", "kernel-version".
 	Risks []string `protobuf:"bytes,2,rep,name=risks,proto3" json:"risks,omitempty"`
 	// Why it is not proven. Only a NodeState has this.
-	Why           string `protobuf:"bytes,3,opt,name=why,proto3" json:"why,omitempty"`
+	Why           string     `protobuf:"bytes,3,opt,name=why,proto3" json:"why,omitempty"`
+	Channels      []*Channel `protobuf:"bytes,4,rep,name=channels,proto3" json:"channels,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -349,6 +350,86 @@ func (x *Coverage) GetWhy() string {
 	return ""
 }
 
+func (x *Coverage) GetChannels() []*Channel {
+	if x != nil {
+		return x.Channels
+	}
+	return nil
+}
+
+// Channel is one way for a last gasp to reach the aggregators.
+type Channel struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "netconsole" or "ebpf".
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// "proven", "unproven", "unsupported" or "off".
+	State string `protobuf:"bytes,2,opt,name=state,proto3" json:"state,omitempty"`
+	// One word for why it is not proven, such as "one-cpu" or "lockdown".
+	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	// The same in a sentence. Only a NodeState has this.
+	Why           string `protobuf:"bytes,4,opt,name=why,proto3" json:"why,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Channel) Reset() {
+	*x = Channel{}
+	mi := &file_epitaph_v1_node_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Channel) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Channel) ProtoMessage() {}
+
+func (x *Channel) ProtoReflect() protoreflect.Message {
+	mi := &file_epitaph_v1_node_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Channel.ProtoReflect.Descriptor instead.
+func (*Channel) Descriptor() ([]byte, []int) {
+	return file_epitaph_v1_node_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *Channel) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Channel) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Channel) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Channel) GetWhy() string {
+	if x != nil {
+		return x.Why
+	}
+	return ""
+}
+
 // FilesystemUse is a filesystem's bytes or inodes. Its fields are as in FilesystemWarning.
 type FilesystemUse struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -366,7 +447,7 @@ type FilesystemUse struct {
 
 func (x *FilesystemUse) Reset() {
 	*x = FilesystemUse{}
-	mi := &file_epitaph_v1_node_proto_msgTypes[5]
+	mi := &file_epitaph_v1_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -378,7 +459,7 @@ func (x *FilesystemUse) String() string {
 func (*FilesystemUse) ProtoMessage() {}
 
 func (x *FilesystemUse) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_node_proto_msgTypes[5]
+	mi := &file_epitaph_v1_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -391,7 +472,7 @@ func (x *FilesystemUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesystemUse.ProtoReflect.Descriptor instead.
 func (*FilesystemUse) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_node_proto_rawDescGZIP(), []int{5}
+	return file_epitaph_v1_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *FilesystemUse) GetFilesystem() string {
@@ -464,7 +545,7 @@ type PodUse struct {
 
 func (x *PodUse) Reset() {
 	*x = PodUse{}
-	mi := &file_epitaph_v1_node_proto_msgTypes[6]
+	mi := &file_epitaph_v1_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -476,7 +557,7 @@ func (x *PodUse) String() string {
 func (*PodUse) ProtoMessage() {}
 
 func (x *PodUse) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_node_proto_msgTypes[6]
+	mi := &file_epitaph_v1_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -489,7 +570,7 @@ func (x *PodUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PodUse.ProtoReflect.Descriptor instead.
 func (*PodUse) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_node_proto_rawDescGZIP(), []int{6}
+	return file_epitaph_v1_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *PodUse) GetPod() *PodRef {
@@ -559,7 +640,7 @@ type PlaceUse struct {
 
 func (x *PlaceUse) Reset() {
 	*x = PlaceUse{}
-	mi := &file_epitaph_v1_node_proto_msgTypes[7]
+	mi := &file_epitaph_v1_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -571,7 +652,7 @@ func (x *PlaceUse) String() string {
 func (*PlaceUse) ProtoMessage() {}
 
 func (x *PlaceUse) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_node_proto_msgTypes[7]
+	mi := &file_epitaph_v1_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -584,7 +665,7 @@ func (x *PlaceUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlaceUse.ProtoReflect.Descriptor instead.
 func (*PlaceUse) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_node_proto_rawDescGZIP(), []int{7}
+	return file_epitaph_v1_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *PlaceUse) GetPlace() *Place {
@@ -631,11 +712,17 @@ const file_epitaph_v1_node_proto_rawDesc = "" +
 	"\x06Source\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x16\n" +
-	"\x06detail\x18\x03 \x01(\tR\x06detail\"H\n" +
+	"\x06detail\x18\x03 \x01(\tR\x06detail\"y\n" +
 	"\bCoverage\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\tR\x05state\x12\x14\n" +
 	"\x05risks\x18\x02 \x03(\tR\x05risks\x12\x10\n" +
-	"\x03why\x18\x03 \x01(\tR\x03why\"\xf5\x01\n" +
+	"\x03why\x18\x03 \x01(\tR\x03why\x12/\n" +
+	"\bchannels\x18\x04 \x03(\v2\x13.epitaph.v1.ChannelR\bchannels\"]\n" +
+	"\aChannel\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
+	"\x05state\x18\x02 \x01(\tR\x05state\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x10\n" +
+	"\x03why\x18\x04 \x01(\tR\x03why\"\xf5\x01\n" +
 	"\rFilesystemUse\x12\x1e\n" +
 	"\n" +
 	"filesystem\x18\x01 \x01(\tR\n" +
@@ -675,37 +762,39 @@ func file_epitaph_v1_node_proto_rawDescGZIP() []byte {
 	return file_epitaph_v1_node_proto_rawDescData
 }
 
-var file_epitaph_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
+var file_epitaph_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
 var file_epitaph_v1_node_proto_goTypes = []any{
 	(*InspectRequest)(nil),      // 0: epitaph.v1.InspectRequest
 	(*InspectResponse)(nil),     // 1: epitaph.v1.InspectResponse
 	(*NodeState)(nil),           // 2: epitaph.v1.NodeState
 	(*Source)(nil),              // 3: epitaph.v1.Source
 	(*Coverage)(nil),            // 4: epitaph.v1.Coverage
-	(*FilesystemUse)(nil),       // 5: epitaph.v1.FilesystemUse
-	(*PodUse)(nil),              // 6: epitaph.v1.PodUse
-	(*PlaceUse)(nil),            // 7: epitaph.v1.PlaceUse
-	(*durationpb.Duration)(nil), // 8: google.protobuf.Duration
-	(*PodRef)(nil),              // 9: epitaph.v1.PodRef
-	(*Place)(nil),               // 10: epitaph.v1.Place
+	(*Channel)(nil),             // 5: epitaph.v1.Channel
+	(*FilesystemUse)(nil),       // 6: epitaph.v1.FilesystemUse
+	(*PodUse)(nil),              // 7: epitaph.v1.PodUse
+	(*PlaceUse)(nil),            // 8: epitaph.v1.PlaceUse
+	(*durationpb.Duration)(nil), // 9: google.protobuf.Duration
+	(*PodRef)(nil),              // 10: epitaph.v1.PodRef
+	(*Place)(nil),               // 11: epitaph.v1.Place
 }
 var file_epitaph_v1_node_proto_depIdxs = []int32{
 	2,  // 0: epitaph.v1.InspectResponse.state:type_name -> epitaph.v1.NodeState
 	3,  // 1: epitaph.v1.NodeState.sources:type_name -> epitaph.v1.Source
 	4,  // 2: epitaph.v1.NodeState.coverage:type_name -> epitaph.v1.Coverage
-	5,  // 3: epitaph.v1.NodeState.filesystems:type_name -> epitaph.v1.FilesystemUse
-	6,  // 4: epitaph.v1.NodeState.pods:type_name -> epitaph.v1.PodUse
-	8,  // 5: epitaph.v1.FilesystemUse.time_left:type_name -> google.protobuf.Duration
-	9,  // 6: epitaph.v1.PodUse.pod:type_name -> epitaph.v1.PodRef
-	7,  // 7: epitaph.v1.PodUse.places:type_name -> epitaph.v1.PlaceUse
-	10, // 8: epitaph.v1.PlaceUse.place:type_name -> epitaph.v1.Place
-	0,  // 9: epitaph.v1.NodeService.Inspect:input_type -> epitaph.v1.InspectRequest
-	1,  // 10: epitaph.v1.NodeService.Inspect:output_type -> epitaph.v1.InspectResponse
-	10, // [10:11] is the sub-list for method output_type
-	9,  // [9:10] is the sub-list for method input_type
-	9,  // [9:9] is the sub-list for extension type_name
-	9,  // [9:9] is the sub-list for extension extendee
-	0,  // [0:9] is the sub-list for field type_name
+	6,  // 3: epitaph.v1.NodeState.filesystems:type_name -> epitaph.v1.FilesystemUse
+	7,  // 4: epitaph.v1.NodeState.pods:type_name -> epitaph.v1.PodUse
+	5,  // 5: epitaph.v1.Coverage.channels:type_name -> epitaph.v1.Channel
+	9,  // 6: epitaph.v1.FilesystemUse.time_left:type_name -> google.protobuf.Duration
+	10, // 7: epitaph.v1.PodUse.pod:type_name -> epitaph.v1.PodRef
+	8,  // 8: epitaph.v1.PodUse.places:type_name -> epitaph.v1.PlaceUse
+	11, // 9: epitaph.v1.PlaceUse.place:type_name -> epitaph.v1.Place
+	0,  // 10: epitaph.v1.NodeService.Inspect:input_type -> epitaph.v1.InspectRequest
+	1,  // 11: epitaph.v1.NodeService.Inspect:output_type -> epitaph.v1.InspectResponse
+	11, // [11:12] is the sub-list for method output_type
+	10, // [10:11] is the sub-list for method input_type
+	10, // [10:10] is the sub-list for extension type_name
+	10, // [10:10] is the sub-list for extension extendee
+	0,  // [0:10] is the sub-list for field type_name
 }
 
 func init() { file_epitaph_v1_node_proto_init() }
@@ -720,7 +809,7 @@ func file_epitaph_v1_node_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_epitaph_v1_node_proto_rawDesc), len(file_epitaph_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   8,
+			NumMessages:   9,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

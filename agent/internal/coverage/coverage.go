@@ -1,0 +1,135 @@
+// Package coverage says whether this node's panic would be heard, by which channel, and why not.
+package coverage
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"epitaph.dev/epitaph/internal/text"
+	"epitaph.dev/epitaph/internal/wire"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+// Gap is an error that keeps a channel from being proven.
+type Gap struct {
+	Reason wire.Reason
+	Why    string
+}
+
+// Because makes a Gap.
+func Because(reason wire.Reason, format string, args ...any) error {
+	return &Gap{reason, fmt.Sprintf(format, args...)}
+}
+
+func (g *Gap) Error() string { return g.Why }
+
+// Is makes a gap that the node cannot close an errors.ErrUnsupported.
+func (g *Gap) Is(target error) bool {
+	return target == errors.ErrUnsupported && g.Reason.State() == wire.Unsupported
+}
+
+// The gaps that both channels can have.
+var (
+	ErrStarting     = Because(wire.ReasonStarting, "the agent is starting")
+	ErrNoAggregator = Because(wire.ReasonNoAggregator, "no aggregator is ready")
+	ErrLocal        = Because(wire.ReasonLocalAggregator, "the only aggregator runs on this node, and would die with it")
+	ErrContainer    = Because(wire.ReasonContainer, "this node is a container, as in kind, and its kernel belongs to the machine around it")
+)
+
+// Channel is one way for a last gasp.
+type Channel struct {
+	Name   string      `json:"name"`
+	State  string      `json:"state"`
+	Reason wire.Reason `json:"reason,omitempty"`
+	Why    string      `json:"why,omitempty"`
+}
+
+// ChannelOf is proven if there is no error.
+func ChannelOf(name string, err error) Channel {
+	if err == nil {
+		return Channel{Name: name, State: wire.Proven}
+	}
+	reason := wire.ReasonFailed
+	if gap, ok := errors.AsType[*Gap](err); ok {
+		reason = gap.Reason
+	}
+	return Channel{name, reason.State(), reason, text.Clean(err.Error(), 400)}
+}
+
+// Coverage is that of all channels together.
+type Coverage struct {
+	State string `json:"state"`
+	Why   string `json:"why,omitempty"`
+	// Risks may swallow netconsole's last gasp. They do not count once eBPF's is proven.
+	Risks    []string  `json:"risks,omitempty"`
+	Channels []Channel `json:"channels"`
+}
+
+// Of is as good as the better channel.
+func Of(netconsole, ebpf Channel, risks []string) Coverage {
+	c := Coverage{State: wire.Unsupported, Channels: []Channel{netconsole, ebpf}}
+	if ebpf.State != wire.Proven {
+		c.Risks = risks
+	}
+	switch states := []string{netconsole.State, ebpf.State}; {
+	case slices.Contains(states, wire.Proven):
+		c.State = wire.Proven
+		return c
+	case slices.Contains(states, wire.Unproven):
+		c.State = wire.Unproven
+	}
+	c.Why = strings.Join([]string{netconsole.Name + ": " + netconsole.Why, ebpf.Name + ": " + ebpf.Why}, "; ")
+	return c
+}
+
+// Detailed is the coverage for an inquiry.
+func (c Coverage) Detailed() *epitaphv1.Coverage {
+	detailed := c.Brief()
+	detailed.Why = c.Why
+	for i, channel := range c.Channels {
+		detailed.Channels[i].Why = channel.Why
+	}
+	return detailed
+}
+
+// Brief leaves out the sentences, since the aggregator keeps it for every node.
+func (c Coverage) Brief() *epitaphv1.Coverage {
+	brief := &epitaphv1.Coverage{State: c.State, Risks: c.Risks}
+	for _, channel := range c.Channels {
+		brief.Channels = append(brief.Channels, &epitaphv1.Channel{Name: channel.Name, State: channel.State, Reason: string(channel.Reason)})
+	}
+	return brief
+}
+
+var (
+	stateMetric   = prometheus.NewDesc("epitaph_agent_netconsole_coverage", "1 for this node's coverage, by either channel.", []string{"coverage"}, nil)
+	riskMetric    = prometheus.NewDesc("epitaph_agent_netconsole_risk", "1 for each thing that may swallow this node's last gasp.", []string{"risk"}, nil)
+	channelMetric = prometheus.NewDesc("epitaph_agent_last_gasp_channel", "1 for the state of each channel, and the reason for it.", []string{"channel", "state", "reason"}, nil)
+)
+
+// Metrics is a prometheus.Collector of the present coverage.
+type Metrics func() Coverage
+
+// Describe implements prometheus.Collector.
+func (Metrics) Describe(to chan<- *prometheus.Desc) {
+	to <- stateMetric
+	to <- riskMetric
+	to <- channelMetric
+}
+
+// Collect implements prometheus.Collector.
+func (m Metrics) Collect(to chan<- prometheus.Metric) {
+	c := m()
+	to <- prometheus.MustNewConstMetric(stateMetric, prometheus.GaugeValue, 1, c.State)
+	for _, risk := range c.Risks {
+		to <- prometheus.MustNewConstMetric(riskMetric, prometheus.GaugeValue, 1, risk)
+	}
+	for _, channel := range c.Channels {
+		to <- prometheus.MustNewConstMetric(channelMetric, prometheus.GaugeValue, 1, channel.Name, channel.State, cmp.Or(string(channel.Reason), "none"))
+	}
+}

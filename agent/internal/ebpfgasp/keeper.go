@@ -1,0 +1,297 @@
+// Package ebpfgasp keeps the last gasp from eBPF armed, and proves that it delivers. Probes hold a dying kernel's CPU,
+// while a sender on another CPU sends signed frames to the aggregators.
+package ebpfgasp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"epitaph.dev/epitaph/agent/internal/coverage"
+	"epitaph.dev/epitaph/agent/internal/host"
+	"epitaph.dev/epitaph/agent/internal/notify"
+	"epitaph.dev/epitaph/agent/internal/sources"
+	"epitaph.dev/epitaph/bpf"
+	"epitaph.dev/epitaph/internal/lastgasp"
+	"epitaph.dev/epitaph/internal/wire"
+)
+
+// DefaultHold leaves a sender half of it, after the longest wait for its timer.
+const DefaultHold = 500 * time.Millisecond
+
+const (
+	// checkInterval is how long a changed route or cpuset can go unnoticed. retryInterval is for a channel that is unproven.
+	checkInterval, retryInterval = 30 * time.Second, 2 * time.Second
+	// refusedInterval spaces the tries on a kernel that has refused the probes.
+	refusedInterval = 5 * time.Minute
+)
+
+var (
+	errNotNeeded = coverage.Because(wire.ReasonNotNeeded, "netconsole suffices")
+	errNoKey     = coverage.Because(wire.ReasonNoKey, "no aggregator has given this boot's key; none is connected, or they are older than the agent")
+)
+
+// Keeper owns the probes and the senders. They end with the agent.
+type Keeper struct {
+	Node, BootID string
+	Root         host.Root
+	Sender       string // the program
+	Hold         time.Duration
+	Aggregators  func() []netip.AddrPort
+	// Off has it arm nothing. It then needs no Source.
+	Off    bool
+	Needed func() bool
+	Source sources.Source
+	// Checked is called whenever the status may have changed.
+	Checked func()
+
+	wake notify.Signal
+	// These belong to Run.
+	hold         *bpf.Hold
+	refusal      error
+	refusedUntil time.Time
+	links        links
+	senders      *senders
+	testErr      error
+
+	mu     sync.Mutex
+	key    []byte
+	tests  coverage.Tests[path]
+	status coverage.Channel
+}
+
+// path is one sender's link to one aggregator.
+type path struct {
+	aggregator netip.AddrPort
+	cpu        int
+	transport  string
+}
+
+// Status is unproven until the Keeper has run.
+func (k *Keeper) Status() coverage.Channel {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	switch {
+	case k.Off:
+		return coverage.ChannelOf(wire.EBPF, coverage.Because(wire.ReasonFlag, "--ebpf or --ebpf-last-gasp is off"))
+	case k.status.State == "":
+		return coverage.ChannelOf(wire.EBPF, coverage.ErrStarting)
+	}
+	return k.status
+}
+
+// Welcomed takes the key that an aggregator has given, which may be nil. It can now confirm a test.
+func (k *Keeper) Welcomed(key []byte) {
+	k.mu.Lock()
+	if len(key) == lastgasp.KeyBytes {
+		k.key = key
+	}
+	k.tests.Hurry()
+	k.mu.Unlock()
+	k.Wake()
+}
+
+// Delivered takes an aggregator's word that a test has come.
+func (k *Keeper) Delivered(aggregator netip.AddrPort, text string) {
+	var token uint64
+	by := path{aggregator: aggregator}
+	if _, err := fmt.Sscanf(text, "%d %d %s", &token, &by.cpu, &by.transport); err == nil {
+		k.mu.Lock()
+		k.tests.Confirm(by, token, time.Now())
+		k.mu.Unlock()
+		k.Wake()
+	}
+}
+
+// Wake has the Keeper look at the aggregators, and at whether it is needed.
+func (k *Keeper) Wake() { k.wake.Notify() }
+
+// Run keeps the channel armed while it is needed, until the context ends.
+func (k *Keeper) Run(ctx context.Context) error {
+	if k.Off {
+		return nil
+	}
+	container, err := k.Root.IsContainer()
+	if container {
+		err = coverage.ErrContainer
+	}
+	if err != nil {
+		k.report(err)
+		return nil
+	}
+	defer k.disarm()
+	for {
+		woken := k.wake.Next()
+		k.report(k.reconcile(ctx))
+		pause := checkInterval
+		if k.Status().State == wire.Unproven {
+			pause = retryInterval
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-woken:
+		case <-time.After(pause):
+		}
+	}
+}
+
+// reconcile returns nil once the senders run as they should.
+func (k *Keeper) reconcile(ctx context.Context) error {
+	if !k.Needed() {
+		k.disarm()
+		return errNotNeeded
+	}
+	cpus, err := chooseCPUs()
+	if err != nil {
+		k.disarm()
+		return err
+	}
+	aggregators := k.Aggregators()
+	linkErr := k.links.update(ctx, aggregators, k.needsTCP, k.Wake)
+	if errors.Is(linkErr, coverage.ErrLocal) {
+		k.disarm()
+		return linkErr
+	}
+	if err := k.attach(); err != nil {
+		k.disarm()
+		return err
+	}
+	k.mu.Lock()
+	key := k.key
+	k.mu.Unlock()
+	if len(k.links) == 0 {
+		return linkErr
+	}
+	if key == nil {
+		return errNoKey
+	}
+	if err := k.runSenders(setup{cpus, key, slices.Clone(k.links)}); err != nil {
+		return err
+	}
+	k.test()
+	return linkErr
+}
+
+func (k *Keeper) attach() (err error) {
+	if k.hold != nil {
+		return nil
+	}
+	if time.Now().Before(k.refusedUntil) {
+		return k.refusal
+	}
+	switch k.hold, err = bpf.StartHold(k.Hold); {
+	case err == nil:
+		return nil
+	case errors.Is(err, bpf.ErrLockdown):
+		err = coverage.Because(wire.ReasonLockdown, "%v", err)
+	case errors.Is(err, bpf.ErrUnsupported):
+		err = coverage.Because(wire.ReasonNoProbes, "%v", err)
+	}
+	k.refusal, k.refusedUntil = err, time.Now().Add(refusedInterval)
+	return err
+}
+
+// runSenders starts new ones before it stops the old, so that a change leaves no gap.
+func (k *Keeper) runSenders(wanted setup) error {
+	old := k.senders
+	if old != nil && old.serves(wanted) {
+		return nil
+	}
+	started, err := k.startSenders(wanted)
+	if err != nil {
+		return err
+	}
+	k.senders = started
+	k.mu.Lock()
+	k.tests.Forget(func(p path) bool { return old == nil || !old.keeps(p, wanted) })
+	k.mu.Unlock()
+	old.stop()
+	return nil
+}
+
+// test sends one if it is due.
+func (k *Keeper) test() {
+	var paths []path
+	for _, l := range k.links {
+		for _, cpu := range k.senders.cpus {
+			paths = append(paths, path{l.aggregator, cpu, l.transport})
+		}
+	}
+	k.mu.Lock()
+	k.tests.Expect(paths)
+	token, due := k.tests.Due(time.Now())
+	k.mu.Unlock()
+	if due {
+		k.testErr = k.hold.Test(token)
+	}
+}
+
+// proven reports whether both senders have reached an aggregator by a transport.
+func (k *Keeper) proven(aggregator netip.AddrPort, transport string) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.senders != nil && !slices.ContainsFunc(k.senders.cpus, func(cpu int) bool {
+		return !k.tests.Proven(path{aggregator, cpu, transport}, time.Now())
+	})
+}
+
+// needsTCP gives UDP a moment to prove itself, since each connection costs the aggregator memory.
+func (k *Keeper) needsTCP(udp *link) bool {
+	return k.senders != nil && time.Since(udp.opened) >= retryInterval && !k.proven(udp.aggregator, lastgasp.UDP)
+}
+
+// confirmed describes the links that are proven, or returns why there is an aggregator without one.
+func (k *Keeper) confirmed() (detail string, err error) {
+	var heard []string
+	var unheard []netip.AddrPort
+	for _, l := range k.links {
+		switch {
+		case k.proven(l.aggregator, l.transport):
+			heard = append(heard, fmt.Sprintf("%s by %s", l.aggregator, strings.ToUpper(l.transport)))
+		case l.transport == lastgasp.UDP && !k.proven(l.aggregator, lastgasp.TCP):
+			unheard = append(unheard, l.aggregator)
+		}
+	}
+	switch {
+	case len(unheard) == 0:
+		return fmt.Sprintf("from CPUs %v to %s", k.senders.cpus, strings.Join(heard, " and ")), nil
+	case k.testErr != nil:
+		return "", fmt.Errorf("cannot begin a test: %w", k.testErr)
+	}
+	return "", coverage.Because(wire.ReasonUnconfirmed, "%v has confirmed no test; a firewall may drop both UDP and TCP to that port", unheard)
+}
+
+func (k *Keeper) report(failure error) {
+	var detail string
+	if failure == nil {
+		detail, failure = k.confirmed()
+	}
+	switch {
+	case failure == nil:
+		k.Source.OK(detail)
+	case errors.Is(failure, errNotNeeded):
+		k.Source.OK("not armed, since netconsole suffices")
+	default:
+		k.Source.Fail(failure)
+	}
+	k.mu.Lock()
+	k.status = coverage.ChannelOf(wire.EBPF, failure)
+	k.mu.Unlock()
+	k.Checked()
+}
+
+// disarm ends the hold first, so that no panic waits for a sender that has gone.
+func (k *Keeper) disarm() {
+	if k.hold != nil {
+		_ = k.hold.Close() // closing the files detaches the probes in any case
+	}
+	k.senders.stop()
+	k.links.closeAll()
+	k.hold, k.senders = nil, nil
+}

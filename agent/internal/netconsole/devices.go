@@ -1,0 +1,49 @@
+package netconsole
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/vishvananda/netlink"
+
+	"epitaph.dev/epitaph/agent/internal/coverage"
+	"epitaph.dev/epitaph/internal/wire"
+)
+
+// maxStack is the kernel's bound on devices on top of each other.
+const maxStack = 8
+
+// checkDevice refuses a switch, and a VLAN or macvlan on one, since arming a device also arms those below it.
+func checkDevice(link netlink.Link) error {
+	for range maxStack {
+		attributes := link.Attrs()
+		switch link.Type() {
+		case "bridge":
+			return coverage.Because(wire.ReasonBridge, "the route to the aggregator goes through the bridge %s, which no pod could join while netconsole used it", attributes.Name)
+		case "openvswitch":
+			return coverage.Because(wire.ReasonOpenVSwitch, "the route to the aggregator goes through the Open vSwitch port %s, where a frame can wait for a daemon that the panic has stopped", attributes.Name)
+		case "veth": // its parent is its peer
+			return nil
+		}
+		if attributes.ParentIndex == 0 || attributes.ParentIndex == attributes.Index || attributes.NetNsID >= 0 {
+			return nil
+		}
+		var err error
+		if link, err = netlink.LinkByIndex(attributes.ParentIndex); err != nil {
+			return fmt.Errorf("find the device below %s: %w", attributes.Name, err)
+		}
+	}
+	return nil
+}
+
+// leaveSwitch disables a target that is on a device which checkDevice refuses. Earlier releases armed those.
+func (t target) leaveSwitch() error {
+	if t.get("enabled") != "1" {
+		return nil
+	}
+	link, err := netlink.LinkByName(t.get("dev_name"))
+	if err != nil || !errors.Is(checkDevice(link), errors.ErrUnsupported) {
+		return nil // the kernel disables a target whose device has gone
+	}
+	return t.disable()
+}

@@ -1,0 +1,85 @@
+package main
+
+import (
+	"net/netip"
+	"os"
+	"path/filepath"
+
+	"epitaph.dev/epitaph/agent/internal/cluster"
+	"epitaph.dev/epitaph/agent/internal/coverage"
+	"epitaph.dev/epitaph/agent/internal/ebpfgasp"
+	"epitaph.dev/epitaph/agent/internal/host"
+	"epitaph.dev/epitaph/agent/internal/netconsole"
+	"epitaph.dev/epitaph/agent/internal/notify"
+	"epitaph.dev/epitaph/agent/internal/sources"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+// senderName is that of the program beside the agent's own.
+const senderName = "epitaph-last-gasp"
+
+// lastGasp joins the two channels. It implements uplink.LastGasp.
+type lastGasp struct {
+	netconsole *netconsole.Keeper
+	ebpf       *ebpfgasp.Keeper
+	changed    notify.Signal
+}
+
+func (o *options) newLastGasp(bootID string, aggregators *cluster.Aggregators, board *sources.Board) (*lastGasp, error) {
+	agent, err := os.Executable()
+	if err != nil {
+		return nil, err
+	}
+	addresses := func() (all []netip.AddrPort) {
+		for _, aggregator := range aggregators.Current() {
+			all = append(all, aggregator.Netconsole)
+		}
+		return all
+	}
+	g, root := &lastGasp{}, host.Root(o.hostRoot)
+	sufficed := true
+	g.netconsole = &netconsole.Keeper{Name: targetName, Root: root, Aggregators: addresses, Off: !o.netconsole, Checked: func() {
+		if suffices := g.netconsole.Status().Suffices; suffices != sufficed {
+			sufficed = suffices
+			g.ebpf.Wake()
+		}
+		g.changed.Notify()
+	}}
+	g.ebpf = &ebpfgasp.Keeper{
+		Node: o.node, BootID: bootID, Root: root, Sender: filepath.Join(filepath.Dir(agent), senderName), Hold: o.hold,
+		Aggregators: addresses, Off: !o.ebpf || o.ebpfLastGasp == off, Checked: g.changed.Notify,
+		Needed: func() bool { return o.ebpfLastGasp == on || !g.netconsole.Status().Suffices },
+	}
+	if !g.netconsole.Off {
+		g.netconsole.Source = board.Add("netconsole")
+	}
+	if !g.ebpf.Off {
+		g.ebpf.Source = board.Add("lastgasp")
+	}
+	return g, aggregators.OnChange(func() {
+		g.netconsole.Wake()
+		g.ebpf.Wake()
+	})
+}
+
+func (g *lastGasp) coverage() coverage.Coverage {
+	status := g.netconsole.Status()
+	return coverage.Of(status.Channel, g.ebpf.Status(), status.Risks)
+}
+
+func (g *lastGasp) Welcomed(keys *epitaphv1.BootKeys) {
+	g.netconsole.Welcomed(keys)
+	g.ebpf.Welcomed(keys.GetSigningKey())
+}
+
+// Delivered leaves it to each channel to know its own tokens.
+func (g *lastGasp) Delivered(by cluster.Aggregator, token string) {
+	g.netconsole.Delivered(by.Netconsole, token)
+	g.ebpf.Delivered(by.Netconsole, token)
+}
+
+func (g *lastGasp) Registration(to cluster.Aggregator) *epitaphv1.Registration {
+	return &epitaphv1.Registration{Netconsole: g.netconsole.Key(to.Netconsole), Coverage: g.coverage().Brief()}
+}
+
+func (g *lastGasp) Changed() <-chan struct{} { return g.changed.Next() }

@@ -1,0 +1,87 @@
+// The sender waits on one CPU for the kernel to die on another, and then sends the last gasp. The agent starts two.
+//
+// By then anything that needs the dying CPU would hang: a page fault, a garbage collection, another thread's turn. So
+// this is a process of its own, with all its threads on one CPU, and it rehearses in order to touch all that it will use.
+package main
+
+import (
+	"errors"
+	"io"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"strconv"
+	"syscall"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"epitaph.dev/epitaph/internal/lastgasp"
+)
+
+func main() {
+	if err := run(os.Args[1:]); err != nil {
+		_, _ = os.Stderr.WriteString("epitaph-last-gasp: " + err.Error() + "\n")
+		os.Exit(1)
+	}
+}
+
+func run(args []string) error {
+	if len(args) < 4 {
+		return errors.New("only the agent runs this program")
+	}
+	debug.SetGCPercent(-1)
+	runtime.LockOSThread()
+	cpu, err := strconv.Atoi(args[2])
+	if err != nil {
+		return err
+	}
+	if err := pin(cpu); err != nil {
+		return os.NewSyscallError("sched_setaffinity", err)
+	}
+	key := make([]byte, lastgasp.KeyBytes)
+	if _, err := io.ReadFull(os.Stdin, key); err != nil {
+		return err
+	}
+	s := newSender(lastgasp.NewSigner(args[0], args[1], key), args[2])
+	if err := s.open(args[3:]); err != nil {
+		return err
+	}
+	s.rehearse()
+	if err := unix.Mlockall(unix.MCL_CURRENT | unix.MCL_FUTURE | unix.MCL_ONFAULT); err != nil {
+		return os.NewSyscallError("mlockall", err)
+	}
+	if err := raisePriority(); err != nil {
+		return os.NewSyscallError("setpriority", err)
+	}
+	if _, err := os.Stdout.WriteString("\n"); err != nil {
+		return err
+	}
+	return s.watch()
+}
+
+func pin(cpu int) error {
+	var only unix.CPUSet
+	only.Set(cpu)
+	_, _, errno := syscall.AllThreadsSyscall(unix.SYS_SCHED_SETAFFINITY, 0, unsafe.Sizeof(only), uintptr(unsafe.Pointer(&only))) //nolint:gosec // x/sys sets only one thread's
+	return errorOf(errno)
+}
+
+// raisePriority puts the sender before every ordinary process. A cgroup may have no real-time budget, as on RHEL with
+// cgroup v1, and the lowest nice value is then the most that it can have.
+func raisePriority() error {
+	priority := int32(1)
+	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_SCHED_SETSCHEDULER, 0, unix.SCHED_RR, uintptr(unsafe.Pointer(&priority))); errno == 0 { //nolint:gosec // as above
+		return nil
+	}
+	nice := -20
+	_, _, errno := syscall.AllThreadsSyscall(unix.SYS_SETPRIORITY, unix.PRIO_PROCESS, 0, uintptr(nice))
+	return errorOf(errno)
+}
+
+func errorOf(errno syscall.Errno) error {
+	if errno == 0 {
+		return nil
+	}
+	return errno
+}

@@ -1,0 +1,191 @@
+package main
+
+import (
+	"errors"
+	"os"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"epitaph.dev/epitaph/internal/lastgasp"
+)
+
+const (
+	// logPauseMillis is how long the log goes unwatched after each reading, so that a chatty kernel costs one wake-up a second.
+	logPauseMillis = 1000
+	// drainNanos is for the network card to send what it has been given.
+	drainNanos = 20e6
+)
+
+// These stand in for a panic line.
+var oopsMessage, lostMessage = []byte(lastgasp.OopsMessage), []byte("(its line was not in the log)")
+
+type link struct {
+	fd        int
+	transport string
+}
+
+// sender allocates nothing after its rehearsal.
+type sender struct {
+	signer *lastgasp.Signer
+	cpu    string
+	links  []link
+	shared *lastgasp.Shared
+	kmsg   int
+	log    *kernelLog
+	tested uint64
+	// Room for a record of the log, a test's text, and frames.
+	record, text, frames []byte
+}
+
+func newSender(signer *lastgasp.Signer, cpu string) *sender {
+	return &sender{
+		signer: signer, cpu: cpu, log: newKernelLog(),
+		record: touched(maxRecordBytes), text: touched(64), frames: touched(lastgasp.MaxLogFrames * lastgasp.MaxFrameBytes),
+	}
+}
+
+// open takes the files that the agent has passed on, and the kernel's log.
+func (s *sender) open(transports []string) (err error) {
+	for i, transport := range transports {
+		s.links = append(s.links, link{lastgasp.FirstLinkFD + i, transport})
+	}
+	if s.shared, err = lastgasp.MapShared(lastgasp.SharedFD); err != nil {
+		return os.NewSyscallError("mmap the probes' state", err)
+	}
+	// A perf event wakes only a reader that has mapped its ring. One that is read-only needs no emptying.
+	if _, err = unix.Mmap(lastgasp.TimerFD, 0, 2*os.Getpagesize(), unix.PROT_READ, unix.MAP_SHARED); err != nil {
+		return os.NewSyscallError("mmap the timer", err)
+	}
+	s.kmsg, err = unix.Open("/dev/kmsg", unix.O_RDONLY|unix.O_NONBLOCK, 0)
+	return os.NewSyscallError("open /dev/kmsg", err)
+}
+
+// touched returns a buffer whose pages exist.
+func touched(size int) []byte {
+	buffer := make([]byte, size)
+	for i := range buffer {
+		buffer[i] = 1
+	}
+	return buffer
+}
+
+// watch returns when the agent has gone.
+func (s *sender) watch() error {
+	files := []unix.PollFd{{Fd: int32(unix.Stdin)}, {Fd: lastgasp.TimerFD, Events: unix.POLLIN}, {Fd: int32(s.kmsg), Events: unix.POLLIN}}
+	input, timer := &files[0], &files[1]
+	for paused := false; ; {
+		watched, timeout := files, -1
+		if paused {
+			watched, timeout = files[:2], logPauseMillis
+		}
+		if _, err := unix.Poll(watched, timeout); err != nil && !errors.Is(err, unix.EINTR) {
+			return os.NewSyscallError("poll", err)
+		}
+		switch test := s.shared.Test.Load(); {
+		case s.shared.DyingNanos.Load() != 0:
+			s.sendLastGasp()
+			return unix.Pause() // an exit would wait for the dying CPU
+		case input.Revents != 0:
+			return nil
+		case timer.Revents&^unix.POLLIN != 0:
+			return errors.New("the timer has stopped")
+		case timer.Revents != 0 && test != s.tested:
+			s.sendTest(test)
+		}
+		paused = s.readLog()
+	}
+}
+
+// readLog reports whether there was anything new. It ends even while the kernel writes faster than it reads.
+func (s *sender) readLog() (found bool) {
+	for range maxRecordsAtOnce {
+		n, err := unix.Read(s.kmsg, s.record)
+		if err == nil {
+			s.log.add(s.record[:n])
+			found = true
+		} else if !errors.Is(err, unix.EPIPE) { // which means that records were overwritten
+			break
+		}
+	}
+	return found
+}
+
+// rehearse does all that a last gasp does, but sends nothing and ends no hold.
+func (s *sender) rehearse() {
+	s.readLog()
+	new(kernelLog).notePanic([]byte("0,0,0,-;" + panicPrefix))
+	s.signer.Append(s.frames[:0], lastgasp.Panic, 0, 0, s.message())
+	s.signer.AppendLog(s.frames[:0], s.log.tail())
+	sleep(1)
+}
+
+// sendTest sends "TOKEN CPU TRANSPORT" on each link.
+func (s *sender) sendTest(token uint64) {
+	s.tested = token
+	for _, l := range s.links {
+		text := strconv.AppendUint(s.text[:0], token, 10)
+		text = append(append(text, ' '), s.cpu...)
+		text = append(append(text, ' '), l.transport...)
+		l.send(s.signer.Append(s.frames[:0], lastgasp.Test, 0, 0, text))
+	}
+}
+
+// sendLastGasp sends the proof on every link before any log. The device's queue may stop after a few packets, because
+// the dying CPU is the one that would empty it. For the same reason only one sender sends the log.
+func (s *sender) sendLastGasp() {
+	s.readLog()
+	proof := s.signer.Append(s.frames[:0], lastgasp.Panic, 0, 0, s.message())
+	for _, l := range s.links {
+		l.send(proof)
+	}
+	if s.shared.Claimed.Swap(1) != 0 {
+		return
+	}
+	frames := s.signer.AppendLog(s.frames[:0], s.log.tail())
+	for _, l := range s.links {
+		l.send(frames)
+	}
+	sleep(drainNanos)
+	s.shared.Sent.Store(1)
+}
+
+func (s *sender) message() []byte {
+	switch {
+	case s.log.panicked:
+		return s.log.message
+	case s.shared.Panicking.Load() == 0:
+		return oopsMessage
+	}
+	return lostMessage
+}
+
+// send never waits, and can do nothing about a failure. A UDP socket cuts the frames apart (UDP_SEGMENT), so that they
+// pass the queue as one packet. Where the route cannot do that, they go one by one.
+func (l link) send(frames []byte) {
+	if l.write(frames) == nil || l.transport != lastgasp.UDP {
+		return
+	}
+	for len(frames) > 0 { // the failure may also be the news of an earlier datagram's
+		size := min(len(frames), lastgasp.MaxFrameBytes)
+		_ = l.write(frames[:size])
+		frames = frames[size:]
+	}
+}
+
+func (l link) write(data []byte) error {
+	return unix.Send(l.fd, data, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
+}
+
+// sleep spins, since the kernel may move a sleeper's timer to the dying CPU.
+func sleep(nanos int64) {
+	for end := now() + nanos; now() < end; {
+		continue
+	}
+}
+
+func now() int64 {
+	var t unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &t) // this clock always exists
+	return t.Nano()
+}

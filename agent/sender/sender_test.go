@@ -1,0 +1,108 @@
+package main
+
+import (
+	"bytes"
+	"fmt"
+	"strings"
+	"testing"
+
+	"golang.org/x/sys/unix"
+
+	"epitaph.dev/epitaph/internal/kernellog"
+	"epitaph.dev/epitaph/internal/lastgasp"
+)
+
+func TestOnlyTheKernelsOwnLineIsThePanics(t *testing.T) {
+	const line = kernellog.PanicPrefix + " why\n"
+	for record, want := range map[string]string{
+		"0,1,2,-;" + line:                        "why",
+		"0,1,2,-,caller=T1;" + line + " KEY=1\n": "why",
+		"8,1,2,-;" + line:                        "",
+		"40,1,2,-;" + line:                       "",
+		"0,1,2,-;---[ end " + line:               "",
+		"6,1,2,-;x\n 0,1,2,-;" + line:            "",
+	} {
+		log := newKernelLog()
+		log.add([]byte(record))
+		if string(log.message) != want || log.panicked != (want != "") {
+			t.Errorf("%q: got %q", record, log.message)
+		}
+	}
+}
+
+// pair returns a sender, and the other end of its link. Its log is what is written to the returned file.
+func pair(t *testing.T) (s *sender, aggregator, kmsg int) {
+	var ends [2][2]int
+	for i := range ends {
+		var err error
+		if ends[i], err = unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK, 0); err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _, _ = unix.Close(ends[i][0]), unix.Close(ends[i][1]) })
+	}
+	s = newSender(lastgasp.NewSigner("node", "boot", make([]byte, lastgasp.KeyBytes)), "1")
+	s.links, s.kmsg, s.shared = []link{{ends[0][0], lastgasp.UDP}}, ends[1][0], &lastgasp.Shared{}
+	return s, ends[0][1], ends[1][1]
+}
+
+func TestThePanicLineGoesFirst(t *testing.T) {
+	for _, c := range []struct {
+		record             string
+		panicking, claimed uint64
+		want               string
+	}{
+		{"0,1,2,-;" + panicPrefix + " why\n", 1, 0, "why|0,1,2,-;" + panicPrefix + " why\n|"},
+		{"0,1,2,-;" + panicPrefix + " why\n", 1, 1, "why|"},
+		{"4,1,2,-;Oops\n", 0, 0, lastgasp.OopsMessage + "|4,1,2,-;Oops\n|"},
+		{"4,1,2,-;Oops\n", 1, 1, string(lostMessage) + "|"},
+	} {
+		s, aggregator, kmsg := pair(t)
+		s.shared.Panicking.Store(c.panicking)
+		s.shared.Claimed.Store(c.claimed)
+		if _, err := unix.Write(kmsg, []byte(c.record)); err != nil {
+			t.Fatal(err)
+		}
+		s.sendLastGasp()
+		got, packet := "", make([]byte, lastgasp.MaxFrameBytes)
+		for n, err := unix.Read(aggregator, packet); err == nil; n, err = unix.Read(aggregator, packet) {
+			frame, _ := lastgasp.Parse(packet[:n])
+			got += string(frame.Text) + "|"
+		}
+		if got != c.want || s.shared.Sent.Load() == c.claimed {
+			t.Errorf("%+v: got %q, and sent is %d", c, got, s.shared.Sent.Load())
+		}
+	}
+}
+
+// It runs without a collector, and a new page could wait for the dying CPU.
+func TestNothingIsAllocatedAfterTheRehearsal(t *testing.T) {
+	s, _, _ := pair(t)
+	s.rehearse()
+	record := []byte("6,1,2,-;" + strings.Repeat("x", 5000) + "\n")
+	if count := testing.AllocsPerRun(10, func() {
+		s.log.add(record)
+		s.shared.Claimed.Store(0)
+		s.sendTest(1 << 61)
+		s.sendLastGasp()
+	}); count > 0 {
+		t.Errorf("got %v allocations", count)
+	}
+}
+
+func FuzzKernelLog(f *testing.F) {
+	f.Add([]byte("0,1,2,-;"+panicPrefix+strings.Repeat(" x", 400)+"\n KEY=1\n"), uint8(200))
+	f.Add(bytes.Repeat([]byte{'x'}, maxRecordBytes), uint8(9))
+	f.Add([]byte("\n"), uint8(1))
+	f.Fuzz(func(t *testing.T, record []byte, times uint8) {
+		log := newKernelLog()
+		room := cap(log.records)
+		for range times {
+			log.add(record[:min(len(record), maxRecordBytes)])
+		}
+		last := fmt.Sprintf("6,%d,2,-;last\n", times)
+		log.add([]byte(last))
+		if tail := log.tail(); len(tail) > tailBytes || !bytes.HasSuffix(tail, []byte(last)) || cap(log.records) != room || len(log.message) > lastgasp.MaxMessageBytes {
+			t.Errorf("got %d bytes in %d, and a message of %d", len(tail), cap(log.records), len(log.message))
+		}
+	})
+}

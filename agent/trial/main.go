@@ -1,0 +1,39 @@
+//go:build guest
+
+// trial arms the last gasp from eBPF in a guest that is no node, as the agent does. Such a guest boots in seconds, and so
+// can die many times. Its arguments are the listener's address and the boot's ID. The key is all zeros, and the listener
+// confirms a test by sending its text to the same port on the guest.
+package main
+
+import (
+	"context"
+	"log"
+	"net"
+	"net/netip"
+	"os"
+
+	"epitaph.dev/epitaph/agent/internal/ebpfgasp"
+	"epitaph.dev/epitaph/agent/internal/sources"
+	"epitaph.dev/epitaph/internal/lastgasp"
+)
+
+func main() {
+	listener := netip.MustParseAddrPort(os.Args[1])
+	confirmations, err := net.ListenUDP("udp", &net.UDPAddr{Port: int(listener.Port())})
+	if err != nil {
+		log.Fatal(err)
+	}
+	keeper := &ebpfgasp.Keeper{
+		Node: "trial", BootID: os.Args[2], Root: "/", Sender: "/epitaph-last-gasp", Hold: ebpfgasp.DefaultHold, Source: new(sources.Board).Add("lastgasp"),
+		Aggregators: func() []netip.AddrPort { return []netip.AddrPort{listener} }, Needed: func() bool { return true }, Checked: func() {},
+	}
+	keeper.Welcomed(make([]byte, lastgasp.KeyBytes))
+	go func() {
+		for text := make([]byte, 64); ; {
+			if n, err := confirmations.Read(text); err == nil {
+				keeper.Delivered(listener, string(text[:n]))
+			}
+		}
+	}()
+	log.Fatal(keeper.Run(context.Background()))
+}

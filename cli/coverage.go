@@ -1,0 +1,72 @@
+package main
+
+import (
+	"cmp"
+	"strings"
+
+	"epitaph.dev/epitaph/internal/wire"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+// channelSources are the agent's sources that keep a channel armed. Their trouble counts only while no channel is proven.
+var channelSources = map[string]string{wire.Netconsole: "netconsole", wire.EBPF: "lastgasp"}
+
+var channelRemedies = map[wire.Reason]string{
+	wire.ReasonFlag:            "Take that flag from the agent's arguments.",
+	wire.ReasonNotNeeded:       "It is armed if netconsole stays unproven for 20 s.",
+	wire.ReasonContainer:       "Nothing can be armed here. Pods still get their verdicts.",
+	wire.ReasonLocalAggregator: "Run a second aggregator, on another node.",
+	wire.ReasonNoModule:        "Only eBPF can cover this node.",
+	wire.ReasonNoConfigFS:      "Only eBPF can cover this node.",
+	wire.ReasonNoFlush:         "Only eBPF can cover this node.",
+	wire.ReasonBridge:          "Only eBPF can cover this node.",
+	wire.ReasonOpenVSwitch:     "Only eBPF can cover this node.",
+	wire.ReasonOneCPU:          "Give the node a second CPU, or leave two to pods without CPUs of their own.",
+	wire.ReasonLockdown:        "Boot with lockdown=integrity, which allows kprobes.",
+	wire.ReasonNoProbes:        "It needs Linux 5.8 with kprobes and perf events, and a privileged agent.",
+	wire.ReasonStarting:        "Look again in a few seconds.",
+	wire.ReasonNoAggregator:    "Start the aggregators.",
+	wire.ReasonNoKey:           "Allow TCP 9470 to the aggregators' nodes, and run the same release on both sides.",
+	wire.ReasonUnconfirmed:     allowPort,
+}
+
+const allowPort = "Allow UDP 6666 to the aggregators' nodes, without NAT. eBPF can also use TCP 6666. A test takes up to 15 s after an agent or an aggregator starts."
+
+var riskRemedies = map[string]string{
+	wire.RiskKdump:  "kdump takes an oops before netconsole gets the panic line. Without eBPF such a panic is inferred, and the Node stays.",
+	wire.RiskKernel: "This kernel sends nothing by netconsole when it reboots after a panic. Without eBPF, only pstore or kdump can give the verdict.",
+}
+
+// addCoverage takes what is left to say after the sources. An agent that names no channels has only netconsole.
+func (h *health) addCoverage(node string, c *epitaphv1.Coverage, netconsoleExplained bool) {
+	for _, channel := range c.GetChannels() {
+		if c.GetState() != wire.Proven {
+			remedy := cmp.Or(channelRemedies[wire.Reason(channel.GetReason())], "Read the agent's log.")
+			h.add(node, cmp.Or(channelSources[channel.GetName()], channel.GetName()), channel.GetState() == wire.Unproven, channel.GetWhy(), remedy)
+		}
+	}
+	if len(c.GetChannels()) == 0 && c.GetState() == wire.Unproven && !netconsoleExplained {
+		h.add(node, "netconsole", true, c.GetWhy(), allowPort)
+	}
+	for _, risk := range c.GetRisks() {
+		h.add(node, "netconsole", false, "its last gasp is at risk: "+risk, riskRemedies[risk])
+	}
+}
+
+// describeCoverage names the channels that are proven, or else each one's reason.
+func describeCoverage(c *epitaphv1.Coverage) string {
+	var proven, reasons []string
+	for _, channel := range c.GetChannels() {
+		if channel.GetState() == wire.Proven {
+			proven = append(proven, channel.GetName())
+		}
+		reasons = append(reasons, channel.GetName()+": "+channel.GetReason())
+	}
+	switch {
+	case len(proven) > 0:
+		return c.GetState() + " by " + strings.Join(proven, " and ")
+	case len(reasons) > 0:
+		return c.GetState() + " (" + strings.Join(reasons, ", ") + ")"
+	}
+	return c.GetState()
+}

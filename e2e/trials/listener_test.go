@@ -1,0 +1,103 @@
+//go:build lab
+
+package trials
+
+import (
+	"bufio"
+	"io"
+	"net"
+	"net/netip"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"epitaph.dev/epitaph/e2e/lab"
+	"epitaph.dev/epitaph/internal/lastgasp"
+)
+
+const listenerAddress = lab.HostIP + ":7777"
+
+// listener stands in for the aggregator. It keeps the frames that are signed as agent/trial signs them.
+type listener struct {
+	udp *net.UDPConn
+
+	mu     sync.Mutex
+	frames []lastgasp.Frame
+}
+
+func listen(t *testing.T) *listener {
+	udp, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.MustParseAddrPort(listenerAddress)))
+	lab.Check(t, err)
+	lab.Check(t, udp.SetReadBuffer(1<<20))
+	tcp, err := net.Listen("tcp", listenerAddress)
+	lab.Check(t, err)
+	t.Cleanup(func() { _, _ = udp.Close(), tcp.Close() })
+	l := &listener{udp: udp}
+	go func() {
+		for {
+			packet := make([]byte, lastgasp.MaxFrameBytes)
+			n, from, err := udp.ReadFromUDPAddrPort(packet)
+			if err != nil {
+				return
+			}
+			l.take(packet[:n], from.Addr())
+		}
+	}()
+	go func() {
+		for connection, err := tcp.Accept(); err == nil; connection, err = tcp.Accept() {
+			go l.read(connection)
+		}
+	}()
+	return l
+}
+
+func (l *listener) read(connection net.Conn) {
+	defer connection.Close()
+	for stream := bufio.NewReader(connection); ; {
+		prefix, _ := stream.Peek(lastgasp.PrefixBytes)
+		length, err := lastgasp.Length(prefix)
+		packet := make([]byte, length)
+		if _, failed := io.ReadFull(stream, packet); err != nil || failed != nil {
+			return
+		}
+		l.take(packet, connection.RemoteAddr().(*net.TCPAddr).AddrPort().Addr())
+	}
+}
+
+func (l *listener) take(packet []byte, from netip.Addr) {
+	frame, err := lastgasp.Parse(packet)
+	if err != nil || !lastgasp.Verify(packet, make([]byte, lastgasp.KeyBytes)) {
+		return
+	}
+	if frame.Kind == lastgasp.Test {
+		_, _ = l.udp.WriteToUDPAddrPort(frame.Text, netip.AddrPortFrom(from.Unmap(), 7777)) // the test is repeated
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.frames = append(l.frames, frame)
+}
+
+func (l *listener) of(boot string, kind lastgasp.Kind) []lastgasp.Frame {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(l.frames), func(f lastgasp.Frame) bool { return f.BootID != boot || f.Kind != kind })
+}
+
+// testedCPUs counts those whose sender has got a test through.
+func (l *listener) testedCPUs(boot string) int {
+	cpus := map[string]bool{}
+	for _, frame := range l.of(boot, lastgasp.Test) {
+		cpus[strings.Fields(string(frame.Text))[1]] = true
+	}
+	return len(cpus)
+}
+
+// wholeLog reports whether every piece of a boot's log has come.
+func (l *listener) wholeLog(boot string) bool {
+	pieces, count := map[byte]bool{}, -1
+	for _, frame := range l.of(boot, lastgasp.Log) {
+		pieces[frame.Index], count = true, int(frame.Count)
+	}
+	return len(pieces) == count
+}

@@ -1,0 +1,233 @@
+//go:build lab
+
+// Package trials kills kernels in every way, and counts how often the last gasp from eBPF is heard. The guests are no
+// nodes, have two CPUs, and reboot by themselves. EPITAPH_TRIES says how often to try each way.
+package trials
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"epitaph.dev/epitaph/e2e/lab"
+	"epitaph.dev/epitaph/internal/lastgasp"
+)
+
+const (
+	sysrq = "echo c > /proc/sysrq-trigger"
+	oops  = "busybox insmod /oopsp.ko.gz"
+	// What a dying kernel has saved. The first also empties pstore, which is small.
+	inPstore = "mount -t pstore none /sys/fs/pstore; cat /sys/fs/pstore/dmesg-*; rm -f /sys/fs/pstore/*"
+	inKdump  = "cat /var/crash/*/dmesg.*; rm -rf /var/crash/*"
+)
+
+func TestMain(m *testing.M) {
+	lab.Connect()
+	os.Exit(m.Run())
+}
+
+// trial is a guest, and its present boot.
+type trial struct {
+	*listener
+	guest, arch, boot string
+}
+
+func newTrial(t *testing.T, l *listener, guest string) *trial {
+	tr, dir := &trial{listener: l, guest: guest, arch: lab.Arch(t, guest)}, t.TempDir()
+	tr.awaitBoot(t, "pkill -x trial; "+inPstore)
+	for program, source := range map[string]string{"/trial": "/agent/trial", "/epitaph-last-gasp": "/agent/sender"} {
+		lab.Run(t, "env", "GOARCH="+tr.arch, "go", "build", "-tags=guest", "-ldflags=-s -w", "-o", dir+program, lab.Repo+source)
+		lab.Upload(t, guest, dir+program, program)
+	}
+	if tr.arch == "amd64" {
+		lab.FaultyModule(t, guest, "oopsp", "init_module")
+		lab.FaultyModule(t, guest, "oopsi", "dummy_xmit")
+	}
+	t.Log(guest, "runs", strings.TrimSpace(lab.SSH(t, guest, "uname -rm")))
+	return tr
+}
+
+// onGuests shares out the tests, and returns when all have run.
+func onGuests(t *testing.T, tests map[string]func(*testing.T, *trial)) {
+	l, due := listen(t), make(chan string, len(tests))
+	for _, name := range slices.Sorted(maps.Keys(tests)) {
+		due <- name
+	}
+	close(due)
+	for _, guest := range lab.Guests(t) {
+		t.Run(guest, func(t *testing.T) {
+			t.Parallel()
+			tr := newTrial(t, l, guest)
+			for name := range due {
+				t.Run(name, func(t *testing.T) { tests[name](t, tr) })
+			}
+		})
+	}
+}
+
+// awaitPort waits until the guest's SSH port answers, or until it does not. SSH itself would wait long for a dead guest.
+func (tr *trial) awaitPort(t *testing.T, open bool) {
+	t.Helper()
+	lab.Eventually(t, func() error {
+		connection, err := net.DialTimeout("tcp", lab.GuestIP(tr.guest)+":22", time.Second)
+		if err == nil {
+			_ = connection.Close()
+		}
+		return lab.Unless((err == nil) == open, "connecting to %s gives %v", tr.guest, err)
+	})
+}
+
+// awaitBoot waits for a new one, and returns what a script prints in it.
+func (tr *trial) awaitBoot(t *testing.T, script string) (output string) {
+	t.Helper()
+	if tr.boot != "" {
+		tr.awaitPort(t, false)
+	}
+	lab.Eventually(t, func() error {
+		tr.awaitPort(t, true)
+		got, err := lab.Try(nil, "timeout", "20", lab.Repo+"/scripts/lab", "ssh", tr.guest,
+			fmt.Sprintf(`read -r boot < /proc/sys/kernel/random/boot_id; [ "$boot" != "%s" ] || exit 1; echo "$boot"; { %s; } 2> /dev/null; sync`, tr.boot, script))
+		if err == nil {
+			tr.boot, output, _ = strings.Cut(got, "\n")
+		}
+		return err
+	})
+	return output
+}
+
+// arm returns once both senders have been heard. The kubelet's settings are the same, but for a wait of 10 s.
+func (tr *trial) arm(t *testing.T, before string) {
+	t.Helper()
+	lab.SSH(t, tr.guest, fmt.Sprintf("set -e; sysctl -qw kernel.panic=1 kernel.panic_on_oops=1; %s; /trial %s %s > /dev/console 2>&1 < /dev/null &", cmp.Or(before, ":"), listenerAddress, tr.boot))
+	lab.Eventually(t, func() error { return lab.Unless(tr.testedCPUs(tr.boot) == 2, "the senders' tests have not come") })
+}
+
+// death is a way to kill a kernel.
+type death struct {
+	name, before, trigger string
+	// message begins the panic's.
+	message string
+	// The script prints what the kernel has saved, which must hold the text.
+	saved, savedText string
+}
+
+// die returns whether the panic was heard with its message, and with the whole log.
+func (tr *trial) die(t *testing.T, d death, cpu int) (heard, whole bool) {
+	t.Helper()
+	dying := tr.boot
+	if d.trigger == "" {
+		lab.Run(t, lab.Repo+"/scripts/lab", "nmi", tr.guest)
+	} else {
+		lab.Soon(t, tr.guest, fmt.Sprintf("taskset -c %d sh -c '%s'", cpu, d.trigger))
+	}
+	saved := tr.awaitBoot(t, cmp.Or(d.saved, inPstore))
+	if want := cmp.Or(d.savedText, "not syncing: "+d.message); tr.arch == "amd64" && !strings.Contains(saved, want) { // the arm64 guest has no pstore
+		t.Errorf("the kernel has not saved %q, but %.300q", want, saved)
+	}
+	for _, frame := range tr.of(dying, lastgasp.Panic) {
+		if heard = strings.HasPrefix(string(frame.Text), d.message); !heard {
+			t.Errorf("got the message %q, want %q", frame.Text, d.message)
+		}
+	}
+	return heard, tr.wholeLog(dying)
+}
+
+func (tr *trial) count(t *testing.T, d death, tries int) {
+	var heard, whole int
+	for i := range tries {
+		tr.arm(t, d.before)
+		message, log := tr.die(t, d, i%2)
+		if message {
+			heard++
+		}
+		if log {
+			whole++
+		}
+	}
+	t.Logf("%s: heard %d of %d, with the whole log %d", d.name, heard, tries, whole)
+	if heard < tries {
+		t.Fail()
+	}
+}
+
+var bySysrq = death{name: "sysrq", trigger: sysrq, message: "sysrq triggered crash"}
+
+const load = `for i in 1 2 3 4 5 6 7 8; do sh -c "while :; do :; done" & done
+	while :; do dd if=/dev/zero of=/load bs=1M count=50 conv=fsync; done &
+	while :; do /bin/true; done &
+	bash -c "cat /dev/zero > /dev/udp/10.77.0.9/9" &
+	sleep 2; ` + sysrq
+
+func TestShareHeard(t *testing.T) {
+	tries, err := strconv.Atoi(cmp.Or(os.Getenv("EPITAPH_TRIES"), "1"))
+	lab.Check(t, err)
+	tests := map[string]func(*testing.T, *trial){}
+	for _, d := range []death{
+		bySysrq,
+		{name: "init's exit", trigger: "kill -USR1 1", message: "Attempted to kill init!"},
+		{name: "panic_on_oom", before: "sysctl -qw vm.panic_on_oom=1 vm.nr_hugepages=750", trigger: "tail /dev/zero", message: "Out of memory: system-wide panic_on_oom"},
+		{name: "NMI", before: "sysctl -qw kernel.unknown_nmi_panic=1", message: "NMI: Not continuing"},
+		{name: "oops in a process", trigger: oops, message: "Fatal exception"},
+		{ // netem sends the first packet later, from a timer
+			name: "oops in an interrupt", before: "busybox insmod /oopsi.ko.gz numdummies=0; ip link add faulty type oopsi; tc qdisc add dev faulty root netem delay 200ms",
+			trigger: "ip link set faulty up", message: "Fatal exception in interrupt",
+		},
+		{name: "heavy load", before: "ip neighbour add 10.77.0.9 dev eth0 lladdr 02:00:00:00:00:09", trigger: load, message: "sysrq triggered crash"},
+		{name: "kdump", before: lab.LoadCrashKernel, trigger: oops, message: lastgasp.OopsMessage, saved: inKdump, savedText: "invalid opcode"},
+	} {
+		tests[d.name] = func(t *testing.T, tr *trial) { tr.count(t, d, tries) }
+	}
+	onGuests(t, tests)
+}
+
+func TestOtherSetUps(t *testing.T) {
+	tests := map[string]func(*testing.T, *trial){
+		"dead senders cost neither the reboot nor pstore": testDeadSenders,
+		"nothing that the kernel survives sets it off":    testSurvival,
+	}
+	for _, d := range []death{
+		{name: "a panic with kdump", before: lab.LoadCrashKernel, trigger: sysrq, message: bySysrq.message, saved: inKdump},
+		{
+			name: "crash_kexec_post_notifiers", before: lab.LoadCrashKernel + "; echo 1 > /sys/module/kernel/parameters/crash_kexec_post_notifiers",
+			trigger: oops, message: "Fatal exception", saved: "(" + inPstore + ") > /dev/null; " + inKdump,
+		},
+		{name: "only TCP", before: "iptables -A OUTPUT -p udp -j DROP", trigger: sysrq, message: bySysrq.message},
+	} {
+		tests[d.name] = func(t *testing.T, tr *trial) { tr.count(t, d, 1) }
+	}
+	onGuests(t, tests)
+}
+
+func testDeadSenders(t *testing.T, tr *trial) {
+	tr.arm(t, "")
+	lab.SSH(t, tr.guest, "pkill -STOP -x trial; pkill -STOP -f ^/epitaph-last-gasp")
+	if heard, _ := tr.die(t, bySysrq, 0); heard {
+		t.Error("a stopped sender was heard")
+	}
+}
+
+func testSurvival(t *testing.T, tr *trial) {
+	tr.arm(t, lab.LoadCrashKernel+"; sysctl -qw kernel.panic_on_oops=0")
+	survived := tr.boot
+	lab.SSH(t, tr.guest, "echo '<0>Kernel panic - not syncing: forged' > /dev/kmsg; "+oops+"; dmesg | grep -q 'invalid opcode'")
+	lab.Soon(t, tr.guest, "busybox reboot -f") // which stops the other CPUs as a panic does
+	tr.awaitBoot(t, inPstore)
+	if frames := append(tr.of(survived, lastgasp.Panic), tr.of(survived, lastgasp.Log)...); len(frames) > 0 {
+		t.Errorf("got %q", frames[0].Text)
+	}
+}
+
+// TestEachKernel is for guests of any kernel and architecture.
+func TestEachKernel(t *testing.T) {
+	l := listen(t)
+	for _, guest := range lab.Guests(t) {
+		t.Run(guest, func(t *testing.T) { newTrial(t, l, guest).count(t, bySysrq, 2) })
+	}
+}
