@@ -45,7 +45,7 @@ func (h *Hold) start(limit time.Duration) (err error) {
 		return fmt.Errorf("map the probes' state: %w", err)
 	}
 	h.closers = append(h.closers, h.shared)
-	h.shared.LimitNanos.Store(uint64(limit))
+	h.shared.LeftNanos.Store(uint64(limit))
 
 	// In newer kernels panic calls vpanic, and so do others.
 	if err := h.closers.probe(h.objects.NotePanic, "vpanic", "panic"); err != nil {

@@ -83,7 +83,8 @@ func (s *sender) watch() error {
 			return os.NewSyscallError("poll", err)
 		}
 		switch test := s.shared.Test.Load(); {
-		case s.shared.DyingNanos.Load() != 0:
+		case s.shared.Panicking.Load() != 0 || s.shared.Dying.Load() != 0:
+			s.awaitPanicLine()
 			s.sendLastGasp()
 			return unix.Pause() // an exit would wait for the dying CPU
 		case input.Revents != 0:
@@ -94,6 +95,15 @@ func (s *sender) watch() error {
 			s.sendTest(test)
 		}
 		paused = s.readLog()
+	}
+}
+
+// awaitPanicLine keeps this CPU from any process that could hang it, until the dying one has got that far.
+func (s *sender) awaitPanicLine() {
+	s.readLog()
+	s.shared.Awake.Store(1)
+	for s.shared.Dying.Load() == 0 {
+		continue
 	}
 }
 

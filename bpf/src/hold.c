@@ -7,7 +7,8 @@ enum { MAP_ARRAY = 2, MAP_MMAPABLE = 1 << 10 };
 
 // The agent and its senders map this. It is lastgasp.Shared in Go, which describes the fields.
 struct shared {
-	u64 panicking, dying_ns, limit_ns, claimed, sent;
+	u64 panicking, awake, dying, claimed, sent;
+	u64 left_ns, deadline_ns;
 	u64 test_wanted, test, test_until_ns;
 };
 
@@ -30,6 +31,7 @@ INLINE volatile struct shared *state(void)
 enum { TURNS = 640 };
 #define GLOBAL __attribute__((noinline))
 
+// The first hold ends once a sender is awake, and the second once it has sent.
 GLOBAL int spin_inner(void)
 {
 	volatile struct shared *s = state();
@@ -37,7 +39,7 @@ GLOBAL int spin_inner(void)
 		return true;
 #pragma clang loop unroll(disable)
 	for (int i = 0; i < TURNS; i++)
-		if (s->sent || monotonic_ns() - s->dying_ns >= s->limit_ns)
+		if ((s->dying ? s->sent : s->awake) || monotonic_ns() >= s->deadline_ns)
 			return true;
 	return false;
 }
@@ -51,25 +53,42 @@ GLOBAL int spin_middle(void)
 	return false;
 }
 
-// A panic passes several hooks. They share one deadline, and after the first hold the rest return at once.
-INLINE void hold(volatile struct shared *s)
+// All holds together last at most left_ns. A hold takes its time out of that first, since several CPUs may panic at once.
+INLINE void hold(volatile struct shared *s, u64 most_ns)
 {
-	if (!s->dying_ns)
-		s->dying_ns = monotonic_ns();
+	if (most_ns) {
+		s->left_ns -= most_ns;
+		s->deadline_ns = monotonic_ns() + most_ns;
+	}
 #pragma clang loop unroll(disable)
 	for (int i = 0; i < TURNS; i++)
 		if (spin_middle())
 			break;
+}
+
+// A panic passes several hooks. After the first, the rest return at once.
+INLINE void hold_until_sent(volatile struct shared *s)
+{
+	u64 most_ns = s->dying ? 0 : s->left_ns;
+	s->dying = true;
+	hold(s, most_ns);
 	s->sent = true;
 }
 
-// At the start of panic(), which never returns. Its line is not in the log yet.
+// At the start of panic(), which never returns. Its line is not in the log yet, but interrupts may still be on. Once they
+// are off, another CPU hangs as soon as it asks this one for anything, such as a flush of its TLB. So a sender gets to
+// take over its own CPU first. That may use three quarters of the time.
 SEC("kprobe/note_panic")
 int note_panic(void *regs)
 {
 	volatile struct shared *s = state();
-	if (s)
-		s->panicking = true;
+	if (!s || s->panicking || s->dying)
+		return 0;
+	s->panicking = true;
+	hold(s, s->left_ns / 4 * 3);
+	u64 now = monotonic_ns(), deadline = s->deadline_ns;
+	if (now < deadline && !s->dying)
+		s->left_ns += deadline - now;
 	return 0;
 }
 
@@ -79,7 +98,7 @@ int hold_panic(void *regs)
 {
 	volatile struct shared *s = state();
 	if (s && s->panicking)
-		hold(s);
+		hold_until_sent(s);
 	return 0;
 }
 
@@ -89,7 +108,7 @@ int hold_crash(void *regs)
 {
 	volatile struct shared *s = state();
 	if (s)
-		hold(s);
+		hold_until_sent(s);
 	return 0;
 }
 
@@ -110,5 +129,5 @@ SEC("perf_event")
 int wake_sender(void *sample)
 {
 	volatile struct shared *s = state();
-	return s && (s->dying_ns || monotonic_ns() < s->test_until_ns);
+	return s && (s->panicking || s->dying || monotonic_ns() < s->test_until_ns);
 }

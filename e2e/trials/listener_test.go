@@ -8,7 +8,6 @@ import (
 	"net"
 	"net/netip"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 
@@ -82,15 +81,6 @@ func (l *listener) of(boot string, kind lastgasp.Kind) []lastgasp.Frame {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return slices.DeleteFunc(slices.Clone(l.frames), func(f lastgasp.Frame) bool { return f.BootID != boot || f.Kind != kind })
-}
-
-// testedCPUs counts those whose sender has got a test through.
-func (l *listener) testedCPUs(boot string) int {
-	cpus := map[string]bool{}
-	for _, frame := range l.of(boot, lastgasp.Test) {
-		cpus[strings.Fields(string(frame.Text))[1]] = true
-	}
-	return len(cpus)
 }
 
 // wholeLog reports whether every piece of a boot's log has come.

@@ -102,11 +102,11 @@ func (tr *trial) awaitBoot(t *testing.T, script string) (output string) {
 	return output
 }
 
-// arm returns once both senders have been heard. The kubelet's settings are the same, but for a wait of 10 s.
+// arm returns once the channel is proven. The kubelet's settings are the same, but for a wait of 10 s.
+// Like the agent, it writes nothing to the console.
 func (tr *trial) arm(t *testing.T, before string) {
 	t.Helper()
-	lab.SSH(t, tr.guest, fmt.Sprintf("set -e; sysctl -qw kernel.panic=1 kernel.panic_on_oops=1; %s; /trial %s %s > /dev/console 2>&1 < /dev/null &", cmp.Or(before, ":"), listenerAddress, tr.boot))
-	lab.Eventually(t, func() error { return lab.Unless(tr.testedCPUs(tr.boot) == 2, "the senders' tests have not come") })
+	lab.SSH(t, tr.guest, fmt.Sprintf("set -e; sysctl -qw kernel.panic=1 kernel.panic_on_oops=1; %s; : > /trial.log; /trial %s %s > /trial.log 2>&1 < /dev/null & until grep -q state=ok /trial.log; do sleep 0.3; done", cmp.Or(before, ":"), listenerAddress, tr.boot))
 }
 
 // death is a way to kill a kernel.
@@ -135,6 +135,10 @@ func (tr *trial) die(t *testing.T, d death, cpu int) (heard, whole bool) {
 		if heard = strings.HasPrefix(string(frame.Text), d.message); !heard {
 			t.Errorf("got the message %q, want %q", frame.Text, d.message)
 		}
+	}
+	if !heard {
+		console := lab.Run(t, lab.Repo+"/scripts/lab", "logs", tr.guest)
+		t.Logf("not heard:\n%s", console[max(len(console)-4000, 0):])
 	}
 	return heard, tr.wholeLog(dying)
 }

@@ -8,12 +8,13 @@ import (
 
 // Shared is the state of the probes in bpf/src/hold.c, which a process reads without a system call.
 type Shared struct {
-	// Panicking is set by panic(). A kernel can die without it, where kdump takes an oops.
-	Panicking atomic.Uint64
-	// DyingNanos is when the hold began, and LimitNanos how long it may last.
-	DyingNanos, LimitNanos atomic.Uint64
-	// Claimed is set by the sender that sends the log, and Sent ends the hold.
-	Claimed, Sent atomic.Uint64
+	// Panicking is set at the start of panic(), which then waits for a sender to set Awake. A kernel can die without
+	// either, where kdump takes an oops.
+	Panicking, Awake atomic.Uint64
+	// Dying is set once the log has all that it will get. Claimed is set by the sender that sends the log, and Sent ends the hold.
+	Dying, Claimed, Sent atomic.Uint64
+	// LeftNanos is how much longer the kernel may be held, and DeadlineNanos when the present hold ends.
+	LeftNanos, DeadlineNanos atomic.Uint64
 	// A probe copies TestWanted to Test, and has the senders woken until TestUntilNanos.
 	TestWanted, Test, TestUntilNanos atomic.Uint64
 }

@@ -51,7 +51,7 @@ func TestATestWakesASenderAndHoldsNothing(t *testing.T) {
 		}
 		return nil
 	})
-	if shared.Test.Load() != token || shared.DyingNanos.Load() != 0 || shared.Panicking.Load() != 0 {
+	if shared.Test.Load() != token || shared.Dying.Load() != 0 || shared.Panicking.Load() != 0 {
 		t.Errorf("got %+v", shared)
 	}
 

@@ -3,6 +3,7 @@
 package ebpfgasp
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -229,6 +230,9 @@ func (k *Keeper) test() {
 	k.mu.Unlock()
 	if due {
 		k.testErr = k.hold.Test(token)
+		for _, l := range k.links {
+			l.firstTested = cmp.Or(l.firstTested, time.Now())
+		}
 	}
 }
 
@@ -243,7 +247,7 @@ func (k *Keeper) proven(aggregator netip.AddrPort, transport string) bool {
 
 // needsTCP gives UDP a moment to prove itself, since each connection costs the aggregator memory.
 func (k *Keeper) needsTCP(udp *link) bool {
-	return k.senders != nil && time.Since(udp.opened) >= retryInterval && !k.proven(udp.aggregator, lastgasp.UDP)
+	return !udp.firstTested.IsZero() && time.Since(udp.firstTested) >= retryInterval && !k.proven(udp.aggregator, lastgasp.UDP)
 }
 
 // confirmed describes the links that are proven, or returns why there is an aggregator without one.

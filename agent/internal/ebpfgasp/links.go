@@ -23,11 +23,11 @@ const dialTimeout = time.Second
 
 // link is a connected socket, which both senders inherit. TCP is connected beforehand, since a dying kernel may not get an answer.
 type link struct {
-	aggregator netip.AddrPort
-	transport  string
-	socket     *os.File
-	source     netip.Addr
-	opened     time.Time
+	aggregator  netip.AddrPort
+	transport   string
+	socket      *os.File
+	source      netip.Addr
+	firstTested time.Time
 	// For UDP, when TCP was last tried beside it. For TCP, whether the connection has ended.
 	triedTCP time.Time
 	broken   atomic.Bool
@@ -131,7 +131,7 @@ func dial(ctx context.Context, aggregator netip.AddrPort, transport string) (*li
 	if err != nil {
 		return nil, fmt.Errorf("open a socket to %s: %w", aggregator, err)
 	}
-	return &link{aggregator: aggregator, transport: transport, socket: socket, source: source.Addr(), opened: time.Now()}, nil
+	return &link{aggregator: aggregator, transport: transport, socket: socket, source: source.Addr()}, nil
 }
 
 // detach returns a copy of the socket that stays non-blocking when a child inherits it, as that of File does not.

@@ -132,7 +132,8 @@ func (k *Keeper) assess(failure error, on kernel, now time.Time) {
 		k.hopeful = now
 	}
 	lacksUserdata := slices.ContainsFunc(k.armed, func(s settings) bool { return s.secret == "" })
-	status.Suffices = status.State != wire.Unsupported && len(status.Risks) == 0 && !lacksUserdata && now.Sub(k.hopeful) < patience
+	works := status.State != wire.Unsupported && status.Reason != wire.ReasonFailed
+	status.Suffices = works && len(status.Risks) == 0 && !lacksUserdata && now.Sub(k.hopeful) < patience
 	if len(status.Risks) > 0 && !slices.Equal(status.Risks, k.status.Risks) {
 		slog.Info("netconsole may never send this node's last gasp", "risks", status.Risks)
 	}

@@ -39,7 +39,7 @@ func TestWhenNetconsoleSuffices(t *testing.T) {
 	}{
 		"proven":           {"secret", ordinary, nil, true, true, true},
 		"unconfirmed":      {"secret", ordinary, nil, false, true, false},
-		"refused":          {"secret", ordinary, errors.New("refused"), false, true, false},
+		"refused":          {"secret", ordinary, errors.New("refused"), false, false, false},
 		"no aggregator":    {"secret", ordinary, coverage.ErrNoAggregator, true, true, true},
 		"without userdata": {"", ordinary, nil, true, false, false},
 		"with kdump":       {"secret", kernel{release: "6.12.0", kdumpFirst: true}, nil, true, false, false},
