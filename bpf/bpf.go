@@ -14,7 +14,6 @@ import (
 	"github.com/cilium/ebpf"
 	"github.com/cilium/ebpf/asm"
 	"github.com/cilium/ebpf/btf"
-	"github.com/cilium/ebpf/features"
 	"github.com/cilium/ebpf/link"
 	"github.com/cilium/ebpf/rlimit"
 )
@@ -52,9 +51,16 @@ func load(objects io.Closer, loader func(any, *ebpf.CollectionOptions) error) er
 var ErrLockdown = fmt.Errorf("the kernel's lockdown (confidentiality) forbids kprobes and reading its memory: %w", ErrUnsupported)
 
 // lockedDown asks for the helper that lockdown withholds. The mode itself is in securityfs, which a container lacks.
-func lockedDown() bool {
-	return features.HaveProgramHelper(ebpf.Kprobe, asm.FnRingbufReserve) == nil &&
-		errors.Is(features.HaveProgramHelper(ebpf.Kprobe, asm.FnProbeReadKernel), ebpf.ErrNotSupported)
+func lockedDown() bool { return mayCall(asm.FnKtimeGetNs) && !mayCall(asm.FnProbeReadKernel) }
+
+// mayCall loads a call with the arguments for reading memory. The library's own probe goes by the verifier's
+// words, which change.
+func mayCall(helper asm.BuiltinFunc) bool {
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.Kprobe, License: "Dual BSD/GPL", Instructions: asm.Instructions{
+		asm.Mov.Reg(asm.R1, asm.RFP), asm.Add.Imm(asm.R1, -8), asm.Mov.Imm(asm.R2, 8), asm.Mov.Imm(asm.R3, 0),
+		helper.Call(), asm.Return(),
+	}})
+	return err == nil && program.Close() == nil
 }
 
 // explain gives the cause of a loader's error, if there is one.

@@ -20,7 +20,8 @@ func TestApplyingAgainChangesNothing(t *testing.T) {
 	}
 	before := state()
 	for line := range strings.Lines(lab.Run(t, "kubectl", "apply", "-k", lab.Repo+"/deploy/base")) {
-		if !strings.HasSuffix(line, " unchanged\n") {
+		// kubectl always sends a budget's selector again. The diff below shows that it changes nothing.
+		if !strings.HasSuffix(line, " unchanged\n") && !strings.HasPrefix(line, "poddisruptionbudget") {
 			t.Error(line)
 		}
 	}

@@ -57,7 +57,8 @@ machine() {
     return
   fi
   choose_accelerator "$state/$1.kernel"
-  if [ "$(< "$state/accelerator")" = kvm ]; then
+  [ -z "${EPITAPH_LAB_ICOUNT:-}" ] || printf '%s\n' -icount shift=0
+  if [ "$(< "$state/accelerator")" = kvm ] && [ -z "${EPITAPH_LAB_ICOUNT:-}" ]; then
     printf '%s\n' "$(qemu_folder)/qemu-system-x86_64" -accel kvm -cpu host -smp "${cpus:-2}"
   else
     # This model has none of the features that are slow to emulate: AVX, SMAP and fast string moves.
