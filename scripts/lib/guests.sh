@@ -57,13 +57,13 @@ machine() {
     return
   fi
   choose_accelerator "$state/$1.kernel"
-  [ -z "${EPITAPH_LAB_ICOUNT:-}" ] || printf '%s\n' -icount shift=0
   if [ "$(< "$state/accelerator")" = kvm ] && [ -z "${EPITAPH_LAB_ICOUNT:-}" ]; then
     printf '%s\n' "$(qemu_folder)/qemu-system-x86_64" -accel kvm -cpu host -smp "${cpus:-2}"
   else
     # This model has none of the features that are slow to emulate: AVX, SMAP and fast string moves.
     printf '%s\n' "$(qemu_folder)/qemu-system-x86_64" -accel tcg -cpu Nehalem -smp "${cpus:-1}"
   fi
+  [ -z "${EPITAPH_LAB_ICOUNT:-}" ] || printf '%s\n' -icount shift=0
   printf '%s\n' -object "memory-backend-file,id=pstore,mem-path=$state/$1.pstore,size=256K,share=on" -device acpi-erst,memdev=pstore
 }
 
