@@ -27,7 +27,7 @@ const DefaultHold = 500 * time.Millisecond
 
 const (
 	// checkInterval is how long a changed route or cpuset can go unnoticed. retryInterval is for a channel that is unproven.
-	checkInterval, retryInterval = time.Minute, 2 * time.Second
+	checkInterval, retryInterval = 30 * time.Second, 2 * time.Second
 	// refusedInterval spaces the tries on a kernel that has refused the probes.
 	refusedInterval = 5 * time.Minute
 )
