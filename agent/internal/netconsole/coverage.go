@@ -16,8 +16,8 @@ import (
 	"epitaph.dev/epitaph/internal/wire"
 )
 
-// patience is how long netconsole may stay unproven before the other channel is wanted.
-const patience = 20 * time.Second
+// confirmWithin is how long netconsole may stay unproven before the other channel is wanted.
+const confirmWithin = 20 * time.Second
 
 var errNoFlush = coverage.Because(wire.ReasonNoFlush, "this kernel reboots after a panic before it flushes netconsole, as Linux does from 7.0")
 
@@ -128,12 +128,12 @@ func (k *Keeper) assess(failure error, on kernel, now time.Time) {
 	if status.State != wire.Unsupported || status.Reason == wire.ReasonNoFlush {
 		status.Risks = on.risks()
 	}
-	if status.State == wire.Proven || status.Reason == wire.ReasonNoAggregator || k.hopeful.IsZero() {
-		k.hopeful = now
+	if status.State == wire.Proven || status.Reason == wire.ReasonNoAggregator || k.unprovenSince.IsZero() {
+		k.unprovenSince = now
 	}
 	lacksUserdata := slices.ContainsFunc(k.armed, func(s settings) bool { return s.secret == "" })
 	works := status.State != wire.Unsupported && status.Reason != wire.ReasonFailed
-	status.Suffices = works && len(status.Risks) == 0 && !lacksUserdata && now.Sub(k.hopeful) < patience
+	status.Suffices = works && len(status.Risks) == 0 && !lacksUserdata && now.Sub(k.unprovenSince) < confirmWithin
 	if len(status.Risks) > 0 && !slices.Equal(status.Risks, k.status.Risks) {
 		slog.Info("netconsole may never send this node's last gasp", "risks", status.Risks)
 	}

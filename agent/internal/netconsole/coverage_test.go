@@ -34,7 +34,7 @@ func TestWhenNetconsoleSuffices(t *testing.T) {
 		on        kernel
 		failure   error
 		confirmed bool
-		// At once, and after the patience.
+		// At once, and after confirmWithin.
 		first, later bool
 	}{
 		"proven":           {"secret", ordinary, nil, true, true, true},
@@ -53,7 +53,7 @@ func TestWhenNetconsoleSuffices(t *testing.T) {
 		}
 		k.assess(c.failure, c.on, now)
 		first := k.Status()
-		k.assess(c.failure, c.on, now.Add(patience))
+		k.assess(c.failure, c.on, now.Add(confirmWithin))
 		if later := k.Status(); first.Suffices != c.first || later.Suffices != c.later || (later.State == wire.Proven) != (c.confirmed && c.failure == nil) {
 			t.Errorf("%s: got %+v, and then %+v", name, first, later)
 		}

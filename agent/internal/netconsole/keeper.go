@@ -49,8 +49,8 @@ type Keeper struct {
 	armed  []settings
 	tests  coverage.Tests[netip.AddrPort]
 	status Status
-	// hopeful is when netconsole was last proven, or had yet to get its chance.
-	hopeful time.Time
+	// unprovenSince does not count the time without an aggregator.
+	unprovenSince time.Time
 }
 
 // slot is a target, and the last path that the kernel refused it.
