@@ -15,7 +15,7 @@ import (
 )
 
 // WakeInterval is the longest that a sender sleeps through a hold. Two timers at this pace fire less than 10 times a second.
-const WakeInterval = 225 * time.Millisecond
+const WakeInterval = 240 * time.Millisecond
 
 // Hold keeps a dying kernel's CPU waiting for the last gasp to be sent.
 type Hold struct {
