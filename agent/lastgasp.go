@@ -36,7 +36,8 @@ func (o *options) newLastGasp(bootID string, aggregators *cluster.Aggregators, b
 		}
 		return all
 	}
-	g, root := &lastGasp{}, host.Root(o.hostRoot)
+	g := &lastGasp{}
+	root := host.Root(o.hostRoot)
 	sufficed := true
 	g.netconsole = &netconsole.Keeper{Name: targetName, Root: root, Aggregators: addresses, Off: !o.netconsole, Checked: func() {
 		if suffices := g.netconsole.Status().Suffices; suffices != sufficed {

@@ -66,7 +66,8 @@ func (o *options) run(ctx context.Context) error {
 		return err
 	}
 
-	board, recent := &sources.Board{}, &debug.Recent{}
+	board := &sources.Board{}
+	recent := &debug.Recent{}
 	events := spool.Open(o.spool, board.Add("spool"))
 	emit := func(event *epitaphv1.Event) {
 		event.Node = o.node
@@ -84,7 +85,8 @@ func (o *options) run(ctx context.Context) error {
 		Observe: node.Observe, Uses: node.Uses, Config: o.kubelet(root, config).Config, Emit: emit,
 		SignalsSource: board.Add("signals"), ThresholdSource: board.Add("thresholds"),
 	}
-	pace, finder := walk.NewPace(o.walkRate), &layers.Finder{Root: root, Source: board.Add("layers")}
+	pace := walk.NewPace(o.walkRate)
+	finder := &layers.Finder{Root: root, Source: board.Add("layers")}
 	disks := storage.New(storage.Config{
 		Root: root, Layout: storage.Layout{KubeletRoot: o.kubeletRoot, PodLogs: o.podLogs, ImageFS: o.imageFS}, Level: float64(o.diskLevel) / 100,
 		Pods: pods.List, Checks: func() []signals.Check { return monitor.Report().Thresholds }, Emit: emit, Source: board.Add("filesystems"),
@@ -133,7 +135,8 @@ func (o *options) signalsNode(root host.Root) (*signals.Node, error) {
 	cgroupMount, cgroupErr := root.Path("/sys/fs/cgroup")
 	nodeFS, nodeErr := root.Path(o.kubeletRoot)
 	// statfs on a container's root gives the filesystem of its writable layer, wherever the runtime keeps that.
-	imageFS, imageErr := "/", error(nil)
+	imageFS := "/"
+	imageErr := error(nil)
 	if o.imageFS != "" {
 		imageFS, imageErr = root.Path(o.imageFS)
 	}

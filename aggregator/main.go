@@ -43,7 +43,9 @@ func (a *aggregator) newLane(name string, perSecond int) (lane, error) {
 	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
 		return promhttp.InstrumentRoundTripperCounter(a.metrics.requests.MustCurryWith(prometheus.Labels{"lane": name}), next)
 	})
-	config.QPS, config.Burst, config.ContentType = float32(perSecond), 2*perSecond, runtime.ContentTypeProtobuf
+	config.QPS = float32(perSecond)
+	config.Burst = 2 * perSecond
+	config.ContentType = runtime.ContentTypeProtobuf
 	client, err := kubernetes.NewForConfig(config)
 	if err != nil {
 		return lane{}, err
@@ -77,18 +79,22 @@ func (o *options) run(ctx context.Context) error {
 		{&a.pods, "pods", 200}, {&a.events, "events", 100}, {&a.reviews, "reviews", reviewsPerSecond},
 		{&a.panics, "panics", 500}, {&a.evictions, "evictions", 50}, {&a.upkeep, "upkeep", 10},
 	} {
-		if *l.to, err = a.newLane(l.name, l.perSecond); err != nil {
+		*l.to, err = a.newLane(l.name, l.perSecond)
+		if err != nil {
 			return err
 		}
 	}
-	if a.grpcPort, err = program.Listen(ctx, "grpc-address", o.grpcAddress); err != nil {
+	a.grpcPort, err = program.Listen(ctx, "grpc-address", o.grpcAddress)
+	if err != nil {
 		return err
 	}
-	if a.netconsolePort, err = netconsole.Listen(ctx, o.netconsoleAddress); err != nil {
+	a.netconsolePort, err = netconsole.Listen(ctx, o.netconsoleAddress)
+	if err != nil {
 		return fmt.Errorf("--netconsole-address: %w", err)
 	}
 	defer a.netconsolePort.Close()
-	if a.lastGaspPort, err = program.Listen(ctx, "netconsole-address", a.netconsolePort.Address); err != nil {
+	a.lastGaspPort, err = program.Listen(ctx, "netconsole-address", a.netconsolePort.Address)
+	if err != nil {
 		slog.Warn("last gasps can come only by UDP", "error", err) // an upgrade must not fail on a port that it did not need before
 	}
 	healthPort, err := program.Listen(ctx, "health-address", o.healthAddress)

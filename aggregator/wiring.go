@@ -58,10 +58,12 @@ func (a *aggregator) serve(ctx context.Context) (err error) {
 	if err := retry.OnError(retry.DefaultRetry, apierrors.IsAlreadyExists, func() error { return p.issuer.Refresh(ctx) }); err != nil { // the other replica was first
 		return err
 	}
-	if p.cache, err = cluster.NewCache(a.pods.client, a.pods.writer.RecordSource(), a.recordLabels); err != nil {
+	p.cache, err = cluster.NewCache(a.pods.client, a.pods.writer.RecordSource(), a.recordLabels)
+	if err != nil {
 		return err
 	}
-	if p.election, err = newElection(a.upkeep.client, a.namespace, a.peerAddress()); err != nil {
+	p.election, err = newElection(a.upkeep.client, a.namespace, a.peerAddress())
+	if err != nil {
 		return err
 	}
 	p.senders = netconsole.NewSenders(netconsole.Cluster{NodesAt: p.cache.NodesAt, Node: p.cache.Node, Keys: p.bootKeys}, a.metrics.datagrams)
@@ -102,7 +104,8 @@ func (a *aggregator) addControllers(p *parts) {
 		Cluster: a.clusterName, Events: p.recorder, Publish: p.hub.Publish, Verdicts: m.verdicts, Terminations: m.terminations, Log: slog.New(slog.NewJSONHandler(os.Stdout, nil)),
 	}
 	registrar := &noderecords.Registrar{Cache: p.cache, Events: p.recorder, Publish: p.hub.Publish, Deaths: m.deaths}
-	a.budget.Nodes, a.budget.Exists = p.cache.NodeCount, func(node string) bool { return p.cache.Node(node) != nil }
+	a.budget.Nodes = p.cache.NodeCount
+	a.budget.Exists = func(node string) bool { return p.cache.Node(node) != nil }
 	p.panics = panics.New(panics.Config{
 		Policy: a.policy, Budget: &a.budget, Paused: a.paused, Client: a.panics.client, Writer: a.panics.writer, Agents: p.sessions, KernelLog: p.senders.Log,
 		LocalVolume: p.cache.LocalVolume, Registrar: registrar, Archive: archive, Herald: herald, Titus: a.titus,
@@ -123,7 +126,8 @@ func (a *aggregator) addControllers(p *parts) {
 }
 
 func (a *aggregator) newServices(p *parts) *grpc.Server {
-	reviewer, server := auth.NewReviewer(a.reviews.client, a.namespace, a.agentAccount), newServer(p.issuer)
+	reviewer := auth.NewReviewer(a.reviews.client, a.namespace, a.agentAccount)
+	server := newServer(p.issuer)
 	p.watchers = &watch.Service{Hub: p.hub, Records: a.reviews.writer, Reviewer: reviewer, Gaps: a.metrics.gaps, Leader: func() watch.Leader {
 		return watch.Leader{Self: p.election.leads(), Address: p.election.leaderAddress(), TLS: p.issuer.PeerConfig()}
 	}}

@@ -92,7 +92,8 @@ func (c *closers) attach(tracepoint string, program *ebpf.Program) error {
 func (c *closers) probe(program *ebpf.Program, names ...string) (err error) {
 	for _, name := range names {
 		var attached link.Link
-		if attached, err = link.Kprobe(name, program, nil); err == nil {
+		attached, err = link.Kprobe(name, program, nil)
+		if err == nil {
 			*c = append(*c, attached)
 			return nil
 		}

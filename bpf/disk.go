@@ -73,8 +73,12 @@ func WatchFiles() (*Marks, error) {
 	if err != nil {
 		return nil, errors.Join(err, m.Close())
 	}
-	marks, doubts := m.objects.Marks.MaxEntries(), m.objects.Doubts.MaxEntries()
-	m.keys, m.marks, m.doubts, m.unused = make([]diskMarkKey, marks), make([]diskMark, marks), make([]diskDoubtKey, doubts), make([]uint32, doubts)
+	marks := m.objects.Marks.MaxEntries()
+	doubts := m.objects.Doubts.MaxEntries()
+	m.keys = make([]diskMarkKey, marks)
+	m.marks = make([]diskMark, marks)
+	m.doubts = make([]diskDoubtKey, doubts)
+	m.unused = make([]uint32, doubts)
 	return m, nil
 }
 
@@ -113,7 +117,8 @@ func (m *Marks) Take() (map[uint32]Changes, error) {
 	}
 	// It looks once more after the last stir, since on arm64 the count can show before its mark.
 	quiet := stirs == m.stirs[0]
-	if m.stirs = [2]uint64{m.stirs[1], stirs}; quiet {
+	m.stirs = [2]uint64{m.stirs[1], stirs}
+	if quiet {
 		return nil, nil
 	}
 	doubts, doubtsErr := drain(m.objects.Doubts, m.doubts, m.unused)

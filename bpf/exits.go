@@ -83,7 +83,8 @@ func WatchExits() (*Exits, error) {
 		return nil, err
 	}
 	e.closers = closers{&e.objects}
-	if e.reader, err = ringbuf.NewReader(e.objects.Events); err != nil {
+	e.reader, err = ringbuf.NewReader(e.objects.Events)
+	if err != nil {
 		return nil, errors.Join(err, e.Close())
 	}
 	e.closers = append(e.closers, e.reader)

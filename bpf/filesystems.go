@@ -20,12 +20,14 @@ type driverState struct {
 
 // layoutOf attaches to a driver when its first folder is watched. Until it has a mount, its module may not be loaded.
 func (m *Marks) layoutOf(filesystem *unix.Statfs_t) (diskLayout, error) {
-	attach, shifts := m.attachExt4, [2]uint32{9, 0}
+	attach := m.attachExt4
+	shifts := [2]uint32{9, 0}
 	switch filesystem.Type {
 	case unix.EXT4_SUPER_MAGIC:
 	case unix.XFS_SUPER_MAGIC:
 		block := uint32(bits.TrailingZeros64(uint64(filesystem.Bsize)))
-		attach, shifts = m.attachXFS, [2]uint32{block, block}
+		attach = m.attachXFS
+		shifts = [2]uint32{block, block}
 	default:
 		return diskLayout{}, ErrOtherFilesystem
 	}
@@ -75,7 +77,8 @@ func fieldOffsets(types *btf.Spec, module, name string, fields ...string) ([]int
 	var found *btf.Struct
 	err := types.TypeByName(name, &found)
 	if err != nil {
-		if types, err = btf.LoadKernelModuleSpec(module); err == nil {
+		types, err = btf.LoadKernelModuleSpec(module)
+		if err == nil {
 			err = types.TypeByName(name, &found)
 		}
 	}

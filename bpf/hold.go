@@ -41,7 +41,8 @@ func (h *Hold) start(limit time.Duration) (err error) {
 		return err
 	}
 	h.closers = append(h.closers, &h.objects)
-	if h.shared, err = lastgasp.MapShared(h.objects.Shared.FD()); err != nil {
+	h.shared, err = lastgasp.MapShared(h.objects.Shared.FD())
+	if err != nil {
 		return fmt.Errorf("map the probes' state: %w", err)
 	}
 	h.closers = append(h.closers, h.shared)

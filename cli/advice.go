@@ -30,7 +30,8 @@ var shortOf = map[api.ReasonCode]string{api.NodeOOM: "memory", api.MemoryPressur
 
 // advice is empty for a code that is newer than this plugin.
 func advice(r *api.PodRecord) string {
-	resource, own := shortOf[r.ReasonCode], r.Fault == api.FaultWorkload
+	resource := shortOf[r.ReasonCode]
+	own := r.Fault == api.FaultWorkload
 	switch {
 	case resource != "" && own:
 		return "Request the " + resource + " that the pod needs, and set a limit, or make it use less."

@@ -89,7 +89,8 @@ func (c *cluster) routes(ctx context.Context) (routes []route, err error) {
 				continue
 			}
 			r := route{port: strconv.Itoa(int(*slice.Ports[i].Port))}
-			if r.address = net.JoinHostPort(endpoint.Addresses[0], r.port); endpoint.TargetRef != nil {
+			r.address = net.JoinHostPort(endpoint.Addresses[0], r.port)
+			if endpoint.TargetRef != nil {
 				r.pod = endpoint.TargetRef.Name
 			}
 			routes = append(routes, r)
@@ -103,7 +104,8 @@ func (c *cluster) routes(ctx context.Context) (routes []route, err error) {
 
 func (c *cluster) dial(ctx context.Context, r route, roots *x509.CertPool) (_ *grpc.ClientConn, err error) {
 	if r.pod != "" {
-		if r.address, err = c.forward(ctx, r); err != nil {
+		r.address, err = c.forward(ctx, r)
+		if err != nil {
 			return nil, fmt.Errorf("port-forward to %s: %w", r.pod, err)
 		}
 	}
@@ -134,7 +136,8 @@ func (c *cluster) forward(ctx context.Context, r route) (address string, err err
 	}
 	dialer := portforward.NewFallbackDialerForStreaming(websockets, spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, url),
 		func(err error) bool { return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err) })
-	ready, failed := make(chan struct{}), make(chan error, 1)
+	ready := make(chan struct{})
+	failed := make(chan error, 1)
 	forwarder, err := portforward.NewOnAddressesForStreaming(dialer, []string{"127.0.0.1"}, []string{"0:" + r.port}, ctx.Done(), ready, io.Discard, io.Discard)
 	if err != nil {
 		return "", err
@@ -160,7 +163,8 @@ func (c *cluster) inspect(ctx context.Context, request *epitaphv1.InspectRequest
 		stream, err := epitaphv1.NewNodeServiceClient(connection).Inspect(ctx, request)
 		for err == nil {
 			var node *epitaphv1.InspectResponse
-			if node, err = stream.Recv(); err == nil {
+			node, err = stream.Recv()
+			if err == nil {
 				nodes = append(nodes, node)
 			}
 		}

@@ -54,7 +54,8 @@ func (c *cluster) pods(ctx context.Context, options metav1.ListOptions) ([]corev
 }
 
 func (c *cluster) whyPod(ctx context.Context, name string) (a answer, err error) {
-	if a.pods, err = c.podRecords(ctx, fields.Set{"record.podName": name}); err != nil {
+	a.pods, err = c.podRecords(ctx, fields.Set{"record.podName": name})
+	if err != nil {
 		return a, err
 	}
 	live, err := c.pods(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
@@ -104,10 +105,12 @@ func fromAnnotations(pod *corev1.Pod) api.PodEpitaph {
 
 // whyOwner keeps to the latest owner of that name, so that a Job that was run again is not judged by its last run.
 func (c *cluster) whyOwner(ctx context.Context, s subject) (a answer, err error) {
-	if a.pods, err = c.podRecords(ctx, nil); err != nil {
+	a.pods, err = c.podRecords(ctx, nil)
+	if err != nil {
 		return a, err
 	}
-	a.about, a.pods = s.kind+" "+s.name, slices.DeleteFunc(a.pods, func(e api.PodEpitaph) bool { return s.owning(&e.Record) == nil })
+	a.about = s.kind + " " + s.name
+	a.pods = slices.DeleteFunc(a.pods, func(e api.PodEpitaph) bool { return s.owning(&e.Record) == nil })
 	uid, exists := c.uidOf(ctx, s)
 	if !exists && len(a.pods) == 0 {
 		return a, fmt.Errorf("found no %s %s, and no record of its pods\ncheck the kind and -n, or try -A", a.about, c.where())
@@ -115,7 +118,8 @@ func (c *cluster) whyOwner(ctx context.Context, s subject) (a answer, err error)
 		uid = s.owning(&a.pods[0].Record).UID
 	}
 	if all := len(a.pods); c.namespace != "" {
-		if a.pods = slices.DeleteFunc(a.pods, func(e api.PodEpitaph) bool { return s.owning(&e.Record).UID != uid }); len(a.pods) < all {
+		a.pods = slices.DeleteFunc(a.pods, func(e api.PodEpitaph) bool { return s.owning(&e.Record).UID != uid })
+		if len(a.pods) < all {
 			a.remark = fmt.Sprintf("An earlier %s had %s; see: kubectl epitaph list --owner %s", a.about, count(all-len(a.pods), "death"), s.name)
 		}
 	}
@@ -144,7 +148,8 @@ func (c *cluster) whyNode(ctx context.Context, name string) (a answer, err error
 	} else if c.namespace = metav1.NamespaceAll; err != nil {
 		return a, err
 	}
-	if a.pods, err = c.podRecords(ctx, fields.Set{"record.nodeName": name}); err != nil || len(a.pods)+len(a.nodes) > 0 {
+	a.pods, err = c.podRecords(ctx, fields.Set{"record.nodeName": name})
+	if err != nil || len(a.pods)+len(a.nodes) > 0 {
 		return a, err
 	}
 	if _, err := c.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}); apierrors.IsNotFound(err) {
@@ -172,7 +177,8 @@ func (c *cluster) whySelected(ctx context.Context, text string) (a answer, err e
 	kept := func(e api.PodEpitaph) bool {
 		return !slices.ContainsFunc(requirements, func(r labels.Requirement) bool { return !labels.Set(e.Record.Labels).Has(r.Key()) })
 	}
-	if a.about = "The selector " + text; len(all) > 0 && !slices.ContainsFunc(all, kept) {
+	a.about = "The selector " + text
+	if len(all) > 0 && !slices.ContainsFunc(all, kept) {
 		a.remark = "No record has kept these labels, so deleted pods cannot match. The aggregator's --record-labels names those to keep."
 	}
 	a.pods = slices.DeleteFunc(all, func(e api.PodEpitaph) bool {

@@ -97,7 +97,9 @@ func (c *cluster) survey(ctx context.Context) (*survey, error) {
 	top := map[types.UID]api.Workload{} // by the UID of a ReplicaSet or a Job that has a controller of its own
 	for _, k := range [][2]string{{"apps", "Deployment"}, {"apps", "StatefulSet"}, {"apps", "DaemonSet"}, {"batch", "CronJob"}, {"apps", "ReplicaSet"}, {"batch", "Job"}} {
 		err := eachItem(ctx, c, k[0]+"/v1", c.namespace, strings.ToLower(k[1])+"s", metav1.ListOptions{}, func(o controller) error {
-			key, spec, job := api.Workload{Namespace: o.Metadata.Namespace, Kind: k[1], Name: o.Metadata.Name}, &o.Spec.JobSpec, (*batchv1.JobSpec)(nil)
+			key := api.Workload{Namespace: o.Metadata.Namespace, Kind: k[1], Name: o.Metadata.Name}
+			spec := &o.Spec.JobSpec
+			job := (*batchv1.JobSpec)(nil)
 			if owner := metav1.GetControllerOfNoCopy(&o.Metadata); owner != nil && (k[1] == "ReplicaSet" || k[1] == "Job") {
 				key.Kind, key.Name = owner.Kind, owner.Name
 				top[o.Metadata.UID] = key

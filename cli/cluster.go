@@ -37,7 +37,9 @@ type cluster struct {
 }
 
 func newCluster(root *cobra.Command) *cluster {
-	rules, overrides, flags := clientcmd.NewDefaultClientConfigLoadingRules(), &clientcmd.ConfigOverrides{}, root.PersistentFlags()
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	overrides := &clientcmd.ConfigOverrides{}
+	flags := root.PersistentFlags()
 	c := &cluster{loader: clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)}
 	names := clientcmd.RecommendedConfigOverrideFlags("")
 	clientcmd.BindOverrideFlags(overrides, flags, names)
@@ -59,13 +61,17 @@ func (c *cluster) addAllNamespaces(command *cobra.Command) {
 }
 
 func (c *cluster) connect() (err error) {
-	if c.config, err = c.loader.ClientConfig(); clientcmd.IsEmptyConfig(err) {
+	c.config, err = c.loader.ClientConfig()
+	if clientcmd.IsEmptyConfig(err) {
 		return errors.New("there is no kubeconfig; set KUBECONFIG, or pass --kubeconfig")
 	} else if err != nil {
 		return err
 	}
-	c.config.QPS, c.config.Burst, c.config.WarningHandler = 100, 200, rest.NoWarnings{}
-	if c.namespace, _, err = c.loader.Namespace(); err != nil {
+	c.config.QPS = 100
+	c.config.Burst = 200
+	c.config.WarningHandler = rest.NoWarnings{}
+	c.namespace, _, err = c.loader.Namespace()
+	if err != nil {
 		return err
 	}
 	if c.allNamespaces {

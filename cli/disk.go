@@ -82,7 +82,9 @@ func printFilesystems(p *printer, nodes []*epitaphv1.InspectResponse, all bool) 
 	}
 	rows := [][]string{{"NODE", "FILESYSTEM", "RESOURCE", "USED", "AVAILABLE", "EVICTS BELOW", "EVICTION IN"}}
 	for _, r := range ranked(p, nodes, all, (*epitaphv1.NodeState).GetFilesystems, func(a, b *epitaphv1.FilesystemUse) int { return cmp.Compare(urgency(b), urgency(a)) }) {
-		fs, amount, left := r.use, text.Bytes, ""
+		fs := r.use
+		amount := text.Bytes
+		left := ""
 		if fs.GetResource() == wire.Inodes {
 			amount = func(n int64) string { return fmt.Sprint(n) }
 		}

@@ -53,7 +53,8 @@ func readLog(name string, source io.Reader) (kernellog.Report, error) {
 			return kernellog.Report{}, fmt.Errorf("%s is in the %s format; give the log as text", name, format)
 		}
 	}
-	if source = buffered; bytes.HasPrefix(start, []byte("\x1f\x8b")) {
+	source = buffered
+	if bytes.HasPrefix(start, []byte("\x1f\x8b")) {
 		unpacked, err := gzip.NewReader(buffered)
 		if err != nil {
 			return kernellog.Report{}, fmt.Errorf("read %s: %w", name, err)

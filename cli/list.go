@@ -73,12 +73,14 @@ func listCommand(c *cluster) *cobra.Command {
 		Use: "list", Short: "List recent deaths of pods, the latest first", Args: cobra.NoArgs,
 		Example: "  kubectl epitaph list -A --since 2h --code ContainerOOM,PodOOM",
 		RunE: c.run(func(ctx context.Context, p *printer, _ []string) (err error) {
-			selector, s := fields.Set{}, subject{}
+			selector := fields.Set{}
+			s := subject{}
 			if node != "" {
 				selector["record.nodeName"] = node
 			}
 			if owner != "" {
-				if s, err = c.parseSubject(owner); err != nil {
+				s, err = c.parseSubject(owner)
+				if err != nil {
 					return fmt.Errorf("--owner: %w", err)
 				}
 			}

@@ -107,10 +107,12 @@ func (p *printer) data(value any) bool {
 		return false
 	}
 	encoded, err := json.MarshalIndent(value, "", "  ")
-	if encoded = append(escapeUnicode(encoded), '\n'); err == nil && p.format == "yaml" {
+	encoded = append(escapeUnicode(encoded), '\n')
+	if err == nil && p.format == "yaml" {
 		encoded, err = yaml.JSONToYAML(encoded)
 	}
-	if p.err = cmp.Or(p.err, err); err == nil {
+	p.err = cmp.Or(p.err, err)
+	if err == nil {
 		p.write(escapeUnicode(encoded))
 	}
 	return true
@@ -177,7 +179,8 @@ func groupBy[T any, K comparable](all []T, key func(T) K) (groups [][]T) {
 	for _, item := range all {
 		k := key(item)
 		if _, seen := index[k]; !seen {
-			index[k], groups = len(groups), append(groups, nil)
+			index[k] = len(groups)
+			groups = append(groups, nil)
 		}
 		groups[index[k]] = append(groups[index[k]], item)
 	}

@@ -49,7 +49,8 @@ func eachItem[T any](ctx context.Context, c *cluster, groupVersion, namespace, r
 				return err
 			}
 		}
-		if options.Continue = page.Metadata.Continue; options.Continue == "" {
+		options.Continue = page.Metadata.Continue
+		if options.Continue == "" {
 			return nil
 		}
 	}

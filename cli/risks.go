@@ -34,7 +34,8 @@ func sized(peak int64, factor float64, guess int64) (size, basis string) {
 	if peak == 0 {
 		return resource.NewQuantity(guess, resource.BinarySI).String(), "as a start; no peak is known"
 	}
-	bytes, step := int64(float64(peak)*factor), int64(leastSize)
+	bytes := int64(float64(peak) * factor)
+	step := int64(leastSize)
 	if bytes > 4096*mib {
 		step = 1024 * mib
 	}
@@ -46,7 +47,8 @@ func (s *survey) risks() (risks []risk) {
 	for _, w := range s.workloads {
 		risks = slices.Concat(risks, w.unlimitedVolumes(), w.fragileJob())
 		if !s.defaulted[w.Namespace] {
-			risks, bare[w.Namespace] = append(risks, w.missingRequests()...), true
+			risks = append(risks, w.missingRequests()...)
+			bare[w.Namespace] = true
 		}
 	}
 	for namespace := range bare {
@@ -90,14 +92,17 @@ func (w *workload) unlimitedVolumes() (risks []risk) {
 
 // missingRequests charges an emptyDir to the first container that mounts it, and what has no known place to the first of all.
 func (w *workload) missingRequests() (risks []risk) {
-	containers, peaks, placed := slices.Concat(w.pod.Containers, w.pod.InitContainers), map[string]int64{}, int64(0)
+	containers := slices.Concat(w.pod.Containers, w.pod.InitContainers)
+	peaks := map[string]int64{}
+	placed := int64(0)
 	for at, bytes := range w.peaks {
 		i := slices.IndexFunc(containers, func(c corev1.Container) bool {
 			return (at.kind == wire.Logs || at.kind == wire.Layer) && c.Name == at.name ||
 				at.kind == wire.EmptyDir && slices.ContainsFunc(c.VolumeMounts, func(m corev1.VolumeMount) bool { return m.Name == at.name })
 		})
 		if i >= 0 {
-			peaks[containers[i].Name], placed = peaks[containers[i].Name]+bytes, placed+bytes
+			peaks[containers[i].Name] = peaks[containers[i].Name] + bytes
+			placed = placed + bytes
 		}
 	}
 	for i, c := range containers {
@@ -129,7 +134,8 @@ func (s *survey) missingDefault(namespace string) risk {
 		}
 	}
 	var typical int64
-	if slices.Sort(peaks); len(peaks) > 0 {
+	slices.Sort(peaks)
+	if len(peaks) > 0 {
 		typical = peaks[(len(peaks)-1)/2]
 	}
 	size, basis := sized(typical, 1.25, leastSize)

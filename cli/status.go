@@ -86,7 +86,8 @@ func (c *cluster) health(ctx context.Context, names []string) (health, error) {
 		return h, err
 	}
 	describe := "kubectl -n " + c.home + " describe "
-	if h.AggregatorsReady, h.Aggregators = deployment.Status.ReadyReplicas, ptr.Deref(deployment.Spec.Replicas, 1); h.AggregatorsReady < h.Aggregators {
+	h.AggregatorsReady, h.Aggregators = deployment.Status.ReadyReplicas, ptr.Deref(deployment.Spec.Replicas, 1)
+	if h.AggregatorsReady < h.Aggregators {
 		h.add("", "aggregator", true, fmt.Sprintf("%d of %d replicas are ready", h.AggregatorsReady, h.Aggregators),
 			"Each needs a node of its own. See: "+describe+"pods -l app.kubernetes.io/component=aggregator")
 	}
@@ -139,7 +140,8 @@ var remedies = map[string]string{
 }
 
 func (h *health) addSources(node string, state *epitaphv1.NodeState) {
-	coverage, explained := state.GetCoverage(), false
+	coverage := state.GetCoverage()
+	explained := false
 	for _, source := range state.GetSources() {
 		keepsChannel := slices.ContainsFunc(coverage.GetChannels(), func(c *epitaphv1.Channel) bool { return channelSources[c.GetName()] == source.GetName() })
 		if source.GetState() != "ok" && !keepsChannel {

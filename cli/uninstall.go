@@ -98,7 +98,8 @@ func (u uninstall) stopAggregators(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if u.did("Scaled the aggregator to zero"); u.dryRun {
+	u.did("Scaled the aggregator to zero")
+	if u.dryRun {
 		return nil
 	}
 	var running []corev1.Pod
@@ -124,7 +125,8 @@ func (u uninstall) clearTaints(ctx context.Context) error {
 				return err
 			}
 			node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, api.IsOurs)
-			if _, err = u.CoreV1().Nodes().Update(ctx, node, metav1.UpdateOptions{DryRun: u.dry()}); err == nil {
+			_, err = u.CoreV1().Nodes().Update(ctx, node, metav1.UpdateOptions{DryRun: u.dry()})
+			if err == nil {
 				u.did("Removed Epitaph's taint from %s", node.Name)
 			}
 			return err
@@ -161,7 +163,8 @@ func (u uninstall) clearPods(ctx context.Context) error {
 			for _, key := range podstate.RemedyKeys(pod) {
 				delete(pod.Annotations, key)
 			}
-			if _, err = u.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, pod, metav1.UpdateOptions{DryRun: u.dry()}); err == nil {
+			_, err = u.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, pod, metav1.UpdateOptions{DryRun: u.dry()})
+			if err == nil {
 				u.did("Removed the provisional condition from %s/%s", pod.Namespace, pod.Name)
 			}
 			return err
@@ -190,7 +193,8 @@ func (u uninstall) cleanNodes(ctx context.Context) (unreached []string, err erro
 	if err != nil {
 		return nil, fmt.Errorf("tell the agents: %w", err)
 	}
-	if u.did("Told the agents on %s to remove their netconsole targets and spools", count(len(before), "node")); u.dryRun {
+	u.did("Told the agents on %s to remove their netconsole targets and spools", count(len(before), "node"))
+	if u.dryRun {
 		return nil, nil
 	}
 	err = u.await(ctx, func(ctx context.Context) (bool, error) {

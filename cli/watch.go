@@ -36,7 +36,8 @@ func watchCommand(c *cluster) *cobra.Command {
 		Long:    "It reconnects by itself, and replays the stored verdicts that it has missed. Events about nodes need -A.",
 		Example: "  kubectl epitaph watch -A --kind podVerdict,nodeVerdict",
 		RunE: c.run(func(ctx context.Context, p *printer, _ []string) error {
-			if request.Namespace, request.Codes = c.namespace, wanted; !from.IsZero() {
+			request.Namespace, request.Codes = c.namespace, wanted
+			if !from.IsZero() {
 				request.Since = timestamppb.New(from.Time)
 			}
 			return c.watch(ctx, p, request)
@@ -63,11 +64,13 @@ func (c *cluster) watch(ctx context.Context, p *printer, request *epitaphv1.Watc
 			stream, err := epitaphv1.NewWatchServiceClient(connection).Watch(ctx, request)
 			for err == nil && p.err == nil {
 				var response *epitaphv1.WatchResponse
-				if response, err = stream.Recv(); err == nil {
+				response, err = stream.Recv()
+				if err == nil {
 					if !heard {
 						p.note("Watching %s.", when(c.namespace == "", "the whole cluster")+when(c.namespace != "", "the namespace "+c.namespace))
 					}
-					heard, request.Cursor = true, cmp.Or(response.GetCursor(), request.GetCursor())
+					heard = true
+					request.Cursor = cmp.Or(response.GetCursor(), request.GetCursor())
 					printResponse(p, response)
 				}
 			}
@@ -109,12 +112,15 @@ func printResponse(p *printer, response *epitaphv1.WatchResponse) {
 	case event == nil:
 		p.line("Events may be missing here (%s). The stored verdicts since %s follow.", response.GetGap().GetReason(), response.GetGap().GetSince().AsTime().Local().Format(time.TimeOnly))
 	default:
-		subject, kind, body := "node/"+event.GetNode(), "unknown", ""
+		subject := "node/" + event.GetNode()
+		kind := "unknown"
+		body := ""
 		if pod := event.GetPod(); pod != nil {
 			subject = cmp.Or(when(pod.GetName() != "", pod.GetNamespace()+"/"+pod.GetName()), pod.GetUid()) + when(p.wide(), " on "+event.GetNode())
 		}
 		if field := event.ProtoReflect().WhichOneof(wire.EventKinds); field != nil {
-			kind, body = field.JSONName(), summary(event, event.ProtoReflect().Get(field).Message())
+			kind = field.JSONName()
+			body = summary(event, event.ProtoReflect().Get(field).Message())
 		}
 		p.line("%s  %-17s  %s  %s%s", event.GetTime().AsTime().Local().Format(time.TimeOnly), kind, subject, body, when(response.GetReplayed(), " (replayed)"))
 	}

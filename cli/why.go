@@ -23,7 +23,8 @@ func whyCommand(c *cluster) *cobra.Command {
 		ValidArgsFunction: c.completions(func(ctx context.Context) (names []string, err error) {
 			all, err := c.podRecords(ctx, nil)
 			for _, e := range all {
-				if names = append(names, e.Record.PodName); e.Record.Owner != nil {
+				names = append(names, e.Record.PodName)
+				if e.Record.Owner != nil {
 					names = append(names, strings.ToLower(e.Record.Owner.Kind)+"/"+e.Record.Owner.Name)
 				}
 			}
@@ -40,7 +41,8 @@ func whyCommand(c *cluster) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if a.print(p); withExitCode && a.exitCode() != 0 {
+			a.print(p)
+			if withExitCode && a.exitCode() != 0 {
 				return a.exitCode()
 			}
 			return nil

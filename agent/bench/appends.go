@@ -63,7 +63,8 @@ func measureAppends() (all []appendCost) {
 		}
 		for _, c := range costs {
 			log.Print(c.Place, c.WriteBytes, c.bare, c.probed)
-			c.Ratio, c.Instructions = float64(median(c.probed))/float64(median(c.bare)), int64(median(c.bare))/int64(fileBytes/c.WriteBytes)
+			c.Ratio = float64(median(c.probed)) / float64(median(c.bare))
+			c.Instructions = int64(median(c.bare)) / int64(fileBytes/c.WriteBytes)
 			all = append(all, c)
 		}
 	}
@@ -87,7 +88,8 @@ func (c *appendCost) run(written func()) time.Duration {
 // once a second whatever is written, and is measured as upkeep.
 func (c *appendCost) writeFile(written func()) time.Duration {
 	check(shell("sync; sleep 2").Run())
-	file, data := must(os.OpenFile(c.dir+"/appended", os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)), make([]byte, c.WriteBytes)
+	file := must(os.OpenFile(c.dir+"/appended", os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600))
+	data := make([]byte, c.WriteBytes)
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	began := cpuTime(unix.CLOCK_THREAD_CPUTIME_ID)

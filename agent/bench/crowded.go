@@ -57,7 +57,8 @@ func measureCrowded() (c crowdedCost) {
 
 	log.Print("limit crossings")
 	delays := a.crossLimits(volumeOn(crowdedDisk))
-	c.DetectP50, c.DetectP99 = delays[crossings/2-1].Seconds(), delays[crossings*99/100-1].Seconds()
+	c.DetectP50 = delays[crossings/2-1].Seconds()
+	c.DetectP99 = delays[crossings*99/100-1].Seconds()
 	return c
 }
 
@@ -68,10 +69,12 @@ func measureVolume(disk string) (a *agent, c volumeCost) {
 	spent := cpuTime(unix.CLOCK_PROCESS_CPUTIME_ID)
 	a = startAgent(disk)
 	c.StartCPU = (cpuTime(unix.CLOCK_PROCESS_CPUTIME_ID) - spent).Seconds()
-	c.Files, c.Heap = a.usage().Inodes, liveHeap()
+	c.Files = a.usage().Inodes
+	c.Heap = liveHeap()
 
 	log.Print("upkeep, with a file that grows each second, until the first audit has ended")
-	began, spent := time.Now(), cpuTime(unix.CLOCK_PROCESS_CPUTIME_ID)
+	began := time.Now()
+	spent = cpuTime(unix.CLOCK_PROCESS_CPUTIME_ID)
 	writer := shell("while :; do head -c 65536 /dev/zero >> %s/log; sleep 1; done", volumeOn(disk))
 	check(writer.Start())
 	await("an audit", func() bool { return a.Ledger.Report().Audits.Count > 0 })
@@ -92,7 +95,8 @@ func measureVolume(disk string) (a *agent, c volumeCost) {
 
 // crossLimits appends past a limit at a random moment, in a file that was quiet until then. It returns the sorted delays.
 func (a *agent) crossLimits(volume string) (delays []time.Duration) {
-	random, data := rand.New(rand.NewPCG(1, 1)), make([]byte, 128<<10) //nolint:gosec // a benchmark must repeat
+	random := rand.New(rand.NewPCG(1, 1))
+	data := make([]byte, 128<<10) //nolint:gosec // a benchmark must repeat
 	for range crossings {
 		a.limit.Store(0) // a new limit may warn at once
 		time.Sleep(2 * time.Second)

@@ -54,7 +54,8 @@ func container(pod types.UID, id string, command *exec.Cmd) *exec.Cmd {
 
 // startPod gives a pod a process on an overlay, a log and an emptyDir with files.
 func startPod(n int) corev1.Pod {
-	id, limit := fmt.Sprintf("%064x", n), resource.MustParse("1Gi")
+	id := fmt.Sprintf("%064x", n)
+	limit := resource.MustParse("1Gi")
 	pod := corev1.Pod{
 		ObjectMeta: metav1.ObjectMeta{Namespace: "bench", Name: fmt.Sprint("shop-7c5ddbdf54-", n), UID: types.UID(fmt.Sprintf("00000000-0000-0000-0000-%012x", n))},
 		Spec: corev1.PodSpec{
@@ -65,7 +66,8 @@ func startPod(n int) corev1.Pod {
 			{Name: "main", ContainerID: "containerd://" + id, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}},
 		}},
 	}
-	volume, layer := fmt.Sprint(ext4Disk, "/pods/", pod.UID, "/volumes/kubernetes.io~empty-dir/work"), fmt.Sprint(ext4Disk, "/snapshots/", n)
+	volume := fmt.Sprint(ext4Disk, "/pods/", pod.UID, "/volumes/kubernetes.io~empty-dir/work")
+	layer := fmt.Sprint(ext4Disk, "/snapshots/", n)
 	check(shell(`mkdir -p %s %[2]s/fs %[2]s/work %[2]s/root %[3]s; echo started > %[3]s/0.log; mount -t overlay -o lowerdir=/,upperdir=%[2]s/fs,workdir=%[2]s/work none %[2]s/root`,
 		volume, layer, fmt.Sprint(ext4Disk, "/logs/bench_", pod.Name, "_", pod.UID, "/main")).Run())
 	populate(volume, nodeFiles/fullNode+1)
@@ -157,19 +159,24 @@ func measureFootprint() (f footprint) {
 	time.Sleep(3 * time.Minute) // the runtime gives back what the start has left
 
 	log.Print("a quiet node")
-	proc, clock := fmt.Sprint("/proc/", agent.Process.Pid), int32(^agent.Process.Pid<<3|2) // clock_getcpuclockid
-	began, spent := time.Now(), cpuTime(clock)
+	proc := fmt.Sprint("/proc/", agent.Process.Pid)
+	clock := int32(^agent.Process.Pid<<3 | 2) // clock_getcpuclockid
+	began := time.Now()
+	spent := cpuTime(clock)
 	for f.Maps = sum(proc+"/fdinfo/*", "memlock") / (1 << 20); time.Since(began) < quietFor; time.Sleep(scrapeInterval) {
 		if len(get("9472/metrics")) == 0 {
 			log.Panic("the agent has stopped")
 		}
-		f.RSS, f.Anonymous = max(f.RSS, sum(proc+"/status", "VmRSS")/1024+f.Maps), max(f.Anonymous, sum(proc+"/status", "RssAnon")/1024)
+		f.RSS = max(f.RSS, sum(proc+"/status", "VmRSS")/1024+f.Maps)
+		f.Anonymous = max(f.Anonymous, sum(proc+"/status", "RssAnon")/1024)
 	}
-	f.Millicores, f.StartPeak = 1000*(cpuTime(clock)-spent).Seconds()/time.Since(began).Seconds(), sum(proc+"/status", "VmHWM")/1024
+	f.Millicores = 1000 * (cpuTime(clock) - spent).Seconds() / time.Since(began).Seconds()
+	f.StartPeak = sum(proc+"/status", "VmHWM") / 1024
 	probed := forkLoop(pods[0].UID)
 	check(agent.Process.Signal(syscall.SIGTERM))
 	check(agent.Wait())
 	bare := forkLoop(pods[0].UID)
-	f.ForkRatio, f.PerFork = float64(probed)/float64(bare), int64(bare)/forks
+	f.ForkRatio = float64(probed) / float64(bare)
+	f.PerFork = int64(bare) / forks
 	return f
 }

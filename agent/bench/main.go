@@ -78,8 +78,10 @@ type agent struct {
 }
 
 func startAgent(kubeletRoot string) *agent {
-	a, board := &agent{overruns: make(chan time.Time, 1)}, &sources.Board{}
-	finder, pace := &layers.Finder{Root: "/", Source: board.Add("layers")}, walk.NewPace(walk.DefaultRate)
+	a := &agent{overruns: make(chan time.Time, 1)}
+	board := &sources.Board{}
+	finder := &layers.Finder{Root: "/", Source: board.Add("layers")}
+	pace := walk.NewPace(walk.DefaultRate)
 	a.Monitor = storage.New(storage.Config{
 		Root: "/", Layout: storage.Layout{KubeletRoot: kubeletRoot, PodLogs: kubeletRoot}, Level: 0.75, Source: board.Add("filesystems"),
 		Pods: func() []cluster.Pod {

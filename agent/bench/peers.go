@@ -36,7 +36,8 @@ func (a aggregator) Report(stream epitaphv1.AgentService_ReportServer) error {
 	}
 	for err == nil {
 		var request *epitaphv1.ReportRequest
-		if request, err = stream.Recv(); request.GetEvent() != nil {
+		request, err = stream.Recv()
+		if request.GetEvent() != nil {
 			err = stream.Send(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Ack{Ack: &epitaphv1.Ack{Sequences: []uint64{request.GetEvent().GetSequence()}}}})
 		}
 	}
@@ -73,7 +74,8 @@ func startPeers(pods []corev1.Pod) []string {
 			_, _ = w.Write([]byte(pages[r.URL.Path]))
 		}
 	}))
-	server.TLS, server.EnableHTTP2 = config.Clone(), true
+	server.TLS = config.Clone()
+	server.EnableHTTP2 = true
 	server.StartTLS()
 	check(os.WriteFile("/ca.crt", certificate, 0o600))
 	check(os.WriteFile("/kubeconfig", fmt.Appendf(nil, `{apiVersion: v1, kind: Config, current-context: c, contexts: [{name: c, context: {cluster: c}}],

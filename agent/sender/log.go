@@ -44,7 +44,8 @@ func (l *kernelLog) notePanic(line []byte) {
 	message, isPanic := bytes.CutPrefix(text, []byte(panicPrefix))
 	if isPanic && !l.panicked && bytes.HasPrefix(header, []byte("0,")) {
 		message = bytes.TrimSpace(message)
-		l.panicked, l.message = true, append(l.message, message[:min(len(message), lastgasp.MaxMessageBytes)]...)
+		l.panicked = true
+		l.message = append(l.message, message[:min(len(message), lastgasp.MaxMessageBytes)]...)
 	}
 }
 

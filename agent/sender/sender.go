@@ -50,11 +50,13 @@ func (s *sender) open(transports []string) (err error) {
 	for i, transport := range transports {
 		s.links = append(s.links, link{lastgasp.FirstLinkFD + i, transport})
 	}
-	if s.shared, err = lastgasp.MapShared(lastgasp.SharedFD); err != nil {
+	s.shared, err = lastgasp.MapShared(lastgasp.SharedFD)
+	if err != nil {
 		return os.NewSyscallError("mmap the probes' state", err)
 	}
 	// A perf event wakes only a reader that has mapped its ring. One that is read-only needs no emptying.
-	if _, err = unix.Mmap(lastgasp.TimerFD, 0, 2*os.Getpagesize(), unix.PROT_READ, unix.MAP_SHARED); err != nil {
+	_, err = unix.Mmap(lastgasp.TimerFD, 0, 2*os.Getpagesize(), unix.PROT_READ, unix.MAP_SHARED)
+	if err != nil {
 		return os.NewSyscallError("mmap the timer", err)
 	}
 	s.kmsg, err = unix.Open("/dev/kmsg", unix.O_RDONLY|unix.O_NONBLOCK, 0)

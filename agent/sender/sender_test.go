@@ -35,13 +35,19 @@ func pair(t *testing.T) (s *sender, aggregator, kmsg int) {
 	var ends [2][2]int
 	for i := range ends {
 		var err error
-		if ends[i], err = unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK, 0); err != nil {
+		ends[i], err = unix.Socketpair(unix.AF_UNIX, unix.SOCK_DGRAM|unix.SOCK_NONBLOCK, 0)
+		if err != nil {
 			t.Fatal(err)
 		}
-		t.Cleanup(func() { _, _ = unix.Close(ends[i][0]), unix.Close(ends[i][1]) })
+		t.Cleanup(func() {
+			_ = unix.Close(ends[i][0])
+			_ = unix.Close(ends[i][1])
+		})
 	}
 	s = newSender(lastgasp.NewSigner("node", "boot", make([]byte, lastgasp.KeyBytes)), "1")
-	s.links, s.kmsg, s.shared = []link{{ends[0][0], lastgasp.UDP}}, ends[1][0], &lastgasp.Shared{}
+	s.links = []link{{ends[0][0], lastgasp.UDP}}
+	s.kmsg = ends[1][0]
+	s.shared = &lastgasp.Shared{}
 	return s, ends[0][1], ends[1][1]
 }
 
@@ -63,7 +69,8 @@ func TestThePanicLineGoesFirst(t *testing.T) {
 			t.Fatal(err)
 		}
 		s.sendLastGasp()
-		got, packet := "", make([]byte, lastgasp.MaxFrameBytes)
+		got := ""
+		packet := make([]byte, lastgasp.MaxFrameBytes)
 		for n, err := unix.Read(aggregator, packet); err == nil; n, err = unix.Read(aggregator, packet) {
 			frame, _ := lastgasp.Parse(packet[:n])
 			got += string(frame.Text) + "|"

@@ -35,7 +35,9 @@ func testDeaths(t *testing.T, watcher *lab.Watcher) {
 	shared.Spec.ShareProcessNamespace = new(true)
 	start(shared)
 	restarting := lab.NewPod("restarting", "node2", "[ -e /work/ran ] && exec sleep 3600; touch /work/ran; exit 3")
-	restarting.Spec.RestartPolicy, restarting.Spec.Volumes, restarting.Spec.Containers[0].VolumeMounts = corev1.RestartPolicyAlways, odd.Spec.Volumes, odd.Spec.Containers[0].VolumeMounts
+	restarting.Spec.RestartPolicy = corev1.RestartPolicyAlways
+	restarting.Spec.Volumes = odd.Spec.Volumes
+	restarting.Spec.Containers[0].VolumeMounts = odd.Spec.Containers[0].VolumeMounts
 	start(restarting)
 	probed := lab.NewPod("probed", "node2", "trap 'exit 1' TERM; touch /tmp/trapped; sleep 3600 & wait")
 	probed.Spec.Containers[0].LivenessProbe = &corev1.Probe{

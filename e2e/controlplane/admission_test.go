@@ -22,7 +22,8 @@ func TestTheAggregatorIsConfinedToItsOwnFields(t *testing.T) {
 		_, err := lab.Try(nil, "kubectl", append(strings.Fields(target), asAggregator, "--dry-run=server", "-p", patch)...)
 		return err
 	}
-	status, node := "patch --subresource=status "+pod, "patch node/"+n.name
+	status := "patch --subresource=status " + pod
+	node := "patch node/" + n.name
 	// The API server takes up each policy, and the binding above, a moment after it has stored it.
 	awaitRefusal := func(why string, try func() error) {
 		lab.Eventually(t, func() error {

@@ -61,7 +61,8 @@ func (n *node) connect(t *testing.T) *agent {
 			a.delivered.CompareAndSwap(false, response.GetDelivered().GetToken() == "token")
 			a.newKeys.CompareAndSwap(nil, response.GetKeys())
 			if response.GetChallenge() != nil {
-				if a.challenges.Add(1); a.answers.Load() || a.lastAnswers.Add(-1) >= 0 {
+				a.challenges.Add(1)
+				if a.answers.Load() || a.lastAnswers.Add(-1) >= 0 {
 					_ = a.stream.Send(&epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Answer{Answer: &epitaphv1.Challenge{}}})
 				}
 			}

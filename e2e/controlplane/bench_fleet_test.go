@@ -48,7 +48,8 @@ func TestMeasureFleet(t *testing.T) {
 	for _, name := range []string{"GOGC", "GOMEMLIMIT"} {
 		t.Setenv(name, lab.Run(t, "kubectl", "-n", lab.Namespace, "get", "deployment", "epitaph-aggregator", "-o", `jsonpath={..env[?(@.name=="`+name+`")].value}`))
 	}
-	token, f := lab.WatcherToken(t, "subscriber", ""), &fleet{}
+	token := lab.WatcherToken(t, "subscriber", "")
+	f := &fleet{}
 	for _, size := range []int{500, 5000} {
 		f.grow(t, size)
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
@@ -61,7 +62,8 @@ func TestMeasureFleet(t *testing.T) {
 			var requests float64
 			victim := newNode(t)
 			note("panic_while_reconnecting_s", victim.timePanic(t, func() {
-				reconnecting, requests = time.Now(), answers(`lane="reviews"`)
+				reconnecting = time.Now()
+				requests = answers(`lane="reviews"`)
 				f.run(t)
 				time.Sleep(2 * time.Second)
 			}, func() { victim.panic(t) }).Seconds())
@@ -69,7 +71,8 @@ func TestMeasureFleet(t *testing.T) {
 			note("reconnect_s", time.Since(reconnecting).Seconds())
 			note("reconnect_api_requests", answers(`lane="reviews"`)-requests)
 
-			began, spent := time.Now(), cpuSeconds()
+			began = time.Now()
+			spent := cpuSeconds()
 			profile(t, fmt.Sprint("idle-", size), "profile?seconds=25")
 			note("aggregator_idle_millicores", 1000*(cpuSeconds()-spent)/time.Since(began).Seconds())
 			profile(t, fmt.Sprint("heap-", size), "heap?gc=1")
@@ -135,7 +138,9 @@ func (f *fleet) measureIngest(t *testing.T, received *[subscribers]atomic.Uint64
 			}
 		}
 	}
-	spent, acked, written := cpuSeconds(), f.acked.Load(), answers(`lane="pods",method="patch"`)
+	spent := cpuSeconds()
+	acked := f.acked.Load()
+	written := answers(`lane="pods",method="patch"`)
 	for sent := uint64(0); sent < benchEvents; {
 		for _, m := range f.members {
 			for _, event := range events(m) {
@@ -149,7 +154,8 @@ func (f *fleet) measureIngest(t *testing.T, received *[subscribers]atomic.Uint64
 	lab.Eventually(t, func() error {
 		return lab.Unless(f.acked.Load()-acked >= benchEvents, "%d are acknowledged", f.acked.Load()-acked)
 	})
-	if written = answers(`lane="pods",method="patch"`) - written; written > 0 {
+	written = answers(`lane="pods",method="patch"`) - written
+	if written > 0 {
 		t.Errorf("%v verdicts were written", written)
 	}
 	return benchEvents / (cpuSeconds() - spent)
@@ -165,7 +171,9 @@ func (f *fleet) measureDatagrams(t *testing.T) float64 {
 		line := fmt.Appendf(nil, "6,81734,912734011234,-;eth0: renamed from tmp3f2a1, entered forwarding state after link became ready\n epitaph=%s\n", m.secret)
 		messages = append(messages, ipv4.Message{Buffers: [][]byte{line}, OOB: (&ipv4.ControlMessage{Src: m.address}).Marshal(), Addr: &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 6666}})
 	}
-	sender, spent, before := ipv4.NewPacketConn(socket), cpuSeconds(), lab.Metric(metricsAddress, accepted)
+	sender := ipv4.NewPacketConn(socket)
+	spent := cpuSeconds()
+	before := lab.Metric(metricsAddress, accepted)
 	for sent := 0; sent < benchDatagrams; {
 		n, err := sender.WriteBatch(messages[sent%len(messages):], 0)
 		lab.Check(t, err)
@@ -178,7 +186,8 @@ func (f *fleet) measureDatagrams(t *testing.T) float64 {
 func measurePanicInAStorm(t *testing.T) float64 {
 	var slowest time.Duration
 	for range benchRuns {
-		storm, victim := newStorm(t, 1000), newNode(t)
+		storm := newStorm(t, 1000)
+		victim := newNode(t)
 		slowest = max(slowest, victim.timePanic(t, func() { storm.blow(t, 0) }, func() { victim.panic(t) }))
 		storm.latencies(t)
 	}

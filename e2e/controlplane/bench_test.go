@@ -30,12 +30,15 @@ func TestMeasurePanics(t *testing.T) {
 		var slowest time.Duration
 		for range benchRuns {
 			t.Run(name, func(t *testing.T) {
-				kill, n := startPair(t), newNode(t)
-				if n.ebpf = name == "panic_ebpf_s"; name != "panic_to_deleted_s" {
+				kill := startPair(t)
+				n := newNode(t)
+				n.ebpf = name == "panic_ebpf_s"
+				if name != "panic_to_deleted_s" {
 					n.secret = ""
 				}
 				slowest = max(slowest, n.timePanic(t, func() { n.onStandby().arm(t).keepBeating(t) }, func() {
-					if n.onStandby().panic(t); name == "panic_leader_died_s" {
+					n.onStandby().panic(t)
+					if name == "panic_leader_died_s" {
 						kill()
 					} else {
 						n.panic(t)
@@ -80,7 +83,8 @@ func (n *node) timePanic(t *testing.T, prepare, lastGasp func()) time.Duration {
 		late := func(p corev1.Pod) bool {
 			return len(p.Annotations) == 0 || fmt.Sprintf("%20s", p.ResourceVersion) > fmt.Sprintf("%20s", deleted)
 		}
-		if lab.Check(t, err); len(pods.Items) != benchPods || slices.ContainsFunc(pods.Items, late) {
+		lab.Check(t, err)
+		if len(pods.Items) != benchPods || slices.ContainsFunc(pods.Items, late) {
 			t.Fatalf("%d pods had failed, or one lacked its verdict", len(pods.Items))
 		}
 		t.Log(took, " ", demandDeleted(t, n).OutcomeReason)
@@ -103,7 +107,8 @@ func newStorm(t *testing.T, count int) *storm {
 	s := &storm{died: map[types.UID]time.Time{}, written: map[types.UID]time.Time{}}
 	for len(s.pods) < count {
 		n := newNode(t)
-		s.pods, s.agents = append(s.pods, n.runPods(t, "storm", 100)...), append(s.agents, n.connect(t).keepBeating(t))
+		s.pods = append(s.pods, n.runPods(t, "storm", 100)...)
+		s.agents = append(s.agents, n.connect(t).keepBeating(t))
 		changes := follow(t, "pods", "spec.nodeName="+n.name, s.pods[len(s.pods)-1].ResourceVersion)
 		go func() {
 			for change := range changes {
@@ -123,7 +128,8 @@ func (s *storm) blow(t *testing.T, interval time.Duration) {
 	var dying sync.WaitGroup
 	began := time.Now()
 	for i, pod := range s.pods {
-		if time.Sleep(time.Until(began.Add(time.Duration(i) * interval))); interval == 0 && i%32 == 0 {
+		time.Sleep(time.Until(began.Add(time.Duration(i) * interval)))
+		if interval == 0 && i%32 == 0 {
 			dying.Wait()
 		}
 		s.agents[i/100].report(t, uint64(i+1), segfault(pod))

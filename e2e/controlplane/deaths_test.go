@@ -52,9 +52,11 @@ func (n *node) register(t *testing.T) {
 func TestSilence(t *testing.T) {
 	emptyCluster(t)
 	startAggregator(t)
-	first, second := newNode(t), newNode(t)
+	first := newNode(t)
+	second := newNode(t)
 	hushSecond := second.keepRenewingLease(t)
-	job, plain := first.runJob(t, "patient"), first.runPod(t, "plain")
+	job := first.runJob(t, "patient")
+	plain := first.runPod(t, "plain")
 	lab.AwaitPod(t, job.Name, lab.Retryable(corev1.ConditionTrue))
 	lab.AwaitPod(t, plain.Name, lab.Retryable(""))
 
@@ -89,7 +91,8 @@ func TestSilence(t *testing.T) {
 		BootId: dead, Ended: timestamppb.Now(), PstoreLog: fmt.Sprintf("<6>[1.000000] local port %d\n<0>[2.000000] %s\n", secretPort, panicLine),
 	}}})
 	r := lab.AwaitDeath(t, second.name, dead, api.NodeKernelPanic, api.OutcomeAnnotated)
-	if demandNoSecret(t, "the record", r.KernelLog); r.Proof != api.ProofPstore || lab.Node(t, second.name) == nil {
+	demandNoSecret(t, "the record", r.KernelLog)
+	if r.Proof != api.ProofPstore || lab.Node(t, second.name) == nil {
 		t.Errorf("got %+v", r)
 	}
 	lab.AwaitRecord(t, other, api.NodeKernelPanic, api.FaultNode, panicReason)
@@ -134,7 +137,8 @@ func TestDeathsWithoutALastGasp(t *testing.T) {
 	})
 	t.Run("a drained node is no death", func(t *testing.T) {
 		t.Parallel()
-		drained, busy := newNode(t), newNode(t)
+		drained := newNode(t)
+		busy := newNode(t)
 		busy.runPod(t, "work")
 		busy.arm(t)
 		drained.remove(t)

@@ -37,7 +37,9 @@ func (n *node) onStandby() *node {
 func TestTheStandbyHandlesThePanicOfTheLeadersNode(t *testing.T) {
 	kill := startPair(t)
 	watcher := lab.Watch(t, standbyIP, lab.WatcherToken(t, "through-the-standby", ""), "")
-	heardByBoth, own, alive := newNode(t), newNode(t), newNode(t)
+	heardByBoth := newNode(t)
+	own := newNode(t)
+	alive := newNode(t)
 	heardByBoth.arm(t)
 	for _, n := range []*node{heardByBoth, own, alive} {
 		n.onStandby().arm(t)
@@ -47,7 +49,8 @@ func TestTheStandbyHandlesThePanicOfTheLeadersNode(t *testing.T) {
 	demandDeleted(t, heardByBoth)
 	watcher.Await(t, func(e *epitaphv1.Event) bool { return e.GetNode() == heardByBoth.name && e.GetNodeVerdict() != nil })
 
-	pod, spared := own.runPod(t, "work", kept), alive.runPod(t, "work")
+	pod := own.runPod(t, "work", kept)
+	spared := alive.runPod(t, "work")
 	own.onStandby().arm(t)
 	kill()
 	own.onStandby().panic(t)

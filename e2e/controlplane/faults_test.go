@@ -45,7 +45,8 @@ func answers(labels ...string) (count float64) {
 func TestThrottlingLosesNoVerdict(t *testing.T) {
 	startAggregator(t)
 	n := newNode(t)
-	a, pods := n.connect(t), n.runPods(t, "throttled", 40)
+	a := n.connect(t)
+	pods := n.runPods(t, "throttled", 40)
 	// With no share of its own, this level has only the one seat that the API server always lends.
 	lab.Apply(t, `{apiVersion: flowcontrol.apiserver.k8s.io/v1, kind: PriorityLevelConfiguration, metadata: {name: starved},
   spec: {type: Limited, limited: {nominalConcurrencyShares: 0, borrowingLimitPercent: 0, limitResponse: {type: Reject}}}}
@@ -73,7 +74,8 @@ func TestThrottlingLosesNoVerdict(t *testing.T) {
 func TestConflictsLoseNoVerdict(t *testing.T) {
 	startAggregator(t)
 	n := newNode(t)
-	a, pods := n.connect(t), n.runPods(t, "contended", 8)
+	a := n.connect(t)
+	pods := n.runPods(t, "contended", 8)
 	ctx, stop := context.WithCancel(t.Context())
 	var rivals sync.WaitGroup
 	for _, pod := range pods {
@@ -93,7 +95,8 @@ func TestConflictsLoseNoVerdict(t *testing.T) {
 }
 
 func TestAPodThatWentWhileNoAggregatorRanGetsItsVerdictOnce(t *testing.T) {
-	n, other := newNode(t), newNode(t)
+	n := newNode(t)
+	other := newNode(t)
 	pod := n.runPod(t, "unseen")
 	setFailed(t, pod, 139)
 	last := podstate.Trim(lab.AwaitPod(t, pod.Name, lab.InPhase(corev1.PodFailed)), nil)
@@ -104,7 +107,8 @@ func TestAPodThatWentWhileNoAggregatorRanGetsItsVerdictOnce(t *testing.T) {
 	}
 
 	stop := startAggregator(t)
-	first, a := current, n.connect(t)
+	first := current
+	a := n.connect(t)
 	a.report(t, 1, segfault(pod))
 	tell(a, last)
 	a.awaitAcks(t, 2, 1)
@@ -113,8 +117,10 @@ func TestAPodThatWentWhileNoAggregatorRanGetsItsVerdictOnce(t *testing.T) {
 	stop(syscall.SIGTERM)
 	startAggregator(t)
 	forged := last.DeepCopy()
-	forged.Spec.NodeName, forged.Status.ContainerStatuses[0].State.Terminated.ExitCode = other.name, 1
-	a, b := n.connect(t), other.connect(t)
+	forged.Spec.NodeName = other.name
+	forged.Status.ContainerStatuses[0].State.Terminated.ExitCode = 1
+	a = n.connect(t)
+	b := other.connect(t)
 	tell(a, last)
 	tell(b, last)
 	tell(b, forged)
@@ -139,7 +145,8 @@ func TestAnIdleClusterGetsNoWritesButTheLease(t *testing.T) {
 	// What earlier tests have left may still be due a write, so this waits for a quiet spell that spans every periodic task.
 	const renewals = 12
 	lab.Eventually(t, func() error {
-		before, until := writes(), answers(`lane="upkeep",method="put"`)+renewals
+		before := writes()
+		until := answers(`lane="upkeep",method="put"`) + renewals
 		for deadline := time.Now().Add(lab.Patience); answers(`lane="upkeep",method="put"`) < until && time.Now().Before(deadline); {
 			time.Sleep(time.Second)
 		}

@@ -124,15 +124,24 @@ func (m *member) lease(objects map[string]runtime.Object) {
 
 func (m *member) objects(template *corev1.Pod) map[string]runtime.Object {
 	node := (&node{name: m.name, address: m.address.String(), bootID: "boot-1"}).object()
-	node.UID, node.Labels = uuid.NewUUID(), template.Labels
+	node.UID = uuid.NewUUID()
+	node.Labels = template.Labels
 	objects := map[string]runtime.Object{"minions/" + m.name: node}
 	m.lease(objects)
 	for i := range podsPerNode {
-		pod, meta := template.DeepCopy(), newMeta(fmt.Sprint("team-", i), fmt.Sprint("shop-7c5ddbdf54-", m.name, "-", i))
+		pod := template.DeepCopy()
+		meta := newMeta(fmt.Sprint("team-", i), fmt.Sprint("shop-7c5ddbdf54-", m.name, "-", i))
 		if i == podsPerNode-1 {
-			meta.Namespace, meta.Name, pod.Spec.ServiceAccountName = lab.Namespace, "agent-"+m.name, "epitaph-agent"
+			meta.Namespace = lab.Namespace
+			meta.Name = "agent-" + m.name
+			pod.Spec.ServiceAccountName = "epitaph-agent"
 		}
-		pod.Namespace, pod.Name, pod.UID, pod.CreationTimestamp, pod.Spec.NodeName, pod.Status.StartTime = meta.Namespace, meta.Name, meta.UID, meta.CreationTimestamp, m.name, &meta.CreationTimestamp
+		pod.Namespace = meta.Namespace
+		pod.Name = meta.Name
+		pod.UID = meta.UID
+		pod.CreationTimestamp = meta.CreationTimestamp
+		pod.Spec.NodeName = m.name
+		pod.Status.StartTime = &meta.CreationTimestamp
 		id := func(run string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(pod.Name+run))) }
 		for _, c := range pod.Spec.Containers {
 			pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, corev1.ContainerStatus{
@@ -185,7 +194,8 @@ func (f *fleet) run(t *testing.T) {
 			for i := second % 10; i < len(f.members); i += 10 {
 				f.members[i].lease(leases)
 			}
-			if second++; putAll(leases) != nil {
+			second++
+			if putAll(leases) != nil {
 				t.Error("cannot renew the Leases")
 			}
 		}, time.Second)

@@ -35,9 +35,11 @@ func TestAStormStopsAtTheBudget(t *testing.T) {
 	emptyCluster(t)
 	stop := startAggregator(t, defaultBudget...)
 	const fleet, storm, budget = 50, 15, 5
-	nodes, pods := make([]*node, fleet), make([]*corev1.Pod, fleet)
+	nodes := make([]*node, fleet)
+	pods := make([]*corev1.Pod, fleet)
 	for i := range nodes {
-		if nodes[i] = newNode(t, func(n *corev1.Node) { n.Spec.Unschedulable = i%2 == 1 }); i <= storm { // tainting is an action too
+		nodes[i] = newNode(t, func(n *corev1.Node) { n.Spec.Unschedulable = i%2 == 1 })
+		if i <= storm { // tainting is an action too
 			pods[i] = nodes[i].runPod(t, "work", kept)
 			nodes[i].ebpf = i%4 < 2
 			nodes[i].arm(t)

@@ -74,7 +74,8 @@ func TestAnAbnormalEndOutlivesItsPod(t *testing.T) {
 	var logged []string
 	for line := range strings.Lines(current.Log()) {
 		var entry struct{ Msg, Cluster, UID, Code string }
-		if lab.Check(t, json.Unmarshal([]byte(line), &entry)); entry.Msg == "pod died" && entry.UID == string(pod.UID) {
+		lab.Check(t, json.Unmarshal([]byte(line), &entry))
+		if entry.Msg == "pod died" && entry.UID == string(pod.UID) {
 			logged = append(logged, entry.Cluster+" "+entry.Code)
 		}
 	}
@@ -148,7 +149,8 @@ func TestANoisyNamespacePushesOutOnlyItsOwnRecords(t *testing.T) {
 func TestOldRecordsGo(t *testing.T) {
 	startAggregator(t, "--record-max-age=1s")
 	n := newNode(t)
-	a, pod := n.connect(t), n.runPod(t, "brief")
+	a := n.connect(t)
+	pod := n.runPod(t, "brief")
 	crash(t, a, pod)
 	lab.AwaitEvent(t, pod.Name, "Crashed") // which follows the record
 	lab.Eventually(t, func() error {

@@ -77,7 +77,8 @@ func newNode(t *testing.T, changes ...func(*corev1.Node)) *node {
 	lab.Check(t, err)
 
 	pod := lab.NewPod("agent-"+n.name, n.name, "")
-	pod.Namespace, pod.Spec.ServiceAccountName = lab.Namespace, "epitaph-agent"
+	pod.Namespace = lab.Namespace
+	pod.Spec.ServiceAccountName = "epitaph-agent"
 	pod.Finalizers = []string{"test.epitaph.dev/keep"} // so that the token outlives a panic
 	pod = lab.Create(t, pod)
 	n.token = lab.Token(t, lab.Namespace, "epitaph-agent", authnv1.TokenRequestSpec{

@@ -67,7 +67,8 @@ func demandDeleted(t *testing.T, n *node) api.NodeRecord {
 
 func demandTainted(t *testing.T, n *node, pod *corev1.Pod, why string) {
 	t.Helper()
-	record, node := lab.AwaitOutcome(t, n.name, api.OutcomeTainted).Record, lab.Node(t, n.name)
+	record := lab.AwaitOutcome(t, n.name, api.OutcomeTainted).Record
+	node := lab.Node(t, n.name)
 	if !strings.Contains(record.OutcomeReason, why) || node == nil || node.DeletionTimestamp != nil ||
 		!hasTaint(node, corev1.TaintNodeOutOfService) || hasTaint(node, api.PanickedTaint) ||
 		node.Annotations[api.NodeReasonAnnotation] != record.Reason || node.Annotations[api.NodeCallerAnnotation] != "kernel" {

@@ -92,7 +92,8 @@ func (n troubled) awaitReplicas(t *testing.T, living, terminating int) (pods []*
 				others = append(others, pod)
 			}
 		}
-		if pods = append(pods, others...); len(pods)-len(others) > terminating {
+		pods = append(pods, others...)
+		if len(pods)-len(others) > terminating {
 			t.Fatalf("%d pods are terminating", len(pods)-len(others))
 		}
 		return lab.Unless(len(others) == living && len(pods) == living+terminating, "%d of %d pods live", len(others), len(pods))
@@ -110,7 +111,8 @@ func demandUntouched(t *testing.T, pods ...*corev1.Pod) {
 	t.Helper()
 	for _, pod := range pods {
 		pod, err := lab.Client.CoreV1().Pods(pod.Namespace).Get(t.Context(), pod.Name, metav1.GetOptions{})
-		if lab.Check(t, err); pod.DeletionTimestamp != nil || pod.Annotations[api.PodReasonAnnotation] != "" || podstate.Condition(pod, corev1.DisruptionTarget).Type != "" {
+		lab.Check(t, err)
+		if pod.DeletionTimestamp != nil || pod.Annotations[api.PodReasonAnnotation] != "" || podstate.Condition(pod, corev1.DisruptionTarget).Type != "" {
 			t.Errorf("the pod is %+v", pod)
 		}
 	}
@@ -239,7 +241,8 @@ func (troubled) awaitARound(t *testing.T) {
 func TestThePauseTheRateAndADryRunEvictNothing(t *testing.T) {
 	stop := startRemedies(t, "--remedy-dry-run")
 	n := newTroubled(t)
-	first, second := n.runPod(t, "first"), n.runPod(t, "second")
+	first := n.runPod(t, "first")
+	second := n.runPod(t, "second")
 	n.overLimit(t, first)
 	awaitTold(t, first, "RemedyDryRun", `would evict this pod because emptyDir "work" grew`, 1)
 	demandUntouched(t, first)

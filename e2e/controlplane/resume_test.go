@@ -56,7 +56,9 @@ func TestKillingTheLeaderAtEachStepEndsTheSame(t *testing.T) {
 	var holds []func()
 	for _, step := range append(steps, steps[4]) {
 		n := newNode(t)
-		nodes, pods, holds = append(nodes, n), append(pods, n.runPod(t, "work", kept)), append(holds, holdAt(t, n, step[0], step[1]))
+		nodes = append(nodes, n)
+		pods = append(pods, n.runPod(t, "work", kept))
+		holds = append(holds, holdAt(t, n, step[0], step[1]))
 	}
 	for _, n := range nodes {
 		n.arm(t)
@@ -74,7 +76,8 @@ func TestKillingTheLeaderAtEachStepEndsTheSame(t *testing.T) {
 	kill()
 	revived := nodes[len(steps)]
 	revived.refuseConnections(t)
-	late, spared := nodes[4].runPod(t, "late", kept), revived.runPod(t, "spared")
+	late := nodes[4].runPod(t, "late", kept)
+	spared := revived.runPod(t, "spared")
 	for _, allow := range holds {
 		allow()
 	}
@@ -94,9 +97,11 @@ func TestKillingTheLeaderAtEachStepEndsTheSame(t *testing.T) {
 // The other pod dies just after the sequence has taken its right of way.
 func TestAStuckSequenceStarvesNoOtherVerdict(t *testing.T) {
 	startAggregator(t)
-	stuck, other := newNode(t), newNode(t)
+	stuck := newNode(t)
+	other := newNode(t)
 	stuck.runPod(t, "work", kept)
-	pod, allow := other.runPod(t, "crash"), holdAt(t, stuck, "UPDATE", "pods/status")
+	pod := other.runPod(t, "crash")
+	allow := holdAt(t, stuck, "UPDATE", "pods/status")
 	a := other.connect(t).keepBeating(t)
 	a.report(t, 1, segfault(pod))
 	stuck.arm(t)

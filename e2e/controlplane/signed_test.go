@@ -90,7 +90,8 @@ func TestASignedPanicAndSilenceDeleteTheNode(t *testing.T) {
 // The nodes are silent, as in a freeze or a partition.
 func TestAForgedFrameAndSilenceLeaveNoTrace(t *testing.T) {
 	startAggregator(t)
-	n, other := newNode(t), newNode(t)
+	n := newNode(t)
+	other := newNode(t)
 	pod := n.runPod(t, "work")
 	earlier := *n
 	earlier.bootID = "boot-0"
@@ -127,7 +128,8 @@ func TestAForgedFrameAndSilenceLeaveNoTrace(t *testing.T) {
 
 func TestAFreshAggregatorProvesAPanicWithNoWordFromTheNode(t *testing.T) {
 	stop := startAggregator(t)
-	signed, userdata := newNode(t), newNode(t)
+	signed := newNode(t)
+	userdata := newNode(t)
 	port := newNode(t, func(n *corev1.Node) { n.Status.NodeInfo.KernelVersion = "6.1.0-sim" })
 	for _, n := range []*node{signed, userdata, port} {
 		n.connect(t)
@@ -135,7 +137,8 @@ func TestAFreshAggregatorProvesAPanicWithNoWordFromTheNode(t *testing.T) {
 	stop(syscall.SIGTERM)
 
 	startReplica(t, metricsAddress)
-	signed.ebpf, userdata.secret = true, userdata.keys.GetSecret()
+	signed.ebpf = true
+	userdata.secret = userdata.keys.GetSecret()
 	signed.panic(t)
 	userdata.panic(t)
 	port.udp(t, int(port.keys.GetSourcePort()), "0,1,1,-;"+panicLine+"\n")

@@ -48,7 +48,8 @@ func (n *node) awaitCached(t *testing.T, a *agent) {
 
 func TestOnlyANodesAgentSpeaksForIt(t *testing.T) {
 	startAggregator(t)
-	mine, other := newNode(t), newNode(t)
+	mine := newNode(t)
+	other := newNode(t)
 	awaitNodesCached(t)
 	ours := authnv1.TokenRequestSpec{Audiences: []string{wire.Audience}}
 	for name, c := range map[string]struct {
@@ -71,7 +72,8 @@ func TestOnlyANodesAgentSpeaksForIt(t *testing.T) {
 		}
 	}
 
-	theirs, a := other.runPod(t, "theirs"), mine.connect(t)
+	theirs := other.runPod(t, "theirs")
+	a := mine.connect(t)
 	mine.awaitCached(t, a)
 	before := lab.Metric(metricsAddress, dropped("foreign"))
 	a.report(t, 1, segfault(theirs))
@@ -111,7 +113,8 @@ func TestMalformedInputIsCountedAndDropped(t *testing.T) {
 func TestAnExitIsAcknowledgedOnlyOnceItsVerdictIsStored(t *testing.T) {
 	stop := startAggregator(t)
 	n := newNode(t)
-	pod, a := n.runPod(t, "crash"), n.connect(t)
+	pod := n.runPod(t, "crash")
+	a := n.connect(t)
 	a.report(t, 1, segfault(pod))
 	n.awaitCached(t, a)
 	if a.ackCount(1) > 0 {
@@ -144,7 +147,8 @@ func TestAnExitIsAcknowledgedOnlyOnceItsVerdictIsStored(t *testing.T) {
 func TestAnOverrunOutlastsTheLeaderThatHeardOfIt(t *testing.T) {
 	stop := startAggregator(t)
 	n := newNode(t)
-	pod, a := n.runPod(t, "filler"), n.connect(t)
+	pod := n.runPod(t, "filler")
+	a := n.connect(t)
 	overrun := &epitaphv1.Event{Pod: &epitaphv1.PodRef{Uid: string(pod.UID)}, Kind: &epitaphv1.Event_StorageOverrun{
 		StorageOverrun: &epitaphv1.StorageUse{Volume: "work", LimitBytes: gib, UsedBytes: 2 * gib, LargestFile: "core", LargestFileBytes: 2 * gib},
 	}}
@@ -169,8 +173,10 @@ func TestAnOverrunOutlastsTheLeaderThatHeardOfIt(t *testing.T) {
 func TestWatch(t *testing.T) {
 	startAggregator(t)
 	lab.Run(t, "kubectl", "create", "namespace", "other")
-	allToken, ownToken := lab.WatcherToken(t, "all", ""), lab.WatcherToken(t, "own", "default")
-	all, own := lab.Watch(t, lab.HostIP, allToken, ""), lab.Watch(t, lab.HostIP, ownToken, "default")
+	allToken := lab.WatcherToken(t, "all", "")
+	ownToken := lab.WatcherToken(t, "own", "default")
+	all := lab.Watch(t, lab.HostIP, allToken, "")
+	own := lab.Watch(t, lab.HostIP, ownToken, "default")
 	for _, refused := range []struct {
 		token, namespace string
 		want             codes.Code
@@ -182,7 +188,8 @@ func TestWatch(t *testing.T) {
 
 	n := newNode(t)
 	lab.Run(t, "kubectl", "-n", "other", "wait", "--for=create", "serviceaccount/default")
-	foreign, pod := n.runPod(t, "foreign", func(p *corev1.Pod) { p.Namespace = "other" }), n.runPod(t, "watched")
+	foreign := n.runPod(t, "foreign", func(p *corev1.Pod) { p.Namespace = "other" })
+	pod := n.runPod(t, "watched")
 	a := n.connect(t)
 	n.awaitCached(t, a)
 	a.report(t, 1, segfault(foreign))

@@ -22,7 +22,8 @@ import (
 // resigned gives a token another expiry, with the lab's own key. The API server issues none for less than ten minutes.
 func resigned(t *testing.T, token string, life time.Duration) string {
 	t.Helper()
-	encoding, parts := base64.RawURLEncoding, strings.Split(token, ".")
+	encoding := base64.RawURLEncoding
+	parts := strings.Split(token, ".")
 	payload, err := encoding.DecodeString(parts[1])
 	lab.Check(t, err)
 	var claims map[string]any

@@ -28,7 +28,8 @@ func transcript(t *testing.T, w *lab.Watcher, want ...string) (cursor string) {
 		var got []string
 		responses, _ := w.Responses()
 		for _, r := range responses {
-			if cursor = r.GetCursor(); r.GetGap() != nil {
+			cursor = r.GetCursor()
+			if r.GetGap() != nil {
 				got = append(got, r.GetGap().GetReason())
 			} else if r.GetEvent() != nil {
 				got = append(got, map[bool]string{true: "replayed "}[r.GetReplayed()]+r.GetEvent().GetPod().GetName())
@@ -44,15 +45,20 @@ func transcript(t *testing.T, w *lab.Watcher, want ...string) (cursor string) {
 
 func TestAStreamResumesOrSaysThatItCannot(t *testing.T) {
 	stop := startAggregator(t)
-	token, n, other := lab.WatcherToken(t, "resuming", ""), newNode(t), newNode(t)
-	a, b := n.connect(t), other.connect(t)
+	token := lab.WatcherToken(t, "resuming", "")
+	n := newNode(t)
+	other := newNode(t)
+	a := n.connect(t)
+	b := other.connect(t)
 	die := func(n *node, a *agent, name string) *corev1.Pod {
 		pod := n.runPod(t, name)
 		crash(t, a, pod)
 		return lab.AwaitVerdict(t, pod.Name, api.Crashed, "kernel", api.RetryableUnknown, crashReason)
 	}
 	watch := func(r *epitaphv1.WatchRequest) *lab.Watcher {
-		r.Nodes, r.Kinds, r.Codes = []string{n.name}, []string{"podVerdict"}, []string{"Crashed"}
+		r.Nodes = []string{n.name}
+		r.Kinds = []string{"podVerdict"}
+		r.Codes = []string{"Crashed"}
 		return lab.WatchFor(t, lab.HostIP, token, r)
 	}
 
@@ -101,16 +107,21 @@ func TestAccessEndsWhenItIsRevoked(t *testing.T) {
 // One watcher never reads, and one node sends exits of pods that do not exist, beyond every bound.
 func TestAFloodAndAStuckWatcherHideNoDeath(t *testing.T) {
 	startAggregator(t)
-	token, noisy, quiet := lab.WatcherToken(t, "flooded", ""), newNode(t), newNode(t)
+	token := lab.WatcherToken(t, "flooded", "")
+	noisy := newNode(t)
+	quiet := newNode(t)
 	ctx, connection := lab.Dial(t, lab.HostIP, token)
 	reading := lab.WatchFor(t, lab.HostIP, token, &epitaphv1.WatchRequest{Kinds: []string{"pod_verdict"}})
 	_, err := epitaphv1.NewWatchServiceClient(connection).Watch(ctx, &epitaphv1.WatchRequest{})
 	lab.Check(t, err)
-	flood, a, pod := noisy.connect(t), quiet.connect(t), quiet.runPod(t, "victim")
+	flood := noisy.connect(t)
+	a := quiet.connect(t)
+	pod := quiet.runPod(t, "victim")
 	const room, beyond = 4096, 500
 	for i := range room + beyond {
 		made := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: types.UID(fmt.Sprint("made-up-", i))}}
-		if flood.report(t, uint64(i+1), segfault(made)); i == room {
+		flood.report(t, uint64(i+1), segfault(made))
+		if i == room {
 			crash(t, a, pod)
 		}
 	}
@@ -129,7 +140,8 @@ func TestAFloodAndAStuckWatcherHideNoDeath(t *testing.T) {
 
 func TestStreamsThatEndLeaveNoGoroutines(t *testing.T) {
 	startAggregator(t)
-	token, n := lab.WatcherToken(t, "passing", ""), newNode(t)
+	token := lab.WatcherToken(t, "passing", "")
+	n := newNode(t)
 	const streams = 40
 	before := lab.Metric(metricsAddress, "go_goroutines")
 	t.Run("streams", func(t *testing.T) {

@@ -172,7 +172,8 @@ func (t *trial) rotateAuthority() {
 	authority := func() string {
 		return lab.Run(t.T, "kubectl", "-n", lab.Namespace, "get", "configmap", "epitaph-ca", "-o", "jsonpath={.data}")
 	}
-	p, before := t.startOne(), authority()
+	p := t.startOne()
+	before := authority()
 	lab.Run(t.T, "kubectl", "-n", lab.Namespace, "delete", "secret", "epitaph-ca")
 	t.die(0)
 	lab.Eventually(t.T, func() error { return lab.Unless(authority() != before, "the authority is the same") })

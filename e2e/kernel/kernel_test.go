@@ -24,7 +24,8 @@ func TestInGuests(t *testing.T) {
 		t.Fatalf("found no guest tests: %v", err)
 	}
 	for _, node := range lab.Guests(t) {
-		dir, arch := t.TempDir(), lab.Arch(t, node)
+		dir := t.TempDir()
+		arch := lab.Arch(t, node)
 		for _, file := range files {
 			lab.Run(t, "env", "GOARCH="+arch, "go", "test", "-c", "-tags=guest", "-ldflags=-s -w", "-o", dir+"/", filepath.Dir(file))
 		}

@@ -47,7 +47,8 @@ func Start(t *testing.T, program string, args ...string) *Process {
 	Check(t, p.Start())
 	t.Cleanup(func() {
 		_ = p.end(syscall.SIGKILL)
-		if Check(t, log.Close()); t.Failed() {
+		Check(t, log.Close())
+		if t.Failed() {
 			output := regexp.MustCompile(`.*"level":"DEBUG.*\n`).ReplaceAllString(p.Log(), "")
 			t.Logf("the output of %s:\n%s", program, output[max(len(output)-16<<10, 0):])
 		}
@@ -90,7 +91,8 @@ func StartAggregator(t *testing.T, binary, health string, flags ...string) *Proc
 	t.Helper()
 	p := Start(t, binary, append(flags, "--health-address="+health, "--kubeconfig="+Kubeconfig(t, Namespace, "epitaph-aggregator"))...)
 	t.Cleanup(func() {
-		if p.Stop(syscall.SIGTERM); regexp.MustCompile("DATA RACE").MatchString(p.Log()) {
+		p.Stop(syscall.SIGTERM)
+		if regexp.MustCompile("DATA RACE").MatchString(p.Log()) {
 			t.Error("the aggregator has a data race")
 		}
 	})

@@ -86,7 +86,8 @@ func TryWatch(t *testing.T, host, token string, request *epitaphv1.WatchRequest)
 		for w.ended == nil {
 			response, err := stream.Recv()
 			w.mu.Lock()
-			if w.ended = err; err == nil {
+			w.ended = err
+			if err == nil {
 				w.responses = append(w.responses, response)
 			}
 			w.mu.Unlock()

@@ -54,7 +54,8 @@ func Connect() {
 		os.Exit(1)
 	}
 	config.QPS = -1
-	Config, Client = config, kubernetes.NewForConfigOrDie(config)
+	Config = config
+	Client = kubernetes.NewForConfigOrDie(config)
 }
 
 // Check fails the test on an error.
@@ -91,7 +92,9 @@ func Try(stdin io.Reader, program string, args ...string) (string, error) {
 	defer cancel()
 	var stderr bytes.Buffer
 	command := exec.CommandContext(ctx, program, args...)
-	command.Stdin, command.Stderr, command.WaitDelay = stdin, &stderr, time.Second
+	command.Stdin = stdin
+	command.Stderr = &stderr
+	command.WaitDelay = time.Second
 	stdout, err := command.Output()
 	if err != nil {
 		err = fmt.Errorf("%s %q: %w\n%s%s", program, args, err, stdout, &stderr)
@@ -177,7 +180,8 @@ func AwaitOutcome(t *testing.T, node string, want api.Outcome) api.NodeEpitaph {
 	t.Helper()
 	var records []api.NodeEpitaph
 	Eventually(t, func() error {
-		if records = Records(t, node); len(records) == 0 || records[0].Record.Outcome == api.OutcomePending {
+		records = Records(t, node)
+		if len(records) == 0 || records[0].Record.Outcome == api.OutcomePending {
 			return fmt.Errorf("%s has no finished record: %+v", node, records)
 		}
 		return nil

@@ -41,7 +41,8 @@ func AwaitPod(t *testing.T, name string, want func(*corev1.Pod) bool) *corev1.Po
 	t.Helper()
 	var pod *corev1.Pod
 	Eventually(t, func() (err error) {
-		if pod, err = Client.CoreV1().Pods(metav1.NamespaceDefault).Get(t.Context(), name, metav1.GetOptions{}); err == nil && !want(pod) {
+		pod, err = Client.CoreV1().Pods(metav1.NamespaceDefault).Get(t.Context(), name, metav1.GetOptions{})
+		if err == nil && !want(pod) {
 			err = fmt.Errorf("the pod %s has the annotations %v and the status %+v", name, pod.Annotations, pod.Status)
 		}
 		return err
@@ -75,7 +76,8 @@ func AwaitJobPod(t *testing.T, job string, want func(*corev1.Pod) bool) *corev1.
 		pods, err := Client.CoreV1().Pods(metav1.NamespaceDefault).List(t.Context(), metav1.ListOptions{LabelSelector: "job-name=" + job})
 		Check(t, err)
 		for i := range pods.Items {
-			if found = &pods.Items[i]; want(found) {
+			found = &pods.Items[i]
+			if want(found) {
 				return nil
 			}
 		}
@@ -95,7 +97,8 @@ func AwaitRecord(t *testing.T, pod *corev1.Pod, code api.ReasonCode, fault api.F
 	t.Helper()
 	var records []api.PodEpitaph
 	Eventually(t, func() error {
-		if records = PodRecords(t, "record.podUID="+string(pod.UID)); len(records) != 1 || !regexp.MustCompile(pattern).MatchString(records[0].Record.Reason) {
+		records = PodRecords(t, "record.podUID="+string(pod.UID))
+		if len(records) != 1 || !regexp.MustCompile(pattern).MatchString(records[0].Record.Reason) {
 			return fmt.Errorf("want one record of %s with %q, got %+v", pod.Name, pattern, records)
 		}
 		return nil

@@ -43,7 +43,8 @@ func plugin(t *testing.T, commandLine string, status int, patterns ...string) (o
 		combined, err := exec.CommandContext(t.Context(), "kubectl", append([]string{"epitaph"}, strings.Fields(commandLine)...)...).CombinedOutput()
 		got := 0
 		if failed, ok := errors.AsType[*exec.ExitError](err); ok {
-			got, err = failed.ExitCode(), nil
+			got = failed.ExitCode()
+			err = nil
 		}
 		output = string(combined)
 		for _, pattern := range patterns {
@@ -64,7 +65,8 @@ func as(t *testing.T, account, namespace, role string) string {
 }
 
 func TestAFreshCloneBuildsAndSaysItsVersion(t *testing.T) {
-	clone, repo := t.TempDir(), strings.TrimSpace(lab.Run(t, "git", "-C", lab.Repo, "rev-parse", "--show-toplevel"))
+	clone := t.TempDir()
+	repo := strings.TrimSpace(lab.Run(t, "git", "-C", lab.Repo, "rev-parse", "--show-toplevel"))
 	lab.Run(t, "git", "clone", "--quiet", "file://"+repo, clone)
 	lab.Run(t, "git", "-C", clone, "tag", "v0.99.0")
 	lab.Run(t, "make", "-C", clone, "build")

@@ -43,7 +43,8 @@ func scrapeConfigs(t *testing.T) (configs string) {
 				}
 			}
 		}
-		if lab.Check(t, yaml.Unmarshal([]byte(document), &monitor)); monitor.Kind != "PodMonitor" {
+		lab.Check(t, yaml.Unmarshal([]byte(document), &monitor))
+		if monitor.Kind != "PodMonitor" {
 			continue
 		}
 		endpoint := monitor.Spec.PodMetricsEndpoints[0]
@@ -112,7 +113,8 @@ func testPrometheus(t *testing.T) {
 	for _, variable := range dashboard.Templating.List[1:] {
 		awaitQuery(t, regexp.MustCompile(`^label_values\((.*), (\w+)\)$`).ReplaceAllString(variable.Query, `$1`), true)
 	}
-	if t.Log(queries, " queries have results"); queries == 0 {
+	t.Log(queries, " queries have results")
+	if queries == 0 {
 		t.Error("the dashboard is empty")
 	}
 	awaitQuery(t, `epitaph_pod_terminations_total{code="ContainerOOM", pod_namespace="default"} == 2`, true)

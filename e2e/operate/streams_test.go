@@ -17,8 +17,11 @@ import (
 const aggregator = "10.77.0.12:9470"
 
 func testStreams(t *testing.T) {
-	dir, token := t.TempDir(), lab.WatcherToken(t, "tool", "default")
-	authority, tokenFile, example := filepath.Join(dir, "ca.crt"), filepath.Join(dir, "token"), filepath.Join(dir, "example")
+	dir := t.TempDir()
+	token := lab.WatcherToken(t, "tool", "default")
+	authority := filepath.Join(dir, "ca.crt")
+	tokenFile := filepath.Join(dir, "token")
+	example := filepath.Join(dir, "example")
 	lab.Check(t, os.WriteFile(authority, []byte(lab.Run(t, "kubectl", "-n", lab.Namespace, "get", "configmap", "epitaph-ca", "-o", `jsonpath={.data.ca\.crt}`)), 0o600))
 	lab.Check(t, os.WriteFile(tokenFile, []byte(token), 0o600))
 	lab.Run(t, "go", "build", "-o", example, lab.Repo+"/examples/watch")
@@ -37,7 +40,8 @@ func testStreams(t *testing.T) {
 		lab.AwaitVerdict(t, name, api.Crashed, "kernel", api.RetryableUnknown, "SIGSEGV")
 	}
 
-	first, consumer := follow(""), lab.Start(t, example, "-address", aggregator, "-ca", authority, "-token-file", tokenFile, "-namespace", "default")
+	first := follow("")
+	consumer := lab.Start(t, example, "-address", aggregator, "-ca", authority, "-token-file", tokenFile, "-namespace", "default")
 	watch := lab.Start(t, "kubectl", "epitaph", "watch")
 	first.AwaitLog(`"cursor"`)
 	consumer.AwaitLog("watching")

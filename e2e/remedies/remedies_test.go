@@ -131,11 +131,13 @@ func testReplicas(t *testing.T) {
 	changes, err := lab.Client.CoreV1().Pods("default").Watch(t.Context(), metav1.ListOptions{LabelSelector: "app=three", ResourceVersion: "0", TimeoutSeconds: new(int64(600))})
 	lab.Check(t, err)
 	defer changes.Stop()
-	up, evicted := map[types.UID]bool{}, 0
+	up := map[types.UID]bool{}
+	evicted := 0
 	for change := range changes.ResultChan() {
 		pod := change.Object.(*corev1.Pod)
 		was := len(up)
-		if delete(up, pod.UID); pod.DeletionTimestamp == nil && podstate.Condition(pod, corev1.PodReady).Status == corev1.ConditionTrue {
+		delete(up, pod.UID)
+		if pod.DeletionTimestamp == nil && podstate.Condition(pod, corev1.PodReady).Status == corev1.ConditionTrue {
 			up[pod.UID] = true
 		}
 		if len(up) == 3 && evicted == 0 {
@@ -144,7 +146,8 @@ func testReplicas(t *testing.T) {
 			t.Fatalf("only %d of three replicas are ready", len(up))
 		}
 		if change.Type == watch.Deleted && pod.Annotations[api.PodCodeAnnotation] == string(api.Remedied) {
-			if evicted++; evicted == 4 {
+			evicted++
+			if evicted == 4 {
 				return
 			}
 		}
@@ -154,7 +157,8 @@ func testReplicas(t *testing.T) {
 
 func testBackOff(t *testing.T) {
 	const asks = api.MaxBackOffAnnotation + ": 10s"
-	twin, crasher := &deploy(t, "twin", 1, "", "sleep 2")[0], &deploy(t, "crasher", 1, asks, "sleep 2; exit 1")[0]
+	twin := &deploy(t, "twin", 1, "", "sleep 2")[0]
+	crasher := &deploy(t, "crasher", 1, asks, "sleep 2; exit 1")[0]
 	worker := &deploy(t, "worker", 1, asks, "sleep 2")[0]
 	lab.AwaitRecord(t, worker, api.Remedied, api.FaultWorkload, `container "main" keeps exiting with code 0, and its back-off of 20 s is longer than its max-backoff of 10 s\.$`)
 	lab.Run(t, "kubectl", "wait", "--for=create", "--timeout=5m", "pod", "-l", "app=worker")

@@ -71,7 +71,8 @@ func (g *guest) forgeFrames(t *testing.T) {
 // The senders are stopped too, and so only the crash kernel can tell.
 func (g *guest) testKdumpLog(t *testing.T) {
 	g.awaitProven(t)
-	pod, boot := g.job(t, "kdump"), g.bootID(t)
+	pod := g.job(t, "kdump")
+	boot := g.bootID(t)
 	lab.SSH(t, g.name, lab.LoadCrashKernel)
 	g.oops(t, "pkill -STOP epitaph-agent; pkill -STOP -f ^/epitaph-last-gasp; "+configFS+"echo 0 > enabled; sync")
 	if r := lab.AwaitDeath(t, g.name, boot, api.NodeKernelPanic, api.OutcomeAnnotated); r.Proof != api.ProofKdump || r.Function != "dummy_init_module" {

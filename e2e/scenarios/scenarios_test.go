@@ -114,7 +114,8 @@ func testReboots(t *testing.T, guests [2]*guest) {
 	var pods [2]*corev1.Pod
 	var boots [2]string
 	for i, g := range guests {
-		pods[i], boots[i] = g.job(t, "rebooted"), g.bootID(t)
+		pods[i] = g.job(t, "rebooted")
+		boots[i] = g.bootID(t)
 	}
 	lab.SSH(t, "node1", "sync")
 	labDoes(t, "poweroff", "node1")
@@ -136,7 +137,8 @@ func testReboots(t *testing.T, guests [2]*guest) {
 
 func (g *guest) testArchivedPanic(t *testing.T) {
 	g.awaitProven(t)
-	pod, boot := g.job(t, "archived"), g.bootID(t)
+	pod := g.job(t, "archived")
+	boot := g.bootID(t)
 	g.panicUnheard(t)
 	g.demandPanicFromPstore(t, boot, pod)
 	if left := lab.SSH(t, g.name, "ls /sys/fs/pstore"); left != "" {
@@ -149,7 +151,8 @@ func (g *guest) testPanic(t *testing.T) {
 	lab.Run(t, "kubectl", "label", "node", g.name, "team=ads")
 	lab.AwaitSource(t, g.name, "uplink", "ok", "")
 	g.awaitProven(t)
-	pod, boot := g.job(t, "panicked"), g.bootID(t)
+	pod := g.job(t, "panicked")
+	boot := g.bootID(t)
 	g.oops(t, "sysctl -qw kernel.panic_on_oops=1; sync")
 	r := lab.AwaitDeath(t, g.name, boot, api.NodeKernelPanic, api.OutcomeDeleted)
 	if r.Proof != g.proof || r.Message != "Fatal exception" || r.Cause != "oops" || r.Function != "dummy_init_module" || r.Module == "" {

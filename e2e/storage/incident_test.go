@@ -68,7 +68,8 @@ func (n node) replay(t *testing.T, want []string, script string, changes ...chan
 		t.Fatalf("the kubelet evicted %v and the warning foretold %v; want %v", evicted, predicted, want)
 	}
 	lead := evictions[0].FirstTimestamp.Sub(first.GetTime().AsTime())
-	if t.Logf("the warning came %v before the first eviction, and foretold %v", lead, predicted); lead <= 0 {
+	t.Logf("the warning came %v before the first eviction, and foretold %v", lead, predicted)
+	if lead <= 0 {
 		t.Error("the warning did not come first")
 	}
 	return i

@@ -128,7 +128,8 @@ func (n node) awaitPodReport(t *testing.T, pod *corev1.Pod, want func(podReport)
 	t.Helper()
 	n.awaitReport(t, func(r report) error {
 		if i := slices.IndexFunc(r.Pods, func(p podReport) bool { return p.UID == string(pod.UID) }); i >= 0 {
-			if found = r.Pods[i]; want(found) {
+			found = r.Pods[i]
+			if want(found) {
 				return nil
 			}
 		}
@@ -157,7 +158,8 @@ func awaitMessage(t *testing.T, subject, reason string, parts ...string) {
 	lab.Eventually(t, func() error {
 		var messages []string
 		for _, event := range events(t, "source=epitaph,reason="+reason+",involvedObject.name="+subject) {
-			if messages = append(messages, event.Message); !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(event.Message, part) }) {
+			messages = append(messages, event.Message)
+			if !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(event.Message, part) }) {
 				t.Logf("%s: %s", reason, event.Message)
 				return nil
 			}

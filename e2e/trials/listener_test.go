@@ -31,7 +31,10 @@ func listen(t *testing.T) *listener {
 	lab.Check(t, udp.SetReadBuffer(1<<20))
 	tcp, err := net.Listen("tcp", listenerAddress)
 	lab.Check(t, err)
-	t.Cleanup(func() { _, _ = udp.Close(), tcp.Close() })
+	t.Cleanup(func() {
+		_ = udp.Close()
+		_ = tcp.Close()
+	})
 	l := &listener{udp: udp}
 	go func() {
 		for {
@@ -85,9 +88,11 @@ func (l *listener) of(boot string, kind lastgasp.Kind) []lastgasp.Frame {
 
 // wholeLog reports whether every piece of a boot's log has come.
 func (l *listener) wholeLog(boot string) bool {
-	pieces, count := map[byte]bool{}, -1
+	pieces := map[byte]bool{}
+	count := -1
 	for _, frame := range l.of(boot, lastgasp.Log) {
-		pieces[frame.Index], count = true, int(frame.Count)
+		pieces[frame.Index] = true
+		count = int(frame.Count)
 	}
 	return len(pieces) == count
 }

@@ -40,7 +40,8 @@ type trial struct {
 }
 
 func newTrial(t *testing.T, l *listener, guest string) *trial {
-	tr, dir := &trial{listener: l, guest: guest, arch: lab.Arch(t, guest)}, t.TempDir()
+	tr := &trial{listener: l, guest: guest, arch: lab.Arch(t, guest)}
+	dir := t.TempDir()
 	tr.awaitBoot(t, "pkill -x trial; "+inPstore)
 	for program, source := range map[string]string{"/trial": "/agent/trial", "/epitaph-last-gasp": "/agent/sender"} {
 		lab.Run(t, "env", "GOARCH="+tr.arch, "go", "build", "-tags=guest", "-ldflags=-s -w", "-o", dir+program, lab.Repo+source)
@@ -56,7 +57,8 @@ func newTrial(t *testing.T, l *listener, guest string) *trial {
 
 // onGuests shares out the tests, and returns when all have run.
 func onGuests(t *testing.T, tests map[string]func(*testing.T, *trial)) {
-	l, due := listen(t), make(chan string, len(tests))
+	l := listen(t)
+	due := make(chan string, len(tests))
 	for _, name := range slices.Sorted(maps.Keys(tests)) {
 		due <- name
 	}
@@ -132,7 +134,8 @@ func (tr *trial) die(t *testing.T, d death, cpu int) (heard, whole bool) {
 		t.Errorf("the kernel has not saved %q, but %.300q", want, saved)
 	}
 	for _, frame := range tr.of(dying, lastgasp.Panic) {
-		if heard = strings.HasPrefix(string(frame.Text), d.message); !heard {
+		heard = strings.HasPrefix(string(frame.Text), d.message)
+		if !heard {
 			t.Errorf("got the message %q, want %q", frame.Text, d.message)
 		}
 	}

@@ -142,7 +142,8 @@ func (s scene) demandNoRetry(t *testing.T) {
 
 // scheduled leaves the binding to the scheduler, which waits while the node is under pressure.
 func scheduled(pod *corev1.Pod) {
-	pod.Spec.NodeSelector, pod.Spec.NodeName = map[string]string{corev1.LabelHostname: pod.Spec.NodeName}, ""
+	pod.Spec.NodeSelector = map[string]string{corev1.LabelHostname: pod.Spec.NodeName}
+	pod.Spec.NodeName = ""
 }
 
 func amount(name corev1.ResourceName, quantity string) corev1.ResourceList {

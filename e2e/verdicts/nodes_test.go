@@ -127,13 +127,19 @@ func testRace(t *testing.T) {
 	s.calm(t)
 	// Each index may fail once, so that a lost race neither ends the Job nor starts another pod.
 	s.job(t, s.pod(stubborn), func(spec *batchv1.JobSpec) {
-		spec.CompletionMode, spec.Completions, spec.Parallelism = new(batchv1.IndexedCompletion), new(int32(rounds)), new(int32(1))
-		spec.BackoffLimit, spec.BackoffLimitPerIndex, spec.PodFailurePolicy = nil, new(int32(0)), nil
+		spec.CompletionMode = new(batchv1.IndexedCompletion)
+		spec.Completions = new(int32(rounds))
+		spec.Parallelism = new(int32(1))
+		spec.BackoffLimit = nil
+		spec.BackoffLimitPerIndex = new(int32(0))
+		spec.PodFailurePolicy = nil
 	})
 	changes, err := lab.Client.CoreV1().Pods("default").Watch(t.Context(), metav1.ListOptions{LabelSelector: "job-name=" + s.name})
 	lab.Check(t, err)
 	defer changes.Stop()
-	killed, failed, won := map[string]bool{}, map[string]bool{}, 0
+	killed := map[string]bool{}
+	failed := map[string]bool{}
+	won := 0
 	for len(failed) < rounds {
 		pod, ok := (<-changes.ResultChan()).Object.(*corev1.Pod)
 		switch {
@@ -143,7 +149,8 @@ func testRace(t *testing.T) {
 			killed[pod.Name] = true
 			killFromHost(t, pod.Name)
 		case pod.Status.Phase == corev1.PodFailed && !failed[pod.Name]:
-			if failed[pod.Name] = true; hasRetryable(pod) {
+			failed[pod.Name] = true
+			if hasRetryable(pod) {
 				won++
 			}
 		}

@@ -48,11 +48,13 @@ var (
 )
 
 func (i *incident) add(l string) {
-	if i.lines++; i.closed {
+	i.lines++
+	if i.closed {
 		return
 	}
 	if m := location.FindStringSubmatch(l); m != nil && i.Function == "" {
-		i.Function, i.Module = text.Clean(m[1], maxNameBytes), text.Clean(m[2], maxNameBytes)
+		i.Function = text.Clean(m[1], maxNameBytes)
+		i.Module = text.Clean(m[2], maxNameBytes)
 	}
 	for _, names := range []*regexp.Regexp{taskLine, newTask} {
 		if m := names.FindStringSubmatch(l); m != nil && i.Task == "" {
@@ -75,7 +77,8 @@ func (r *Report) sign() {
 	function := compilerSuffix.ReplaceAllString(r.Function, "")
 	var callers []string
 	for _, name := range r.Trace {
-		if name = compilerSuffix.ReplaceAllString(name, ""); name != function && len(callers) < signedFrames {
+		name = compilerSuffix.ReplaceAllString(name, "")
+		if name != function && len(callers) < signedFrames {
 			callers = append(callers, name)
 		}
 	}

@@ -117,11 +117,13 @@ func (r *Reader) takeHeld() {
 		return
 	}
 	l := *r.held
-	r.held, l.text = nil, strings.TrimSpace(l.text)
+	r.held = nil
+	l.text = strings.TrimSpace(l.text)
 	r.died = r.died || r.panic != nil && (banner.MatchString(l.text) || strings.HasPrefix(l.text, "Kernel Offset:") || strings.HasPrefix(l.text, "Rebooting in"))
 	if m := banner.FindStringSubmatch(l.text); m != nil && r.panic == nil { // what an earlier boot said caused nothing in this one
 		r.end()
-		r.latest, r.release = nil, text.Clean(m[1], maxNameBytes)
+		r.latest = nil
+		r.release = text.Clean(m[1], maxNameBytes)
 	}
 	if m := panicLine.FindStringSubmatch(l.text); m != nil && (r.panic == nil || r.outlived(l)) {
 		cause, _ := match(panics, m[1])
@@ -134,7 +136,8 @@ func (r *Reader) takeHeld() {
 	}
 	if r.current != nil {
 		r.current.add(l.text)
-		if r.current.numbered = r.current.numbered || strings.Contains(l.text, " [#"); r.current.lines >= maxLines {
+		r.current.numbered = r.current.numbered || strings.Contains(l.text, " [#")
+		if r.current.lines >= maxLines {
 			r.end()
 		}
 	}
@@ -226,7 +229,10 @@ func (r *Reader) Report() Report {
 		return r.finish(own)
 	}
 	joined := before.Report
-	joined.Panic, joined.Message, joined.Task, joined.Release = true, own.Message, cmp.Or(joined.Task, own.Task), cmp.Or(joined.Release, own.Release)
+	joined.Panic = true
+	joined.Message = own.Message
+	joined.Task = cmp.Or(joined.Task, own.Task)
+	joined.Release = cmp.Or(joined.Release, own.Release)
 	if joined.Function == "" {
 		joined.Function, joined.Module = own.Function, own.Module
 	}

@@ -41,11 +41,13 @@ func strip(raw string) line {
 		micros, _ := strconv.ParseFloat(m[2], 64)
 		fragment := fragmentOf.FindStringSubmatch(m[0])
 		_, l.text, _ = strings.Cut(l.text, m[0])
-		l.seconds, l.continues = micros/1e6, fragment != nil && fragment[1] != "0"
+		l.seconds = micros / 1e6
+		l.continues = fragment != nil && fragment[1] != "0"
 		return l
 	}
 	if m := priorityTag.FindStringSubmatch(l.text); m != nil {
-		if l.text = l.text[len(m[0]):]; fromProcess(m[1]) {
+		l.text = l.text[len(m[0]):]
+		if fromProcess(m[1]) {
 			return line{seconds: -1}
 		}
 	}

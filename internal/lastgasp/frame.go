@@ -120,7 +120,8 @@ func Parse(packet []byte) (Frame, error) {
 			return Frame{}, ErrMalformed
 		}
 		end := 1 + int(f.Text[0])
-		*name, f.Text = string(f.Text[1:end]), f.Text[end:]
+		*name = string(f.Text[1:end])
+		f.Text = f.Text[end:]
 	}
 	if f.Kind < Test || f.Kind > Log || f.Kind == Log && (f.Index >= f.Count || f.Count > MaxLogFrames) {
 		return Frame{}, ErrMalformed
@@ -130,7 +131,8 @@ func Parse(packet []byte) (Frame, error) {
 
 // Verify reports whether a packet that Parse has accepted was signed with the key.
 func Verify(packet, key []byte) bool {
-	mac, signed := hmac.New(sha256.New, key), len(packet)-sha256.Size
+	mac := hmac.New(sha256.New, key)
+	signed := len(packet) - sha256.Size
 	mac.Write(packet[:signed])
 	return len(key) == KeyBytes && hmac.Equal(mac.Sum(nil), packet[signed:])
 }

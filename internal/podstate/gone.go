@@ -35,7 +35,8 @@ func Remains(pod *corev1.Pod, h History) *epitaphv1.GonePod {
 	}
 	packedBytes := len(gone.GetPod())
 	if proto.Size(gone) > maxGoneBytes {
-		gone.Pod, gone.Deflated = deflate(gone.GetPod()), true
+		gone.Pod = deflate(gone.GetPod())
+		gone.Deflated = true
 	}
 	if proto.Size(gone) > maxGoneBytes || packedBytes > maxPodBytes {
 		gone.Pod = deflate(Pack(terse(pod)))
@@ -68,13 +69,15 @@ func deflate(plain []byte) []byte {
 
 // Recall reads what Remains made on a node, and trusts none of it.
 func Recall(gone *epitaphv1.GonePod) (*corev1.Pod, History, error) {
-	packed, pod := gone.GetPod(), &corev1.Pod{}
+	packed := gone.GetPod()
+	pod := &corev1.Pod{}
 	if proto.Size(gone) > 2*maxGoneBytes {
 		return nil, History{}, errors.New("the message is too large")
 	}
 	if gone.GetDeflated() {
 		var err error
-		if packed, err = io.ReadAll(io.LimitReader(flate.NewReader(bytes.NewReader(packed)), maxPodBytes+1)); err != nil {
+		packed, err = io.ReadAll(io.LimitReader(flate.NewReader(bytes.NewReader(packed)), maxPodBytes+1))
+		if err != nil {
 			return nil, History{}, fmt.Errorf("inflate the pod: %w", err)
 		}
 	}

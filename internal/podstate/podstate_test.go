@@ -19,11 +19,13 @@ func TestADeletionKeepsItsFirstTime(t *testing.T) {
 	version := func(phase corev1.PodPhase, deadline, grace int64) *corev1.Pod {
 		pod := &corev1.Pod{Status: corev1.PodStatus{Phase: phase}}
 		if deadline > 0 {
-			pod.DeletionTimestamp, pod.DeletionGracePeriodSeconds = new(metav1.Unix(deadline, 0)), &grace
+			pod.DeletionTimestamp = new(metav1.Unix(deadline, 0))
+			pod.DeletionGracePeriodSeconds = &grace
 		}
 		return pod
 	}
-	asked, final := version(corev1.PodRunning, 130, 30), version(corev1.PodFailed, 110, 0)
+	asked := version(corev1.PodRunning, 130, 30)
+	final := version(corev1.PodFailed, 110, 0)
 	if h := (History{}).After(nil, asked).After(asked, final); h.DeletedAt.Unix() != 100 || h.DeletedLate {
 		t.Errorf("a running pod: got %+v", h)
 	}
@@ -38,7 +40,8 @@ func TestADeletionKeepsItsFirstTime(t *testing.T) {
 func podWith(containers, messageBytes int) *corev1.Pod {
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: "batch", Name: "export-7x", UID: "6ec0bd7f-11c0-43da-975e-2a8ad9ebae0b"}}
 	for i := range containers {
-		name, noise := fmt.Sprint("container-", i), ""
+		name := fmt.Sprint("container-", i)
+		noise := ""
 		for len(noise) < messageBytes+64 {
 			noise += fmt.Sprintf("%x", sha256.Sum256([]byte(name+noise)))
 		}

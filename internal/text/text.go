@@ -62,7 +62,8 @@ func Span(d time.Duration) string {
 // Bytes writes a size in binary units, with one decimal where that is not zero: "20 MiB", "1.5 GiB".
 func Bytes(n int64) string {
 	units := []string{"bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"}
-	value, unit := float64(n), 0
+	value := float64(n)
+	unit := 0
 	for value >= 1024 {
 		value /= 1024
 		unit++

@@ -10,7 +10,8 @@ import (
 
 func TestContainer(t *testing.T) {
 	const uid, static = "0b1f3c52-7d0e-4a55-9c1d-2f6e8a9b0c3d", "0123456789abcdef0123456789abcdef"
-	id, underscored := strings.Repeat("ab", 32), strings.ReplaceAll(uid, "-", "_")
+	id := strings.Repeat("ab", 32)
+	underscored := strings.ReplaceAll(uid, "-", "_")
 	for _, c := range []struct{ pod, container, wantUID string }{
 		{"pod" + uid, id, uid},
 		{"pod" + static, "crio-" + id, static},

@@ -16,7 +16,8 @@ func (t Tree) WorkingSet(dir string) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	usage, inactive := stat["anon"]+stat["file"], stat["inactive_file"] // the root of v2 has no counter of its own
+	usage := stat["anon"] + stat["file"]
+	inactive := stat["inactive_file"] // the root of v2 has no counter of its own
 	switch {
 	case t.V1:
 		usage, err = readNumber(dir, "memory.usage_in_bytes")

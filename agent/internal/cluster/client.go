@@ -39,15 +39,19 @@ func NewClient(config *rest.Config, namespace string) (*Client, error) {
 	}
 	clientFor := func(path string, version schema.GroupVersion) (*rest.RESTClient, error) {
 		c := rest.CopyConfig(config)
-		c.APIPath, c.GroupVersion, c.ContentType = path, &version, runtime.ContentTypeProtobuf
+		c.APIPath = path
+		c.GroupVersion = &version
+		c.ContentType = runtime.ContentTypeProtobuf
 		c.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 		return rest.RESTClientForConfigAndClient(c, httpClient)
 	}
 	c := &Client{namespace: namespace}
-	if c.core, err = clientFor("/api", corev1.SchemeGroupVersion); err != nil {
+	c.core, err = clientFor("/api", corev1.SchemeGroupVersion)
+	if err != nil {
 		return nil, err
 	}
-	if c.discovery, err = clientFor("/apis", discoveryv1.SchemeGroupVersion); err != nil {
+	c.discovery, err = clientFor("/apis", discoveryv1.SchemeGroupVersion)
+	if err != nil {
 		return nil, err
 	}
 	return c, nil

@@ -48,7 +48,8 @@ type EmptyDir struct {
 }
 
 func podOf(full *corev1.Pod) Pod {
-	requests, limits := resource.PodRequests(full, resource.PodResourcesOptions{}), resource.PodLimits(full, resource.PodResourcesOptions{})
+	requests := resource.PodRequests(full, resource.PodResourcesOptions{})
+	limits := resource.PodLimits(full, resource.PodResourcesOptions{})
 	pod := Pod{
 		Namespace: full.Namespace, Name: full.Name, UID: wire.PodUID(full), Phase: full.Status.Phase, Finished: wire.Finished(full),
 		MemoryRequest: requests.Memory().Value(), DiskRequest: requests.StorageEphemeral().Value(), DiskLimit: limits.StorageEphemeral().Value(),

@@ -12,7 +12,8 @@ import (
 )
 
 func TestTheBetterChannelCounts(t *testing.T) {
-	noFlush, oneCPU := Because(wire.ReasonNoFlush, "7.0"), Because(wire.ReasonOneCPU, "one")
+	noFlush := Because(wire.ReasonNoFlush, "7.0")
+	oneCPU := Because(wire.ReasonOneCPU, "one")
 	for _, c := range []struct {
 		netconsole, ebpf error
 		want             string

@@ -46,7 +46,10 @@ func (t *Tests[Path]) Forget(match func(Path) bool) {
 }
 
 // Hurry ends the pause, for when an aggregator has become able to answer.
-func (t *Tests[Path]) Hurry() { t.next, t.pause = time.Time{}, firstPause }
+func (t *Tests[Path]) Hurry() {
+	t.next = time.Time{}
+	t.pause = firstPause
+}
 
 // Due returns the token of a test that should be sent now.
 func (t *Tests[Path]) Due(now time.Time) (token uint64, due bool) {
@@ -56,14 +59,16 @@ func (t *Tests[Path]) Due(now time.Time) (token uint64, due bool) {
 				t.confirmed[path] = time.Time{}
 			}
 		}
-		t.began, t.last = now, rand.Uint64N(1<<62) //nolint:gosec // it only pairs the answer
+		t.began = now
+		t.last = rand.Uint64N(1 << 62) //nolint:gosec // it only pairs the answer
 		t.first, t.changed = t.last+1, false
 		t.Hurry()
 	}
 	if !t.waiting() || now.Before(t.next) {
 		return 0, false
 	}
-	t.next, t.pause = now.Add(t.pause), 2*t.pause
+	t.next = now.Add(t.pause)
+	t.pause = 2 * t.pause
 	t.last++
 	return t.last, true
 }

@@ -72,7 +72,8 @@ func (p Pages) servePage(w http.ResponseWriter, _ *http.Request) {
 func (p Pages) exits() (exits []exit) {
 	pods := p.Pods()
 	for _, recent := range slices.Backward(p.Events.list()) {
-		e, ended := recent.event, recent.event.GetContainerExit()
+		e := recent.event
+		ended := recent.event.GetContainerExit()
 		if ended == nil || len(exits) == shownExits {
 			continue
 		}

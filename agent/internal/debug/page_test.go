@@ -14,7 +14,8 @@ import (
 )
 
 func TestThePageDrawsEachPodsHistory(t *testing.T) {
-	asked, answer := "", httptest.NewRecorder()
+	asked := ""
+	answer := httptest.NewRecorder()
 	Pages{
 		Pods: func() []cluster.Pod { return nil }, Signals: func() signals.Report { return signals.Report{} }, Events: &Recent{},
 		Sources: new(sources.Board).All, Coverage: func() coverage.Coverage { return coverage.Coverage{Channels: []coverage.Channel{{Name: "ebpf"}}} },

@@ -105,7 +105,8 @@ func (p *pass) take() findings {
 func (l *Ledger) beginWalk(ctx context.Context, f *folder, now time.Time) {
 	tops, err := l.open(f, now)
 	if err != nil {
-		if f.misses, f.ended = f.misses+1, now; !errors.Is(err, os.ErrNotExist) {
+		f.misses, f.ended = f.misses+1, now
+		if !errors.Is(err, os.ErrNotExist) {
 			f.problem = err
 		}
 		return
@@ -132,7 +133,8 @@ func (l *Ledger) beginWalk(ctx context.Context, f *folder, now time.Time) {
 		}
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.findings.done, p.findings.err = true, errors.Join(errs...)
+		p.findings.done = true
+		p.findings.err = errors.Join(errs...)
 	})
 }
 
@@ -154,7 +156,11 @@ func (l *Ledger) absorb(f *folder, news findings, now time.Time) {
 
 func (l *Ledger) endWalk(f *folder, news findings, now time.Time) {
 	p, count := f.walk, f.recount
-	f.walk, f.recount, f.ended, f.took, f.problem = nil, nil, now, now.Sub(p.began)-tickInterval, news.err
+	f.walk = nil
+	f.recount = nil
+	f.ended = now
+	f.took = now.Sub(p.began) - tickInterval
+	f.problem = news.err
 	switch {
 	case news.depth >= bpf.TooDeep:
 		f.unfit = errDeep
@@ -180,7 +186,8 @@ func (l *Ledger) endWalk(f *folder, news findings, now time.Time) {
 		l.audits.Count++
 		l.audits.Drift = l.audits.Drift.Plus(walk.Sum{Bytes: max(drift.Bytes, -drift.Bytes), Inodes: max(drift.Inodes, -drift.Inodes)})
 	}
-	if f.total, f.counted, f.exact = count.sum, true, f.watched && whole; f.watched && !whole {
+	f.total, f.counted, f.exact = count.sum, true, f.watched && whole
+	if f.watched && !whole {
 		f.whyWalked = errors.New("the tree changed shape during its walk")
 	}
 	f.files.keep(func(file followedFile) bool {

@@ -60,7 +60,8 @@ func (p *process) locate(fd, link string) (origin, bool) {
 }
 
 func locateTargets(targets []target) map[origin]uint32 {
-	folders, self := map[origin]uint32{}, process{dir: "/proc/self"}
+	folders := map[origin]uint32{}
+	self := process{dir: "/proc/self"}
 	for _, t := range targets {
 		if t.overlay != 0 {
 			folders[origin{t.overlay, "/"}] = t.folder
@@ -82,7 +83,8 @@ type searchResult struct {
 // findDeleted reads every descriptor on the node. It calls stat only on files under a target, because a file on a
 // network filesystem might never answer.
 func findDeleted(ctx context.Context, root host.Root, pace *rate.Limiter, targets []target) searchResult {
-	folders, found := locateTargets(targets), map[uint32][]heldFile{}
+	folders := locateTargets(targets)
+	found := map[uint32][]heldFile{}
 	var descriptors int
 	for pid, dir := range root.Processes() {
 		p := process{dir: dir}
@@ -101,7 +103,8 @@ func findDeleted(ctx context.Context, root host.Root, pace *rate.Limiter, target
 					comm, _ := os.ReadFile(dir + "/comm")
 					file.Holder = &Holder{pid, text.Clean(strings.TrimSuffix(string(comm), "\n"), 64)}
 					file.Name = walk.Tail(strings.TrimPrefix(at.path[len(top):], "/"))
-					found[folder], ok = addHeld(found[folder], file), false
+					found[folder] = addHeld(found[folder], file)
+					ok = false
 				}
 			}
 		}

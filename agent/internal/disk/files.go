@@ -66,10 +66,12 @@ func (all *files) see(s sighting, before int64, now time.Time) {
 		return f.inode == s.inode || f.Deleted && s.Holder != nil && f.Name == s.Name && f.modified.Equal(s.modified)
 	})
 	if i < 0 {
-		i, *all = len(*all), append(*all, followedFile{sighting: s, older: sample{now, before}, newer: sample{now, before}})
+		i = len(*all)
+		*all = append(*all, followedFile{sighting: s, older: sample{now, before}, newer: sample{now, before}})
 	}
 	f := &(*all)[i]
-	s.Name, s.inode = cmp.Or(s.Name, f.Name), f.inode
+	s.Name = cmp.Or(s.Name, f.Name)
+	s.inode = f.inode
 	if s.Deleted && s.Holder == nil {
 		s.Holder = f.Holder
 	}
@@ -99,7 +101,8 @@ func (all *files) report(now time.Time) []File {
 	for i := range *all {
 		f := &(*all)[i]
 		if now.Sub(f.newer.at) >= growthSpan {
-			f.older, f.newer = f.newer, sample{now, f.Bytes}
+			f.older = f.newer
+			f.newer = sample{now, f.Bytes}
 		}
 		f.BytesPerSecond = int64(float64(max(f.Bytes-f.older.bytes, 0)) / max(now.Sub(f.older.at).Seconds(), 1))
 		report = append(report, f.File)

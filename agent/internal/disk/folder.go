@@ -67,7 +67,8 @@ func (l *Ledger) open(f *folder, now time.Time) ([]top, error) {
 		}
 		switch {
 		case err == nil:
-			tops, resolved = append(tops, opened), cmp.Or(resolved, path)
+			tops = append(tops, opened)
+			resolved = cmp.Or(resolved, path)
 		case i == 0:
 			l.forget(f)
 			return nil, err
@@ -115,8 +116,12 @@ func (l *Ledger) unwatch(f *folder, why error) {
 	}
 	l.marks.Unwatch(f.at, f.id)
 	l.marks.Unwatch(f.staging, f.id)
-	f.watched, f.exact, f.whyWalked, f.staging = false, false, why, bpf.Location{}
-	f.busy, f.deleted = nil, walk.Sum{}
+	f.watched = false
+	f.exact = false
+	f.whyWalked = why
+	f.staging = bpf.Location{}
+	f.busy = nil
+	f.deleted = walk.Sum{}
 }
 
 func (l *Ledger) forget(f *folder) {
@@ -135,7 +140,8 @@ func (f *folder) usage(now time.Time) Usage {
 		u.WhyWalked = describe(f.whyWalked)
 	}
 	if !f.counted {
-		if u.Sum, u.Counting = (walk.Sum{}), true; f.recount != nil {
+		u.Sum, u.Counting = (walk.Sum{}), true
+		if f.recount != nil {
 			u.Sum = f.recount.sum
 		}
 	}

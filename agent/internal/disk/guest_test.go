@@ -38,7 +38,8 @@ func deletedOpen(files ...*os.File) func(Usage) error {
 		for _, file := range files {
 			var stat syscall.Stat_t
 			if err := syscall.Fstat(int(file.Fd()), &stat); err == nil && stat.Nlink == 0 && !seen[stat.Ino] {
-				seen[stat.Ino], want = true, want.Plus(walk.Sum{Bytes: stat.Blocks * 512, Inodes: 1})
+				seen[stat.Ino] = true
+				want = want.Plus(walk.Sum{Bytes: stat.Blocks * 512, Inodes: 1})
 			}
 		}
 		if got.DeletedOpen != want {
@@ -89,12 +90,14 @@ func TestDeletedFilesAndTheirHolders(t *testing.T) {
 }
 
 func TestWhatMarksCannotFollowIsWalked(t *testing.T) {
-	dir, other := t.TempDir(), t.TempDir()
+	dir := t.TempDir()
+	other := t.TempDir()
 	f := start(t, true, Folder{Path: dir}, Folder{Path: other})
 	f.await(t, equalsStat(MethodEBPF))
 	f.relapsed.Store(false)
 	guest.Sh(t, "mkdir %[2]s/tree; head -c 5M /dev/zero > %[2]s/tree/f; mv %[2]s/tree %[1]s", dir, other)
-	if f.await(t, equalsStat(MethodEBPF)); !f.relapsed.Load() {
+	f.await(t, equalsStat(MethodEBPF))
+	if !f.relapsed.Load() {
 		t.Error("a tree crossed the border without a walk")
 	}
 
@@ -115,7 +118,8 @@ func TestAFullMapFallsBackToAWalk(t *testing.T) {
 		must(t, unix.Mkfifo(fmt.Sprint(dir, "/", i), 0o600))
 	}
 	f.paused.Unlock()
-	if f.await(t, equalsStat(MethodEBPF)); !f.relapsed.Load() {
+	f.await(t, equalsStat(MethodEBPF))
+	if !f.relapsed.Load() {
 		t.Error("the marks did not overflow")
 	}
 }

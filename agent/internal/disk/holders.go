@@ -91,11 +91,13 @@ func (f *folder) checkHeld(now time.Time) (released bool) {
 		if !held.look() {
 			continue
 		}
-		if kept = append(kept, held); held.Bytes >= notableBytes {
+		kept = append(kept, held)
+		if held.Bytes >= notableBytes {
 			f.files.see(held.sighting, held.Bytes, now)
 		}
 	}
-	released, f.held = len(kept) < len(f.held), kept
+	released = len(kept) < len(f.held)
+	f.held = kept
 	f.files.keep(func(file followedFile) bool {
 		return !file.Deleted || f.busy[file.inode] != nil || file.seen.Equal(now)
 	})

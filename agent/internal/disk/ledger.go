@@ -59,7 +59,8 @@ type Ledger struct {
 
 // Run measures until the context ends.
 func (l *Ledger) Run(ctx context.Context) error {
-	if l.whyNoMarks = fmt.Errorf("eBPF is switched off: %w", errors.ErrUnsupported); !l.NoEBPF {
+	l.whyNoMarks = fmt.Errorf("eBPF is switched off: %w", errors.ErrUnsupported)
+	if !l.NoEBPF {
 		l.marks, l.whyNoMarks = bpf.WatchFiles()
 	}
 	if l.marks == nil {
@@ -98,7 +99,8 @@ func (l *Ledger) round(ctx context.Context, now time.Time) {
 	}
 	walking := 0
 	for f, findings := range news {
-		if l.absorb(f, findings, now); f.walk != nil {
+		l.absorb(f, findings, now)
+		if f.walk != nil {
 			walking++
 		}
 	}
@@ -108,7 +110,8 @@ func (l *Ledger) round(ctx context.Context, now time.Time) {
 			f.ended = time.Time{}
 		}
 		if walking < maxWalks && f.rested(now, f.exact && f.total.Inodes > 0, l.room[f.at.Device]) {
-			if l.beginWalk(ctx, f, now); f.walk != nil {
+			l.beginWalk(ctx, f, now)
+			if f.walk != nil {
 				walking++
 			}
 		}
@@ -137,11 +140,13 @@ func (l *Ledger) takeMarks(now time.Time, slow bool) bool {
 		} else if f.watched {
 			l.follow(f, changes[f.id], now)
 		}
-		if busy += len(f.busy); errors.Is(f.whyWalked, errors.ErrUnsupported) {
+		busy += len(f.busy)
+		if errors.Is(f.whyWalked, errors.ErrUnsupported) {
 			trouble = fmt.Errorf("some folders are walked: %w", f.whyWalked)
 		}
 	}
-	if l.busy = busy; trouble != nil {
+	l.busy = busy
+	if trouble != nil {
 		l.Source.Fail(trouble)
 	} else {
 		l.Source.OK("")
@@ -199,7 +204,8 @@ func (l *Ledger) publish(now time.Time, slow, due bool) {
 		state := published{f.total, f.deleted, len(f.held), f.exact}
 		moving := len(f.busy) > 0 || len(f.held) > 0 || f.deleted.Inodes > 0 // its files' growth and holders change by themselves
 		walked := !f.exact && (f.walk != nil || f.ended.Equal(now))
-		changed, f.published = changed || walked || state != f.published || slow && moving, state
+		changed = changed || walked || state != f.published || slow && moving
+		f.published = state
 	}
 	if !changed {
 		return
@@ -210,7 +216,8 @@ func (l *Ledger) publish(now time.Time, slow, due bool) {
 			report.Folders = append(report.Folders, f.usage(now))
 		}
 	}
-	if l.report.Store(&report); l.Changed != nil {
+	l.report.Store(&report)
+	if l.Changed != nil {
 		l.Changed()
 	}
 }

@@ -52,7 +52,8 @@ func (f *fixture) await(t *testing.T, wants ...func(Usage) error) Usage {
 	var err error
 	for deadline := time.Now().Add(6 * time.Minute); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
 		folders := f.Report().Folders
-		if err = nil; len(folders) < len(f.Folders()) {
+		err = nil
+		if len(folders) < len(f.Folders()) {
 			err = errors.New("a folder was never measured")
 		}
 		for _, usage := range folders {

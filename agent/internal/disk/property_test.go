@@ -58,7 +58,8 @@ type mischief struct {
 func newMischief(t *testing.T, top string, seed uint64) *mischief {
 	m := &mischief{Rand: rand.New(rand.NewPCG(seed, guest.Seed(t))), t: t, top: top, done: map[string]int{}}
 	t.Cleanup(func() {
-		if m.closeAll(); t.Failed() {
+		m.closeAll()
+		if t.Failed() {
 			t.Logf("the last operations:\n%s", strings.Join(m.log[max(len(m.log)-30, 0):], "\n"))
 		}
 	})
@@ -93,9 +94,11 @@ func (m *mischief) against(folder Folder) {
 func (m *mischief) do(count int) {
 	for range count {
 		ops := m.operations()
-		op, path := ops[m.IntN(len(ops))], m.path()
+		op := ops[m.IntN(len(ops))]
+		path := m.path()
 		err := op.run(path)
-		if m.log = append(m.log, fmt.Sprint(op.name, " ", path, ": ", err)); err == nil {
+		m.log = append(m.log, fmt.Sprint(op.name, " ", path, ": ", err))
+		if err == nil {
 			m.done[op.name]++
 		} else if !slices.ContainsFunc([]error{unix.ENOENT, unix.EEXIST, unix.EISDIR, unix.ENOTDIR, unix.ENOTEMPTY, unix.EINVAL, unix.EPERM, unix.EXDEV, unix.ELOOP, unix.ENXIO, unix.EBUSY}, func(e error) bool { return errors.Is(err, e) }) {
 			m.t.Fatal(op.name, ": ", err)
@@ -105,7 +108,8 @@ func (m *mischief) do(count int) {
 
 // path is mostly one that exists.
 func (m *mischief) path() string {
-	files, dirs := []string{m.top + "/f"}, []string{}
+	files := []string{m.top + "/f"}
+	dirs := []string{}
 	must(m.t, filepath.WalkDir(m.top, func(path string, entry fs.DirEntry, err error) error {
 		if entry.IsDir() {
 			dirs = append(dirs, path)
@@ -207,7 +211,8 @@ func (m *mischief) operations() []operation {
 			if err != nil {
 				return err
 			}
-			if m.open = append(m.open, file); m.IntN(2) == 0 {
+			m.open = append(m.open, file)
+			if m.IntN(2) == 0 {
 				return os.Remove(path)
 			}
 			return nil

@@ -74,11 +74,14 @@ func (t *tally) answer(file *busyFile, stat *unix.Stat_t, now tick) {
 	if counted != file.counted || deleted != file.deleted {
 		file.changed = now
 	}
-	t.total, t.deleted = t.total.Plus(counted.Minus(file.counted)), t.deleted.Plus(deleted.Minus(file.deleted))
+	t.total = t.total.Plus(counted.Minus(file.counted))
+	t.deleted = t.deleted.Plus(deleted.Minus(file.deleted))
 	if t.recount != nil {
 		t.recount.sum = t.recount.sum.Plus(counted.Minus(file.counted))
 	}
-	file.counted, file.deleted, file.asked = counted, deleted, now
+	file.counted = counted
+	file.deleted = deleted
+	file.asked = now
 }
 
 func (t *tally) beginRecount() {

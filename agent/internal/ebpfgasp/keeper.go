@@ -194,7 +194,8 @@ func (k *Keeper) attach() (err error) {
 	case errors.Is(err, bpf.ErrUnsupported):
 		err = coverage.Because(wire.ReasonNoProbes, "%v", err)
 	}
-	k.refusal, k.refusedUntil = err, time.Now().Add(refusedInterval)
+	k.refusal = err
+	k.refusedUntil = time.Now().Add(refusedInterval)
 	return err
 }
 

@@ -98,9 +98,12 @@ func (k *Keeper) startSender(wanted setup, cpu int) (*process, error) {
 	defer timer.Close()
 
 	p := &process{Cmd: exec.Command(k.Sender, k.Node, k.BootID, strconv.Itoa(cpu)), exited: make(chan struct{})} //nolint:gosec // the agent's own program
-	p.Env, p.Stderr, p.ExtraFiles = []string{"GOMAXPROCS=1", "GOGC=off", "GODEBUG=disablethp=1,asyncpreemptoff=1"}, &p.stderr, []*os.File{shared, timer}
+	p.Env = []string{"GOMAXPROCS=1", "GOGC=off", "GODEBUG=disablethp=1,asyncpreemptoff=1"}
+	p.Stderr = &p.stderr
+	p.ExtraFiles = []*os.File{shared, timer}
 	for _, l := range wanted.links {
-		p.Args, p.ExtraFiles = append(p.Args, l.transport), append(p.ExtraFiles, l.socket)
+		p.Args = append(p.Args, l.transport)
+		p.ExtraFiles = append(p.ExtraFiles, l.socket)
 	}
 	input, inputErr := p.StdinPipe() // the process ends when this does, so also with the agent
 	output, outputErr := p.StdoutPipe()

@@ -49,7 +49,8 @@ func toEvent(raw bpf.Exit, at time.Time) *epitaphv1.Event {
 	if raw.Status.Signaled() {
 		number := int32(raw.Status.Signal())
 		exit.ExitCode = 128 + number
-		if exit.FatalSignal = signal(raw.Fatal, raw.Time); exit.FatalSignal == nil {
+		exit.FatalSignal = signal(raw.Fatal, raw.Time)
+		if exit.FatalSignal == nil {
 			exit.FatalSignal = &epitaphv1.Signal{Number: number}
 		}
 	}

@@ -205,7 +205,8 @@ func TestExits(t *testing.T) {
 		}
 	})
 	t.Run("a signal from another container of the pod", func(t *testing.T) {
-		c, other := newContainer(t), newContainer(t)
+		c := newContainer(t)
+		other := newContainer(t)
 		command := c.start(t, 0, "exec sleep 1000")
 		reap(other.start(t, 0, fmt.Sprintf("kill %d; while kill -0 %[1]d && ! grep -q Z /proc/%[1]d/stat; do :; done", command.Process.Pid)))
 		reap(command)
@@ -230,7 +231,8 @@ func TestExits(t *testing.T) {
 	})
 	for name, cloneflags := range map[string]uintptr{"own": syscall.CLONE_NEWPID, "the host's": 0} {
 		t.Run("forks and execs make no events in "+name+" PID namespace", func(t *testing.T) {
-			c, dir := newContainer(t), t.TempDir()
+			c := newContainer(t)
+			dir := t.TempDir()
 			main := c.start(t, cloneflags, fmt.Sprintf(`for i in $(seq 100); do
 					(exit 1); sh -c 'kill -9 $$'; (setsid sh -c 'exit 2' &); unshare -pf false
 				done; touch %s/forked; until [ -e %[1]s/end ]; do sleep 0.1; done; exit 3`, dir))
@@ -272,8 +274,10 @@ func TestOOMGroupOnAChildCgroup(t *testing.T) {
 		c := newContainer(t)
 		guest.Sh(t, "cd %s; echo 0 > memory.oom.group; echo +memory > cgroup.subtree_control; mkdir -p main %s; cd %[2]s; echo 16M > memory.max; echo 1 > memory.oom.group", c.cgroup, child)
 		inner, script := c, hog+"; sleep 1000"
-		if inner.cgroup += "/" + child; spared {
-			inner.cgroup, script = c.cgroup+"/main", fmt.Sprintf("sh -c 'echo 0 > %s/%s/cgroup.procs; exec %s'; exit 0", c.cgroup, child, hog)
+		inner.cgroup += "/" + child
+		if spared {
+			inner.cgroup = c.cgroup + "/main"
+			script = fmt.Sprintf("sh -c 'echo 0 > %s/%s/cgroup.procs; exec %s'; exit 0", c.cgroup, child, hog)
 		}
 		inner.run(t, script)
 		if spared {

@@ -83,7 +83,8 @@ func Container(t testing.TB) host.Root {
 	t.Helper()
 	root := t.TempDir()
 	init := exec.CommandContext(t.Context(), "sh", "-c", "mkdir proc && mount -t proc none proc && exec sleep 100000")
-	init.Dir, init.SysProcAttr = root, &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID}
+	init.Dir = root
+	init.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID}
 	if err := init.Start(); err != nil {
 		t.Fatal(err)
 	}

@@ -48,7 +48,8 @@ func (r *Reporter) report(report kernellog.Report, now time.Time) {
 		return
 	}
 	if r.limit == nil {
-		r.limit, r.reported = rate.NewLimiter(rate.Every(interval), burst), map[string]time.Time{}
+		r.limit = rate.NewLimiter(rate.Every(interval), burst)
+		r.reported = map[string]time.Time{}
 	}
 	maps.DeleteFunc(r.reported, func(_ string, at time.Time) bool { return now.Sub(at) >= repeatAfter })
 	if _, repeated := r.reported[report.Signature]; repeated || !r.limit.AllowN(now, 1) {

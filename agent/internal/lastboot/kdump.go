@@ -55,7 +55,8 @@ func (d *dump) readKdumpLog() bool {
 	}
 	start := max(size-wire.MaxKernelLogBytes, 0)
 	content, err := io.ReadAll(io.NewSectionReader(file, start, size-start))
-	d.hash, d.text = fmt.Sprintf("%.8x", sha256.Sum256(content)), string(content)
+	d.hash = fmt.Sprintf("%.8x", sha256.Sum256(content))
+	d.text = string(content)
 	if start > 0 {
 		_, d.text, _ = strings.Cut(d.text, "\n")
 	}

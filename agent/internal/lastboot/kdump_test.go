@@ -12,7 +12,8 @@ import (
 )
 
 func TestOnlyANewLogOfKdumpsBelongsToThePreviousBoot(t *testing.T) {
-	root, file := t.TempDir(), t.TempDir()+"/boot"
+	root := t.TempDir()
+	file := t.TempDir() + "/boot"
 	write := func(path, content string, folderMode os.FileMode) {
 		path = filepath.Join(root, path)
 		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.Chmod(filepath.Dir(path), folderMode), os.WriteFile(path, []byte(content), 0o600)); err != nil {

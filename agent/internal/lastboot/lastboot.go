@@ -41,7 +41,8 @@ func Recall(file, bootID string, folders, kdumpPatterns []string) (*epitaphv1.Pr
 	} else if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}
-	dumps, logs := findDumps(folders), findKdumpLogs(kdumpPatterns)
+	dumps := findDumps(folders)
+	logs := findKdumpLogs(kdumpPatterns)
 	err = nil
 	if m.BootID != bootID {
 		m = memory{Format: 1, BootID: bootID, Previous: m.BootID, Dumps: hashes(dumps), Old: m.Dumps, OldKdumpLogs: m.KdumpLogs}

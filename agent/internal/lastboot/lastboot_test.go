@@ -9,7 +9,9 @@ import (
 )
 
 func TestOnlyNewDumpsBelongToThePreviousBoot(t *testing.T) {
-	live, moved, file := t.TempDir(), t.TempDir(), t.TempDir()+"/boot"
+	live := t.TempDir()
+	moved := t.TempDir()
+	file := t.TempDir() + "/boot"
 	write := func(path, content string) {
 		if err := errors.Join(os.MkdirAll(filepath.Dir(path), 0o700), os.WriteFile(path, []byte(content), 0o600)); err != nil {
 			t.Fatal(err)

@@ -89,7 +89,8 @@ func (d *dump) read() bool {
 		return false
 	}
 	d.part, _ = strconv.Atoi(string(m[1]))
-	d.hash, d.text = fmt.Sprintf("%.8x", sha256.Sum256(content)), string(content[max(len(m[0]), len(content)-wire.MaxKernelLogBytes):])
+	d.hash = fmt.Sprintf("%.8x", sha256.Sum256(content))
+	d.text = string(content[max(len(m[0]), len(content)-wire.MaxKernelLogBytes):])
 	return true
 }
 
@@ -102,7 +103,8 @@ func join(dumps []dump) string {
 		for line := range strings.Lines(d.text) {
 			part.WriteString(text.Escape(strings.TrimSuffix(line, "\n")) + "\n")
 		}
-		if log += part.String(); len(log) > wire.MaxKernelLogBytes {
+		log += part.String()
+		if len(log) > wire.MaxKernelLogBytes {
 			_, log, _ = strings.Cut(log[len(log)-wire.MaxKernelLogBytes:], "\n")
 		}
 	}

@@ -67,13 +67,15 @@ func (i *Images) Run(ctx context.Context) error {
 
 // measure takes what it cannot read for in use, so that a failure hides no warning.
 func (i *Images) measure(ctx context.Context) walk.Sum {
-	root, store := i.Finder.Root, i.Finder.Store()
+	root := i.Finder.Root
+	store := i.Finder.Store()
 	mounted, mountsErr := overlays(root)
 	top, err := root.Path(store)
 	if store == "" || mountsErr != nil || err != nil {
 		return walk.Sum{}
 	}
-	writable, used := map[string]bool{}, map[string]bool{}
+	writable := map[string]bool{}
+	used := map[string]bool{}
 	for _, o := range mounted {
 		writable[path.Dir(o.upper)] = true
 		for _, lower := range o.lower {
@@ -89,7 +91,8 @@ func (i *Images) measure(ctx context.Context) walk.Sum {
 	var all, unused walk.Sum
 	sizes := map[string]layerSize{}
 	for name := range walk.Names(ctx, i.Pace, top) {
-		onNode, dir := path.Join(store, name), filepath.Join(top, name)
+		onNode := path.Join(store, name)
+		dir := filepath.Join(top, name)
 		if writable[onNode] || i.Finder.owns(onNode) || len(sizes) == maxLayers {
 			continue
 		}
@@ -98,7 +101,8 @@ func (i *Images) measure(ctx context.Context) walk.Sum {
 			sum, _ := walk.Measure(ctx, i.Pace, dir)
 			size = layerSize{sum, sum == size.Sum}
 		}
-		if sizes[dir], all = size, all.Plus(size.Sum); !used[dir] {
+		sizes[dir], all = size, all.Plus(size.Sum)
+		if !used[dir] {
 			unused = unused.Plus(size.Sum)
 		}
 	}

@@ -51,18 +51,22 @@ type Finder struct {
 func (f *Finder) Find(containers map[string]bool, now time.Time) (found map[string]Layer, missing map[string]bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	known, sought, due := map[string]Layer{}, map[string]time.Time{}, false
+	known := map[string]Layer{}
+	sought := map[string]time.Time{}
+	due := false
 	for id, running := range containers {
 		if layer, ok := f.known[id]; ok {
 			known[id] = layer
 		} else if running {
-			if sought[id] = f.sought[id]; sought[id].IsZero() {
+			sought[id] = f.sought[id]
+			if sought[id].IsZero() {
 				sought[id] = now
 			}
 			due = due || now.Sub(f.searched) >= min(now.Sub(sought[id])/2, retryInterval)
 		}
 	}
-	if f.known, f.sought = known, sought; due {
+	f.known, f.sought = known, sought
+	if due {
 		f.searched, f.err = now, f.search()
 	}
 	missing = map[string]bool{}
@@ -95,8 +99,10 @@ func (f *Finder) search() error {
 			continue
 		}
 		if o, ok := mounted[root.Dev]; ok {
-			f.known[id], f.store = Layer{Path: o.upper, Staging: path.Join(o.work, "work"), Overlay: root.Dev}, path.Dir(path.Dir(o.upper))
-			if delete(f.sought, id); len(f.sought) == 0 {
+			f.known[id] = Layer{Path: o.upper, Staging: path.Join(o.work, "work"), Overlay: root.Dev}
+			f.store = path.Dir(path.Dir(o.upper))
+			delete(f.sought, id)
+			if len(f.sought) == 0 {
 				break
 			}
 		}

@@ -48,10 +48,12 @@ const secretFile = "userdata/" + wire.UserdataKey + "/value"
 
 func (t target) read() settings {
 	s := settings{enabled: t.get("enabled") == "1" && t.get("extended") == "1", secret: t.get(secretFile)}
-	s.device, s.nextHop = t.get("dev_name"), t.get("remote_mac")
+	s.device = t.get("dev_name")
+	s.nextHop = t.get("remote_mac")
 	s.source, _ = netip.ParseAddr(t.get("local_ip"))
 	remote, _ := netip.ParseAddr(t.get("remote_ip"))
-	s.remote, s.port = netip.AddrPortFrom(remote, t.port("remote_port")), t.port("local_port")
+	s.remote = netip.AddrPortFrom(remote, t.port("remote_port"))
+	s.port = t.port("local_port")
 	return s
 }
 

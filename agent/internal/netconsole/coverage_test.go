@@ -28,7 +28,8 @@ func TestRisks(t *testing.T) {
 }
 
 func TestWhenNetconsoleSuffices(t *testing.T) {
-	aggregator, ordinary := netip.MustParseAddrPort("192.0.2.1:6666"), kernel{release: "6.12.0", rebootAfter: "10"}
+	aggregator := netip.MustParseAddrPort("192.0.2.1:6666")
+	ordinary := kernel{release: "6.12.0", rebootAfter: "10"}
 	for name, c := range map[string]struct {
 		secret    string
 		on        kernel
@@ -46,7 +47,8 @@ func TestWhenNetconsoleSuffices(t *testing.T) {
 		"one cannot flush": {"secret", ordinary, errNoFlush, true, false, false},
 		"without a module": {"secret", ordinary, coverage.Because(wire.ReasonNoModule, ""), false, false, false},
 	} {
-		k, now := &Keeper{}, time.Now()
+		k := &Keeper{}
+		now := time.Now()
 		k.setArmed([]settings{{path: path{remote: aggregator}, secret: c.secret}})
 		if token, _ := k.tests.Due(now); c.confirmed {
 			k.Delivered(aggregator, fmt.Sprint(token))

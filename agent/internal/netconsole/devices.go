@@ -29,7 +29,8 @@ func checkDevice(link netlink.Link) error {
 			return nil
 		}
 		var err error
-		if link, err = netlink.LinkByIndex(attributes.ParentIndex); err != nil {
+		link, err = netlink.LinkByIndex(attributes.ParentIndex)
+		if err != nil {
 			return fmt.Errorf("find the device below %s: %w", attributes.Name, err)
 		}
 	}

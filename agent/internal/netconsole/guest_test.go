@@ -81,7 +81,8 @@ func TestKeeperFollowsTheNetwork(t *testing.T) {
 
 	aggregator = "10.80.0.1:6666"
 	expect("1 1 test0 10.80.0.2 10.80.0.1 6666 02:00:00:00:00:01")
-	first, behindGateway := netip.MustParseAddrPort(aggregator), netip.MustParseAddrPort("10.81.0.5:7777")
+	first := netip.MustParseAddrPort(aggregator)
+	behindGateway := netip.MustParseAddrPort("10.81.0.5:7777")
 	key := keeper.Key(first)
 	if hasUserdata := exists(ours.file("userdata")); key.GetSourcePort() == defaultPort || hasUserdata != (len(key.GetSecret()) >= 26) {
 		t.Errorf("got the key %v on a kernel where userdata is %v", key, hasUserdata)
@@ -100,7 +101,8 @@ func TestKeeperFollowsTheNetwork(t *testing.T) {
 	expect(routed)
 
 	t.Log("the agent restarts while no aggregator is ready")
-	aggregator, keeper = "", newKeeper()
+	aggregator = ""
+	keeper = newKeeper()
 	expect(routed)
 	if !proto.Equal(keeper.Key(behindGateway), key) {
 		t.Errorf("the key changed from %v to %v", key, keeper.Key(behindGateway))

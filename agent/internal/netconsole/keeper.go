@@ -104,7 +104,8 @@ func (k *Keeper) Run(ctx context.Context) error {
 		return nil
 	}
 	for {
-		pause, woken := checkInterval, k.wake.Next()
+		pause := checkInterval
+		woken := k.wake.Next()
 		if err := prepare(ctx, k.Root); err != nil {
 			k.report(err, "")
 			pause, woken = refusedInterval, nil
@@ -132,7 +133,8 @@ func (k *Keeper) reconcile() {
 	for _, slot := range k.slots {
 		if s := slot.read(); s.enabled {
 			proof := map[bool]string{true: "source port", false: "userdata"}[s.secret == ""]
-			armed, details = append(armed, s), append(details, fmt.Sprintf("from %s on %s to %s through %s; proof by %s", s.source, s.device, s.remote, s.nextHop, proof))
+			armed = append(armed, s)
+			details = append(details, fmt.Sprintf("from %s on %s to %s through %s; proof by %s", s.source, s.device, s.remote, s.nextHop, proof))
 		}
 	}
 	k.setArmed(armed)
@@ -182,7 +184,8 @@ func (k *Keeper) pointAll(aggregators []netip.AddrPort) (err error) {
 		case taken[remote] != nil:
 			failed = taken[remote].point(wanted, keys)
 		default:
-			failed, free = free[0].point(wanted, keys), free[1:]
+			failed = free[0].point(wanted, keys)
+			free = free[1:]
 		}
 		err = errors.Join(err, failed)
 	}
@@ -197,8 +200,10 @@ func (s *slot) point(wanted path, keys *epitaphv1.BootKeys) error {
 		return nil
 	}
 	if wanted != s.refused || time.Now().After(s.until) {
-		if s.err, s.refused = s.arm(wanted, keys), (path{}); s.err != nil {
-			s.refused, s.until = wanted, time.Now().Add(refusedInterval)
+		s.err, s.refused = s.arm(wanted, keys), (path{})
+		if s.err != nil {
+			s.refused = wanted
+			s.until = time.Now().Add(refusedInterval)
 		}
 	}
 	return s.err

@@ -70,7 +70,9 @@ func modprobe(ctx context.Context, root host.Root) error {
 			continue
 		}
 		command := exec.CommandContext(ctx, program, "--use-blacklist", "netconsole") //nolint:gosec // one of the constants above
-		command.SysProcAttr, command.Dir, command.Env = &syscall.SysProcAttr{Chroot: string(root)}, "/", []string{}
+		command.SysProcAttr = &syscall.SysProcAttr{Chroot: string(root)}
+		command.Dir = "/"
+		command.Env = []string{}
 		if output, err := command.CombinedOutput(); err != nil {
 			return fmt.Errorf("modprobe: %w: %s", err, strings.TrimSpace(string(output)))
 		}

@@ -35,7 +35,9 @@ func (r *report) read(record string) (podUID string, kill *epitaphv1.ProcessOOM)
 	if m == nil {
 		return "", nil
 	}
-	exhausted, path, limit := m[1], strings.Split(m[2], "/"), r.limit
+	exhausted := m[1]
+	path := strings.Split(m[2], "/")
+	limit := r.limit
 	r.limit = 0
 	pid, _ := strconv.ParseUint(m[4], 10, 32)
 	for i := 1; i < len(path); i++ {

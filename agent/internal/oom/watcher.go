@@ -62,7 +62,8 @@ func (w *Watcher) follow(ctx context.Context) error {
 func (w *Watcher) poll() {
 	if w.tree.Root == "" {
 		var err error
-		if w.tree, err = w.FindTree(); err != nil {
+		w.tree, err = w.FindTree()
+		if err != nil {
 			return // the source "signals" says so
 		}
 	}

@@ -80,11 +80,13 @@ func (t *Tracker) Add(now time.Time, s Sample) {
 	for uid, use := range s.Pods {
 		series := t.pods[uid]
 		if series == nil {
-			if series = (&trend.Series{}); use.Started.After(t.began) {
+			series = (&trend.Series{})
+			if use.Started.After(t.began) {
 				series.Add(slices.MinFunc([]time.Time{use.Started, t.sampled}, time.Time.Compare), 0)
 			}
 		}
-		if pods[uid] = series; !use.Unsure {
+		pods[uid] = series
+		if !use.Unsure {
 			series.Add(now, use.Held)
 		}
 	}
@@ -92,7 +94,8 @@ func (t *Tracker) Add(now time.Time, s Sample) {
 	switch {
 	case s.Short:
 		if t.lastShort.IsZero() || !t.lastShort.Equal(t.sampled) {
-			t.node, t.peaks = peak{}, map[string]peak{}
+			t.node = peak{}
+			t.peaks = map[string]peak{}
 		}
 		t.lastShort = now
 		t.takePeaks(now, s)

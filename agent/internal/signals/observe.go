@@ -42,7 +42,8 @@ func (n *Node) memory(observed map[string]Observation) (err error) {
 		}
 	}()
 	if n.tree.Root == "" {
-		if n.tree, err = n.FindTree(); err != nil {
+		n.tree, err = n.FindTree()
+		if err != nil {
 			return err
 		}
 	}
@@ -61,7 +62,8 @@ func (n *Node) memory(observed map[string]Observation) (err error) {
 	if err != nil || limit > total {
 		return err // without a limit, the kubelet has no such signal
 	}
-	if used, err = n.tree.WorkingSet(n.tree.Pods); err != nil {
+	used, err = n.tree.WorkingSet(n.tree.Pods)
+	if err != nil {
 		return err
 	}
 	observed[AllocatableMemory] = Observation{Available: limit - used, Capacity: limit}

@@ -68,11 +68,13 @@ func (c KubeletConfig) thresholds() ([]threshold, error) {
 			}
 			t := threshold{signal: signal, hard: hard}
 			var err error
-			if t.value, err = parseAmount(values[signal]); err != nil {
+			t.value, err = parseAmount(values[signal])
+			if err != nil {
 				return nil, fmt.Errorf("the kubelet's threshold for %s: %w", signal, err)
 			}
 			if reclaim, ok := c.MinimumReclaim[signal]; ok {
-				if t.reclaim, err = parseAmount(reclaim); err != nil {
+				t.reclaim, err = parseAmount(reclaim)
+				if err != nil {
 					return nil, fmt.Errorf("the kubelet's minimum reclaim for %s: %w", signal, err)
 				}
 			}

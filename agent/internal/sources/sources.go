@@ -92,7 +92,8 @@ func (s Source) set(state State, detail string) {
 	if changed {
 		status.Since = time.Now()
 	}
-	status.State, status.Detail = state, text.Clean(detail, 1024)
+	status.State = state
+	status.Detail = text.Clean(detail, 1024)
 	s.board.statuses[s.name] = status
 	s.board.mu.Unlock()
 	if changed {

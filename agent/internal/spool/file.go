@@ -110,7 +110,8 @@ func (f *file) readSlot(slot int) (*epitaphv1.SequencedEvent, error) {
 	if _, err := f.ReadAt(content[:], offset(slot)); err != nil {
 		return nil, err
 	}
-	sum, length := binary.LittleEndian.Uint32(content[:]), binary.LittleEndian.Uint32(content[4:])
+	sum := binary.LittleEndian.Uint32(content[:])
+	length := binary.LittleEndian.Uint32(content[4:])
 	if length == 0 {
 		return nil, nil
 	}

@@ -49,14 +49,16 @@ func Open(path string, source sources.Source) *Spool {
 	}
 	header := newHeader()
 	var err error
-	if s.file, err = openFile(path); err != nil {
+	s.file, err = openFile(path)
+	if err != nil {
 		source.Fail(fmt.Errorf("events are held in memory only: %w", err))
 	} else {
 		source.OK("")
 		header = s.file.header
 		s.load()
 	}
-	s.id, s.sequence = hex.EncodeToString(header.ID[:]), uint64(header.Run)<<32
+	s.id = hex.EncodeToString(header.ID[:])
+	s.sequence = uint64(header.Run) << 32
 	s.tellLoss()
 	return s
 }
@@ -93,7 +95,8 @@ func (s *Spool) add(entry *epitaphv1.SequencedEvent) {
 }
 
 func (s *Spool) append(entry *epitaphv1.SequencedEvent) {
-	if entry.Sequence = s.sequence + 1; proto.Size(entry) > slotBytes-slotOverhead {
+	entry.Sequence = s.sequence + 1
+	if proto.Size(entry) > slotBytes-slotOverhead {
 		s.lose()
 		return
 	}
@@ -150,7 +153,8 @@ func (s *Spool) put(slot int, event *epitaphv1.SequencedEvent) {
 	if old := s.events[slot]; old != nil {
 		delete(s.slotOf, old.GetSequence())
 	}
-	if s.events[slot] = event; event != nil {
+	s.events[slot] = event
+	if event != nil {
 		s.slotOf[event.GetSequence()] = slot
 	}
 	s.dirty[slot] = struct{}{}

@@ -49,9 +49,12 @@ func codes(s *Spool) (all []int32) {
 }
 
 func TestWhatIsUnacknowledgedSurvivesRestarts(t *testing.T) {
-	path, random := filepath.Join(t.TempDir(), "spool"), rand.New(rand.NewPCG(1, 2))
+	path := filepath.Join(t.TempDir(), "spool")
+	random := rand.New(rand.NewPCG(1, 2))
 	s, _ := open(path)
-	id, want, highest := s.ID(), []int32(nil), uint64(0)
+	id := s.ID()
+	want := []int32(nil)
+	highest := uint64(0)
 	for step := range int32(600) {
 		switch held := s.After(0); {
 		case step%50 == 49:
@@ -202,7 +205,8 @@ func FuzzOpen(f *testing.F) {
 		}
 		s, _ = open(path)
 		defer shut(t, s)
-		if s.Append(exit(2)); !slices.Contains(codes(s), 2) {
+		s.Append(exit(2))
+		if !slices.Contains(codes(s), 2) {
 			t.Errorf("a new exit is not among %v", codes(s))
 		}
 	})

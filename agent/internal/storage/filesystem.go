@@ -69,8 +69,10 @@ func (m *Monitor) measureSpaces(pods []pod) (spaces []Space, err error) {
 			if role == "" {
 				space.Name = fmt.Sprintf("device-%d-%d", unix.Major(stat.Dev), unix.Minor(stat.Dev))
 			}
-			if space.Filesystem, failed = host.Statfs(resolved); failed == nil {
-				i, spaces = len(spaces), append(spaces, space)
+			space.Filesystem, failed = host.Statfs(resolved)
+			if failed == nil {
+				i = len(spaces)
+				spaces = append(spaces, space)
 			}
 		}
 		if role != "" && failed != nil {
@@ -103,7 +105,8 @@ func (m *Monitor) measureFilesystems(pods []pod, now time.Time) (events []*epita
 	} else {
 		m.Source.OK("")
 	}
-	before, checks := m.filesystems, m.Checks()
+	before := m.filesystems
+	checks := m.Checks()
 	m.filesystems = nil
 	for _, space := range spaces {
 		fs := &filesystem{gauges: [2]gauge{{Tracker: shortage.Tracker{Resource: wire.Disk}}, {Tracker: shortage.Tracker{Resource: wire.Inodes}}}}
@@ -114,7 +117,8 @@ func (m *Monitor) measureFilesystems(pods []pod, now time.Time) (events []*epita
 		for _, p := range pods {
 			for _, f := range p.folders {
 				if onDisk(f) && f.Device == fs.Device {
-					fs.Pods, fs.DeletedOpen = fs.Pods.Plus(f.Sum), fs.DeletedOpen.Plus(f.DeletedOpen)
+					fs.Pods = fs.Pods.Plus(f.Sum)
+					fs.DeletedOpen = fs.DeletedOpen.Plus(f.DeletedOpen)
 				}
 			}
 		}
@@ -122,7 +126,8 @@ func (m *Monitor) measureFilesystems(pods []pod, now time.Time) (events []*epita
 		fs.NoPod = walk.Sum{Bytes: max(rest.Bytes, 0), Inodes: max(rest.Inodes, 0)}
 		for i := range fs.gauges {
 			g := &fs.gauges[i]
-			if g.read(fs, checks); g.Capacity == 0 { // btrfs has no fixed number of inodes
+			g.read(fs, checks)
+			if g.Capacity == 0 { // btrfs has no fixed number of inodes
 				continue
 			}
 			if m.unsampled || g.Met || g.Pressure() != nil {
@@ -148,7 +153,8 @@ func (g *gauge) read(fs *filesystem, checks []signals.Check) {
 	}
 	for _, c := range checks {
 		if fs.serves(roles[c.Signal]) {
-			g.Threshold, g.Met = max(g.Threshold, c.Threshold), g.Met || c.Met || g.Available < c.Threshold
+			g.Threshold = max(g.Threshold, c.Threshold)
+			g.Met = g.Met || c.Met || g.Available < c.Threshold
 		}
 	}
 }

@@ -25,7 +25,8 @@ type roster struct {
 
 // Folders lists the folders of the node's pods, for the ledger.
 func (m *Monitor) Folders() []disk.Folder {
-	pods, last := m.Pods(), m.roster.Load()
+	pods := m.Pods()
+	last := m.roster.Load()
 	if last.complete && len(pods) == len(last.pods) && (len(pods) == 0 || &pods[0] == &last.pods[0]) {
 		return last.folders
 	}

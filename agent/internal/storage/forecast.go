@@ -24,8 +24,10 @@ func forecast(used *trend.Series, room int64, now time.Time) (left time.Duration
 			end := now.Add(-time.Duration(i) * o.span)
 			steps[i] = used.At(end) - used.At(end.Add(-o.span))
 		}
-		latest, lastQuarter := steps[0], used.At(now)-used.At(now.Add(-o.span/4))
-		if slices.Sort(steps[:]); steps[0] <= 0 || lastQuarter < latest/16 { // it has yet to last, or has ended
+		latest := steps[0]
+		lastQuarter := used.At(now) - used.At(now.Add(-o.span/4))
+		slices.Sort(steps[:])
+		if steps[0] <= 0 || lastQuarter < latest/16 { // it has yet to last, or has ended
 			continue
 		}
 		// The median passes over one large step, and the latest follows growth that slows.

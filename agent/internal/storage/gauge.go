@@ -62,17 +62,20 @@ func (g *gauge) cause() string {
 
 // check returns the warning that is due, if any.
 func (g *gauge) check(fs *filesystem, pods []pod, level float64, images func() layers.Unused, now time.Time) *epitaphv1.Event {
-	left, soon := time.Duration(0), g.Met
+	left := time.Duration(0)
+	soon := g.Met
 	if !soon && g.Threshold > 0 {
 		left, soon = forecast(&g.Node, g.Available-g.Threshold, now)
 	}
 	warning := &epitaphv1.FilesystemWarning{Filesystem: fs.Name, Resource: g.Resource, Cause: g.cause(), Available: g.Available, Capacity: g.Capacity, Threshold: g.Threshold}
 	if soon {
-		g.SecondsLeft, warning.TimeLeft = new(int64(left.Seconds())), durationpb.New(left)
+		g.SecondsLeft = new(int64(left.Seconds()))
+		warning.TimeLeft = durationpb.New(left)
 	}
 	share, known := g.share(fs, level, images, now)
 	passed := g.level.update(now, known && share >= level, share < level-levelMargin)
-	neared, met := g.soon.update(now, soon, !soon), g.met.update(now, g.Met, !g.Met)
+	neared := g.soon.update(now, soon, !soon)
+	met := g.met.update(now, g.Met, !g.Met)
 	sooner := soon && left < g.due.Sub(now)/2 && now.Sub(g.saidAt) >= correctAfter
 	news := passed && !soon || neared || met || sooner
 	event := &epitaphv1.Event{Time: timestamppb.New(now), Kind: &epitaphv1.Event_FilesystemWarning{FilesystemWarning: warning}}
@@ -84,7 +87,8 @@ func (g *gauge) check(fs *filesystem, pods []pod, level float64, images func() l
 	case !news && (!soon && share < level || g.cause() == "" || now.Sub(g.saidAt) < repeatInterval):
 		return nil
 	}
-	if warning.Cause = wire.CauseLevel; soon {
+	warning.Cause = wire.CauseLevel
+	if soon {
 		warning.Cause = wire.CauseForecast
 	}
 	warning.Growers = g.growers(fs, pods, now)
@@ -93,10 +97,12 @@ func (g *gauge) check(fs *filesystem, pods []pod, level float64, images func() l
 		warning.EvictionOrder = append(warning.EvictionOrder, &epitaphv1.PodRef{Uid: c.UID})
 	}
 	said := warning.GetCause() + podsIn(warning)
-	if g.saidAt = now; !news && said == g.said {
+	g.saidAt = now
+	if !news && said == g.said {
 		return nil
 	}
-	g.said, g.due = said, now.Add(left)
+	g.said = said
+	g.due = now.Add(left)
 	shorten(warning)
 	return event
 }

@@ -15,7 +15,8 @@ type latch struct {
 func (l *latch) update(now time.Time, over, calm bool) (rose bool) {
 	switch {
 	case over:
-		rose, *l = !l.raised, latch{raised: true}
+		rose = !l.raised
+		*l = latch{raised: true}
 	case !calm || !l.raised:
 		l.calmSince = time.Time{}
 	case l.calmSince.IsZero():

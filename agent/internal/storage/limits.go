@@ -70,10 +70,12 @@ func (w *limitWatch) check(pods []pod, nodeFS uint64, now time.Time) (events []*
 			}
 			use := l.use()
 			held := wire.Held(use)
-			states[l.limitKey], state.share = state, float64(held)/float64(l.bytes)
+			states[l.limitKey] = state
+			state.share = float64(held) / float64(l.bytes)
 			// A volume in memory is mounted with its limit as its size, so it can only reach it.
 			over := held > l.bytes || held == l.bytes && !onDisk(l.folders[0])
-			ref, overrun := &epitaphv1.PodRef{Uid: p.UID}, &epitaphv1.Event_StorageOverrun{StorageOverrun: use}
+			ref := &epitaphv1.PodRef{Uid: p.UID}
+			overrun := &epitaphv1.Event_StorageOverrun{StorageOverrun: use}
 			if over && len(w.overruns) < wire.MaxOverruns {
 				w.overruns = append(w.overruns, &epitaphv1.Event{Pod: ref, Kind: overrun})
 			}
@@ -93,7 +95,8 @@ func (l limit) use() *epitaphv1.StorageUse {
 	named, deleted := l.folders.sum()
 	use := &epitaphv1.StorageUse{Volume: l.volume, Container: l.container, LimitBytes: l.bytes, UsedBytes: named.Bytes, DeletedOpenBytes: deleted.Bytes}
 	if file := l.folders.dominantFile(); file.Name != "" {
-		use.LargestFile, use.LargestFileBytes = file.Name, file.Bytes
+		use.LargestFile = file.Name
+		use.LargestFileBytes = file.Bytes
 	}
 	return use
 }

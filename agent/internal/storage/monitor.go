@@ -59,7 +59,8 @@ type Monitor struct {
 func New(config Config) *Monitor {
 	m := &Monitor{Config: config, changed: make(chan struct{}, 1), peaks: peaks{}}
 	m.roster.Store(&roster{})
-	m.Ledger.Folders, m.Ledger.Changed = m.Folders, func() {
+	m.Ledger.Folders = m.Folders
+	m.Ledger.Changed = func() {
 		select {
 		case m.changed <- struct{}{}:
 		default:
@@ -93,7 +94,8 @@ func (m *Monitor) check(filesystems bool, now time.Time) (events []*epitaphv1.Ev
 	roster := m.roster.Load()
 	changed := !filesystems || roster != m.joined
 	if changed {
-		if m.pods, m.joined, m.unsampled = join(roster, m.Ledger.Report()), roster, true; m.firstPods.IsZero() && len(m.pods) > 0 {
+		m.pods, m.joined, m.unsampled = join(roster, m.Ledger.Report()), roster, true
+		if m.firstPods.IsZero() && len(m.pods) > 0 {
 			m.firstPods = now
 		}
 		m.peaks.note(m.pods)
@@ -103,7 +105,8 @@ func (m *Monitor) check(filesystems bool, now time.Time) (events []*epitaphv1.Ev
 			m.peaks.keep(m.pods)
 		}
 		events = m.measureFilesystems(m.pods, now)
-		m.measured, m.unsampled = now, now.Sub(m.firstPods) <= settleFor
+		m.measured = now
+		m.unsampled = now.Sub(m.firstPods) <= settleFor
 	}
 	if !changed {
 		return events

@@ -65,7 +65,8 @@ func (all folders) on(device uint64) folders {
 
 func (all folders) sum() (named, deleted walk.Sum) {
 	for _, f := range all {
-		named, deleted = named.Plus(f.Sum), deleted.Plus(f.DeletedOpen)
+		named = named.Plus(f.Sum)
+		deleted = deleted.Plus(f.DeletedOpen)
 	}
 	return named, deleted
 }
@@ -97,7 +98,8 @@ func (all folders) describe(resource string, h *epitaphv1.Holding) {
 		}
 		for _, file := range f.Files {
 			if file.Holder != nil && file.Bytes > largest {
-				h.Holder, largest = &epitaphv1.Process{Pid: file.Holder.PID, Name: file.Holder.Name}, file.Bytes
+				h.Holder = &epitaphv1.Process{Pid: file.Holder.PID, Name: file.Holder.Name}
+				largest = file.Bytes
 			}
 		}
 	}

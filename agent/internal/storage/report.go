@@ -82,7 +82,8 @@ func (m *Monitor) Report() Report {
 		one := PodReport{Namespace: p.Namespace, Name: p.Name, UID: p.UID, Folders: p.folders, Limits: limits[p.UID]}
 		slices.SortFunc(one.Limits, func(a, b LimitReport) int { return cmp.Compare(b.Share, a.Share) })
 		named, deleted := p.folders.where(onDisk).sum()
-		one.Held, one.DeletedOpen = named.Plus(deleted), deleted
+		one.Held = named.Plus(deleted)
+		one.DeletedOpen = deleted
 		one.KubeletSees, _ = p.charged().sum()
 		named, deleted = p.folders.sum()
 		one.InMemory = named.Plus(deleted).Minus(one.Held)
@@ -96,7 +97,8 @@ func (m *Monitor) Report() Report {
 func (m *Monitor) History(uid string) []int64 {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	points, start := make([]int64, HistorySpan/HistoryStep+1), time.Now().Add(-HistorySpan)
+	points := make([]int64, HistorySpan/HistoryStep+1)
+	start := time.Now().Add(-HistorySpan)
 	for _, fs := range m.filesystems {
 		series := fs.gauges[0].Pod(uid)
 		for i := range points {

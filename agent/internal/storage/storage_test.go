@@ -25,7 +25,8 @@ func folder(kind, name string, bytes int64) *disk.Usage {
 }
 
 func podWith(spec cluster.Pod, all ...*disk.Usage) pod {
-	if spec.UID = spec.Name; spec.Containers == nil {
+	spec.UID = spec.Name
+	if spec.Containers == nil {
 		spec.Containers = []cluster.Container{{Name: "main", Running: true}}
 	}
 	return pod{Pod: &spec, folders: all}
@@ -51,7 +52,8 @@ func TestFolders(t *testing.T) {
 	if got := list(); !slices.Equal(got, want) {
 		t.Errorf("got %q", got)
 	}
-	if p.Finished = true; !slices.Equal(list(), want[3:]) {
+	p.Finished = true
+	if !slices.Equal(list(), want[3:]) {
 		t.Errorf("got %q for a finished pod", list())
 	}
 }
@@ -88,7 +90,8 @@ func TestWhatCountsAgainstALimit(t *testing.T) {
 }
 
 func TestEvictionOrder(t *testing.T) {
-	hidden, far := folder(wire.EmptyDir, "work", 2), folder(wire.Layer, "main", 900)
+	hidden := folder(wire.EmptyDir, "work", 2)
+	far := folder(wire.Layer, "main", 900)
 	hidden.DeletedOpen.Bytes, far.Device = 5000, imageDevice
 	pods := []pod{
 		podWith(cluster.Pod{Name: "within", Priority: -5, DiskRequest: 800}, folder(wire.EmptyDir, "work", 700)),
@@ -188,13 +191,15 @@ func TestAForecastSaysWhenWhoAndInWhatOrder(t *testing.T) {
 }
 
 func TestTheLargestWarningFitsTheSpool(t *testing.T) {
-	ref, w := &epitaphv1.PodRef{Uid: strings.Repeat("u", 36)}, &epitaphv1.FilesystemWarning{}
+	ref := &epitaphv1.PodRef{Uid: strings.Repeat("u", 36)}
+	w := &epitaphv1.FilesystemWarning{}
 	file := &epitaphv1.GrowingFile{Name: strings.Repeat("n", wire.MaxFileNameBytes), Place: &epitaphv1.Place{Name: strings.Repeat("v", 63)}}
 	for range wire.MaxGrowers {
 		w.Growers = append(w.Growers, &epitaphv1.Grower{Pod: ref, Files: []*epitaphv1.GrowingFile{file, file}})
 	}
 	w.EvictionOrder = slices.Repeat([]*epitaphv1.PodRef{ref}, wire.MaxEvictionOrder)
-	if shorten(w); proto.Size(w) > maxWarningBytes || len(w.GetGrowers()[0].GetFiles()) == 0 {
+	shorten(w)
+	if proto.Size(w) > maxWarningBytes || len(w.GetGrowers()[0].GetFiles()) == 0 {
 		t.Errorf("got %d bytes: %v", proto.Size(w), w)
 	}
 }

@@ -52,13 +52,17 @@ func (g *gauge) threat(fs *filesystem, pods []pod, now time.Time) *epitaphv1.Thr
 		if p.Finished || held.Bytes <= p.DiskRequest || slices.ContainsFunc(here, isCounting) {
 			continue
 		}
-		own, holding := growth(g.Pod(p.UID), now), &epitaphv1.Holding{Held: amount(held, g.Resource)}
+		own := growth(g.Pod(p.UID), now)
+		holding := &epitaphv1.Holding{Held: amount(held, g.Resource)}
 		if g.Resource == wire.Disk {
 			holding.Request = p.DiskRequest
 		}
 		if took := min(own.GetAmount(), holding.GetHeld()-holding.GetRequest()); took > most {
 			here.describe(g.Resource, holding)
-			most, t.PodUid, t.PodGrowth, t.PodHolding = took, p.UID, own, holding
+			most = took
+			t.PodUid = p.UID
+			t.PodGrowth = own
+			t.PodHolding = holding
 		}
 	}
 	return t

@@ -9,7 +9,8 @@ import (
 )
 
 func TestAThreatNamesWhoGrewMostBeyondItsRequest(t *testing.T) {
-	fs, g := &filesystem{Space: Space{Device: nodeDevice}}, &gauge{Tracker: shortage.Tracker{Resource: wire.Disk}}
+	fs := &filesystem{Space: Space{Device: nodeDevice}}
+	g := &gauge{Tracker: shortage.Tracker{Resource: wire.Disk}}
 	for n := range int64(101) {
 		g.Add(second(int(n)), shortage.Sample{Used: 9000 + 50*n, Pods: map[string]shortage.Use{"old": {Held: 9000}, "entitled": {Held: 30 * n}, "greedy": {Held: 20 * n}}})
 	}
@@ -32,7 +33,8 @@ func TestPeaksOutlastTheFilesAndEndWithThePod(t *testing.T) {
 	if all[place{"p", wire.EmptyDir, "work"}] != 90 || all[place{pod: "p"}] != 91 {
 		t.Errorf("got %v", all)
 	}
-	if all.keep(nil); len(all) > 0 {
+	all.keep(nil)
+	if len(all) > 0 {
 		t.Errorf("got %v", all)
 	}
 }

@@ -22,7 +22,8 @@ func (all peaks) note(pods []pod) {
 	for _, p := range pods {
 		var total int64
 		for _, f := range p.folders {
-			held, at := f.Held().Bytes, place{p.UID, f.Kind, f.Name}
+			held := f.Held().Bytes
+			at := place{p.UID, f.Kind, f.Name}
 			if held > all[at] {
 				all[at] = held
 			}
@@ -64,10 +65,13 @@ func (m *Monitor) Uses() (filesystems []*epitaphv1.FilesystemUse, pods []*epitap
 			use := &epitaphv1.FilesystemUse{Filesystem: fs.Name, Resource: g.Resource, Available: g.Available, Capacity: g.Capacity, Threshold: g.Threshold, Warning: g.cause() != ""}
 			room := float64(g.Available-g.Threshold) / float64(g.Capacity)
 			if g.SecondsLeft != nil {
-				use.TimeLeft, room = durationpb.New(time.Duration(*g.SecondsLeft)*time.Second), room-1
+				use.TimeLeft = durationpb.New(time.Duration(*g.SecondsLeft) * time.Second)
+				room = room - 1
 			}
-			if filesystems = append(filesystems, use); room < nearest && (fs.serves(NodeFS) || fs.serves(ImageFS)) {
-				nearest, order = room, evictionOrder(m.pods, fs, g.Resource)
+			filesystems = append(filesystems, use)
+			if room < nearest && (fs.serves(NodeFS) || fs.serves(ImageFS)) {
+				nearest = room
+				order = evictionOrder(m.pods, fs, g.Resource)
 			}
 		}
 	}

@@ -30,7 +30,8 @@ func (s *Series) Add(at time.Time, value int64) {
 	if len(s.points) == 0 {
 		s.origin = at
 	}
-	p, n := point{at.Sub(s.origin), value}, len(s.points)
+	p := point{at.Sub(s.origin), value}
+	n := len(s.points)
 	switch {
 	case n > 0 && p.at <= s.points[n-1].at:
 		return
@@ -48,7 +49,9 @@ func (s *Series) Add(at time.Time, value int64) {
 
 // thin favours recent points, since forecasts rest on them.
 func (s *Series) thin() {
-	now, dullest, least := s.points[len(s.points)-1].at, 1, math.Inf(1)
+	now := s.points[len(s.points)-1].at
+	dullest := 1
+	least := math.Inf(1)
 	for i := 1; i < len(s.points)-1; i++ {
 		p := s.points[i]
 		bend := math.Abs(float64(p.value-between(s.points[i-1], s.points[i+1], p.at))) / (now - p.at + time.Minute).Seconds()
@@ -102,7 +105,8 @@ func (s *Series) Rise(since time.Time) Rise {
 	start := min(max(since.Sub(s.origin), s.points[0].at), last.at)
 	points := append([]point{{start, s.at(start)}}, s.points[s.after(start):]...)
 	low := slices.MinFunc(points, func(a, b point) int { return cmp.Compare(a.value, b.value) }).value
-	margin, from := (last.value-low)/100, len(points)-1
+	margin := (last.value - low) / 100
+	from := len(points) - 1
 	for points[from].value > low+margin {
 		from--
 	}

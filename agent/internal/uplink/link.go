@@ -56,7 +56,8 @@ func (l *link) setState(state error) {
 func (l *link) run(ctx context.Context) {
 	for pause := minPause; ; pause = min(2*pause, maxPause) {
 		began := time.Now()
-		if l.setState(l.connect(ctx)); time.Since(began) > maxPause {
+		l.setState(l.connect(ctx))
+		if time.Since(began) > maxPause {
 			pause = minPause
 		}
 		select {
@@ -79,7 +80,8 @@ func (l *link) connect(ctx context.Context) error {
 		return fmt.Errorf("--token-file: %w", err)
 	}
 	if l.roots == nil {
-		if l.roots, err = l.Authority(ctx); err != nil {
+		l.roots, err = l.Authority(ctx)
+		if err != nil {
 			return err
 		}
 	}

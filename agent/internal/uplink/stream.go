@@ -41,8 +41,11 @@ func (l *link) greet(s stream) (*epitaphv1.BootKeys, error) {
 
 // pump runs a stream until it breaks. When its aggregator leads, it replays all that is unacknowledged.
 func (l *link) pump(s stream, takesRegistration bool) error {
-	challenged, leads, broken := make(chan struct{}, 1), make(chan struct{}, 1), make(chan error, 1)
-	inquiries, reports := make(chan *epitaphv1.Inquiry, maxInquiries), make(chan *epitaphv1.ReportRequest)
+	challenged := make(chan struct{}, 1)
+	leads := make(chan struct{}, 1)
+	broken := make(chan error, 1)
+	inquiries := make(chan *epitaphv1.Inquiry, maxInquiries)
+	reports := make(chan *epitaphv1.ReportRequest)
 	go func() { broken <- l.receive(s, challenged, leads, inquiries) }()
 	report := func(request *epitaphv1.ReportRequest) {
 		select {
@@ -73,10 +76,12 @@ func (l *link) pump(s stream, takesRegistration bool) error {
 		case <-heartbeat.C:
 			err = send(s, &epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Heartbeat{Heartbeat: &epitaphv1.Heartbeat{}}})
 		case report := <-reports:
-			status, err = cmp.Or(report.GetStatus(), status), send(s, report)
+			status = cmp.Or(report.GetStatus(), status)
+			err = send(s, report)
 		case <-leads:
 			l.setState(nil)
-			arrived, err = l.Spool.Arrived(), l.brief(s, status)
+			arrived = l.Spool.Arrived()
+			err = l.brief(s, status)
 		case <-arrived:
 		}
 		if err == nil && arrived != nil { // on every turn, since the stream to a dead leader can take the signal
@@ -115,8 +120,10 @@ func (l *link) register(ctx context.Context, report func(*epitaphv1.ReportReques
 
 // statusWithRegistration is for an aggregator that is older than the agent.
 func (l *link) statusWithRegistration() *epitaphv1.Status {
-	status, registration := l.Status(), l.LastGasp.Registration(l.to)
-	status.Netconsole, status.Coverage = registration.GetNetconsole(), registration.GetCoverage()
+	status := l.Status()
+	registration := l.LastGasp.Registration(l.to)
+	status.Netconsole = registration.GetNetconsole()
+	status.Coverage = registration.GetCoverage()
 	return status
 }
 

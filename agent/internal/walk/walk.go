@@ -139,8 +139,11 @@ func (w *walker) children(ctx context.Context, dir folder, nesting int) {
 				w.miss(err)
 				continue
 			}
-			e.Depth, e.folder, e.name = dir.depth+1, dir.path, name
-			if w.visit(e); e.Stat.Mode&unix.S_IFMT == unix.S_IFDIR {
+			e.Depth = dir.depth + 1
+			e.folder = dir.path
+			e.name = name
+			w.visit(e)
+			if e.Stat.Mode&unix.S_IFMT == unix.S_IFDIR {
 				w.descend(ctx, dir, name, nesting+1)
 			}
 		}

@@ -20,7 +20,8 @@ func must(t *testing.T, errs ...error) {
 }
 
 func TestLinksCountOnceAndLeadNowhere(t *testing.T) {
-	dir, outside := t.TempDir(), t.TempDir()
+	dir := t.TempDir()
+	outside := t.TempDir()
 	must(t, os.WriteFile(outside+"/big", make([]byte, 8<<20), 0o600), os.WriteFile(dir+"/file", make([]byte, 1<<20), 0o600),
 		os.Link(dir+"/file", dir+"/twin"), os.Symlink(outside, dir+"/out"), os.Symlink(".", dir+"/loop"), unix.Mkfifo(dir+"/fifo", 0o600),
 		os.WriteFile(dir+"/sparse", nil, 0o600), os.Truncate(dir+"/sparse", 1<<30))
@@ -34,7 +35,8 @@ func TestLinksCountOnceAndLeadNowhere(t *testing.T) {
 }
 
 func TestAFolderSwappedForASymlinkIsNotEntered(t *testing.T) {
-	dir, outside := t.TempDir(), t.TempDir()
+	dir := t.TempDir()
+	outside := t.TempDir()
 	must(t, os.Mkdir(dir+"/bait", 0o700), os.WriteFile(outside+"/secret", nil, 0o600))
 	top, err := Open(dir)
 	must(t, err)
@@ -70,7 +72,10 @@ func TestATreeTenThousandFoldersDeep(t *testing.T) {
 	defer top.Close()
 	var visits int
 	var last string
-	must(t, Tree(t.Context(), NewPace(1e6), top, func(e *Entry) { visits, last = visits+1, e.Path() }))
+	must(t, Tree(t.Context(), NewPace(1e6), top, func(e *Entry) {
+		visits = visits + 1
+		last = e.Path()
+	}))
 	if visits != depth+2 || !strings.HasSuffix(last, "d/d/bottom") || len(last) > wire.MaxFileNameBytes {
 		t.Errorf("made %d visits, the last to %q", visits, last)
 	}

@@ -37,7 +37,8 @@ func (t *tally) add(from netip.Addr, n int) {
 		t.byAddress = map[netip.Addr]int{}
 	}
 	t.total += n
-	if t.byAddress[from] += n; t.byAddress[from] == 0 {
+	t.byAddress[from] += n
+	if t.byAddress[from] == 0 {
 		delete(t.byAddress, from)
 	}
 }
@@ -62,7 +63,8 @@ func (l *Listener) admit(from netip.Addr, now time.Time) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if now.Sub(l.second) >= time.Second {
-		l.second, l.recent = now, tally{}
+		l.second = now
+		l.recent = tally{}
 	}
 	if !l.open.within(l.Open, from) || !l.recent.within(l.New, from) {
 		return false

@@ -36,13 +36,16 @@ func TestBounds(t *testing.T) {
 	refused := 0
 	var accepted []net.Conn
 	l := &Listener{Listener: &callers{from: []string{a, a, a, b, c, a}}, Open: Bound{3, 2}, New: Bound{9, 9}, Refused: func() {
-		if refused++; refused == 2 {
-			_, _ = accepted[0].Close(), accepted[0].Close()
+		refused++
+		if refused == 2 {
+			_ = accepted[0].Close()
+			_ = accepted[0].Close()
 		}
 	}}
 	for _, want := range []string{a, a, b, a} {
 		connection, err := l.Accept()
-		if accepted = append(accepted, connection); err != nil || connection.RemoteAddr().String() != want+":0" {
+		accepted = append(accepted, connection)
+		if err != nil || connection.RemoteAddr().String() != want+":0" {
 			t.Fatalf("got %v and %v, want %s", connection, err, want)
 		}
 	}
@@ -52,7 +55,8 @@ func TestBounds(t *testing.T) {
 }
 
 func TestOneAddressCannotTakeASecondsShare(t *testing.T) {
-	l, got := &Listener{Open: Bound{9, 9}, New: Bound{3, 2}}, ""
+	l := &Listener{Open: Bound{9, 9}, New: Bound{3, 2}}
+	got := ""
 	for i, last := range []byte{1, 1, 1, 2, 3, 1} {
 		got += map[bool]string{true: "y", false: "n"}[l.admit(netip.AddrFrom4([4]byte{192, 0, 2, last}), time.UnixMilli(int64(200*i)))]
 	}

@@ -45,7 +45,8 @@ func (s *session) found(findings *epitaphv1.Findings) {
 
 func (s *Sessions) inquire(ctx context.Context, node string, disk bool) (*epitaphv1.NodeState, error) {
 	var to *session
-	if s.with(node, func(a *agent) { to = a.session }); to == nil {
+	s.with(node, func(a *agent) { to = a.session })
+	if to == nil {
 		return nil, errors.New("its agent has no stream to this aggregator")
 	}
 	asked := &inquiry{Inquiry: &epitaphv1.Inquiry{Id: rand.Uint64(), Disk: disk}, answer: make(chan *epitaphv1.NodeState, 1)} //nolint:gosec // it only pairs the answer

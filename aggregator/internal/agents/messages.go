@@ -85,7 +85,9 @@ func (s *Service) handleStatus(from *session, report *epitaphv1.Status) {
 		return
 	}
 	if !s.leads() {
-		report.Overruns, report.Pressures, report.Threats = nil, nil, nil
+		report.Overruns = nil
+		report.Pressures = nil
+		report.Threats = nil
 	}
 	trouble := remedy.Trouble{Threats: report.GetThreats()}
 	for _, event := range report.GetOverruns() {

@@ -56,7 +56,8 @@ func (s *Service) Report(stream stream) error {
 		return err
 	}
 	// Recv cannot be cancelled, but it ends when this function returns.
-	hellos, broken := make(chan *epitaphv1.Hello, 1), make(chan error, 1)
+	hellos := make(chan *epitaphv1.Hello, 1)
+	broken := make(chan error, 1)
 	go func() {
 		if request, err := s.receive(stream); err != nil {
 			broken <- err
@@ -84,7 +85,8 @@ func (s *Service) Report(stream stream) error {
 	for leading := s.Leading; err == nil; {
 		select {
 		case <-leading:
-			leading, err = nil, stream.Send(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Lead{Lead: &epitaphv1.Lead{}}})
+			leading = nil
+			err = stream.Send(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Lead{Lead: &epitaphv1.Lead{}}})
 		case <-session.wake:
 			err = flush(stream, session)
 		case <-session.replaced:

@@ -69,10 +69,14 @@ func (s *session) outbox() (responses []*epitaphv1.ReportResponse) {
 	}
 	for _, i := range s.inquiries {
 		if !i.sent {
-			i.sent, responses = true, append(responses, &epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Inquiry{Inquiry: i.Inquiry}})
+			i.sent = true
+			responses = append(responses, &epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Inquiry{Inquiry: i.Inquiry}})
 		}
 	}
-	s.acks, s.challenged, s.delivered, s.keys = nil, false, nil, nil
+	s.acks = nil
+	s.challenged = false
+	s.delivered = nil
+	s.keys = nil
 	return responses
 }
 
@@ -117,7 +121,9 @@ func (s *Sessions) open(node, bootID, spoolID string) *session {
 		a.spoolID, a.published = spoolID, 0
 	}
 	a.session = &session{node: node, bootID: bootID, wake: make(chan struct{}, 1), replaced: make(chan struct{})}
-	a.opened, a.heard, a.answered = time.Now(), time.Now(), time.Now()
+	a.opened = time.Now()
+	a.heard = time.Now()
+	a.answered = time.Now()
 	return a.session
 }
 
@@ -132,7 +138,8 @@ func (s *Sessions) close(ended *session) {
 // hear notes a message, which may be an answer.
 func (s *Sessions) hear(from *session, answer bool) {
 	s.with(from.node, func(a *agent) {
-		if a.heard = time.Now(); answer {
+		a.heard = time.Now()
+		if answer {
 			a.answered = a.heard
 		}
 	})
@@ -141,7 +148,8 @@ func (s *Sessions) hear(from *session, answer bool) {
 // firstSight tells an event from its replay.
 func (s *Sessions) firstSight(from *session, sequence uint64) (first bool) {
 	s.with(from.node, func(a *agent) {
-		if first = a.session == from && sequence > a.published; first {
+		first = a.session == from && sequence > a.published
+		if first {
 			a.published = sequence
 		}
 	})

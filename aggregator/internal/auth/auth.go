@@ -92,9 +92,11 @@ func (r *Reviewer) MayWatch(ctx context.Context, namespace string) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
-	resources, where := []string{"podepitaphs"}, "in the namespace "+namespace
+	resources := []string{"podepitaphs"}
+	where := "in the namespace " + namespace
 	if namespace == "" {
-		resources, where = append(resources, "nodeepitaphs"), "across the cluster"
+		resources = append(resources, "nodeepitaphs")
+		where = "across the cluster"
 	}
 	extra := map[string]authzv1.ExtraValue{}
 	for key, values := range user.Extra {

@@ -139,7 +139,8 @@ func issue(template *x509.Certificate, lifetime time.Duration, signer *tls.Certi
 	if signer == nil {
 		signer = &tls.Certificate{Leaf: template, PrivateKey: key}
 	}
-	template.NotBefore, template.NotAfter = time.Now().Add(-backdate), time.Now().Add(lifetime)
+	template.NotBefore = time.Now().Add(-backdate)
+	template.NotAfter = time.Now().Add(lifetime)
 	der, err := x509.CreateCertificate(rand.Reader, template, signer.Leaf, key.Public(), signer.PrivateKey)
 	if err != nil {
 		return nil, err

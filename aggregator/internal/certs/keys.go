@@ -35,7 +35,9 @@ func (r Root) BootKeys(node, bootID string) *epitaphv1.BootKeys {
 		lowestPort = 6700
 	)
 	derived := r.derive("boot/"+node+"/"+bootID, lastgasp.KeyBytes+secretBytes+4)
-	key, secret, port := derived[:lastgasp.KeyBytes], derived[lastgasp.KeyBytes:][:secretBytes], derived[lastgasp.KeyBytes+secretBytes:]
+	key := derived[:lastgasp.KeyBytes]
+	secret := derived[lastgasp.KeyBytes:][:secretBytes]
+	port := derived[lastgasp.KeyBytes+secretBytes:]
 	return &epitaphv1.BootKeys{
 		SigningKey: key, Secret: base32.StdEncoding.EncodeToString(secret), SourcePort: lowestPort + binary.BigEndian.Uint32(port)%(1<<16-lowestPort),
 	}

@@ -38,11 +38,15 @@ func trimEvent(event *corev1.Event) *corev1.Event {
 		return trimmed
 	}
 	trimmed.InvolvedObject = corev1.ObjectReference{UID: event.InvolvedObject.UID, FieldPath: event.InvolvedObject.FieldPath}
-	trimmed.Reason, trimmed.Message = event.Reason, text.Clean(strings.TrimRight(event.Message, "\n"), 512)
+	trimmed.Reason = event.Reason
+	trimmed.Message = text.Clean(strings.TrimRight(event.Message, "\n"), 512)
 	trimmed.Source.Component = text.Clean(cmp.Or(event.Source.Component, event.ReportingController), 64)
-	trimmed.FirstTimestamp, trimmed.LastTimestamp, trimmed.Count = event.FirstTimestamp, event.LastTimestamp, event.Count
+	trimmed.FirstTimestamp = event.FirstTimestamp
+	trimmed.LastTimestamp = event.LastTimestamp
+	trimmed.Count = event.Count
 	if event.LastTimestamp.IsZero() {
-		trimmed.FirstTimestamp.Time, trimmed.LastTimestamp.Time = event.EventTime.Time, event.EventTime.Time
+		trimmed.FirstTimestamp.Time = event.EventTime.Time
+		trimmed.LastTimestamp.Time = event.EventTime.Time
 		if event.Series != nil {
 			trimmed.LastTimestamp.Time = event.Series.LastObservedTime.Time
 		}

@@ -70,7 +70,8 @@ func (c *Cache) Records() []*api.NodeEpitaph {
 func (c *Cache) Death(pod *corev1.Pod) (latest *api.NodeRecord, lost api.LostPod) {
 	for _, e := range indexed[*api.NodeEpitaph](c.records, byKey, string(pod.UID)) {
 		if r := &e.Record; r.ReasonCode != api.Unknown && (latest == nil || r.Time.After(latest.Time.Time)) {
-			latest, lost = r, r.Pods[slices.IndexFunc(r.Pods, func(p api.LostPod) bool { return p.UID == pod.UID })]
+			latest = r
+			lost = r.Pods[slices.IndexFunc(r.Pods, func(p api.LostPod) bool { return p.UID == pod.UID })]
 		}
 	}
 	return latest, lost

@@ -70,7 +70,8 @@ func newPodInformer(client kubernetes.Interface, labels []string, watched *atomi
 			for i := range page.Items {
 				all.Items = append(all.Items, store(&page.Items[i], labels))
 			}
-			if all.ResourceVersion, options.Continue = page.ResourceVersion, page.Continue; options.Continue == "" {
+			all.ResourceVersion, options.Continue = page.ResourceVersion, page.Continue
+			if options.Continue == "" {
 				return all, nil
 			}
 		}
@@ -142,7 +143,9 @@ func (c *Cache) Pod(key PodKey) *corev1.Pod {
 func (c *Cache) Name(node string, ref *epitaphv1.PodRef) (known, elsewhere bool) {
 	s, elsewhere := c.find(PodKey{node, ref.GetUid()})
 	if s != nil {
-		ref.Uid, ref.Namespace, ref.Name = string(s.uid), s.namespace, s.name
+		ref.Uid = string(s.uid)
+		ref.Namespace = s.namespace
+		ref.Name = s.name
 	}
 	return s != nil, elsewhere
 }

@@ -23,7 +23,8 @@ func trimNode(node *corev1.Node) *corev1.Node {
 			NodeInfo:   corev1.NodeSystemInfo{BootID: node.Status.NodeInfo.BootID, KernelVersion: node.Status.NodeInfo.KernelVersion},
 		},
 	}
-	trimmed.Labels, trimmed.CreationTimestamp = node.Labels, node.CreationTimestamp
+	trimmed.Labels = node.Labels
+	trimmed.CreationTimestamp = node.CreationTimestamp
 	for _, key := range []string{api.NodeReasonAnnotation, api.TitusNodeReasonAnnotation} {
 		if value, ok := node.Annotations[key]; ok {
 			metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, key, value)
@@ -38,7 +39,8 @@ func trimLease(lease *coordinationv1.Lease) *coordinationv1.Lease {
 
 func trimRecord(e *api.NodeEpitaph) *api.NodeEpitaph {
 	trimmed := &api.NodeEpitaph{ObjectMeta: podstate.TrimMeta(e.ObjectMeta), Record: e.Record}
-	trimmed.Record.KernelLog, trimmed.Record.NodeLabels = "", nil
+	trimmed.Record.KernelLog = ""
+	trimmed.Record.NodeLabels = nil
 	return trimmed
 }
 

@@ -90,7 +90,8 @@ func (m *Monitor) recordEnding(ctx context.Context, name string, e ending) error
 	if err != nil || stored != nil && stored.Record.Outcome == api.OutcomePending {
 		return err
 	}
-	at, died := e.booted, verdict.RanBefore(e.booted)
+	at := e.booted
+	died := verdict.RanBefore(e.booted)
 	if at.IsZero() {
 		at, died = e.removed, verdict.Unfinished
 	}
@@ -104,7 +105,8 @@ func (m *Monitor) recordEnding(ctx context.Context, name string, e ending) error
 		return nil
 	}
 	m.Registrar.Accuse(r)
-	if record, err = m.Writer.StoreRecord(ctx, record); err == nil && news {
+	record, err = m.Writer.StoreRecord(ctx, record)
+	if err == nil && news {
 		m.Registrar.Announce(record)
 	}
 	return err
@@ -117,20 +119,29 @@ func explain(r *api.NodeRecord, e ending) bool {
 	workload := slices.ContainsFunc(r.Pods, func(p api.LostPod) bool { return len(p.Containers) > 0 && p.Movable() })
 	switch {
 	case panicked && (r.ReasonCode != api.NodeKernelPanic || r.Inferred):
-		r.ReasonCode, r.Reason = api.NodeKernelPanic, `The kernel panicked: "`+message+`".`
-		r.Message, r.Proof, r.Inferred = message, e.saved.proof, false
+		r.ReasonCode = api.NodeKernelPanic
+		r.Reason = `The kernel panicked: "` + message + `".`
+		r.Message = message
+		r.Proof = e.saved.proof
+		r.Inferred = false
 		noderecords.SetLog(r, e.saved.text)
 	case !unexplained || !workload && (!e.removed.IsZero() || planned(e)):
 		return false
 	case !e.removed.IsZero():
-		r.ReasonCode, r.Reason, r.Signature = api.NodeLost, "Something else removed the Node while pods ran on it.", ""
+		r.ReasonCode = api.NodeLost
+		r.Reason = "Something else removed the Node while pods ran on it."
+		r.Signature = ""
 	case r.Message != "":
-		r.ReasonCode, r.Signature = api.NodeRebooted, noderecords.Unexplained
+		r.ReasonCode = api.NodeRebooted
+		r.Signature = noderecords.Unexplained
 		r.Reason = `The node rebooted, after a panic line that anything on it could have sent: "` + r.Message + `".`
 	default:
-		r.ReasonCode, r.Reason, r.Signature = api.NodeRebooted, "The node rebooted, and left no word of why.", noderecords.Unexplained
+		r.ReasonCode = api.NodeRebooted
+		r.Reason = "The node rebooted, and left no word of why."
+		r.Signature = noderecords.Unexplained
 	}
-	r.Outcome, r.OutcomeReason = api.OutcomeAnnotated, "Without a last gasp, nothing is deleted."
+	r.Outcome = api.OutcomeAnnotated
+	r.OutcomeReason = "Without a last gasp, nothing is deleted."
 	return true
 }
 

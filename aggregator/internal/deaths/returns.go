@@ -22,7 +22,8 @@ const tidyFor = 10 * time.Minute
 
 // welcomeBack undoes what no longer holds of the nodes that have returned.
 func (m *Monitor) welcomeBack(ctx context.Context) error {
-	err, latest := m.unmark(ctx), map[string]*api.NodeEpitaph{}
+	err := m.unmark(ctx)
+	latest := map[string]*api.NodeEpitaph{}
 	for _, e := range m.Cache.Records() {
 		if known := latest[e.Record.NodeName]; known == nil || e.Record.Time.After(known.Record.Time.Time) {
 			latest[e.Record.NodeName] = e
@@ -31,7 +32,8 @@ func (m *Monitor) welcomeBack(ctx context.Context) error {
 	for name, w := range m.nodes {
 		var r *api.NodeRecord
 		if e := latest[name]; e != nil {
-			if r = &e.Record; r.Outcome == api.OutcomePending {
+			r = &e.Record
+			if r.Outcome == api.OutcomePending {
 				continue
 			}
 			err = errors.Join(err, settled(m.noteReturn(ctx, w, e)), settled(m.tidy(ctx, w, r)))
@@ -53,12 +55,18 @@ func (m *Monitor) noteReturn(ctx context.Context, w *watched, cached *api.NodeEp
 	if err != nil || e == nil || e.ResourceVersion != cached.ResourceVersion {
 		return err
 	}
-	if r = &e.Record; withdraw {
-		r.ReasonCode, r.Reason, r.Inferred = api.Unknown, "The node did not die. It had seemed to: "+r.Reason, false
-		r.Outcome, r.OutcomeReason, r.Suspects = api.OutcomeCancelled, "The node is alive: it has returned in the same boot.", nil
+	r = &e.Record
+	if withdraw {
+		r.ReasonCode = api.Unknown
+		r.Reason = "The node did not die. It had seemed to: " + r.Reason
+		r.Inferred = false
+		r.Outcome = api.OutcomeCancelled
+		r.OutcomeReason = "The node is alive: it has returned in the same boot."
+		r.Suspects = nil
 	}
 	r.Returned = new(metav1.Now())
-	if e, err = m.Writer.StoreRecord(ctx, e); err != nil {
+	e, err = m.Writer.StoreRecord(ctx, e)
+	if err != nil {
 		return err
 	}
 	if withdraw {

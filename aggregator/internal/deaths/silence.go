@@ -29,7 +29,8 @@ const (
 func (m *Monitor) listen(w *watched, now time.Time) {
 	lease := m.Cache.Lease(w.Name)
 	if lease == nil || lease.Spec.RenewTime == nil {
-		w.silent, w.steady = false, time.Time{}
+		w.silent = false
+		w.steady = time.Time{}
 		return
 	}
 	if renewed := lease.Spec.RenewTime.Time; !renewed.Equal(w.renewed) {
@@ -43,7 +44,8 @@ func (m *Monitor) listen(w *watched, now time.Time) {
 	}
 	quiet := time.Since(w.heard)
 	overdue := quiet > cluster.Renewal(lease)
-	if w.silent = overdue && quiet < downFor && m.Streaming(w.Name) == ""; overdue {
+	w.silent = overdue && quiet < downFor && m.Streaming(w.Name) == ""
+	if overdue {
 		w.steady = time.Time{}
 	}
 }
@@ -65,7 +67,8 @@ func (m *Monitor) markSilent(ctx context.Context) error {
 			silent = append(silent, w)
 		}
 	}
-	if m.Silent.Set(float64(len(silent))); len(silent) > max(len(m.nodes)*maxSilentPercent/100, 1) {
+	m.Silent.Set(float64(len(silent)))
+	if len(silent) > max(len(m.nodes)*maxSilentPercent/100, 1) {
 		return nil
 	}
 	for _, w := range silent {

@@ -76,7 +76,8 @@ func merge(old, now api.PodRecord) api.PodRecord {
 	if old.Owner != nil { // the ReplicaSet that led to it may be gone
 		now.Owner = old.Owner
 	}
-	if now.Controller = cmp.Or(now.Controller, old.Controller); now.Controller != nil && now.Owner != nil && now.Controller.UID == now.Owner.UID {
+	now.Controller = cmp.Or(now.Controller, old.Controller)
+	if now.Controller != nil && now.Owner != nil && now.Controller.UID == now.Owner.UID {
 		now.Controller = nil
 	}
 	if now.Peaks == nil {
@@ -98,14 +99,19 @@ func merge(old, now api.PodRecord) api.PodRecord {
 
 // mergeContainer adds one attempt. Where it is known already, the kernel's evidence for it may have been let go since.
 func mergeContainer(old, now api.ContainerRecord) api.ContainerRecord {
-	attempts, added := slices.Clone(old.Attempts), now.Attempts[0]
+	attempts := slices.Clone(old.Attempts)
+	added := now.Attempts[0]
 	if i := slices.IndexFunc(attempts, func(a api.Attempt) bool { return a.ID == added.ID }); i >= 0 {
 		known := attempts[i]
-		added.Finished, added.ExitCode = cmp.Or(added.Finished, known.Finished), cmp.Or(added.ExitCode, known.ExitCode)
-		added.Signal, added.ReasonCode = cmp.Or(added.Signal, known.Signal), cmp.Or(added.ReasonCode, known.ReasonCode)
+		added.Finished = cmp.Or(added.Finished, known.Finished)
+		added.ExitCode = cmp.Or(added.ExitCode, known.ExitCode)
+		added.Signal = cmp.Or(added.Signal, known.Signal)
+		added.ReasonCode = cmp.Or(added.ReasonCode, known.ReasonCode)
 		attempts = slices.Delete(attempts, i, i+1)
 	}
-	now.ExitCode, now.Signal, now.Attempts = added.ExitCode, added.Signal, last(append(attempts, added), maxAttempts)
+	now.ExitCode = added.ExitCode
+	now.Signal = added.Signal
+	now.Attempts = last(append(attempts, added), maxAttempts)
 	return now
 }
 

@@ -40,7 +40,8 @@ func TestTheLargestRecordFits(t *testing.T) {
 	}
 	for n := range 100 {
 		more := run(fmt.Sprintf("%063d", n), n, "SIGSEGV")
-		r.Containers, r.Timeline = append(r.Containers, more.Containers...), append(r.Timeline, api.Moment{What: long[:200] + fmt.Sprint(n)})
+		r.Containers = append(r.Containers, more.Containers...)
+		r.Timeline = append(r.Timeline, api.Moment{What: long[:200] + fmt.Sprint(n)})
 	}
 	got := merge(api.PodRecord{}, r)
 	if encoded, err := json.Marshal(got); err != nil || len(encoded) > maxRecordBytes || got.Containers[0].Name != r.Containers[0].Name {

@@ -72,7 +72,8 @@ func (t *Trimmer) Run(ctx context.Context) error {
 // surplus returns the records to delete: those made before the cutoff, and then, one at a time, the oldest of
 // whichever namespace has the most. So a noisy namespace pushes out only its own.
 func surplus(records []metav1.Object, cutoff time.Time, limit int) (doomed []metav1.Object) {
-	byNamespace, kept := map[string][]metav1.Object{}, 0
+	byNamespace := map[string][]metav1.Object{}
+	kept := 0
 	for _, record := range records {
 		if record.GetCreationTimestamp().Time.Before(cutoff) {
 			doomed = append(doomed, record)
@@ -98,7 +99,8 @@ func surplus(records []metav1.Object, cutoff time.Time, limit int) (doomed []met
 				most = &queues[i]
 			}
 		}
-		doomed, *most = append(doomed, (*most)[0]), (*most)[1:]
+		doomed = append(doomed, (*most)[0])
+		*most = (*most)[1:]
 	}
 	return doomed
 }

@@ -125,7 +125,8 @@ func (f *files) look(key cluster.PodKey, use func(*file) (keep bool)) bool {
 		return true
 	}
 	delete(f.byPod, key)
-	if f.perNode[key.Node]--; f.perNode[key.Node] == 0 {
+	f.perNode[key.Node]--
+	if f.perNode[key.Node] == 0 {
 		delete(f.perNode, key.Node)
 	}
 	return false
@@ -151,7 +152,8 @@ func (f *file) addExit(held *heldExit) (whole bool) {
 	case first != nil && first.sequence > held.sequence:
 		first.letGo()
 	}
-	if put(&f.exits, id, held); len(f.exits) <= maxEntries {
+	put(&f.exits, id, held)
+	if len(f.exits) <= maxEntries {
 		return true
 	}
 	oldest := slices.MinFunc(slices.Collect(maps.Values(f.exits)), func(a, b *heldExit) int { return a.arrived.Compare(b.arrived) })

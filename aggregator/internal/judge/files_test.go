@@ -65,7 +65,8 @@ func TestAnOverrunIsHeldUntilItsPodHasEndedOrOutlivedIt(t *testing.T) {
 	demand(judged, true, true, "[2 1 4 3]")
 	demand(f.evidence(), true, false, "[2 1 4 3 5]")
 
-	f, released = file{}, nil
+	f = file{}
+	released = nil
 	for i := range maxEntries + 1 {
 		pass(fmt.Sprint(i), uint64(i), 0)
 	}

@@ -125,10 +125,13 @@ func (h *hearing) conclude(ctx context.Context, v verdict.Verdict) error {
 	}
 	// An earlier leader's announcement shows only in the annotations.
 	reworded := now == h.progress.announced || v.Stage == verdict.Ended && podstate.Judged(h.pod) && h.pod.Annotations[api.PodCodeAnnotation] == string(v.Code)
-	if h.Herald.Announce(h.pod, owner, v, !reworded); v.Stage == verdict.Ended && !v.Tentative && !h.news.IsZero() {
+	h.Herald.Announce(h.pod, owner, v, !reworded)
+	if v.Stage == verdict.Ended && !v.Tentative && !h.news.IsZero() {
 		h.Latency.Observe(time.Since(h.news).Seconds())
 	}
-	h.progress.stored, h.progress.announced, h.progress.waitingSince = annotations, now, time.Time{}
+	h.progress.stored = annotations
+	h.progress.announced = now
+	h.progress.waitingSince = time.Time{}
 	if !v.Routine {
 		h.progress.recorded = time.Now()
 	}

@@ -102,7 +102,9 @@ func (j *Judge) Name(node string, ref *epitaphv1.PodRef) (elsewhere bool) {
 	if !known {
 		if packed := j.lastSeen(cluster.PodKey{Node: node, UID: ref.GetUid()}); packed != nil {
 			pod := packed.Pod()
-			ref.Uid, ref.Namespace, ref.Name = string(pod.UID), pod.Namespace, pod.Name
+			ref.Uid = string(pod.UID)
+			ref.Namespace = pod.Namespace
+			ref.Name = pod.Name
 		}
 	}
 	return elsewhere
@@ -115,14 +117,17 @@ func (j *Judge) lastSeen(key cluster.PodKey) (pod podstate.Packed) {
 
 // podChanged notes what the pod's later versions will no longer show.
 func (j *Judge) podChanged(before, now *corev1.Pod, gone bool) {
-	key, finished := cluster.KeyOf(now), before != nil && !wire.Finished(before) && wire.Finished(now)
+	key := cluster.KeyOf(now)
+	finished := before != nil && !wire.Finished(before) && wire.Finished(now)
 	if !gone && !finished && now.DeletionTimestamp == nil && podstate.LostIDs(before, now) == nil && j.lastSeen(key) == nil {
 		j.queue.Add(key)
 		return
 	}
 	filed := j.file(key, func(f *file) {
 		if f.lastSeen != nil && !gone { // a static pod has a new mirror
-			f.history, f.lastSeen, f.progress = verdict.History{}, nil, progress{}
+			f.history = verdict.History{}
+			f.lastSeen = nil
+			f.progress = progress{}
 		}
 		if gone {
 			f.lastSeen = podstate.Pack(now)

@@ -123,7 +123,8 @@ func (j *Judge) reconcile(ctx context.Context, key cluster.PodKey) error {
 	review := reviewInterval
 	stillOpen := j.files.look(key, func(f *file) bool {
 		living := h.pod != nil && !h.evidence.Gone && !wire.Finished(h.pod)
-		exits, overruns := f.settle(h.evidence, need), f.settlePassings(h.evidence, h.pod != nil && !living)
+		exits := f.settle(h.evidence, need)
+		overruns := f.settlePassings(h.evidence, h.pod != nil && !living)
 		holding := exits || overruns
 		if living && !holding && h.pod.DeletionTimestamp == nil { // any news of it comes by itself
 			review = openFor
@@ -146,10 +147,16 @@ func (j *Judge) open(key cluster.PodKey) *hearing {
 	h := &hearing{Judge: j, key: key, pod: j.Cache.Pod(key)}
 	var last podstate.Packed
 	j.files.look(key, func(f *file) bool {
-		h.evidence, h.progress, h.news, last = f.evidence(), f.progress, f.touched, f.lastSeen
+		h.evidence = f.evidence()
+		h.progress = f.progress
+		h.news = f.touched
+		last = f.lastSeen
 		if last == nil && h.pod == nil && f.recalled.pod != nil {
 			// The API server's own word may be on its way.
-			last, h.evidence.History, h.recalled, h.recallIn = f.recalled.pod, f.recalled.history, true, patience-time.Since(f.recalled.arrived)
+			last = f.recalled.pod
+			h.evidence.History = f.recalled.history
+			h.recalled = true
+			h.recallIn = patience - time.Since(f.recalled.arrived)
 		}
 		return true
 	})
@@ -165,8 +172,11 @@ func (j *Judge) open(key cluster.PodKey) *hearing {
 func (h *hearing) addClusterEvidence(pod *corev1.Pod) {
 	e := &h.evidence
 	e.Death, e.Lost = h.Cache.Death(pod)
-	e.Events, e.Job = h.Cache.Events(pod), h.Cache.Job(pod)
-	e.Neighbor, e.NameNeighbors, e.ImagesRemoved = h.Cache.Neighbor, h.NameNeighbors, h.Cache.ImagesRemoved(pod.Spec.NodeName)
+	e.Events = h.Cache.Events(pod)
+	e.Job = h.Cache.Job(pod)
+	e.Neighbor = h.Cache.Neighbor
+	e.NameNeighbors = h.NameNeighbors
+	e.ImagesRemoved = h.Cache.ImagesRemoved(pod.Spec.NodeName)
 	if pod.DeletionTimestamp != nil {
 		e.Node = h.Cache.Node(pod.Spec.NodeName)
 		e.History = e.After(nil, pod) // the cache can be ahead of podChanged

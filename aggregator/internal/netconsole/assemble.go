@@ -28,7 +28,8 @@ func (f *fragments) add(d datagram) (string, bool) {
 		if len(*f) == maxPartials {
 			*f = slices.Delete(*f, 0, 1)
 		}
-		i, *f = len(*f), append(*f, &partial{header: d.header, body: make([]byte, d.total), missing: d.total})
+		i = len(*f)
+		*f = append(*f, &partial{header: d.header, body: make([]byte, d.total), missing: d.total})
 	}
 	p := (*f)[i]
 	p.missing -= bytes.Count(p.body[d.offset:d.offset+len(d.body)], []byte{0})
@@ -63,7 +64,8 @@ type tail struct {
 
 // add takes a line in two parts, which saves joining them.
 func (t *tail) add(prefix []byte, line string) {
-	most, size := t.limit+t.limit/4, len(prefix)+len(line)+1
+	most := t.limit + t.limit/4
+	size := len(prefix) + len(line) + 1
 	if len(t.text)+size > most {
 		t.text = append(t.text[:0], t.kept()...)
 	}

@@ -43,7 +43,8 @@ func parse(packet string) (datagram, error) {
 	if packet[0] < '0' || packet[0] > '9' || strings.Count(head, ",") < 3 || strings.ContainsAny(head, " \n") {
 		return datagram{body: packet}, nil
 	}
-	d, fields := datagram{extended: true, header: head, body: body}, make([]string, 0, 8)
+	d := datagram{extended: true, header: head, body: body}
+	fields := make([]string, 0, 8)
 	for field := range strings.SplitSeq(head, ",") { // Split would allocate
 		fields = append(fields, field)
 	}
@@ -74,7 +75,8 @@ func (d *datagram) place(fraction string) error {
 	before, after, _ := strings.Cut(fraction, "/")
 	offset, offsetErr := strconv.ParseUint(before, 10, 16)
 	total, totalErr := strconv.ParseUint(after, 10, 16)
-	d.offset, d.total = int(offset), int(total)
+	d.offset = int(offset)
+	d.total = int(total)
 	if offsetErr != nil || totalErr != nil || d.total > maxRecordBytes || len(d.body) == 0 || d.offset+len(d.body) > d.total {
 		return errMalformed
 	}

@@ -91,7 +91,8 @@ func (s *sender) receive(d datagram, port uint16, senders int) (Panic, bool) {
 	if !d.extended {
 		return s.receiveBasic(d.body)
 	}
-	rightPort, assembly := s.port != 0 && port == s.port, &s.strayFragments
+	rightPort := s.port != 0 && port == s.port
+	assembly := &s.strayFragments
 	if rightPort {
 		assembly = &s.fragments
 	}
@@ -117,7 +118,8 @@ func (s *sender) receive(d datagram, port uint16, senders int) (Panic, bool) {
 	byKernel := d.byKernel()
 	message, isPanic := panicMessage(line)
 	isOops := byKernel && !isPanic && kernellog.BeginsOops(line)
-	if s.troubled = s.troubled || proof != api.ProofNone && (isOops || isPanic && byKernel); s.troubled {
+	s.troubled = s.troubled || proof != api.ProofNone && (isOops || isPanic && byKernel)
+	if s.troubled {
 		s.proven.limit = provenLogBytes
 	} else {
 		s.proven.limit = min(max(fleetLogBytes/senders, claimedLogBytes), provenLogBytes)
@@ -137,7 +139,8 @@ func (s *sender) receiveBasic(body string) (found Panic, ok bool) {
 			continue
 		}
 		if message, isPanic := panicMessage(basicPrefix.ReplaceAllString(line, "")); isPanic {
-			found, ok = Panic{s.node, s.bootID, api.ProofNone, s.redact(message, maxMessageBytes), false}, true
+			found = Panic{s.node, s.bootID, api.ProofNone, s.redact(message, maxMessageBytes), false}
+			ok = true
 		}
 	}
 	return found, ok

@@ -60,7 +60,8 @@ func (s *Senders) Register(node, bootID string, key *epitaphv1.NetconsoleKey) er
 	if err != nil {
 		return errors.New("the source address is no IP address")
 	}
-	port, secret := key.GetSourcePort(), key.GetSecret()
+	port := key.GetSourcePort()
+	secret := key.GetSecret()
 	if port == 0 || port > math.MaxUint16 || secret != "" && (len(secret) < minSecretBytes || len(secret) > maxSecretBytes) {
 		return errors.New("the port or the secret is out of range")
 	}
@@ -77,7 +78,9 @@ func (s *Senders) Register(node, bootID string, key *epitaphv1.NetconsoleKey) er
 	}
 	s.unlist(sender)
 	sender.guessed = sender.guessed && sender.port == uint16(port)
-	sender.address, sender.port, sender.secret = address, uint16(port), secret
+	sender.address = address
+	sender.port = uint16(port)
+	sender.secret = secret
 	s.byAddress[address] = sender
 	return nil
 }

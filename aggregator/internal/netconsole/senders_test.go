@@ -104,7 +104,8 @@ func TestFragmentsInAnyOrderAmongForgeries(t *testing.T) {
 			offset = end
 		}
 		random.Shuffle(len(pieces), func(i, j int) { pieces[i], pieces[j] = pieces[j], pieces[i] })
-		s, last := newSenders(t, secret), len(pieces)-1
+		s := newSenders(t, secret)
+		last := len(pieces) - 1
 		for i, piece := range pieces[:last] {
 			s.send(1, fmt.Sprintf("0,%d,9,-,ncfrag=0/%d;forged", i, len(body)))
 			if got := s.send(port, piece) + s.send(port, piece); got != "" {
@@ -169,7 +170,8 @@ func TestAnOopsCountsOnlyWithTheSecret(t *testing.T) {
 }
 
 func BenchmarkReceive(b *testing.B) {
-	s, from := newSenders(b, secret), netip.AddrPortFrom(address, port)
+	s := newSenders(b, secret)
+	from := netip.AddrPortFrom(address, port)
 	packet := []byte("6,81734,912734011234,-;eth0: renamed from tmp3f2a1, entered forwarding state\n" + userdata)
 	b.ReportAllocs()
 	for b.Loop() {

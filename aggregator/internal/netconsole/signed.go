@@ -59,12 +59,15 @@ func (g *signedGasp) addPiece(frame lastgasp.Frame) {
 
 // records returns the whole lines that have come, and whether that is all of them.
 func (g *signedGasp) records() (lines []byte, complete bool) {
-	complete, afterGap := len(g.pieces) > 0, false
+	complete = len(g.pieces) > 0
+	afterGap := false
 	wholeLines := func() []byte { return lines[:bytes.LastIndexByte(lines, '\n')+1] }
 	for i := len(g.pieces) - 1; i >= 0; i-- {
 		piece := g.pieces[i]
 		if piece == nil {
-			lines, complete, afterGap = wholeLines(), false, true
+			lines = wholeLines()
+			complete = false
+			afterGap = true
 			continue
 		}
 		if afterGap {

@@ -147,7 +147,8 @@ func TestFramesByTCP(t *testing.T) {
 		t.Fatal(err)
 	}
 	ctx, cancel := context.WithCancel(t.Context())
-	reports, ended := make(chan Panic, 2), make(chan error)
+	reports := make(chan Panic, 2)
+	ended := make(chan error)
 	go func() { ended <- s.ServeTCP(ctx, listener, func(p Panic) { reports <- p }) }()
 	send := func(stream string) net.Conn {
 		connection, err := net.Dial("tcp", listener.Addr().String())

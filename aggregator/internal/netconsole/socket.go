@@ -53,7 +53,8 @@ func (p *Port) add(ctx context.Context) error {
 	config := net.ListenConfig{Control: func(_, _ string, raw syscall.RawConn) (err error) {
 		failed := raw.Control(func(fd uintptr) {
 			var own int
-			if own, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0); err == nil {
+			own, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)
+			if err == nil {
 				p.sockets = append(p.sockets, own)
 				err = errors.Join(unix.SetsockoptInt(own, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1), unix.SetsockoptInt(own, unix.SOL_SOCKET, unix.SO_RCVBUF, receiveBufferBytes))
 			}
@@ -111,7 +112,8 @@ func (p *Port) Dropped() (count int) {
 
 // Serve reads datagrams until the context ends. report must not wait.
 func (s *Senders) Serve(ctx context.Context, port *Port, report func(Panic)) error {
-	room, polled := &batch{}, make([]unix.PollFd, len(port.sockets))
+	room := &batch{}
+	polled := make([]unix.PollFd, len(port.sockets))
 	for i, socket := range port.sockets {
 		polled[i] = unix.PollFd{Fd: int32(socket), Events: unix.POLLIN}
 	}

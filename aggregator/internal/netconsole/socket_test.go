@@ -36,7 +36,8 @@ func TestAFloodHidesNoOtherNodesLastGasp(t *testing.T) {
 		send("127.0.0.2", strings.Repeat("x", 2000), 200)
 	}
 	dropped := sockets.Dropped()
-	if send("127.0.0.3", "0,5,9,-;"+gasp+userdata, 1); dropped == 0 || sockets.Dropped() != dropped {
+	send("127.0.0.3", "0,5,9,-;"+gasp+userdata, 1)
+	if dropped == 0 || sockets.Dropped() != dropped {
 		t.Fatalf("%d datagrams were dropped in the flood, and %d after it", dropped, sockets.Dropped()-dropped)
 	}
 
@@ -70,7 +71,8 @@ func TestABatchKeepsEachDatagramWithItsSender(t *testing.T) {
 			}
 			want[netip.MustParseAddrPort(socket.LocalAddr().String())] = min(size, maxDatagramBytes+1)
 		}
-		room, got := &batch{}, map[netip.AddrPort]int{}
+		room := &batch{}
+		got := map[netip.AddrPort]int{}
 		for deadline := time.Now().Add(time.Minute); len(got) < len(want) && time.Now().Before(deadline); {
 			for _, socket := range sockets.sockets {
 				n, err := room.read(int32(socket))
@@ -83,7 +85,8 @@ func TestABatchKeepsEachDatagramWithItsSender(t *testing.T) {
 				}
 			}
 		}
-		if sockets.Close(); !maps.Equal(got, want) {
+		sockets.Close()
+		if !maps.Equal(got, want) {
 			t.Errorf("on %s: got %v, want %v", listen, got, want)
 		}
 	}

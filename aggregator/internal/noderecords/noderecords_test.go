@@ -60,9 +60,16 @@ func TestSuspects(t *testing.T) {
 }
 
 func TestPanicsAreKeptLongest(t *testing.T) {
-	oldPanic, ancient, pending, acted, oldReboot, reboot := death("old 75 s"), death("ancient 0 s"), death("pending 0 s"), death("acted 1 s"), death("oldReboot 80 s"), death("reboot 99 s")
-	pending.Record.Outcome, acted.Record.Acted = api.OutcomePending, new(metav1.Unix(99*60, 0))
-	oldReboot.Record.ReasonCode, reboot.Record.ReasonCode = api.NodeRebooted, api.NodeRebooted
+	oldPanic := death("old 75 s")
+	ancient := death("ancient 0 s")
+	pending := death("pending 0 s")
+	acted := death("acted 1 s")
+	oldReboot := death("oldReboot 80 s")
+	reboot := death("reboot 99 s")
+	pending.Record.Outcome = api.OutcomePending
+	acted.Record.Acted = new(metav1.Unix(99*60, 0))
+	oldReboot.Record.ReasonCode = api.NodeRebooted
+	reboot.Record.ReasonCode = api.NodeRebooted
 	for count, want := range map[int]string{9: "oldReboot ancient", 3: "oldReboot reboot ancient", 1: "oldReboot reboot ancient old"} {
 		var got []string
 		trimmer := Trimmer{MaxAge: 10 * time.Minute, MaxCount: count, BudgetWindow: 10 * time.Minute}

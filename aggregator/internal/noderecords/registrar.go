@@ -65,8 +65,13 @@ func SetLog(r *api.NodeRecord, log string) {
 	} else if !report.Panic { // the log has lost the line
 		report = kernellog.Of(log + "\n" + kernellog.PanicPrefix + r.Message)
 	}
-	r.KernelLog, r.KernelRelease = log, cmp.Or(r.KernelRelease, report.Release)
-	r.Cause, r.Function, r.Module, r.Task, r.Signature = string(report.Cause), report.Function, report.Module, report.Task, report.Signature
+	r.KernelLog = log
+	r.KernelRelease = cmp.Or(r.KernelRelease, report.Release)
+	r.Cause = string(report.Cause)
+	r.Function = report.Function
+	r.Module = report.Module
+	r.Task = report.Task
+	r.Signature = report.Signature
 }
 
 // SetPods lists the pods for which died gives true, with the IDs of their containers that died.
@@ -77,12 +82,14 @@ func (g *Registrar) SetPods(r *api.NodeRecord, pods []*corev1.Pod, died func(*co
 		if !lost {
 			continue
 		}
-		if r.PodCount++; r.PodCount > maxRecordedPods {
+		r.PodCount++
+		if r.PodCount > maxRecordedPods {
 			continue
 		}
 		entry := api.LostPod{Namespace: pod.Namespace, Name: pod.Name, UID: pod.UID, Containers: ids}
 		if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
-			entry.Controller, entry.Owner = text.Clean(owner.Kind+"/"+owner.Name, 320), g.Cache.Owner(pod)
+			entry.Controller = text.Clean(owner.Kind+"/"+owner.Name, 320)
+			entry.Owner = g.Cache.Owner(pod)
 		}
 		r.Pods = append(r.Pods, entry)
 	}

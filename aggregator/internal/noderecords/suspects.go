@@ -41,7 +41,8 @@ func suspects(r *api.NodeRecord, others []*api.NodeEpitaph, spread func(api.Work
 		return nil
 	}
 	// A machine that keeps dying has the same pods each time, so it counts once.
-	deaths, present := []*api.NodeRecord{r}, workloads(r)
+	deaths := []*api.NodeRecord{r}
+	present := workloads(r)
 	counts := map[api.Workload]int32{}
 	slices.SortFunc(others, func(a, b *api.NodeEpitaph) int { return b.Record.Time.Compare(a.Record.Time.Time) })
 	for _, e := range others {

@@ -49,7 +49,8 @@ func (a *attempt) run(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
 	var err error
-	if a.node, err = a.readNode(ctx); err != nil {
+	a.node, err = a.readNode(ctx)
+	if err != nil {
 		return err
 	}
 	if a.node != nil {
@@ -65,8 +66,10 @@ func (a *attempt) run(ctx context.Context) error {
 
 	var ch *challenge
 	if !a.nodeIsGone() {
-		if err = a.sameBoot(a.node); err == nil {
-			if ch, err = a.awaitSilence(ctx); ch == nil {
+		err = a.sameBoot(a.node)
+		if err == nil {
+			ch, err = a.awaitSilence(ctx)
+			if ch == nil {
 				return err
 			}
 			defer ch.end()
@@ -88,7 +91,8 @@ func (a *attempt) run(ctx context.Context) error {
 		return a.finishWithoutNode(ctx)
 	}
 	if ch != nil && ch.ctx.Err() != nil { // while it waited to lead
-		if sign = lifeIn(context.Cause(ch.ctx)); sign == "" {
+		sign = lifeIn(context.Cause(ch.ctx))
+		if sign == "" {
 			return context.Cause(ch.ctx)
 		}
 	}
@@ -174,10 +178,12 @@ func (a *attempt) act(ctx context.Context, ch *challenge, sign string) error {
 			a.sweep(ctx, p)
 			return a.finish(ctx, p)
 		}
-		if sign = cmp.Or(lifeIn(context.Cause(ch.ctx)), lifeIn(err)); sign == "" {
+		sign = cmp.Or(lifeIn(context.Cause(ch.ctx)), lifeIn(err))
+		if sign == "" {
 			return err
 		}
-		if p, err = a.decide(ctx, sign); err != nil {
+		p, err = a.decide(ctx, sign)
+		if err != nil {
 			return err
 		}
 	}

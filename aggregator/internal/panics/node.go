@@ -35,7 +35,8 @@ func (a *attempt) markNode(ctx context.Context, taint string) error {
 		}
 		taints := withTaint(node.Spec.Taints, taint)
 		if !slices.Equal(taints, node.Spec.Taints) || node.Annotations[api.NodeReasonAnnotation] != a.stored.Record.Reason {
-			if node, err = a.Writer.PatchNode(ctx, node, annotations, taints); err != nil {
+			node, err = a.Writer.PatchNode(ctx, node, annotations, taints)
+			if err != nil {
 				return err
 			}
 		}

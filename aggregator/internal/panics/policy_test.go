@@ -15,7 +15,8 @@ func TestDecide(t *testing.T) {
 	for _, mode := range []string{ModeDelete, ModeTaint, ModeAnnotate} {
 		for bits := range 1 << 11 {
 			is := func(bit int) bool { return bits>>bit&1 == 1 }
-			policy, f := Policy{Mode: mode}, facts{node: &corev1.Node{}, trusted: is(0), paused: is(9)}
+			policy := Policy{Mode: mode}
+			f := facts{node: &corev1.Node{}, trusted: is(0), paused: is(9)}
 			if is(1) {
 				f.life = "it answered"
 			}

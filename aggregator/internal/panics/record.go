@@ -22,7 +22,8 @@ func panicOf(r *api.NodeRecord) netconsole.Panic {
 
 // loadRecord reports whether there is anything to do for this boot.
 func (a *attempt) loadRecord(ctx context.Context) (open bool, err error) {
-	if a.stored, err = a.Writer.Record(ctx, a.recordName()); err != nil {
+	a.stored, err = a.Writer.Record(ctx, a.recordName())
+	if err != nil {
 		return false, fmt.Errorf("read the NodeEpitaph: %w", err)
 	}
 	if a.stored == nil || a.proofIsNew() {
@@ -52,12 +53,17 @@ func (a *attempt) record(ctx context.Context, pods []*corev1.Pod, p plan) error 
 	if !fresh {
 		return a.store(ctx, record)
 	}
-	r.ReasonCode, r.Reason, r.Outcome = api.NodeKernelPanic, `The kernel panicked: "`+a.gasp.Message+`".`, api.OutcomePending
-	r.Message, r.Proof, r.Inferred = a.gasp.Message, a.gasp.Proof, a.gasp.Inferred
+	r.ReasonCode = api.NodeKernelPanic
+	r.Reason = `The kernel panicked: "` + a.gasp.Message + `".`
+	r.Outcome = api.OutcomePending
+	r.Message = a.gasp.Message
+	r.Proof = a.gasp.Proof
+	r.Inferred = a.gasp.Inferred
 	if r.Inferred {
 		r.Reason = `The kernel reported "` + r.Message + `" and fell silent, so a panic is inferred.`
 	} else if !a.trusted() {
-		r.ReasonCode, r.Reason = api.Unknown, `The node fell silent after a panic line that anything on it could have sent: "`+r.Message+`".`
+		r.ReasonCode = api.Unknown
+		r.Reason = `The node fell silent after a panic line that anything on it could have sent: "` + r.Message + `".`
 	}
 	noderecords.SetLog(r, a.KernelLog(a.gasp.Panic))
 	if a.sameBoot(a.node) == nil { // or the pods are a later boot's
@@ -91,10 +97,12 @@ func (a *attempt) finish(ctx context.Context, p plan) error {
 	if err := a.store(ctx, record); err != nil {
 		return err
 	}
-	if a.Outcomes.WithLabelValues(string(r.Outcome)).Inc(); p.destroys() {
+	a.Outcomes.WithLabelValues(string(r.Outcome)).Inc()
+	if p.destroys() {
 		a.Latency.Observe(time.Since(a.gasp.arrived).Seconds())
 	}
-	if a.Registrar.Announce(a.stored); p == overBudget {
+	a.Registrar.Announce(a.stored)
+	if p == overBudget {
 		a.Refusals.Inc()
 		a.log.Error("the budget for panicked nodes is spent")
 		a.Registrar.Warn(r.NodeName, "PanicBudgetSpent", p.why)

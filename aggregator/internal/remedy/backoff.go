@@ -44,7 +44,8 @@ func wishOf(pod *corev1.Pod) (wish, error) {
 		w.clean = nil
 		for field := range strings.SplitSeq(list, ",") {
 			code, err := strconv.ParseUint(strings.TrimSpace(field), 10, 8)
-			if w.clean = append(w.clean, int32(code)); err != nil || len(w.clean) > 256 {
+			w.clean = append(w.clean, int32(code))
+			if err != nil || len(w.clean) > 256 {
 				return wish{}, fmt.Errorf(`%s must list codes from 0 to 255, such as "0,3", and is "%s"`, api.CleanExitCodesAnnotation, text.Clean(list, 64))
 			}
 		}

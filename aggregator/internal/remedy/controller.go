@@ -107,7 +107,8 @@ func New(config Config) *Controller {
 func (c *Controller) Note(node string, trouble Trouble) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if delete(c.troubles, node); c.Culprits && len(trouble.Overruns)+len(trouble.Threats) > 0 {
+	delete(c.troubles, node)
+	if c.Culprits && len(trouble.Overruns)+len(trouble.Threats) > 0 {
 		c.troubles[node] = trouble
 	}
 }
@@ -139,7 +140,8 @@ func (c *Controller) round(ctx context.Context) {
 			slog.Warn("cannot take back a verdict yet", "namespace", pod.Namespace, "pod", pod.Name, "error", err)
 		}
 	}
-	now, tries := time.Now(), 0
+	now := time.Now()
+	tries := 0
 	maps.DeleteFunc(c.holds, func(_ cluster.PodKey, h hold) bool { return now.Sub(h.until) > maxPause })
 	maps.DeleteFunc(c.evictions, func(_ api.Workload, e eviction) bool { return now.Sub(e.at) > settleWithin })
 	for _, charge := range c.charges(now) {
@@ -186,7 +188,8 @@ func (c *Controller) settle(pod *corev1.Pod, charge charge, r result) {
 		r.wait = h.pause
 	}
 	h.until = time.Now().Add(r.wait)
-	if c.holds[charge.pod] = h; r.outcome == "" {
+	c.holds[charge.pod] = h
+	if r.outcome == "" {
 		return
 	}
 	message := r.message(charge)

@@ -67,14 +67,18 @@ func overLimit(use *epitaphv1.StorageUse) (charge, bool) {
 
 // culprit accuses a pod that made most of the filesystem's growth, and still does.
 func culprit(t *epitaphv1.Threat) (charge, bool) {
-	h, own, all, left := t.GetPodHolding(), t.GetPodGrowth(), t.GetGrowth(), t.GetTimeLeft().AsDuration()
+	h := t.GetPodHolding()
+	own := t.GetPodGrowth()
+	all := t.GetGrowth()
+	left := t.GetTimeLeft().AsDuration()
 	excess := h.GetHeld() - h.GetRequest()
 	drives := t.GetRoom() <= 0 || own.GetPerSecond() > all.GetPerSecond()/2
 	if left > actWithin || excess <= t.GetCapacity()/leastShare || min(own.GetAmount(), excess) <= all.GetAmount()/2 || !drives {
 		return charge{}, false
 	}
 	amount := func(n int64) string { return verdict.Amount(t.GetResource(), n) }
-	what, when := "it", "had reached the kubelet's eviction threshold"
+	what := "it"
+	when := "had reached the kubelet's eviction threshold"
 	if h.GetPlace() != nil {
 		what = verdict.Place(h.GetPlace())
 	}

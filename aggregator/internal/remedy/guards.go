@@ -46,7 +46,8 @@ func starting(pod *corev1.Pod, now time.Time) bool {
 // unsettled reports whether an owner has yet to get over an eviction: the pod is still there or, for replicas, its
 // replacement is not up. A new leader has no last eviction, and goes by the pods alone.
 func unsettled(pod *corev1.Pod, all []*corev1.Pod, last eviction, now time.Time) bool {
-	recent, replaced := now.Sub(last.at) < settleWithin, false
+	recent := now.Sub(last.at) < settleWithin
+	replaced := false
 	for _, other := range all {
 		leaving := other.DeletionTimestamp != nil && verdict.RemedyReason(other) != "" && now.Sub(other.DeletionTimestamp.Time) < settleWithin
 		if !wire.Finished(other) && (leaving || recent && other.UID == last.pod) || isReplica(pod) && other.UID != pod.UID && starting(other, now) {

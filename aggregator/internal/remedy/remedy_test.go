@@ -27,8 +27,16 @@ func TestWhoIsACulprit(t *testing.T) {
 		"a little beyond its request":  {func(t threat) { t.PodHolding.Request = 30_000 }, ""},
 		"one of several that grow":     {func(t threat) { t.Growth.Amount = 80_000 }, ""},
 		"it has stopped, another goes": {func(t threat) { t.PodGrowth.PerSecond = 0 }, ""},
-		"one large step past the mark": {func(t threat) { t.Room, t.Growth.PerSecond, t.PodGrowth.PerSecond = -500, 0, 0 }, "evict"},
-		"a logger on a full disk":      {func(t threat) { t.PodHolding.Held, t.PodGrowth.Amount, t.Growth.Amount = 50, 40, 40 }, ""},
+		"one large step past the mark": {func(t threat) {
+			t.Room = -500
+			t.Growth.PerSecond = 0
+			t.PodGrowth.PerSecond = 0
+		}, "evict"},
+		"a logger on a full disk": {func(t threat) {
+			t.PodHolding.Held = 50
+			t.PodGrowth.Amount = 40
+			t.Growth.Amount = 40
+		}, ""},
 		"the others would fill it too": {func(t threat) { t.PodGrowth.PerSecond, t.Growth.PerSecond = 300, 500 }, "warn"},
 		"too far below the threshold":  {func(t threat) { t.Room = -45_000 }, "warn"},
 		"no pod":                       {func(t threat) { t.PodHolding, t.PodGrowth = nil, nil }, ""},
@@ -86,7 +94,8 @@ func waiting(backOff string, code int32, reason string) func(*corev1.Pod) {
 
 func TestWhichLoopsAreEnded(t *testing.T) {
 	type changes = []func(*corev1.Pod)
-	clean, three := waiting("20s", 0, "Completed"), annotated(api.CleanExitCodesAnnotation, "3, 137")
+	clean := waiting("20s", 0, "Completed")
+	three := annotated(api.CleanExitCodesAnnotation, "3, 137")
 	for name, c := range map[string]struct {
 		changes
 		want bool
@@ -120,9 +129,13 @@ func TestAMalformedWishIsNamed(t *testing.T) {
 }
 
 func TestOnePodOfAnOwnerAtATime(t *testing.T) {
-	fresh := func(p *corev1.Pod) { p.CreationTimestamp, p.Status.Conditions = metav1.NewTime(now), nil }
+	fresh := func(p *corev1.Pod) {
+		p.CreationTimestamp = metav1.NewTime(now)
+		p.Status.Conditions = nil
+	}
 	leaving := func(p *corev1.Pod) {
-		p.DeletionTimestamp, p.Annotations[api.RemedyBasisAnnotation] = new(metav1.NewTime(now)), "a/why"
+		p.DeletionTimestamp = new(metav1.NewTime(now))
+		p.Annotations[api.RemedyBasisAnnotation] = "a/why"
 	}
 	last := eviction{now, "a", map[types.UID]bool{"a": true, "b": true}}
 	for name, c := range map[string]struct {

@@ -42,7 +42,9 @@ func (c *Controller) demandAnotherReplica(ctx context.Context, pod *corev1.Pod, 
 // demandController checks that the pod's controller is there to replace it.
 func (c *Controller) demandController(ctx context.Context, pod *corev1.Pod) (err error) {
 	var live metav1.Object
-	owner, apps, options := metav1.GetControllerOfNoCopy(pod), c.Client.AppsV1(), metav1.GetOptions{}
+	owner := metav1.GetControllerOfNoCopy(pod)
+	apps := c.Client.AppsV1()
+	options := metav1.GetOptions{}
 	switch owner.Kind {
 	case "ReplicaSet":
 		live, err = apps.ReplicaSets(pod.Namespace).Get(ctx, owner.Name, options)

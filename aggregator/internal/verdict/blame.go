@@ -24,7 +24,8 @@ type Share struct {
 
 // SharesOf returns each pod's Share, by its UID on the node. The rivals have yet to be named.
 func SharesOf(p *epitaphv1.Pressure) map[string]Share {
-	common, pods := Share{Used: p.GetUsed(), Grew: p.GetGrew(), Partial: p.GetPartial()}, p.GetPods()
+	common := Share{Used: p.GetUsed(), Grew: p.GetGrew(), Partial: p.GetPartial()}
+	pods := p.GetPods()
 	for _, holding := range pods {
 		common.total += common.took(holding)
 		common.largest = max(common.largest, excess(holding))
@@ -41,7 +42,8 @@ func SharesOf(p *epitaphv1.Pressure) map[string]Share {
 	for _, uid := range ranked {
 		share := common
 		if i := slices.IndexFunc(ranked, func(other string) bool { return other != uid }); i >= 0 {
-			share.Rival.UID, share.RivalHolding = ranked[i], pods[ranked[i]]
+			share.Rival.UID = ranked[i]
+			share.RivalHolding = pods[ranked[i]]
 		}
 		share.Own = pods[uid]
 		shares[uid] = share

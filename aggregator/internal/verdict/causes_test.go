@@ -148,7 +148,8 @@ func deaths() map[string]death {
 
 		"a clean-exit loop": {failedPod(0, running, always, func(p *corev1.Pod) {
 			s := &p.Status.ContainerStatuses[0]
-			s.LastTerminationState, s.State = s.State, corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff", Message: "back-off 1m20s restarting failed container"}}
+			s.LastTerminationState = s.State
+			s.State = corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff", Message: "back-off 1m20s restarting failed container"}}
 		}), "lifetime {seconds: 20}", nil, api.Completed, api.FaultNone, "waits 80 s before each start, so it loses 80% of its time"},
 	}
 }
@@ -188,7 +189,8 @@ func TestCauses(t *testing.T) {
 
 func TestADeletedMirrorIsNoDeath(t *testing.T) {
 	pod := failedPod(0, running, always, deleting)
-	pod.Annotations, pod.Status.ContainerStatuses[0].State = map[string]string{corev1.MirrorPodAnnotationKey: "hash"}, corev1.ContainerState{}
+	pod.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: "hash"}
+	pod.Status.ContainerStatuses[0].State = corev1.ContainerState{}
 	if v, ok := Judge(pod, Evidence{History: History{Gone: true, DeletedAt: time.Unix(70, 0)}}); ok {
 		t.Errorf("got %+v", v)
 	}

@@ -30,7 +30,8 @@ func byControlPlane(pod *corev1.Pod, e Evidence, runs []run) (Verdict, bool) {
 	if v, ok := jobDeadline(e, runs); ok {
 		return v, true
 	}
-	disruption, at := podstate.Condition(pod, corev1.DisruptionTarget), e.DeletedAt
+	disruption := podstate.Condition(pod, corev1.DisruptionTarget)
+	at := e.DeletedAt
 	if disruption.Status != corev1.ConditionTrue {
 		disruption = corev1.PodCondition{}
 	}
@@ -65,7 +66,8 @@ func jobDeadline(e Evidence, runs []run) (Verdict, bool) {
 	if job == nil || job.Spec.ActiveDeadlineSeconds == nil || job.Status.StartTime == nil {
 		return Verdict{}, false
 	}
-	seconds, began := *job.Spec.ActiveDeadlineSeconds, job.Status.StartTime.Time
+	seconds := *job.Spec.ActiveDeadlineSeconds
+	began := job.Status.StartTime.Time
 	passed := !e.DeletedAt.Before(began.Add(time.Duration(seconds)*time.Second)) && !ptr.Deref(job.Spec.Suspend, false)
 	if e.DeletedAt.IsZero() {
 		passed = slices.ContainsFunc(runs, run.stoppedByRuntime) &&

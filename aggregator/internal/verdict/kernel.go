@@ -91,7 +91,8 @@ func (r run) stoppedByRuntime() bool {
 
 // killedAfterGrace returns the end of a sentence, or nothing.
 func (r run) killedAfterGrace() string {
-	stop, fatal := r.stop(), r.exit.GetFatalSignal()
+	stop := r.stop()
+	fatal := r.exit.GetFatalSignal()
 	if stop == nil || !byRuntime(fatal) || !isOneOf(fatal.GetNumber(), unix.SIGKILL) {
 		return ""
 	}
@@ -108,7 +109,9 @@ func recent(child *epitaphv1.ChildDeath) *epitaphv1.ChildDeath {
 
 func (r run) byKernel() Verdict {
 	exit := r.exit
-	fatal, child, code := exit.GetFatalSignal(), recent(exit.GetChildDeath()), exit.GetExitCode()
+	fatal := exit.GetFatalSignal()
+	child := recent(exit.GetChildDeath())
+	code := exit.GetExitCode()
 	if stop := r.stop(); stop != nil {
 		meaning, caller, phrase := sender(stop)
 		return r.say(meaning, caller, "got %s from %s, and ended %s later with code %d.",
@@ -134,7 +137,9 @@ func (r run) byKernel() Verdict {
 
 func (r run) signalled(fatal *epitaphv1.Signal) Verdict {
 	meaning, caller, phrase := sender(fatal)
-	main, name, origin := process(r.exit.GetProcess()), signalName(fatal.GetNumber()), fatal.GetOrigin()
+	main := process(r.exit.GetProcess())
+	name := signalName(fatal.GetNumber())
+	origin := fatal.GetOrigin()
 	switch {
 	case !isCrash(fatal.GetNumber()) || origin != epitaphv1.Origin_ORIGIN_KERNEL && origin != epitaphv1.Origin_ORIGIN_CONTAINER:
 		return r.say(meaning, caller, "was killed by %s from %s.", name, phrase)
@@ -146,7 +151,8 @@ func (r run) signalled(fatal *epitaphv1.Signal) Verdict {
 }
 
 func (r run) passedOn(child *epitaphv1.ChildDeath) Verdict {
-	who, name := process(child.GetProcess()), signalName(child.GetSignal())
+	who := process(child.GetProcess())
+	name := signalName(child.GetSignal())
 	wrapper := fmt.Sprintf("%s passed that on as exit code %d", process(r.exit.GetProcess()), r.code())
 	if isCrash(child.GetSignal()) && child.GetOrigin() != epitaphv1.Origin_ORIGIN_OUTSIDE {
 		return r.say(api.Crashed, "application", "crashed: %s died of %s, and %s.", who, name, wrapper)

@@ -20,7 +20,8 @@ func byKubelet(pod *corev1.Pod, e Evidence, runs []run) (Verdict, bool) {
 		event, ok := e.latest(func(event Event) bool {
 			return event.Source == "kubelet" && slices.Contains([]string{"Evicted", "DeadlineExceeded", "Preempting"}, event.Reason)
 		})
-		if reason, message = event.Reason, event.Message; !ok {
+		reason, message = event.Reason, event.Message
+		if !ok {
 			reason, message = disruptedByKubelet(pod)
 		}
 		if reason == "" {
@@ -69,7 +70,8 @@ func pastDeadline(caller, whose string, began time.Time, seconds int64, runs []r
 	limit := time.Duration(seconds) * time.Second
 	v := newVerdict(api.DeadlineExceeded, caller, "%s ran past its activeDeadlineSeconds of %d.", whose, seconds)
 	early := func(r run) bool { return !r.init && r.finished().Before(began.Add(limit)) && !r.restarts() }
-	done, late := slices.IndexFunc(runs, early), slices.IndexFunc(runs, func(r run) bool { return !r.init && r.id != "" && !early(r) })
+	done := slices.IndexFunc(runs, early)
+	late := slices.IndexFunc(runs, func(r run) bool { return !r.init && r.id != "" && !early(r) })
 	if done >= 0 && late >= 0 {
 		v.add(`Container "%s" had exited with code %d, %s before the deadline, but container "%s" kept the pod alive; a native sidecar would not.`,
 			runs[done].spec.Name, runs[done].code(), duration(began.Add(limit).Sub(runs[done].finished())), runs[late].spec.Name)

@@ -54,7 +54,8 @@ func storageLimit(message string, e Evidence) (Verdict, bool) {
 	}
 	subject, field := key.Names()
 	v := newVerdict(api.StorageLimitExceeded, "kubelet", "Evicted because %s %s past its %s of %s.", subject, grew, field, size(limit))
-	if v.Container = text.Clean(key.Container, 63); overrun.GetLargestFile() != "" {
+	v.Container = text.Clean(key.Container, 63)
+	if overrun.GetLargestFile() != "" {
 		v.add(`The file "%s" took %s.`, overrun.GetLargestFile(), text.Bytes(overrun.GetLargestFileBytes()))
 	}
 	return v, true

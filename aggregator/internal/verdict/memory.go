@@ -10,7 +10,9 @@ import (
 const maxPageBytes = 64 << 10
 
 func (r run) outOfMemory(oom *epitaphv1.OOMKill) Verdict {
-	scope, limit, victim := oom.GetScope(), int64(oom.GetLimitBytes()), process(oom.GetVictim())
+	scope := oom.GetScope()
+	limit := int64(oom.GetLimitBytes())
+	victim := process(oom.GetVictim())
 	own := r.spec.Resources.Limits.Memory().Value()
 	// A pod's limit is the sum of its containers', and also covers the sandbox. So a lone container meets its own
 	// limit at the pod's cgroup first.
@@ -36,7 +38,8 @@ func (r run) outOfMemory(oom *epitaphv1.OOMKill) Verdict {
 
 func (r run) nodeOOM(oom *epitaphv1.OOMKill) Verdict {
 	v := r.say(api.NodeOOM, "kernel", "ended when the node ran out of memory, and the kernel killed %s.", process(oom.GetVictim()))
-	used, total := int64(oom.GetUsedBytes()), int64(oom.GetLimitBytes())
+	used := int64(oom.GetUsedBytes())
+	total := int64(oom.GetLimitBytes())
 	if used == 0 || total == 0 {
 		v.setFault(api.FaultUnknown)
 		return v

@@ -29,13 +29,15 @@ func NodeDeath(pod *corev1.Pod, r *api.NodeRecord, lost api.LostPod, restart boo
 	if i := slices.IndexFunc(r.Suspects, func(s api.Suspect) bool { return s.Workload == lost.Workload() }); i >= 0 {
 		s := r.Suspects[i]
 		v.add(`%s "%s" is a suspect: it was running on %d nodes that died this way, which chance does not explain.`, s.Kind, s.Name, s.Deaths)
-		if v.setFault(api.FaultWorkload); len(r.Suspects) > 1 {
+		v.setFault(api.FaultWorkload)
+		if len(r.Suspects) > 1 {
 			v.add("So was another workload.")
 			v.Fault = api.FaultUnknown
 		}
 		v.suspect = true
 	}
-	if v.Time, v.subject, v.withNode = r.Time.Time, string(pod.UID), true; restart {
+	v.Time, v.subject, v.withNode = r.Time.Time, string(pod.UID), true
+	if restart {
 		v.Stage = Restarted
 	}
 	return v

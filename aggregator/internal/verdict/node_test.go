@@ -12,7 +12,8 @@ import (
 )
 
 func frozen(p *corev1.Pod) {
-	p.Status.Phase, p.Status.ContainerStatuses[0].State = corev1.PodRunning, corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.Unix(10, 0)}}
+	p.Status.Phase = corev1.PodRunning
+	p.Status.ContainerStatuses[0].State = corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: metav1.Unix(10, 0)}}
 }
 
 func TestWhatANodesDeathExplains(t *testing.T) {

@@ -52,7 +52,8 @@ func Judge(pod *corev1.Pod, e Evidence) (Verdict, bool) {
 	}
 	v.subject, v.basis = string(pod.UID), v.basisWith(e.basis(runs))
 	if ended {
-		v.Stage, v.basis = Ended, append(v.basis, basisEnded)
+		v.Stage = Ended
+		v.basis = append(v.basis, basisEnded)
 		v.conclude(pod, e, runs)
 	}
 	return v, ok
@@ -74,12 +75,14 @@ func (v *Verdict) conclude(pod *corev1.Pod, e Evidence, runs []run) {
 			v.Caller, v.Routine = caller, false
 		}
 	}
-	ran, seen := false, v.withNode || v.Code == api.Remedied || v.Code == api.StorageLimitExceeded && len(e.Overruns) > 0
+	ran := false
+	seen := v.withNode || v.Code == api.Remedied || v.Code == api.StorageLimitExceeded && len(e.Overruns) > 0
 	for _, r := range runs {
 		if v.Run != "" && r.id != v.Run {
 			continue
 		}
-		ran, seen = ran || r.id != "", seen || r.exit != nil || r.loggedOOM(e) != nil
+		ran = ran || r.id != ""
+		seen = seen || r.exit != nil || r.loggedOOM(e) != nil
 		if r.ended != nil && r.ended.FinishedAt.After(v.Time) {
 			v.Time = r.ended.FinishedAt.Time
 		}

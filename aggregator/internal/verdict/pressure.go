@@ -77,7 +77,8 @@ func (v *Verdict) blame(pod *corev1.Pod, s Share, resource string, e Evidence) {
 	case api.FaultNeighbor:
 		var neighbor string
 		place := s.RivalHolding.GetPlace()
-		if v.Culprit, neighbor = e.culprit(pod, s.Rival); v.Culprit.PodName == "" {
+		v.Culprit, neighbor = e.culprit(pod, s.Rival)
+		if v.Culprit.PodName == "" {
 			place = nil // its names are its own too
 		}
 		var hidden string

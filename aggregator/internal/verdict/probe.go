@@ -55,7 +55,8 @@ func (r run) killingFor(e Evidence) (killing Event, why string) {
 		kind string
 		spec *corev1.Probe
 	}{{"liveness", r.spec.LivenessProbe}, {"startup", r.spec.StartupProbe}} {
-		failures, justBefore := int32(0), false
+		failures := int32(0)
+		justBefore := false
 		for _, event := range e.Events {
 			if r.unhealthy(probe.kind, event) {
 				failures += max(event.Count, 1)

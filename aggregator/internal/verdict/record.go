@@ -23,7 +23,8 @@ func (v Verdict) Record(pod *corev1.Pod, e Evidence) api.PodRecord {
 		PodName: pod.Name, PodUID: pod.UID, NodeName: pod.Spec.NodeName, Time: metav1.NewTime(v.Time), Restart: v.Stage == Restarted,
 		ReasonCode: v.Code, Reason: v.Reason, Caller: v.Caller, Fault: v.Fault, Retryable: v.Retryable, Culprit: v.Culprit,
 	}
-	record.Controller, record.Peaks = OwnerOf(metav1.GetControllerOfNoCopy(pod)), e.peaks()
+	record.Controller = OwnerOf(metav1.GetControllerOfNoCopy(pod))
+	record.Peaks = e.peaks()
 	note := func(at time.Time, format string, args ...any) {
 		if !at.IsZero() {
 			record.Timeline = append(record.Timeline, api.Moment{Time: metav1.NewTime(at).Rfc3339Copy(), What: text.Clean(fmt.Sprintf(format, args...), maxMomentBytes)})

@@ -14,7 +14,8 @@ import (
 // Remedy is the verdict on a pod that Epitaph is about to evict.
 func Remedy(pod *corev1.Pod, reason string) Verdict {
 	v := newVerdict(api.Remedied, "epitaph", "%s", reason)
-	v.Stage, v.subject = Ending, string(pod.UID)
+	v.Stage = Ending
+	v.subject = string(pod.UID)
 	return v
 }
 
@@ -35,7 +36,8 @@ func RemedyReason(pod *corev1.Pod) string {
 
 // byRemedy needs a sign that the eviction went through. The kubelet overwrites that if it then evicts the pod too.
 func byRemedy(pod *corev1.Pod, e Evidence, runs []run) (Verdict, bool) {
-	reason, by := RemedyReason(pod), podstate.Condition(pod, corev1.DisruptionTarget).Reason
+	reason := RemedyReason(pod)
+	by := podstate.Condition(pod, corev1.DisruptionTarget).Reason
 	evicted := by == "EvictionByEvictionAPI" || by == string(api.Remedied) || by == corev1.PodReasonTerminationByKubelet
 	if reason == "" || !evicted || pod.DeletionTimestamp == nil && !e.Gone || e.DeletedLate || endedFirst(runs, e, e.DeletedAt) {
 		return Verdict{}, false

@@ -24,9 +24,11 @@ func lastRestart(pod *corev1.Pod, e Evidence) (Verdict, bool) {
 	if latest.ended == nil || pod.DeletionTimestamp != nil {
 		return Verdict{}, false
 	}
-	v, basis := latest.judge(e), e.basis([]run{latest})
+	v := latest.judge(e)
+	basis := e.basis([]run{latest})
 	if pause, ok := latest.backOff(); ok && v.Code == api.Completed {
-		v, basis = latest.cleanExitLoop(pause), append(basis, "backoff")
+		v = latest.cleanExitLoop(pause)
+		basis = append(basis, "backoff")
 	}
 	if latest.diedWithNode(e) {
 		v = NodeDeath(pod, e.Death, e.Lost, true)
@@ -40,7 +42,9 @@ func lastRestart(pod *corev1.Pod, e Evidence) (Verdict, bool) {
 	}
 	// An ID that only the history has cannot be the subject, since a later look without it must find the same one.
 	v.subject = cmp.Or(short(runtimeID(latest.ended.ContainerID)), latest.spec.Name)
-	v.Stage, v.Time, v.basis = Restarted, latest.ended.FinishedAt.Time, basis
+	v.Stage = Restarted
+	v.Time = latest.ended.FinishedAt.Time
+	v.basis = basis
 	return v, true
 }
 

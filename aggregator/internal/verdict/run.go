@@ -53,7 +53,9 @@ func (r run) with(id string, ended *corev1.ContainerStateTerminated, e Evidence)
 	if ended != nil {
 		id = cmp.Or(runtimeID(ended.ContainerID), id)
 	}
-	r.id, r.ended, r.exit = id, ended, e.Exits[id]
+	r.id = id
+	r.ended = ended
+	r.exit = e.Exits[id]
 	// Where the kubelet has a real code and the kernel another, the two speak of different processes.
 	if r.exit != nil && ended != nil && !r.lost() && r.exit.GetExitCode() != ended.ExitCode {
 		r.exit = nil

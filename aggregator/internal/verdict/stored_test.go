@@ -15,7 +15,9 @@ import (
 // stillRunning is the pod's version from before the kubelet reported its end.
 func stillRunning(final *corev1.Pod) *corev1.Pod {
 	pod := final.DeepCopy()
-	pod.Status.Phase, pod.Status.Reason, pod.Status.Message = corev1.PodRunning, "", ""
+	pod.Status.Phase = corev1.PodRunning
+	pod.Status.Reason = ""
+	pod.Status.Message = ""
 	pod.Status.ContainerStatuses[0].State = corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}
 	pod.Status.ContainerStatuses[0].LastTerminationState = corev1.ContainerState{}
 	return pod
@@ -23,7 +25,8 @@ func stillRunning(final *corev1.Pod) *corev1.Pod {
 
 // Evidence and the pod's last status come in any order, some of it twice, and a verdict is stored after each step.
 func TestTheOrderOfEvidenceDoesNotMatter(t *testing.T) {
-	random, all := rand.New(rand.NewPCG(5, 6)), deaths()
+	random := rand.New(rand.NewPCG(5, 6))
+	all := deaths()
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		d := all[name]
 		final := d.judge(t)
@@ -31,7 +34,9 @@ func TestTheOrderOfEvidenceDoesNotMatter(t *testing.T) {
 		mark, _ := final.keys()
 		delete(want, mark)
 		for range 50 {
-			pod, e, stored := stillRunning(d.pod), d.start(), map[string]string{}
+			pod := stillRunning(d.pod)
+			e := d.start()
+			stored := map[string]string{}
 			steps := append(d.allPieces(t), func(*Evidence) { pod = d.pod })
 			steps = append(steps, steps[random.IntN(len(steps))], steps[random.IntN(len(steps))])
 			random.Shuffle(len(steps), func(i, j int) { steps[i], steps[j] = steps[j], steps[i] })
@@ -41,7 +46,8 @@ func TestTheOrderOfEvidenceDoesNotMatter(t *testing.T) {
 					maps.Copy(stored, v.Annotations(pod, false))
 				}
 			}
-			if delete(stored, mark); !maps.Equal(stored, want) {
+			delete(stored, mark)
+			if !maps.Equal(stored, want) {
 				t.Fatalf("%s: got %v, want %v", name, stored, want)
 			}
 		}
@@ -50,7 +56,8 @@ func TestTheOrderOfEvidenceDoesNotMatter(t *testing.T) {
 
 func TestLessEvidenceChangesNothing(t *testing.T) {
 	for name, d := range deaths() {
-		stored, pieces := d.judge(t).Annotations(d.pod, false), d.allPieces(t)
+		stored := d.judge(t).Annotations(d.pod, false)
+		pieces := d.allPieces(t)
 		// Either the agent's evidence is let go, or all else expires.
 		for _, left := range [][]piece{pieces[:1], pieces[1:], nil} {
 			e := d.start()

@@ -126,7 +126,8 @@ func (a *Announcer) filesystem(name string, w *epitaphv1.FilesystemWarning) {
 		a.warn(grower.GetPod(), fillingDisk, message)
 	}
 	for i, pod := range w.GetEvictionOrder() {
-		if order = append(order, a.name(pod)); i < nextInLine && w.GetCause() == wire.CauseForecast {
+		order = append(order, a.name(pod))
+		if i < nextInLine && w.GetCause() == wire.CauseForecast {
 			a.warn(pod, evictionDue, fmt.Sprintf("%s This pod is number %d in the kubelet's eviction order.", state, i+1))
 		}
 	}
@@ -152,7 +153,8 @@ func describe(file *epitaphv1.GrowingFile) string {
 	if file.GetName() != "" {
 		subject = `The file "` + file.GetName() + `"`
 	}
-	if subject += " in " + verdict.Place(file.GetPlace()); file.GetDeleted() {
+	subject += " in " + verdict.Place(file.GetPlace())
+	if file.GetDeleted() {
 		subject += ", deleted but still open,"
 	}
 	return fmt.Sprintf("%s has %s and grows by %s/s.", subject, text.Bytes(file.GetBytes()), text.Bytes(file.GetBytesPerSecond()))

@@ -43,7 +43,8 @@ func forward(leader Leader, request *epitaphv1.WatchRequest, stream epitaphv1.Wa
 	}
 	for err == nil {
 		var response *epitaphv1.WatchResponse
-		if response, err = source.Recv(); err == nil {
+		response, err = source.Recv()
+		if err == nil {
 			err = stream.Send(response)
 		}
 	}

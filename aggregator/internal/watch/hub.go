@@ -66,10 +66,12 @@ func (h *Hub) Publish(event *epitaphv1.Event) {
 	e.response = mem.BufferSlice{mem.SliceBuffer(encoded)}
 	for h.bytes += len(encoded); h.next-h.first == maxEvents || h.bytes > maxBytes; h.first++ {
 		oldest := &h.ring[h.first%maxEvents]
-		h.bytes, *oldest = h.bytes-(*oldest).response.Len(), nil
+		h.bytes = h.bytes - (*oldest).response.Len()
+		*oldest = nil
 	}
 	h.ring[h.next%maxEvents] = e
-	if h.next++; h.grown != nil {
+	h.next++
+	if h.grown != nil {
 		close(h.grown)
 		h.grown = nil
 	}
@@ -121,19 +123,22 @@ func (h *Hub) read(from cursor, room []*entry) batch {
 	b := batch{entries: room[:0], from: from}
 	switch {
 	case from.epoch != h.epoch || from.next > h.next:
-		b.gap, b.from = gapRestarted, cursor{h.epoch, h.first, from.at}
+		b.gap = gapRestarted
+		b.from = cursor{h.epoch, h.first, from.at}
 	case from.next < h.first:
 		b.gap, b.from.next = gapExpired, h.first
 	}
 	for b.to = b.from; b.to.next < h.next && len(b.entries) < cap(room); b.to.next++ {
 		e := h.ring[b.to.next%maxEvents]
-		b.entries, b.to.at = append(b.entries, e), e.at
+		b.entries = append(b.entries, e)
+		b.to.at = e.at
 	}
 	if b.to.next == h.next {
 		if h.grown == nil {
 			h.grown = make(chan struct{})
 		}
-		b.grown, b.to.at = h.grown, time.Now()
+		b.grown = h.grown
+		b.to.at = time.Now()
 	}
 	return b
 }

@@ -32,7 +32,8 @@ func follow(t *testing.T, hub *Hub, from cursor, take func(*epitaphv1.WatchRespo
 	w.out = func(sent any) error {
 		encoded, err := codec.New().Marshal(sent)
 		received := &epitaphv1.WatchResponse{}
-		if err = errors.Join(err, proto.Unmarshal(encoded.Materialize(), received)); err == nil && !take(received) {
+		err = errors.Join(err, proto.Unmarshal(encoded.Materialize(), received))
+		if err == nil && !take(received) {
 			return errEnough
 		}
 		return err
@@ -44,8 +45,10 @@ func follow(t *testing.T, hub *Hub, from cursor, take func(*epitaphv1.WatchRespo
 
 func TestACursorResumesWithNoLossAndNoRepeat(t *testing.T) {
 	const total = 3000
-	hub, random := NewHub(), rand.New(rand.NewPCG(1, 2))
-	at, next := hub.end(), 0
+	hub := NewHub()
+	random := rand.New(rand.NewPCG(1, 2))
+	at := hub.end()
+	next := 0
 	go func() {
 		for n := range total {
 			hub.Publish(numbered(n, 0))
@@ -54,12 +57,14 @@ func TestACursorResumesWithNoLossAndNoRepeat(t *testing.T) {
 	for next < total {
 		follow(t, hub, at, func(r *epitaphv1.WatchResponse) bool {
 			if r.GetEvent() != nil {
-				if next++; r.GetEvent().GetNode() != strconv.Itoa(next-1) {
+				next++
+				if r.GetEvent().GetNode() != strconv.Itoa(next-1) {
 					t.Fatalf("got %v in the place of %d", r, next-1)
 				}
 			}
 			var err error
-			if at, err = parseCursor(r.GetCursor()); err != nil {
+			at, err = parseCursor(r.GetCursor())
+			if err != nil {
 				t.Fatal(r, err)
 			}
 			return next < total && random.IntN(100) > 0

@@ -25,7 +25,8 @@ func changedSince(record metav1.Object, since time.Time) bool {
 // replay holds one page of records at a time, which is why it does not sort them.
 func (w *watcher) replay(ctx context.Context, since time.Time) error {
 	send := func(event *epitaphv1.Event, at metav1.Time) error {
-		if event.Time = timestamppb.New(at.Time); !w.passes(topicOf(event)) {
+		event.Time = timestamppb.New(at.Time)
+		if !w.passes(topicOf(event)) {
 			return nil
 		}
 		return w.send(ctx, &epitaphv1.WatchResponse{Event: event, Replayed: true})

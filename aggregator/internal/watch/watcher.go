@@ -37,14 +37,16 @@ func (w *watcher) send(ctx context.Context, response any) error {
 
 // follow sends all that comes after a cursor, until the context ends.
 func (w *watcher) follow(ctx context.Context, at cursor) error {
-	bookmarks, room := time.NewTicker(bookmarkInterval), make([]*entry, 0, batchSize)
+	bookmarks := time.NewTicker(bookmarkInterval)
+	room := make([]*entry, 0, batchSize)
 	defer bookmarks.Stop()
 	for bookmark := true; ; {
 		b := w.Hub.read(at, room)
 		if err := w.deliver(ctx, b, bookmark); err != nil {
 			return err
 		}
-		if at, bookmark = b.to, false; b.grown == nil {
+		at, bookmark = b.to, false
+		if b.grown == nil {
 			continue
 		}
 		time.Sleep(rest)

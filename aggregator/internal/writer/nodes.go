@@ -31,7 +31,8 @@ type nodePatch struct {
 }
 
 func (w *Writer) patchNode(ctx context.Context, node *corev1.Node, patch nodePatch, subresources ...string) (*corev1.Node, error) {
-	patch.Metadata.UID, patch.Metadata.ResourceVersion = node.UID, node.ResourceVersion
+	patch.Metadata.UID = node.UID
+	patch.Metadata.ResourceVersion = node.ResourceVersion
 	encoded, err := json.Marshal(patch)
 	if err != nil {
 		return nil, err

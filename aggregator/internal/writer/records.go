@@ -55,7 +55,8 @@ func each[List interface {
 		if err := meta.EachListItem(page, func(item runtime.Object) error { return visit(item.(Item)) }); err != nil {
 			return err
 		}
-		if options.Continue = page.GetContinue(); options.Continue == "" {
+		options.Continue = page.GetContinue()
+		if options.Continue == "" {
 			return nil
 		}
 	}

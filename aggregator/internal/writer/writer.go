@@ -35,7 +35,9 @@ func New(client kubernetes.Interface, config *rest.Config) (*Writer, error) {
 		return nil, err
 	}
 	config = rest.CopyConfig(config)
-	config.APIPath, config.GroupVersion, config.ContentType = "/apis", &api.GroupVersion, runtime.ContentTypeJSON
+	config.APIPath = "/apis"
+	config.GroupVersion = &api.GroupVersion
+	config.ContentType = runtime.ContentTypeJSON
 	config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 	records, err := rest.RESTClientFor(config)
 	return &Writer{client, records, runtime.NewParameterCodec(scheme)}, err
@@ -127,7 +129,8 @@ func (w *Writer) SetPodLabel(ctx context.Context, pod *corev1.Pod, key string, p
 // EvictPod asks the Eviction API once, so that disruption budgets hold. With dryRun it only learns what the answer would be.
 func (w *Writer) EvictPod(ctx context.Context, pod *corev1.Pod, graceSeconds *int64, dryRun bool) error {
 	options := metav1.NewPreconditionDeleteOptions(string(pod.UID))
-	if options.GracePeriodSeconds = graceSeconds; dryRun {
+	options.GracePeriodSeconds = graceSeconds
+	if dryRun {
 		options.DryRun = []string{metav1.DryRunAll}
 	}
 	eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: options}
