@@ -5,13 +5,14 @@ import (
 	"os"
 	"path/filepath"
 
-	"epitaph.dev/epitaph/agent/internal/cluster"
 	"epitaph.dev/epitaph/agent/internal/coverage"
 	"epitaph.dev/epitaph/agent/internal/ebpfgasp"
 	"epitaph.dev/epitaph/agent/internal/host"
+	"epitaph.dev/epitaph/agent/internal/kube"
 	"epitaph.dev/epitaph/agent/internal/netconsole"
 	"epitaph.dev/epitaph/agent/internal/notify"
-	"epitaph.dev/epitaph/agent/internal/sources"
+	"epitaph.dev/epitaph/internal/sources"
+	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -25,7 +26,7 @@ type lastGasp struct {
 	changed    notify.Signal
 }
 
-func (o *options) newLastGasp(bootID string, aggregators *cluster.Aggregators, board *sources.Board) (*lastGasp, error) {
+func (o *options) newLastGasp(bootID string, aggregators *kube.Aggregators, board *sources.Board) (*lastGasp, error) {
 	agent, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -74,12 +75,12 @@ func (g *lastGasp) Welcomed(keys *epitaphv1.BootKeys) {
 }
 
 // Delivered leaves it to each channel to know its own tokens.
-func (g *lastGasp) Delivered(by cluster.Aggregator, token string) {
+func (g *lastGasp) Delivered(by wire.Aggregator, token string) {
 	g.netconsole.Delivered(by.Netconsole, token)
 	g.ebpf.Delivered(by.Netconsole, token)
 }
 
-func (g *lastGasp) Registration(to cluster.Aggregator) *epitaphv1.Registration {
+func (g *lastGasp) Registration(to wire.Aggregator) *epitaphv1.Registration {
 	return &epitaphv1.Registration{Netconsole: g.netconsole.Key(to.Netconsole), Coverage: g.coverage().Brief()}
 }
 

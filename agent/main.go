@@ -16,23 +16,24 @@ import (
 	"k8s.io/client-go/rest"
 
 	"epitaph.dev/epitaph/agent/internal/cgroups"
-	"epitaph.dev/epitaph/agent/internal/cluster"
 	"epitaph.dev/epitaph/agent/internal/coverage"
 	"epitaph.dev/epitaph/agent/internal/debug"
-	"epitaph.dev/epitaph/agent/internal/disk"
+	"epitaph.dev/epitaph/agent/internal/diskmonitor"
+	"epitaph.dev/epitaph/agent/internal/diskusage"
+	"epitaph.dev/epitaph/agent/internal/diskusage/layers"
+	"epitaph.dev/epitaph/agent/internal/diskusage/walk"
+	"epitaph.dev/epitaph/agent/internal/eviction"
 	"epitaph.dev/epitaph/agent/internal/exits"
 	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/agent/internal/kmsg"
+	"epitaph.dev/epitaph/agent/internal/kube"
 	"epitaph.dev/epitaph/agent/internal/lastboot"
-	"epitaph.dev/epitaph/agent/internal/layers"
 	"epitaph.dev/epitaph/agent/internal/oom"
-	"epitaph.dev/epitaph/agent/internal/signals"
-	"epitaph.dev/epitaph/agent/internal/sources"
-	"epitaph.dev/epitaph/agent/internal/spool"
-	"epitaph.dev/epitaph/agent/internal/storage"
-	"epitaph.dev/epitaph/agent/internal/uplink"
-	"epitaph.dev/epitaph/agent/internal/walk"
 	"epitaph.dev/epitaph/internal/program"
+	"epitaph.dev/epitaph/internal/sources"
+	"epitaph.dev/epitaph/internal/spool"
+	"epitaph.dev/epitaph/internal/uplink"
+	"epitaph.dev/epitaph/internal/watchdog"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -53,7 +54,7 @@ func (o *options) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	client, err := cluster.NewClient(config, o.namespace)
+	client, err := kube.NewClient(config, o.namespace)
 	if err != nil {
 		return err
 	}
@@ -81,16 +82,16 @@ func (o *options) run(ctx context.Context) error {
 		return (&oom.Watcher{FindTree: node.FindTree, Emit: emit, Source: board.Add("oom")}).Run(ctx)
 	}
 	node.Pods = pods.List
-	monitor := &signals.Monitor{
+	monitor := &eviction.Monitor{
 		Observe: node.Observe, Uses: node.Uses, Config: o.kubelet(root, config).Config, Emit: emit,
 		SignalsSource: board.Add("signals"), ThresholdSource: board.Add("thresholds"),
 	}
 	pace := walk.NewPace(o.walkRate)
 	finder := &layers.Finder{Root: root, Source: board.Add("layers")}
-	disks := storage.New(storage.Config{
-		Root: root, Layout: storage.Layout{KubeletRoot: o.kubeletRoot, PodLogs: o.podLogs, ImageFS: o.imageFS}, Level: float64(o.diskLevel) / 100,
-		Pods: pods.List, Checks: func() []signals.Check { return monitor.Report().Thresholds }, Emit: emit, Source: board.Add("filesystems"),
-		Ledger: &disk.Ledger{Root: root, Pace: pace, Source: board.Add("disk"), NoEBPF: !o.ebpf},
+	disks := diskmonitor.New(diskmonitor.Config{
+		Root: root, Layout: diskmonitor.Layout{KubeletRoot: o.kubeletRoot, PodLogs: o.podLogs, ImageFS: o.imageFS}, Level: float64(o.diskLevel) / 100,
+		Pods: pods.List, Checks: func() []eviction.Check { return monitor.Report().Thresholds }, Emit: emit, Source: board.Add("filesystems"),
+		Ledger: &diskusage.Ledger{Root: root, Pace: pace, Source: board.Add("disk"), NoEBPF: !o.ebpf},
 		Layers: finder, Images: &layers.Images{Finder: finder, Pace: pace}, PodMetrics: o.podMetrics,
 	})
 	boot := strings.TrimSpace(string(bootID))
@@ -99,15 +100,18 @@ func (o *options) run(ctx context.Context) error {
 		return err
 	}
 	present := state{board, gasp, disks, monitor}
+	dialer := &uplink.TLSDialer{ServerName: wire.ServerName(o.namespace), Authority: client.Authority, TokenFile: o.tokenFile}
 	link := &uplink.Uplink{
-		Node: o.node, BootID: boot, ServerName: wire.ServerName(o.namespace), Authority: client.Authority, TokenFile: o.tokenFile,
+		Node: o.node, BootID: boot, Dial: dialer.Dial,
 		Aggregators: aggregators.Current, Spool: events, PreviousBoot: o.previousBoot(root, boot, board.Add("lastboot")), Source: board.Add("uplink"),
 		LastGasp: gasp, Status: present.status, Inspect: present.inspect,
 	}
 	reporter := &kmsg.Reporter{Emit: emit, Source: board.Add("kmsg")}
 	pages := debug.Pages{Node: o.node, Level: o.diskLevel, Pods: pods.List, Disk: disks.Report, History: disks.History, Signals: monitor.Report, Sources: board.All, Coverage: gasp.coverage, Events: recent}
 	// Ready does not wait for the aggregator, so that its outage cannot stall a rollout of the agents.
-	health := program.Health(metrics(events, board, disks, coverage.Metrics(gasp.coverage)), func() error { return board.Started("exits", "disk") })
+	ready := func() error { return board.Started("exits", "disk") }
+	dog, ctx := watchdog.New(ctx)
+	health := program.Health(metrics(events, board, disks, coverage.Metrics(gasp.coverage)), dog.Check, ready)
 
 	return program.RunAll(ctx,
 		events.Run, pods.Run, aggregators.Run, watcher.Run, disks.Ledger.Run, disks.Images.Run, disks.Run, monitor.Run, link.Run, reporter.Run,
@@ -131,7 +135,7 @@ func (o *options) previousBoot(root host.Root, bootID string, source sources.Sou
 	}
 }
 
-func (o *options) signalsNode(root host.Root) (*signals.Node, error) {
+func (o *options) signalsNode(root host.Root) (*eviction.Node, error) {
 	cgroupMount, cgroupErr := root.Path("/sys/fs/cgroup")
 	nodeFS, nodeErr := root.Path(o.kubeletRoot)
 	// statfs on a container's root gives the filesystem of its writable layer, wherever the runtime keeps that.
@@ -141,11 +145,11 @@ func (o *options) signalsNode(root host.Root) (*signals.Node, error) {
 		imageFS, imageErr = root.Path(o.imageFS)
 	}
 	findTree := func() (cgroups.Tree, error) { return cgroups.Find(cgroupMount) }
-	return &signals.Node{FindTree: findTree, NodeFS: nodeFS, ImageFS: imageFS}, errors.Join(cgroupErr, nodeErr, imageErr)
+	return &eviction.Node{FindTree: findTree, NodeFS: nodeFS, ImageFS: imageFS}, errors.Join(cgroupErr, nodeErr, imageErr)
 }
 
-func (o *options) kubelet(root host.Root, config *rest.Config) signals.Kubelet {
-	kubelet := signals.Kubelet{Address: net.JoinHostPort(o.kubeletIP, o.kubeletPort), Cluster: config}
+func (o *options) kubelet(root host.Root, config *rest.Config) eviction.Kubelet {
+	kubelet := eviction.Kubelet{Address: net.JoinHostPort(o.kubeletIP, o.kubeletPort), Cluster: config}
 	if !o.kubeletInsecure {
 		kubelet.Roots = func() *x509.CertPool {
 			// A kubelet has a certificate of one kind or the other, so one of these files may well be missing.

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"epitaph.dev/epitaph/agent/internal/diskusage/walk"
 	"epitaph.dev/epitaph/agent/internal/ebpfgasp"
 	"epitaph.dev/epitaph/agent/internal/host"
-	"epitaph.dev/epitaph/agent/internal/walk"
 	"epitaph.dev/epitaph/internal/program"
 )
 

@@ -6,9 +6,9 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
-	"epitaph.dev/epitaph/agent/internal/signals"
-	"epitaph.dev/epitaph/agent/internal/sources"
-	"epitaph.dev/epitaph/agent/internal/storage"
+	"epitaph.dev/epitaph/agent/internal/diskmonitor"
+	"epitaph.dev/epitaph/agent/internal/eviction"
+	"epitaph.dev/epitaph/internal/sources"
 	"epitaph.dev/epitaph/internal/version"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
@@ -18,8 +18,8 @@ import (
 type state struct {
 	board   *sources.Board
 	gasp    *lastGasp
-	disks   *storage.Monitor
-	signals *signals.Monitor
+	disks   *diskmonitor.Monitor
+	signals *eviction.Monitor
 }
 
 func (s state) status() *epitaphv1.Status {

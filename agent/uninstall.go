@@ -30,5 +30,6 @@ func (o *options) cleanUp(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return program.ServeHTTP(ctx, port, program.Health(program.NewRegistry(), func() error { return nil }))
+	fine := func() error { return nil }
+	return program.ServeHTTP(ctx, port, program.Health(program.NewRegistry(), fine, fine))
 }

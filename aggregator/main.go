@@ -18,9 +18,10 @@ import (
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/rest"
 
-	"epitaph.dev/epitaph/aggregator/internal/netconsole"
-	"epitaph.dev/epitaph/aggregator/internal/writer"
+	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/aggregator/internal/lastgasp"
 	"epitaph.dev/epitaph/internal/program"
+	"epitaph.dev/epitaph/internal/watchdog"
 )
 
 func main() {
@@ -32,7 +33,7 @@ func main() {
 // delay a panic, or the leader's Lease.
 type lane struct {
 	client kubernetes.Interface
-	writer *writer.Writer
+	writer *apiclient.Writer
 }
 
 // reviewsPerSecond is how fast a whole fleet of agents can connect.
@@ -50,7 +51,7 @@ func (a *aggregator) newLane(name string, perSecond int) (lane, error) {
 	if err != nil {
 		return lane{}, err
 	}
-	w, err := writer.New(client, config)
+	w, err := apiclient.New(client, config)
 	return lane{client, w}, err
 }
 
@@ -60,7 +61,7 @@ type aggregator struct {
 	pods, events, reviews, panics, evictions, upkeep lane
 	grpcPort                                         net.Listener
 	lastGaspPort                                     net.Listener // TCP, with netconsole's number; nil where that is taken
-	netconsolePort                                   *netconsole.Port
+	netconsolePort                                   *lastgasp.Port
 	metrics                                          metrics
 	ready                                            atomic.Bool
 }
@@ -88,7 +89,7 @@ func (o *options) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	a.netconsolePort, err = netconsole.Listen(ctx, o.netconsoleAddress)
+	a.netconsolePort, err = lastgasp.Listen(ctx, o.netconsoleAddress)
 	if err != nil {
 		return fmt.Errorf("--netconsole-address: %w", err)
 	}
@@ -101,7 +102,8 @@ func (o *options) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	health := program.Health(a.metrics.registry, func() error {
+	dog, ctx := watchdog.New(ctx)
+	health := program.Health(a.metrics.registry, dog.Check, func() error {
 		if !a.ready.Load() {
 			return errors.New("waiting for the caches")
 		}

@@ -4,11 +4,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"epitaph.dev/epitaph/aggregator/internal/history"
-	"epitaph.dev/epitaph/aggregator/internal/netconsole"
+	"epitaph.dev/epitaph/aggregator/internal/announce"
+	"epitaph.dev/epitaph/aggregator/internal/lastgasp"
 	"epitaph.dev/epitaph/aggregator/internal/panics"
+	"epitaph.dev/epitaph/aggregator/internal/podrecords"
 	"epitaph.dev/epitaph/aggregator/internal/remedy"
-	"epitaph.dev/epitaph/aggregator/internal/warnings"
 	"epitaph.dev/epitaph/internal/program"
 	"epitaph.dev/epitaph/internal/wire"
 )
@@ -20,7 +20,7 @@ type metrics struct {
 	overBudget, kernelReports, refusedConnections                   prometheus.Counter
 	verdictLatency, panicLatency                                    prometheus.Histogram
 	silent                                                          prometheus.Gauge
-	terminations                                                    *history.Terminations
+	terminations                                                    *podrecords.Terminations
 }
 
 func newMetrics() metrics {
@@ -40,7 +40,7 @@ func newMetrics() metrics {
 		return factory.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets})
 	}
 	m := metrics{
-		registry: registry, terminations: &history.Terminations{},
+		registry: registry, terminations: &podrecords.Terminations{},
 		overBudget:         plain("epitaph_panics_over_budget_total", "Panicked nodes that were left alone because the budget was spent."),
 		kernelReports:      plain("epitaph_kernel_reports_total", "Reports of trouble that a kernel survived."),
 		refusedConnections: plain("epitaph_connections_refused_total", "Connections that were beyond their port's bounds."),
@@ -51,7 +51,7 @@ func newMetrics() metrics {
 		deaths:    counter("epitaph_node_verdicts_total", "Verdicts on nodes.", "code", "NodeKernelPanic", "NodeRebooted", "NodeLost", "Unknown"),
 		verdicts:  counter("epitaph_pod_verdicts_total", "Verdicts on pods and on container restarts.", "code"),
 		refused:   counter("epitaph_pod_records_refused_total", "PodEpitaphs that the API server would not store.", "reason", "Forbidden", "NotFound", "Invalid"),
-		warnings:  counter("epitaph_storage_warnings_total", "Warnings about a pod's limit or a node's filesystem.", "reason", warnings.Reasons...),
+		warnings:  counter("epitaph_storage_warnings_total", "Warnings about a pod's limit or a node's filesystem.", "reason", announce.Reasons...),
 		panics:    counter("epitaph_panics_total", "Panic lines, by what came of them.", "outcome", "Deleted", "Tainted", "Annotated", "Cancelled", "Dismissed"),
 		datagrams: counter("epitaph_netconsole_datagrams_total", "Datagrams from netconsole, and frames from eBPF.", "result"),
 		dropped:   counter("epitaph_agent_messages_dropped_total", "Messages from agents that were not used.", "reason", "malformed", "foreign", "overflow"),
@@ -68,7 +68,7 @@ func newMetrics() metrics {
 	return m
 }
 
-func (m metrics) follow(p *parts, budget *panics.Budget, port *netconsole.Port) {
+func (m metrics) follow(p *parts, budget *panics.Budget, port *lastgasp.Port) {
 	m.registry.MustRegister(p.sessions)
 	factory := promauto.With(m.registry)
 	gauge := func(name, help string, labels prometheus.Labels, value func() int) {

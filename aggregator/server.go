@@ -11,25 +11,24 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/reflection"
 
-	"epitaph.dev/epitaph/aggregator/internal/admit"
-	"epitaph.dev/epitaph/aggregator/internal/certs"
-	"epitaph.dev/epitaph/aggregator/internal/codec"
+	"epitaph.dev/epitaph/aggregator/internal/server"
+	"epitaph.dev/epitaph/aggregator/internal/server/certs"
 	"epitaph.dev/epitaph/internal/wire"
 )
 
 var (
 	// This is twice the largest cluster that Kubernetes supports. One address has room for all the watchers that the standby passes on.
-	openConnections = admit.Bound{Total: 10_000, PerAddress: 160}
+	openConnections = server.Bound{Total: 10_000, PerAddress: 160}
 	// A fleet that reconnects costs no more handshakes than there are reviews for its tokens.
-	newConnections = admit.Bound{Total: reviewsPerSecond, PerAddress: 32}
+	newConnections = server.Bound{Total: reviewsPerSecond, PerAddress: 32}
 	// An agent has at most one connection for its last gasp, which costs no handshake. Several nodes may be behind one NAT.
-	openLastGasps, newLastGasps = admit.Bound{Total: 10_000, PerAddress: 32}, admit.Bound{Total: 5000, PerAddress: 32}
+	openLastGasps, newLastGasps = server.Bound{Total: 10_000, PerAddress: 32}, server.Bound{Total: 5000, PerAddress: 32}
 )
 
 func newServer(issuer *certs.Issuer) *grpc.Server {
 	return grpc.NewServer(
 		grpc.Creds(credentials.NewTLS(issuer.TLSConfig())),
-		grpc.ForceServerCodecV2(codec.New()),
+		grpc.ForceServerCodecV2(server.NewCodec()),
 		grpc.MaxRecvMsgSize(wire.MaxMessageBytes),
 		grpc.MaxHeaderListSize(16<<10),
 		grpc.MaxConcurrentStreams(16),
@@ -42,15 +41,15 @@ func newServer(issuer *certs.Issuer) *grpc.Server {
 }
 
 // serveGRPC adds reflection and the health service, which need no token, and serves until the context ends.
-func (a *aggregator) serveGRPC(ctx context.Context, server *grpc.Server) error {
+func (a *aggregator) serveGRPC(ctx context.Context, services *grpc.Server) error {
 	checks := health.NewServer()
-	for service := range server.GetServiceInfo() {
+	for service := range services.GetServiceInfo() {
 		checks.SetServingStatus(service, grpc_health_v1.HealthCheckResponse_SERVING)
 	}
-	grpc_health_v1.RegisterHealthServer(server, checks)
-	reflection.Register(server)
-	defer context.AfterFunc(ctx, server.Stop)()
-	return server.Serve(&admit.Listener{Listener: a.grpcPort, Open: openConnections, New: newConnections, Refused: a.metrics.refusedConnections.Inc})
+	grpc_health_v1.RegisterHealthServer(services, checks)
+	reflection.Register(services)
+	defer context.AfterFunc(ctx, services.Stop)()
+	return services.Serve(&server.Listener{Listener: a.grpcPort, Open: openConnections, New: newConnections, Refused: a.metrics.refusedConnections.Inc})
 }
 
 // serveLastGasps takes them by TCP, until the context ends.
@@ -58,6 +57,6 @@ func (a *aggregator) serveLastGasps(ctx context.Context, p *parts) error {
 	if a.lastGaspPort == nil {
 		return nil
 	}
-	listener := &admit.Listener{Listener: a.lastGaspPort, Open: openLastGasps, New: newLastGasps, Refused: a.metrics.refusedConnections.Inc}
+	listener := &server.Listener{Listener: a.lastGaspPort, Open: openLastGasps, New: newLastGasps, Refused: a.metrics.refusedConnections.Inc}
 	return p.senders.ServeTCP(ctx, listener, p.panics.Report)
 }

@@ -16,18 +16,18 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
-	"epitaph.dev/epitaph/aggregator/internal/agents"
-	"epitaph.dev/epitaph/aggregator/internal/auth"
-	"epitaph.dev/epitaph/aggregator/internal/certs"
-	"epitaph.dev/epitaph/aggregator/internal/cluster"
+	"epitaph.dev/epitaph/aggregator/internal/announce"
 	"epitaph.dev/epitaph/aggregator/internal/deaths"
-	"epitaph.dev/epitaph/aggregator/internal/history"
-	"epitaph.dev/epitaph/aggregator/internal/judge"
-	"epitaph.dev/epitaph/aggregator/internal/netconsole"
+	"epitaph.dev/epitaph/aggregator/internal/ingest"
+	"epitaph.dev/epitaph/aggregator/internal/kube"
+	"epitaph.dev/epitaph/aggregator/internal/lastgasp"
 	"epitaph.dev/epitaph/aggregator/internal/noderecords"
 	"epitaph.dev/epitaph/aggregator/internal/panics"
+	"epitaph.dev/epitaph/aggregator/internal/podcontroller"
+	"epitaph.dev/epitaph/aggregator/internal/podrecords"
 	"epitaph.dev/epitaph/aggregator/internal/remedy"
-	"epitaph.dev/epitaph/aggregator/internal/warnings"
+	"epitaph.dev/epitaph/aggregator/internal/server/auth"
+	"epitaph.dev/epitaph/aggregator/internal/server/certs"
 	"epitaph.dev/epitaph/aggregator/internal/watch"
 	"epitaph.dev/epitaph/internal/program"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
@@ -36,14 +36,14 @@ import (
 // parts are the aggregator's, each made after those that it needs.
 type parts struct {
 	issuer   *certs.Issuer
-	cache    *cluster.Cache
+	cache    *kube.Cache
 	election *election
 	recorder record.EventRecorder
 	hub      *watch.Hub
-	sessions *agents.Sessions
-	senders  *netconsole.Senders
+	sessions *ingest.Sessions
+	senders  *lastgasp.Senders
 
-	judge    *judge.Judge
+	judge    *podcontroller.Judge
 	panics   *panics.Controller
 	deaths   *deaths.Monitor
 	remedies *remedy.Controller
@@ -53,12 +53,12 @@ type parts struct {
 // serve runs what every replica does: it fills its cache, and listens to the agents and the kernels. The rest waits
 // for the leader's Lease.
 func (a *aggregator) serve(ctx context.Context) (err error) {
-	p := &parts{issuer: &certs.Issuer{Writer: a.upkeep.writer, Namespace: a.namespace}, recorder: a.events.writer.Events(ctx), hub: watch.NewHub(), sessions: &agents.Sessions{}}
+	p := &parts{issuer: &certs.Issuer{Writer: a.upkeep.writer, Namespace: a.namespace}, recorder: a.events.writer.Events(ctx), hub: watch.NewHub(), sessions: &ingest.Sessions{}}
 	p.issuer.Replaced = func() { p.sessions.SendKeys(p.bootKeys) }
 	if err := retry.OnError(retry.DefaultRetry, apierrors.IsAlreadyExists, func() error { return p.issuer.Refresh(ctx) }); err != nil { // the other replica was first
 		return err
 	}
-	p.cache, err = cluster.NewCache(a.pods.client, a.pods.writer.RecordSource(), a.recordLabels)
+	p.cache, err = kube.NewCache(a.pods.client, a.pods.writer.RecordSource(), a.recordLabels)
 	if err != nil {
 		return err
 	}
@@ -66,7 +66,7 @@ func (a *aggregator) serve(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	p.senders = netconsole.NewSenders(netconsole.Cluster{NodesAt: p.cache.NodesAt, Node: p.cache.Node, Keys: p.bootKeys}, a.metrics.datagrams)
+	p.senders = lastgasp.NewSenders(lastgasp.Cluster{NodesAt: p.cache.NodesAt, Node: p.cache.Node, Keys: p.bootKeys}, a.metrics.datagrams)
 	p.senders.Delivered = p.sessions.Delivered
 	a.addControllers(p)
 	server := a.newServices(p)
@@ -91,7 +91,7 @@ func (a *aggregator) lead(ctx context.Context, p *parts) error {
 	// The agents come back within their longest pause, and then as fast as their tokens are reviewed.
 	allBack := time.Now().Add(25*time.Second + time.Duration(p.cache.NodeCount())*time.Second*2/reviewsPerSecond)
 	p.judge.Briefed = func(node string) bool { return time.Now().After(allBack) || p.sessions.Settled(node) }
-	podTrimmer := &history.Trimmer{Config: a.config, Writer: a.events.writer, MaxAge: a.recordAge, MaxCount: a.recordCount}
+	podTrimmer := &podrecords.Trimmer{Config: a.config, Writer: a.events.writer, MaxAge: a.recordAge, MaxCount: a.recordCount}
 	nodeTrimmer := &noderecords.Trimmer{Cache: p.cache, Writer: a.events.writer, MaxAge: a.nodeRecordAge, MaxCount: a.nodeRecordCount, BudgetWindow: a.budget.Window}
 	return program.RunAll(ctx, p.panics.Lead, p.judge.Run, p.deaths.Run, p.remedies.Run, podTrimmer.Run, nodeTrimmer.Run,
 		func(ctx context.Context) error { return a.keepDrainable(ctx, p.cache.NodeCount) })
@@ -99,8 +99,8 @@ func (a *aggregator) lead(ctx context.Context, p *parts) error {
 
 func (a *aggregator) addControllers(p *parts) {
 	m := a.metrics
-	archive := &history.Archive{Writer: a.pods.writer, Labels: a.recordLabels, Refused: m.refused}
-	herald := &history.Herald{
+	archive := &podrecords.Archive{Writer: a.pods.writer, Labels: a.recordLabels, Refused: m.refused}
+	herald := &podrecords.Herald{
 		Cluster: a.clusterName, Events: p.recorder, Publish: p.hub.Publish, Verdicts: m.verdicts, Terminations: m.terminations, Log: slog.New(slog.NewJSONHandler(os.Stdout, nil)),
 	}
 	registrar := &noderecords.Registrar{Cache: p.cache, Events: p.recorder, Publish: p.hub.Publish, Deaths: m.deaths}
@@ -112,7 +112,7 @@ func (a *aggregator) addControllers(p *parts) {
 		Outcomes: m.panics, Refusals: m.overBudget, Latency: m.panicLatency,
 		Peers: panics.Peers{Leader: p.election.leaderAddress, TLS: p.issuer.PeerConfig, Token: func() string { return p.issuer.Root().PeerToken() }, KeepLog: p.senders.KeepLog},
 	})
-	p.judge = judge.New(judge.Config{
+	p.judge = podcontroller.New(podcontroller.Config{
 		Cache: p.cache, Writer: a.pods.writer, Archive: archive, Herald: herald, Titus: a.titus, NameNeighbors: a.nameNeighbors, Latency: m.verdictLatency,
 		NotBefore: p.panics.UrgentUntil, Overflow: func(node string) { m.dropped.WithLabelValues("overflow").Inc(); p.hub.Lose(node) },
 	})
@@ -132,12 +132,12 @@ func (a *aggregator) newServices(p *parts) *grpc.Server {
 		return watch.Leader{Self: p.election.leads(), Address: p.election.leaderAddress(), TLS: p.issuer.PeerConfig()}
 	}}
 	epitaphv1.RegisterWatchServiceServer(server, p.watchers)
-	epitaphv1.RegisterNodeServiceServer(server, &agents.Inspector{Reviewer: reviewer, Sessions: p.sessions, Cache: p.cache})
+	epitaphv1.RegisterNodeServiceServer(server, &ingest.Inspector{Reviewer: reviewer, Sessions: p.sessions, Cache: p.cache})
 	epitaphv1.RegisterPeerServiceServer(server, &panics.PeerService{Controller: p.panics})
-	epitaphv1.RegisterAgentServiceServer(server, &agents.Service{
+	epitaphv1.RegisterAgentServiceServer(server, &ingest.Service{
 		Reviewer: reviewer, Sessions: p.sessions, Cache: p.cache, Senders: p.senders, Keys: p.bootKeys, Dropped: a.metrics.dropped,
 		Leading: p.election.won, Judge: p.judge, Rebooted: p.deaths.Report, Remedies: p.remedies, Publish: p.hub.Publish,
-		Warnings: &warnings.Announcer{Events: p.recorder, Count: a.metrics.warnings, KernelReports: a.metrics.kernelReports, NameNeighbors: a.nameNeighbors},
+		Warnings: &announce.Announcer{Events: p.recorder, Count: a.metrics.warnings, KernelReports: a.metrics.kernelReports, NameNeighbors: a.nameNeighbors},
 	})
 	return server
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/cilium/ebpf/rlimit"
 	"golang.org/x/sys/unix"
 
-	"epitaph.dev/epitaph/internal/lastgasp"
+	"epitaph.dev/epitaph/internal/gaspframe"
 )
 
 // WakeInterval is the longest that a sender sleeps through a hold. Two timers at this pace fire less than 10 times a second.
@@ -20,7 +20,7 @@ const WakeInterval = 240 * time.Millisecond
 // Hold keeps a dying kernel's CPU waiting for the last gasp to be sent.
 type Hold struct {
 	objects holdObjects
-	shared  *lastgasp.Shared
+	shared  *gaspframe.Shared
 	closers closers
 }
 
@@ -41,7 +41,7 @@ func (h *Hold) start(limit time.Duration) (err error) {
 		return err
 	}
 	h.closers = append(h.closers, &h.objects)
-	h.shared, err = lastgasp.MapShared(h.objects.Shared.FD())
+	h.shared, err = gaspframe.MapShared(h.objects.Shared.FD())
 	if err != nil {
 		return fmt.Errorf("map the probes' state: %w", err)
 	}

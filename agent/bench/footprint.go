@@ -22,8 +22,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"epitaph.dev/epitaph/agent/internal/disk"
-	"epitaph.dev/epitaph/agent/internal/sources"
+	"epitaph.dev/epitaph/agent/internal/diskusage"
+	"epitaph.dev/epitaph/internal/sources"
 )
 
 const (
@@ -105,7 +105,7 @@ func get(path string) []byte {
 func settled() bool {
 	var all map[string]sources.Status
 	var report struct {
-		Pods []struct{ Folders []disk.Usage }
+		Pods []struct{ Folders []diskusage.Usage }
 	}
 	if json.Unmarshal(get("9473/debug/sources"), &all) != nil || json.Unmarshal(get("9473/debug/disk"), &report) != nil {
 		return false
@@ -119,7 +119,7 @@ func settled() bool {
 	kept := 0
 	for _, pod := range report.Pods {
 		for _, f := range pod.Folders {
-			if f.Method == disk.MethodEBPF && !f.Counting {
+			if f.Method == diskusage.MethodEBPF && !f.Counting {
 				kept++
 			}
 		}

@@ -17,13 +17,13 @@ import (
 	"sync/atomic"
 	"time"
 
-	"epitaph.dev/epitaph/agent/internal/cluster"
-	"epitaph.dev/epitaph/agent/internal/disk"
-	"epitaph.dev/epitaph/agent/internal/layers"
-	"epitaph.dev/epitaph/agent/internal/signals"
-	"epitaph.dev/epitaph/agent/internal/sources"
-	"epitaph.dev/epitaph/agent/internal/storage"
-	"epitaph.dev/epitaph/agent/internal/walk"
+	"epitaph.dev/epitaph/agent/internal/diskmonitor"
+	"epitaph.dev/epitaph/agent/internal/diskusage"
+	"epitaph.dev/epitaph/agent/internal/diskusage/layers"
+	"epitaph.dev/epitaph/agent/internal/diskusage/walk"
+	"epitaph.dev/epitaph/agent/internal/eviction"
+	"epitaph.dev/epitaph/agent/internal/kube"
+	"epitaph.dev/epitaph/internal/sources"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -71,7 +71,7 @@ func volumeOn(disk string) string {
 
 // agent is the agent's ledger and storage monitor, with the default pace, for one pod with one emptyDir.
 type agent struct {
-	*storage.Monitor
+	*diskmonitor.Monitor
 	limit    atomic.Int64
 	overruns chan time.Time
 	stop     func()
@@ -82,13 +82,13 @@ func startAgent(kubeletRoot string) *agent {
 	board := &sources.Board{}
 	finder := &layers.Finder{Root: "/", Source: board.Add("layers")}
 	pace := walk.NewPace(walk.DefaultRate)
-	a.Monitor = storage.New(storage.Config{
-		Root: "/", Layout: storage.Layout{KubeletRoot: kubeletRoot, PodLogs: kubeletRoot}, Level: 0.75, Source: board.Add("filesystems"),
-		Pods: func() []cluster.Pod {
-			return []cluster.Pod{{UID: "bench", EmptyDirs: []cluster.EmptyDir{{Name: "work", LimitBytes: a.limit.Load()}}}}
+	a.Monitor = diskmonitor.New(diskmonitor.Config{
+		Root: "/", Layout: diskmonitor.Layout{KubeletRoot: kubeletRoot, PodLogs: kubeletRoot}, Level: 0.75, Source: board.Add("filesystems"),
+		Pods: func() []kube.Pod {
+			return []kube.Pod{{UID: "bench", EmptyDirs: []kube.EmptyDir{{Name: "work", LimitBytes: a.limit.Load()}}}}
 		},
-		Checks: func() []signals.Check { return nil },
-		Ledger: &disk.Ledger{Root: "/", Pace: pace, Source: board.Add("disk")}, Layers: finder, Images: &layers.Images{Finder: finder, Pace: pace},
+		Checks: func() []eviction.Check { return nil },
+		Ledger: &diskusage.Ledger{Root: "/", Pace: pace, Source: board.Add("disk")}, Layers: finder, Images: &layers.Images{Finder: finder, Pace: pace},
 		Emit: func(event *epitaphv1.Event) {
 			if event.GetStorageOverrun() != nil {
 				a.overruns <- time.Now()
@@ -100,15 +100,15 @@ func startAgent(kubeletRoot string) *agent {
 	running.Go(func() { check(a.Ledger.Run(ctx)) })
 	running.Go(func() { check(a.Run(ctx)) })
 	a.stop = func() { cancel(); running.Wait() }
-	await("eBPF to keep the volume", func() bool { return a.usage().Method == disk.MethodEBPF })
+	await("eBPF to keep the volume", func() bool { return a.usage().Method == diskusage.MethodEBPF })
 	return a
 }
 
-func (a *agent) usage() disk.Usage {
+func (a *agent) usage() diskusage.Usage {
 	for _, usage := range a.Ledger.Report().Folders {
 		return usage
 	}
-	return disk.Usage{}
+	return diskusage.Usage{}
 }
 
 func await(what string, done func() bool) {

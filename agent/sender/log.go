@@ -3,7 +3,7 @@ package main
 import (
 	"bytes"
 
-	"epitaph.dev/epitaph/internal/lastgasp"
+	"epitaph.dev/epitaph/internal/gaspframe"
 )
 
 const (
@@ -25,7 +25,7 @@ type kernelLog struct {
 }
 
 func newKernelLog() *kernelLog {
-	return &kernelLog{records: touched(tailBytes + 2*maxRecordBytes)[:0], message: touched(lastgasp.MaxMessageBytes)[:0]}
+	return &kernelLog{records: touched(tailBytes + 2*maxRecordBytes)[:0], message: touched(gaspframe.MaxMessageBytes)[:0]}
 }
 
 // add leaves out the lines of key and value that follow a record's text.
@@ -45,7 +45,7 @@ func (l *kernelLog) notePanic(line []byte) {
 	if isPanic && !l.panicked && bytes.HasPrefix(header, []byte("0,")) {
 		message = bytes.TrimSpace(message)
 		l.panicked = true
-		l.message = append(l.message, message[:min(len(message), lastgasp.MaxMessageBytes)]...)
+		l.message = append(l.message, message[:min(len(message), gaspframe.MaxMessageBytes)]...)
 	}
 }
 

@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"epitaph.dev/epitaph/internal/lastgasp"
+	"epitaph.dev/epitaph/internal/gaspframe"
 )
 
 func main() {
@@ -39,11 +39,11 @@ func run(args []string) error {
 	if err := pin(cpu); err != nil {
 		return os.NewSyscallError("sched_setaffinity", err)
 	}
-	key := make([]byte, lastgasp.KeyBytes)
+	key := make([]byte, gaspframe.KeyBytes)
 	if _, err := io.ReadFull(os.Stdin, key); err != nil {
 		return err
 	}
-	s := newSender(lastgasp.NewSigner(args[0], args[1], key), args[2])
+	s := newSender(gaspframe.NewSigner(args[0], args[1], key), args[2])
 	if err := s.open(args[3:]); err != nil {
 		return err
 	}

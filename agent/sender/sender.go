@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"epitaph.dev/epitaph/internal/lastgasp"
+	"epitaph.dev/epitaph/internal/gaspframe"
 )
 
 const (
@@ -18,7 +18,7 @@ const (
 )
 
 // These stand in for a panic line.
-var oopsMessage, lostMessage = []byte(lastgasp.OopsMessage), []byte("(its line was not in the log)")
+var oopsMessage, lostMessage = []byte(gaspframe.OopsMessage), []byte("(its line was not in the log)")
 
 type link struct {
 	fd        int
@@ -27,10 +27,10 @@ type link struct {
 
 // sender allocates nothing after its rehearsal.
 type sender struct {
-	signer *lastgasp.Signer
+	signer *gaspframe.Signer
 	cpu    string
 	links  []link
-	shared *lastgasp.Shared
+	shared *gaspframe.Shared
 	kmsg   int
 	log    *kernelLog
 	tested uint64
@@ -38,24 +38,24 @@ type sender struct {
 	record, text, frames []byte
 }
 
-func newSender(signer *lastgasp.Signer, cpu string) *sender {
+func newSender(signer *gaspframe.Signer, cpu string) *sender {
 	return &sender{
 		signer: signer, cpu: cpu, log: newKernelLog(),
-		record: touched(maxRecordBytes), text: touched(64), frames: touched(lastgasp.MaxLogFrames * lastgasp.MaxFrameBytes),
+		record: touched(maxRecordBytes), text: touched(64), frames: touched(gaspframe.MaxLogFrames * gaspframe.MaxFrameBytes),
 	}
 }
 
 // open takes the files that the agent has passed on, and the kernel's log.
 func (s *sender) open(transports []string) (err error) {
 	for i, transport := range transports {
-		s.links = append(s.links, link{lastgasp.FirstLinkFD + i, transport})
+		s.links = append(s.links, link{gaspframe.FirstLinkFD + i, transport})
 	}
-	s.shared, err = lastgasp.MapShared(lastgasp.SharedFD)
+	s.shared, err = gaspframe.MapShared(gaspframe.SharedFD)
 	if err != nil {
 		return os.NewSyscallError("mmap the probes' state", err)
 	}
 	// A perf event wakes only a reader that has mapped its ring. One that is read-only needs no emptying.
-	_, err = unix.Mmap(lastgasp.TimerFD, 0, 2*os.Getpagesize(), unix.PROT_READ, unix.MAP_SHARED)
+	_, err = unix.Mmap(gaspframe.TimerFD, 0, 2*os.Getpagesize(), unix.PROT_READ, unix.MAP_SHARED)
 	if err != nil {
 		return os.NewSyscallError("mmap the timer", err)
 	}
@@ -74,7 +74,7 @@ func touched(size int) []byte {
 
 // watch returns when the agent has gone.
 func (s *sender) watch() error {
-	files := []unix.PollFd{{Fd: int32(unix.Stdin)}, {Fd: lastgasp.TimerFD, Events: unix.POLLIN}, {Fd: int32(s.kmsg), Events: unix.POLLIN}}
+	files := []unix.PollFd{{Fd: int32(unix.Stdin)}, {Fd: gaspframe.TimerFD, Events: unix.POLLIN}, {Fd: int32(s.kmsg), Events: unix.POLLIN}}
 	input, timer := &files[0], &files[1]
 	for paused := false; ; {
 		watched, timeout := files, -1
@@ -127,7 +127,7 @@ func (s *sender) readLog() (found bool) {
 func (s *sender) rehearse() {
 	s.readLog()
 	new(kernelLog).notePanic([]byte("0,0,0,-;" + panicPrefix))
-	s.signer.Append(s.frames[:0], lastgasp.Panic, 0, 0, s.message())
+	s.signer.Append(s.frames[:0], gaspframe.Panic, 0, 0, s.message())
 	s.signer.AppendLog(s.frames[:0], s.log.tail())
 	sleep(1)
 }
@@ -139,7 +139,7 @@ func (s *sender) sendTest(token uint64) {
 		text := strconv.AppendUint(s.text[:0], token, 10)
 		text = append(append(text, ' '), s.cpu...)
 		text = append(append(text, ' '), l.transport...)
-		l.send(s.signer.Append(s.frames[:0], lastgasp.Test, 0, 0, text))
+		l.send(s.signer.Append(s.frames[:0], gaspframe.Test, 0, 0, text))
 	}
 }
 
@@ -147,7 +147,7 @@ func (s *sender) sendTest(token uint64) {
 // the dying CPU is the one that would empty it. For the same reason only one sender sends the log.
 func (s *sender) sendLastGasp() {
 	s.readLog()
-	proof := s.signer.Append(s.frames[:0], lastgasp.Panic, 0, 0, s.message())
+	proof := s.signer.Append(s.frames[:0], gaspframe.Panic, 0, 0, s.message())
 	for _, l := range s.links {
 		l.send(proof)
 	}
@@ -175,11 +175,11 @@ func (s *sender) message() []byte {
 // send never waits, and can do nothing about a failure. A UDP socket cuts the frames apart (UDP_SEGMENT), so that they
 // pass the queue as one packet. Where the route cannot do that, they go one by one.
 func (l link) send(frames []byte) {
-	if l.write(frames) == nil || l.transport != lastgasp.UDP {
+	if l.write(frames) == nil || l.transport != gaspframe.UDP {
 		return
 	}
 	for len(frames) > 0 { // the failure may also be the news of an earlier datagram's
-		size := min(len(frames), lastgasp.MaxFrameBytes)
+		size := min(len(frames), gaspframe.MaxFrameBytes)
 		_ = l.write(frames[:size])
 		frames = frames[size:]
 	}

@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"epitaph.dev/epitaph/internal/gaspframe"
 	"epitaph.dev/epitaph/internal/kernellog"
-	"epitaph.dev/epitaph/internal/lastgasp"
 )
 
 func TestOnlyTheKernelsOwnLineIsThePanics(t *testing.T) {
@@ -44,10 +44,10 @@ func pair(t *testing.T) (s *sender, aggregator, kmsg int) {
 			_ = unix.Close(ends[i][1])
 		})
 	}
-	s = newSender(lastgasp.NewSigner("node", "boot", make([]byte, lastgasp.KeyBytes)), "1")
-	s.links = []link{{ends[0][0], lastgasp.UDP}}
+	s = newSender(gaspframe.NewSigner("node", "boot", make([]byte, gaspframe.KeyBytes)), "1")
+	s.links = []link{{ends[0][0], gaspframe.UDP}}
 	s.kmsg = ends[1][0]
-	s.shared = &lastgasp.Shared{}
+	s.shared = &gaspframe.Shared{}
 	return s, ends[0][1], ends[1][1]
 }
 
@@ -59,7 +59,7 @@ func TestThePanicLineGoesFirst(t *testing.T) {
 	}{
 		{"0,1,2,-;" + panicPrefix + " why\n", 1, 0, "why|0,1,2,-;" + panicPrefix + " why\n|"},
 		{"0,1,2,-;" + panicPrefix + " why\n", 1, 1, "why|"},
-		{"4,1,2,-;Oops\n", 0, 0, lastgasp.OopsMessage + "|4,1,2,-;Oops\n|"},
+		{"4,1,2,-;Oops\n", 0, 0, gaspframe.OopsMessage + "|4,1,2,-;Oops\n|"},
 		{"4,1,2,-;Oops\n", 1, 1, string(lostMessage) + "|"},
 	} {
 		s, aggregator, kmsg := pair(t)
@@ -70,9 +70,9 @@ func TestThePanicLineGoesFirst(t *testing.T) {
 		}
 		s.sendLastGasp()
 		got := ""
-		packet := make([]byte, lastgasp.MaxFrameBytes)
+		packet := make([]byte, gaspframe.MaxFrameBytes)
 		for n, err := unix.Read(aggregator, packet); err == nil; n, err = unix.Read(aggregator, packet) {
-			frame, _ := lastgasp.Parse(packet[:n])
+			frame, _ := gaspframe.Parse(packet[:n])
 			got += string(frame.Text) + "|"
 		}
 		if got != c.want || s.shared.Sent.Load() == c.claimed {
@@ -108,7 +108,7 @@ func FuzzKernelLog(f *testing.F) {
 		}
 		last := fmt.Sprintf("6,%d,2,-;last\n", times)
 		log.add([]byte(last))
-		if tail := log.tail(); len(tail) > tailBytes || !bytes.HasSuffix(tail, []byte(last)) || cap(log.records) != room || len(log.message) > lastgasp.MaxMessageBytes {
+		if tail := log.tail(); len(tail) > tailBytes || !bytes.HasSuffix(tail, []byte(last)) || cap(log.records) != room || len(log.message) > gaspframe.MaxMessageBytes {
 			t.Errorf("got %d bytes in %d, and a message of %d", len(tail), cap(log.records), len(log.message))
 		}
 	})

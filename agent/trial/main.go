@@ -13,8 +13,8 @@ import (
 	"os"
 
 	"epitaph.dev/epitaph/agent/internal/ebpfgasp"
-	"epitaph.dev/epitaph/agent/internal/sources"
-	"epitaph.dev/epitaph/internal/lastgasp"
+	"epitaph.dev/epitaph/internal/gaspframe"
+	"epitaph.dev/epitaph/internal/sources"
 )
 
 func main() {
@@ -27,7 +27,7 @@ func main() {
 		Node: "trial", BootID: os.Args[2], Root: "/", Sender: "/epitaph-last-gasp", Hold: ebpfgasp.DefaultHold, Source: new(sources.Board).Add("lastgasp"),
 		Aggregators: func() []netip.AddrPort { return []netip.AddrPort{listener} }, Needed: func() bool { return true }, Checked: func() {},
 	}
-	keeper.Welcomed(make([]byte, lastgasp.KeyBytes))
+	keeper.Welcomed(make([]byte, gaspframe.KeyBytes))
 	go func() {
 		for text := make([]byte, 64); ; {
 			if n, err := confirmations.Read(text); err == nil {

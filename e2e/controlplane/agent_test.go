@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"epitaph.dev/epitaph/e2e/lab"
-	"epitaph.dev/epitaph/internal/lastgasp"
+	"epitaph.dev/epitaph/internal/gaspframe"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -89,7 +89,7 @@ func (n *node) arm(t *testing.T) *agent {
 	}
 	lab.Eventually(t, func() error {
 		if n.ebpf {
-			n.udp(t, 999, n.sign(lastgasp.Test, "token"))
+			n.udp(t, 999, n.sign(gaspframe.Test, "token"))
 		} else {
 			n.kernelSays(t, 11, wire.TestLine+"token")
 		}

@@ -16,23 +16,23 @@ import (
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/e2e/lab"
-	"epitaph.dev/epitaph/internal/lastgasp"
+	"epitaph.dev/epitaph/internal/gaspframe"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 const badSignatures = `epitaph_netconsole_datagrams_total{result="bad_signature"}`
 
-func (n *node) signer() *lastgasp.Signer {
-	return lastgasp.NewSigner(n.name, n.keyBoot, n.keys.GetSigningKey())
+func (n *node) signer() *gaspframe.Signer {
+	return gaspframe.NewSigner(n.name, n.keyBoot, n.keys.GetSigningKey())
 }
 
-func (n *node) sign(kind lastgasp.Kind, text string) string {
+func (n *node) sign(kind gaspframe.Kind, text string) string {
 	return string(n.signer().Append(nil, kind, 0, 0, []byte(text)))
 }
 
 // lastGasp is what a sender sends: the panic, and then the log.
 func (n *node) lastGasp() []string {
-	return []string{n.sign(lastgasp.Panic, "simulated"), string(n.signer().AppendLog(nil, []byte("0,77,1500000,-;"+panicLine+"\n4,78,1500000,-;Call Trace:\n")))}
+	return []string{n.sign(gaspframe.Panic, "simulated"), string(n.signer().AppendLog(nil, []byte("0,77,1500000,-;"+panicLine+"\n4,78,1500000,-;Call Trace:\n")))}
 }
 
 // eachChannel runs a subtest with a node that has netconsole, and with one that has eBPF.
@@ -99,13 +99,13 @@ func TestAForgedFrameAndSilenceLeaveNoTrace(t *testing.T) {
 		each.connect(t)
 	}
 	withKey := func(key []byte) string {
-		return string(lastgasp.NewSigner(n.name, n.bootID, key).Append(nil, lastgasp.Panic, 0, 0, []byte("forged")))
+		return string(gaspframe.NewSigner(n.name, n.bootID, key).Append(nil, gaspframe.Panic, 0, 0, []byte("forged")))
 	}
-	overheard := []byte(n.sign(lastgasp.Test, "token"))
-	overheard[lastgasp.PrefixBytes] = byte(lastgasp.Panic)
+	overheard := []byte(n.sign(gaspframe.Test, "token"))
+	overheard[gaspframe.PrefixBytes] = byte(gaspframe.Panic)
 	forgeries := []string{
 		withKey(nil), withKey([]byte(n.keys.GetSecret())), withKey(other.keys.GetSigningKey()), withKey(earlier.keys.GetSigningKey()),
-		earlier.sign(lastgasp.Panic, "replayed"), string(overheard),
+		earlier.sign(gaspframe.Panic, "replayed"), string(overheard),
 	}
 	for _, frame := range forgeries {
 		n.udp(t, 999, frame)

@@ -10,7 +10,7 @@ import (
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/e2e/lab"
-	"epitaph.dev/epitaph/internal/lastgasp"
+	"epitaph.dev/epitaph/internal/gaspframe"
 )
 
 // TestEBPF needs a lab of its own. node1 has Linux 7, and node2 has 6.1 without the netconsole module. Each has two CPUs,
@@ -62,8 +62,8 @@ func testChannels(t *testing.T, guests [2]*guest) {
 // forgeFrames sends what a pod or an eavesdropper could make of the channel from eBPF.
 func (g *guest) forgeFrames(t *testing.T) {
 	t.Helper()
-	for _, key := range []string{"", g.oldSecret, strings.Repeat("\x00", lastgasp.KeyBytes)} {
-		frame := lastgasp.NewSigner(g.name, g.boot, []byte(key)).Append(nil, lastgasp.Panic, 0, 0, []byte("forged"))
+	for _, key := range []string{"", g.oldSecret, strings.Repeat("\x00", gaspframe.KeyBytes)} {
+		frame := gaspframe.NewSigner(g.name, g.boot, []byte(key)).Append(nil, gaspframe.Panic, 0, 0, []byte("forged"))
 		lab.Netconsole(t, g.address, 6665, lab.HostIP, string(frame))
 	}
 }
@@ -78,7 +78,7 @@ func (g *guest) testKdumpLog(t *testing.T) {
 	if r := lab.AwaitDeath(t, g.name, boot, api.NodeKernelPanic, api.OutcomeAnnotated); r.Proof != api.ProofKdump || r.Function != "dummy_init_module" {
 		t.Errorf("got %+v", r)
 	}
-	lab.AwaitRecord(t, pod, api.NodeKernelPanic, api.FaultNode, `panicked: "`+lastgasp.OopsMessage)
+	lab.AwaitRecord(t, pod, api.NodeKernelPanic, api.FaultNode, `panicked: "`+gaspframe.OopsMessage)
 }
 
 func (g *guest) testFreshAggregator(t *testing.T) {

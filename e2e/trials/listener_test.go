@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"epitaph.dev/epitaph/e2e/lab"
-	"epitaph.dev/epitaph/internal/lastgasp"
+	"epitaph.dev/epitaph/internal/gaspframe"
 )
 
 const listenerAddress = lab.HostIP + ":7777"
@@ -22,7 +22,7 @@ type listener struct {
 	udp *net.UDPConn
 
 	mu     sync.Mutex
-	frames []lastgasp.Frame
+	frames []gaspframe.Frame
 }
 
 func listen(t *testing.T) *listener {
@@ -38,7 +38,7 @@ func listen(t *testing.T) *listener {
 	l := &listener{udp: udp}
 	go func() {
 		for {
-			packet := make([]byte, lastgasp.MaxFrameBytes)
+			packet := make([]byte, gaspframe.MaxFrameBytes)
 			n, from, err := udp.ReadFromUDPAddrPort(packet)
 			if err != nil {
 				return
@@ -57,8 +57,8 @@ func listen(t *testing.T) *listener {
 func (l *listener) read(connection net.Conn) {
 	defer connection.Close()
 	for stream := bufio.NewReader(connection); ; {
-		prefix, _ := stream.Peek(lastgasp.PrefixBytes)
-		length, err := lastgasp.Length(prefix)
+		prefix, _ := stream.Peek(gaspframe.PrefixBytes)
+		length, err := gaspframe.Length(prefix)
 		packet := make([]byte, length)
 		if _, failed := io.ReadFull(stream, packet); err != nil || failed != nil {
 			return
@@ -68,11 +68,11 @@ func (l *listener) read(connection net.Conn) {
 }
 
 func (l *listener) take(packet []byte, from netip.Addr) {
-	frame, err := lastgasp.Parse(packet)
-	if err != nil || !lastgasp.Verify(packet, make([]byte, lastgasp.KeyBytes)) {
+	frame, err := gaspframe.Parse(packet)
+	if err != nil || !gaspframe.Verify(packet, make([]byte, gaspframe.KeyBytes)) {
 		return
 	}
-	if frame.Kind == lastgasp.Test {
+	if frame.Kind == gaspframe.Test {
 		_, _ = l.udp.WriteToUDPAddrPort(frame.Text, netip.AddrPortFrom(from.Unmap(), 7777)) // the test is repeated
 	}
 	l.mu.Lock()
@@ -80,17 +80,17 @@ func (l *listener) take(packet []byte, from netip.Addr) {
 	l.frames = append(l.frames, frame)
 }
 
-func (l *listener) of(boot string, kind lastgasp.Kind) []lastgasp.Frame {
+func (l *listener) of(boot string, kind gaspframe.Kind) []gaspframe.Frame {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(l.frames), func(f lastgasp.Frame) bool { return f.BootID != boot || f.Kind != kind })
+	return slices.DeleteFunc(slices.Clone(l.frames), func(f gaspframe.Frame) bool { return f.BootID != boot || f.Kind != kind })
 }
 
 // wholeLog reports whether every piece of a boot's log has come.
 func (l *listener) wholeLog(boot string) bool {
 	pieces := map[byte]bool{}
 	count := -1
-	for _, frame := range l.of(boot, lastgasp.Log) {
+	for _, frame := range l.of(boot, gaspframe.Log) {
 		pieces[frame.Index] = true
 		count = int(frame.Count)
 	}

@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"epitaph.dev/epitaph/e2e/lab"
-	"epitaph.dev/epitaph/internal/lastgasp"
+	"epitaph.dev/epitaph/internal/gaspframe"
 )
 
 const (
@@ -133,7 +133,7 @@ func (tr *trial) die(t *testing.T, d death, cpu int) (heard, whole bool) {
 	if want := cmp.Or(d.savedText, "not syncing: "+d.message); tr.arch == "amd64" && !strings.Contains(saved, want) { // the arm64 guest has no pstore
 		t.Errorf("the kernel has not saved %q, but %.300q", want, saved)
 	}
-	for _, frame := range tr.of(dying, lastgasp.Panic) {
+	for _, frame := range tr.of(dying, gaspframe.Panic) {
 		heard = strings.HasPrefix(string(frame.Text), d.message)
 		if !heard {
 			t.Errorf("got the message %q, want %q", frame.Text, d.message)
@@ -187,7 +187,7 @@ func TestShareHeard(t *testing.T) {
 			trigger: "ip link set faulty up", message: "Fatal exception in interrupt",
 		},
 		{name: "heavy load", before: "ip neighbour add 10.77.0.9 dev eth0 lladdr 02:00:00:00:00:09", trigger: load, message: "sysrq triggered crash"},
-		{name: "kdump", before: lab.LoadCrashKernel, trigger: oops, message: lastgasp.OopsMessage, saved: inKdump, savedText: "invalid opcode"},
+		{name: "kdump", before: lab.LoadCrashKernel, trigger: oops, message: gaspframe.OopsMessage, saved: inKdump, savedText: "invalid opcode"},
 	} {
 		tests[d.name] = func(t *testing.T, tr *trial) { tr.count(t, d, tries) }
 	}
@@ -226,7 +226,7 @@ func testSurvival(t *testing.T, tr *trial) {
 	lab.SSH(t, tr.guest, "echo '<0>Kernel panic - not syncing: forged' > /dev/kmsg; "+oops+"; dmesg | grep -q 'invalid opcode'")
 	lab.Soon(t, tr.guest, "busybox reboot -f") // which stops the other CPUs as a panic does
 	tr.awaitBoot(t, inPstore)
-	if frames := append(tr.of(survived, lastgasp.Panic), tr.of(survived, lastgasp.Log)...); len(frames) > 0 {
+	if frames := append(tr.of(survived, gaspframe.Panic), tr.of(survived, gaspframe.Log)...); len(frames) > 0 {
 		t.Errorf("got %q", frames[0].Text)
 	}
 }

@@ -55,17 +55,21 @@ func NewRegistry() *prometheus.Registry {
 	return registry
 }
 
-// Health serves /healthz, /readyz and /metrics. ready says why the program is not ready, or returns nil.
-func Health(registry *prometheus.Registry, ready func() error) *http.ServeMux {
+// Health serves /healthz, /readyz and /metrics. Each function says what is wrong, or returns nil.
+func Health(registry *prometheus.Registry, alive, ready func() error) *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4, DisableCompression: true}))
-	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = fmt.Fprintln(w, "ok") })
-	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
-		if err := ready(); err != nil {
+	mux.HandleFunc("GET /healthz", probe(alive))
+	mux.HandleFunc("GET /readyz", probe(ready))
+	return mux
+}
+
+func probe(check func() error) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		if err := check(); err != nil {
 			http.Error(w, err.Error(), http.StatusServiceUnavailable)
 			return
 		}
 		_, _ = fmt.Fprintln(w, "ok")
-	})
-	return mux
+	}
 }

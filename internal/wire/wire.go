@@ -1,7 +1,10 @@
 // Package wire holds the names and limits that the agent and the aggregator must agree on.
 package wire
 
-import "time"
+import (
+	"net/netip"
+	"time"
+)
 
 const (
 	// Audience is what tokens for the aggregator are issued for. The API server does not accept such a token.
@@ -66,3 +69,6 @@ const (
 
 // ServerName is the name in the aggregator's certificate. Agents dial an address and expect this name.
 func ServerName(namespace string) string { return Service + "." + namespace + ".svc" }
+
+// Aggregator is where an aggregator listens.
+type Aggregator struct{ GRPC, Netconsole netip.AddrPort }

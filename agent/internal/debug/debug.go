@@ -9,11 +9,11 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"epitaph.dev/epitaph/agent/internal/cluster"
 	"epitaph.dev/epitaph/agent/internal/coverage"
-	"epitaph.dev/epitaph/agent/internal/signals"
-	"epitaph.dev/epitaph/agent/internal/sources"
-	"epitaph.dev/epitaph/agent/internal/storage"
+	"epitaph.dev/epitaph/agent/internal/diskmonitor"
+	"epitaph.dev/epitaph/agent/internal/eviction"
+	"epitaph.dev/epitaph/agent/internal/kube"
+	"epitaph.dev/epitaph/internal/sources"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -54,10 +54,10 @@ func (r *Recent) list() []jsonEvent {
 type Pages struct {
 	Node     string
 	Level    int // of the disk warning, in percent
-	Pods     func() []cluster.Pod
-	Disk     func() storage.Report
+	Pods     func() []kube.Pod
+	Disk     func() diskmonitor.Report
 	History  func(podUID string) []int64
-	Signals  func() signals.Report
+	Signals  func() eviction.Report
 	Sources  func() map[string]sources.Status
 	Coverage func() coverage.Coverage
 	Events   *Recent

@@ -13,11 +13,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"epitaph.dev/epitaph/agent/internal/cluster"
 	"epitaph.dev/epitaph/agent/internal/coverage"
-	"epitaph.dev/epitaph/agent/internal/signals"
-	"epitaph.dev/epitaph/agent/internal/sources"
-	"epitaph.dev/epitaph/agent/internal/storage"
+	"epitaph.dev/epitaph/agent/internal/diskmonitor"
+	"epitaph.dev/epitaph/agent/internal/eviction"
+	"epitaph.dev/epitaph/agent/internal/kube"
+	"epitaph.dev/epitaph/internal/sources"
 	"epitaph.dev/epitaph/internal/text"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
@@ -33,7 +33,7 @@ var pageTemplate = template.Must(template.New("page").Funcs(template.FuncMap{
 	"span":  func(seconds *int64) string { return text.Span(time.Duration(*seconds) * time.Second) },
 	"share": func(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) },
 	"minus": func(a, b int64) int64 { return a - b },
-	"first": func(order []storage.Candidate) []storage.Candidate {
+	"first": func(order []diskmonitor.Candidate) []diskmonitor.Candidate {
 		return order[:min(len(order), wire.MaxEvictionOrder)]
 	},
 }).Parse(pageSource))
@@ -43,8 +43,8 @@ type view struct {
 	Node     string
 	Level    int
 	Time     time.Time
-	Disk     storage.Report
-	Signals  signals.Report
+	Disk     diskmonitor.Report
+	Signals  eviction.Report
 	Sources  map[string]sources.Status
 	Coverage coverage.Coverage
 	Exits    []exit
@@ -58,7 +58,7 @@ type exit struct {
 }
 
 func (p Pages) servePage(w http.ResponseWriter, _ *http.Request) {
-	v := view{p.Node, p.Level, time.Now().UTC(), p.Disk(), p.Signals(), p.Sources(), p.Coverage(), p.exits(), storage.HistorySpan.Minutes(), p.History}
+	v := view{p.Node, p.Level, time.Now().UTC(), p.Disk(), p.Signals(), p.Sources(), p.Coverage(), p.exits(), diskmonitor.HistorySpan.Minutes(), p.History}
 	var page bytes.Buffer
 	if err := pageTemplate.Execute(&page, v); err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
@@ -79,7 +79,7 @@ func (p Pages) exits() (exits []exit) {
 		}
 		id := ended.GetContainerId()
 		one := exit{e.GetTime().AsTime(), e.GetPod().GetUid(), id[:min(len(id), 12)], ended.GetProcess().GetName(), how(ended)}
-		if i := slices.IndexFunc(pods, func(pod cluster.Pod) bool { return pod.UID == one.Pod }); i >= 0 {
+		if i := slices.IndexFunc(pods, func(pod kube.Pod) bool { return pod.UID == one.Pod }); i >= 0 {
 			one.Pod = pods[i].Namespace + "/" + pods[i].Name
 			for _, c := range pods[i].Containers {
 				if c.ID == id || c.LastID == id {
@@ -111,7 +111,7 @@ func how(ended *epitaphv1.ContainerExit) string {
 
 // amount takes the name of a resource or of a signal.
 func amount(of string, n int64) string {
-	if strings.Contains(of, wire.Inodes) || of == signals.PIDs {
+	if strings.Contains(of, wire.Inodes) || of == eviction.PIDs {
 		return strconv.FormatInt(n, 10)
 	}
 	return text.Bytes(n)
@@ -125,7 +125,7 @@ type segment struct {
 	Class, From, Width string
 }
 
-func bar(fs storage.FilesystemReport, g storage.GaugeReport) (segments []segment) {
+func bar(fs diskmonitor.FilesystemReport, g diskmonitor.GaugeReport) (segments []segment) {
 	pods, deleted := fs.Pods.Bytes, fs.DeletedOpen.Bytes
 	if g.Resource == wire.Inodes {
 		pods, deleted = fs.Pods.Inodes, fs.DeletedOpen.Inodes

@@ -14,9 +14,9 @@ import (
 
 	"epitaph.dev/epitaph/agent/internal/guest"
 	"epitaph.dev/epitaph/agent/internal/host"
-	"epitaph.dev/epitaph/agent/internal/sources"
 	"epitaph.dev/epitaph/bpf"
-	"epitaph.dev/epitaph/internal/lastgasp"
+	"epitaph.dev/epitaph/internal/gaspframe"
+	"epitaph.dev/epitaph/internal/sources"
 	"epitaph.dev/epitaph/internal/wire"
 )
 
@@ -38,7 +38,7 @@ func TestATestWakesASenderAndHoldsNothing(t *testing.T) {
 	must(t, timerErr, fileErr)
 	defer timer.Close()
 	defer file.Close()
-	shared, sharedErr := lastgasp.MapShared(int(file.Fd()))
+	shared, sharedErr := gaspframe.MapShared(int(file.Fd()))
 	_, ringErr := unix.Mmap(int(timer.Fd()), 0, 2*os.Getpagesize(), unix.PROT_READ, unix.MAP_SHARED)
 	must(t, sharedErr, ringErr)
 

@@ -16,9 +16,9 @@ import (
 	"epitaph.dev/epitaph/agent/internal/coverage"
 	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/agent/internal/notify"
-	"epitaph.dev/epitaph/agent/internal/sources"
 	"epitaph.dev/epitaph/bpf"
-	"epitaph.dev/epitaph/internal/lastgasp"
+	"epitaph.dev/epitaph/internal/gaspframe"
+	"epitaph.dev/epitaph/internal/sources"
 	"epitaph.dev/epitaph/internal/wire"
 )
 
@@ -89,7 +89,7 @@ func (k *Keeper) Status() coverage.Channel {
 // Welcomed takes the key that an aggregator has given, which may be nil. It can now confirm a test.
 func (k *Keeper) Welcomed(key []byte) {
 	k.mu.Lock()
-	if len(key) == lastgasp.KeyBytes {
+	if len(key) == gaspframe.KeyBytes {
 		k.key = key
 	}
 	k.tests.Hurry()
@@ -248,7 +248,7 @@ func (k *Keeper) proven(aggregator netip.AddrPort, transport string) bool {
 
 // needsTCP gives UDP a moment to prove itself, since each connection costs the aggregator memory.
 func (k *Keeper) needsTCP(udp *link) bool {
-	return !udp.firstTested.IsZero() && time.Since(udp.firstTested) >= retryInterval && !k.proven(udp.aggregator, lastgasp.UDP)
+	return !udp.firstTested.IsZero() && time.Since(udp.firstTested) >= retryInterval && !k.proven(udp.aggregator, gaspframe.UDP)
 }
 
 // confirmed describes the links that are proven, or returns why there is an aggregator without one.
@@ -259,7 +259,7 @@ func (k *Keeper) confirmed() (detail string, err error) {
 		switch {
 		case k.proven(l.aggregator, l.transport):
 			heard = append(heard, fmt.Sprintf("%s by %s", l.aggregator, strings.ToUpper(l.transport)))
-		case l.transport == lastgasp.UDP && !k.proven(l.aggregator, lastgasp.TCP):
+		case l.transport == gaspframe.UDP && !k.proven(l.aggregator, gaspframe.TCP):
 			unheard = append(unheard, l.aggregator)
 		}
 	}

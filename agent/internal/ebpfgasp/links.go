@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"epitaph.dev/epitaph/agent/internal/coverage"
-	"epitaph.dev/epitaph/internal/lastgasp"
+	"epitaph.dev/epitaph/internal/gaspframe"
 )
 
 const dialTimeout = time.Second
@@ -74,7 +74,7 @@ func (all links) find(aggregator netip.AddrPort, transport string) *link {
 
 // udpTo replaces a socket whose source address the route no longer has. It returns the old one with any error.
 func (all links) udpTo(ctx context.Context, aggregator netip.AddrPort) (*link, error) {
-	old := all.find(aggregator, lastgasp.UDP)
+	old := all.find(aggregator, gaspframe.UDP)
 	routes, err := netlink.RouteGet(aggregator.Addr().AsSlice())
 	switch {
 	case err != nil:
@@ -86,19 +86,19 @@ func (all links) udpTo(ctx context.Context, aggregator netip.AddrPort) (*link, e
 	case old != nil && routes[0].Src.Equal(old.source.AsSlice()):
 		return old, nil
 	}
-	return dial(ctx, aggregator, lastgasp.UDP)
+	return dial(ctx, aggregator, gaspframe.UDP)
 }
 
 // tcpBeside returns none where the connection fails, which the tests then show.
 func (all links) tcpBeside(ctx context.Context, udp *link, wake func()) links {
-	if old := all.find(udp.aggregator, lastgasp.TCP); old != nil && !old.broken.Load() {
+	if old := all.find(udp.aggregator, gaspframe.TCP); old != nil && !old.broken.Load() {
 		return links{old}
 	}
 	if time.Since(udp.triedTCP) < retryInterval {
 		return nil
 	}
 	udp.triedTCP = time.Now()
-	tcp, err := dial(ctx, udp.aggregator, lastgasp.TCP)
+	tcp, err := dial(ctx, udp.aggregator, gaspframe.TCP)
 	if err != nil {
 		return nil
 	}
@@ -146,9 +146,9 @@ func detach(connection syscall.Conn, transport string) (socket *os.File, err err
 		return nil, err
 	}
 	// The whole log must fit without a wait.
-	err = unix.SetsockoptInt(own, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, 4*lastgasp.MaxLogFrames*lastgasp.MaxFrameBytes)
-	if transport == lastgasp.UDP {
-		err = errors.Join(err, unix.SetsockoptInt(own, unix.SOL_UDP, unix.UDP_SEGMENT, lastgasp.MaxFrameBytes))
+	err = unix.SetsockoptInt(own, unix.SOL_SOCKET, unix.SO_SNDBUFFORCE, 4*gaspframe.MaxLogFrames*gaspframe.MaxFrameBytes)
+	if transport == gaspframe.UDP {
+		err = errors.Join(err, unix.SetsockoptInt(own, unix.SOL_UDP, unix.UDP_SEGMENT, gaspframe.MaxFrameBytes))
 	}
 	if err != nil {
 		return nil, errors.Join(err, unix.Close(own))

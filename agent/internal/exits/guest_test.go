@@ -20,8 +20,8 @@ import (
 
 	"epitaph.dev/epitaph/agent/internal/cgroups"
 	"epitaph.dev/epitaph/agent/internal/guest"
-	"epitaph.dev/epitaph/agent/internal/sources"
 	"epitaph.dev/epitaph/bpf"
+	"epitaph.dev/epitaph/internal/sources"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 

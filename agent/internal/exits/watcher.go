@@ -12,8 +12,8 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"epitaph.dev/epitaph/agent/internal/cgroups"
-	"epitaph.dev/epitaph/agent/internal/sources"
 	"epitaph.dev/epitaph/bpf"
+	"epitaph.dev/epitaph/internal/sources"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 

@@ -9,8 +9,8 @@ import (
 	"golang.org/x/time/rate"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
-	"epitaph.dev/epitaph/agent/internal/sources"
 	"epitaph.dev/epitaph/internal/kernellog"
+	"epitaph.dev/epitaph/internal/sources"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 

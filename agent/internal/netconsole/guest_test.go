@@ -15,7 +15,7 @@ import (
 
 	"epitaph.dev/epitaph/agent/internal/guest"
 	"epitaph.dev/epitaph/agent/internal/host"
-	"epitaph.dev/epitaph/agent/internal/sources"
+	"epitaph.dev/epitaph/internal/sources"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )

@@ -13,7 +13,7 @@ import (
 
 	"epitaph.dev/epitaph/agent/internal/cgroups"
 	"epitaph.dev/epitaph/agent/internal/kmsg"
-	"epitaph.dev/epitaph/agent/internal/sources"
+	"epitaph.dev/epitaph/internal/sources"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 

@@ -11,11 +11,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
-	"epitaph.dev/epitaph/aggregator/internal/cluster"
+	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/noderecords"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/internal/gaspframe"
 	"epitaph.dev/epitaph/internal/kernellog"
-	"epitaph.dev/epitaph/internal/lastgasp"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -48,7 +48,7 @@ func savedLogOf(previous *epitaphv1.PreviousBoot) savedLog {
 func (l savedLog) panicMessage() (message string, died bool) {
 	report := kernellog.Of(l.text)
 	if !report.Panic && l.proof == api.ProofKdump && report.Cause.IsOops() {
-		return lastgasp.OopsMessage, true
+		return gaspframe.OopsMessage, true
 	}
 	return report.Message, report.Panic
 }
@@ -147,5 +147,5 @@ func explain(r *api.NodeRecord, e ending) bool {
 
 // planned holds for a node that was drained or shut down, and for a Node that is newer than the reboot.
 func planned(e ending) bool {
-	return e.node.Spec.Unschedulable || strings.Contains(cluster.Condition(e.node, corev1.NodeReady).Message, "shutting down") || e.node.CreationTimestamp.After(e.booted)
+	return e.node.Spec.Unschedulable || strings.Contains(kube.Condition(e.node, corev1.NodeReady).Message, "shutting down") || e.node.CreationTimestamp.After(e.booted)
 }

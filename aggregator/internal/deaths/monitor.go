@@ -14,9 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
 
-	"epitaph.dev/epitaph/aggregator/internal/cluster"
+	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/noderecords"
-	"epitaph.dev/epitaph/aggregator/internal/writer"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -27,9 +27,9 @@ const (
 
 // Monitor looks at every node each second. It holds a few words for each.
 type Monitor struct {
-	Cache     *cluster.Cache
+	Cache     *kube.Cache
 	Client    kubernetes.Interface // for live reads
-	Writer    *writer.Writer
+	Writer    *apiclient.Writer
 	Registrar *noderecords.Registrar
 	// Streaming returns the boot ID of a node whose agent's stream works, or nothing.
 	Streaming func(node string) string
@@ -79,7 +79,7 @@ func (m *Monitor) nodeChanged(before, now *corev1.Node) {
 	if now == nil {
 		m.note(ending{node: before, bootID: bootID(before), removed: time.Now()})
 	} else if bootID(now) != bootID(before) {
-		m.note(ending{node: before, bootID: bootID(before), booted: cluster.Condition(now, corev1.NodeReady).LastHeartbeatTime.Time})
+		m.note(ending{node: before, bootID: bootID(before), booted: kube.Condition(now, corev1.NodeReady).LastHeartbeatTime.Time})
 	}
 }
 

@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
-	"epitaph.dev/epitaph/aggregator/internal/cluster"
+	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/noderecords"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
 	"epitaph.dev/epitaph/internal/wire"
@@ -106,7 +106,7 @@ func (m *Monitor) tidy(ctx context.Context, w *watched, r *api.NodeRecord) error
 
 // untaint waits for another boot, because a dead node counts as Ready for most of a minute. r may be nil.
 func (m *Monitor) untaint(ctx context.Context, w *watched, r *api.NodeRecord) error {
-	if !slices.ContainsFunc(w.Spec.Taints, api.IsOurs) || cluster.Condition(w.Node, corev1.NodeReady).Status != corev1.ConditionTrue || w.steady.IsZero() {
+	if !slices.ContainsFunc(w.Spec.Taints, api.IsOurs) || kube.Condition(w.Node, corev1.NodeReady).Status != corev1.ConditionTrue || w.steady.IsZero() {
 		return nil
 	}
 	old := func(pod *corev1.Pod) bool {

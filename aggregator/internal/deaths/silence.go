@@ -11,10 +11,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
-	"epitaph.dev/epitaph/aggregator/internal/cluster"
+	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/noderecords"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
-	"epitaph.dev/epitaph/aggregator/internal/writer"
 )
 
 const (
@@ -37,13 +37,13 @@ func (m *Monitor) listen(w *watched, now time.Time) {
 		if !w.renewed.IsZero() && w.steady.IsZero() {
 			w.steady = now
 		}
-		if w.renewed.IsZero() && now.Sub(renewed) > downFor && cluster.Condition(w.Node, corev1.NodeReady).Status == corev1.ConditionUnknown {
+		if w.renewed.IsZero() && now.Sub(renewed) > downFor && kube.Condition(w.Node, corev1.NodeReady).Status == corev1.ConditionUnknown {
 			now = renewed
 		}
 		w.renewed, w.heard = renewed, now
 	}
 	quiet := time.Since(w.heard)
-	overdue := quiet > cluster.Renewal(lease)
+	overdue := quiet > kube.Renewal(lease)
 	w.silent = overdue && quiet < downFor && m.Streaming(w.Name) == ""
 	if overdue {
 		w.steady = time.Time{}
@@ -82,7 +82,7 @@ func (m *Monitor) markSilent(ctx context.Context) error {
 func (m *Monitor) mark(ctx context.Context, w *watched) error {
 	all := m.Cache.PodsOn(w.Name)
 	pods := slices.DeleteFunc(slices.Clone(all), func(pod *corev1.Pod) bool {
-		return pod.Status.Phase != corev1.PodRunning || cluster.Retryable(pod).Type != "" || !cluster.NamesRetryable(m.Cache.Job(pod))
+		return pod.Status.Phase != corev1.PodRunning || kube.Retryable(pod).Type != "" || !kube.NamesRetryable(m.Cache.Job(pod))
 	})
 	if len(pods) == 0 {
 		return nil
@@ -108,7 +108,7 @@ func (m *Monitor) mark(ctx context.Context, w *watched) error {
 			Type: api.RetryableCondition, Status: corev1.ConditionTrue, Reason: api.SilentReason,
 			Message: "Node " + w.Name + " has fallen silent. This is withdrawn if it returns" + inBoot + bootID(w.Node),
 		}
-		if err := m.Writer.PatchPod(ctx, pod, writer.PodChange{IfUnchanged: true, Status: corev1.PodStatus{Conditions: []corev1.PodCondition{condition}}}); settled(err) != nil {
+		if err := m.Writer.PatchPod(ctx, pod, apiclient.PodChange{IfUnchanged: true, Status: corev1.PodStatus{Conditions: []corev1.PodCondition{condition}}}); settled(err) != nil {
 			return err
 		}
 	}
@@ -119,8 +119,8 @@ func (m *Monitor) mark(ctx context.Context, w *watched) error {
 const inBoot = " in the boot "
 
 func (m *Monitor) unmark(ctx context.Context) error {
-	for _, pod := range m.Cache.Marked(cluster.Silent) {
-		mark := cluster.Retryable(pod)
+	for _, pod := range m.Cache.Marked(kube.Silent) {
+		mark := kube.Retryable(pod)
 		if _, boot, _ := strings.Cut(mark.Message, inBoot); m.livesOn(pod.Spec.NodeName, boot, mark.LastTransitionTime.Time) {
 			if err := m.Writer.WithdrawFromPod(ctx, pod, nil); settled(err) != nil {
 				return err

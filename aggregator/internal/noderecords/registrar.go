@@ -15,8 +15,8 @@ import (
 	"k8s.io/client-go/tools/record"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
-	"epitaph.dev/epitaph/aggregator/internal/cluster"
-	"epitaph.dev/epitaph/aggregator/internal/writer"
+	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/internal/kernellog"
 	"epitaph.dev/epitaph/internal/text"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
@@ -26,7 +26,7 @@ const maxRecordedPods = 1000
 
 // Registrar fills in records, and announces them.
 type Registrar struct {
-	Cache   *cluster.Cache
+	Cache   *kube.Cache
 	Events  record.EventRecorder
 	Publish func(*epitaphv1.Event)
 	// Deaths counts records by their code.
@@ -119,5 +119,5 @@ func Event(e *api.NodeEpitaph) *epitaphv1.Event {
 
 // Warn puts an Event on a Node.
 func (g *Registrar) Warn(node, reason, message string) {
-	g.Events.Event(writer.NodeReference(node), corev1.EventTypeWarning, reason, text.Clean(message, 1024))
+	g.Events.Event(apiclient.NodeReference(node), corev1.EventTypeWarning, reason, text.Clean(message, 1024))
 }

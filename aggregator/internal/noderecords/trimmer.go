@@ -10,8 +10,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
-	"epitaph.dev/epitaph/aggregator/internal/cluster"
-	"epitaph.dev/epitaph/aggregator/internal/writer"
+	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/aggregator/internal/kube"
 )
 
 const (
@@ -22,8 +22,8 @@ const (
 
 // Trimmer keeps the NodeEpitaphs within their bounds.
 type Trimmer struct {
-	Cache    *cluster.Cache
-	Writer   *writer.Writer
+	Cache    *kube.Cache
+	Writer   *apiclient.Writer
 	MaxAge   time.Duration
 	MaxCount int
 	// BudgetWindow is how long the budget needs the record of an action.

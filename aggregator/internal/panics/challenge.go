@@ -17,7 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"epitaph.dev/epitaph/aggregator/internal/cluster"
+	"epitaph.dev/epitaph/aggregator/internal/kube"
 )
 
 const (
@@ -65,7 +65,7 @@ func (c *Controller) challenge(ctx context.Context, node *corev1.Node) (*challen
 	if err != nil {
 		return nil, err
 	}
-	ch := &challenge{renewal: cluster.Renewal(first)}
+	ch := &challenge{renewal: kube.Renewal(first)}
 	ch.ctx, ch.cancel = context.WithCancelCause(ctx)
 	ch.checkLease = func() {
 		if lease, err := c.lease(ch.ctx, node.Name); err != nil {

@@ -14,11 +14,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"epitaph.dev/epitaph/aggregator/internal/agents"
-	"epitaph.dev/epitaph/aggregator/internal/history"
-	"epitaph.dev/epitaph/aggregator/internal/netconsole"
+	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/aggregator/internal/ingest"
+	"epitaph.dev/epitaph/aggregator/internal/lastgasp"
 	"epitaph.dev/epitaph/aggregator/internal/noderecords"
-	"epitaph.dev/epitaph/aggregator/internal/writer"
+	"epitaph.dev/epitaph/aggregator/internal/podrecords"
 )
 
 const (
@@ -37,15 +37,15 @@ type Config struct {
 	Policy      Policy
 	Titus       bool
 	Client      kubernetes.Interface // for reads, all of them from the API server
-	Writer      *writer.Writer
-	Agents      *agents.Sessions
-	KernelLog   func(netconsole.Panic) string
+	Writer      *apiclient.Writer
+	Agents      *ingest.Sessions
+	KernelLog   func(lastgasp.Panic) string
 	LocalVolume func(*corev1.Node) string
 	Paused      func(context.Context) (bool, error)
 	Budget      *Budget
 	Registrar   *noderecords.Registrar
-	Archive     *history.Archive
-	Herald      *history.Herald
+	Archive     *podrecords.Archive
+	Herald      *podrecords.Herald
 	Peers       Peers
 	// Outcomes counts panic lines by what came of them: a record's outcome, or "Dismissed".
 	Outcomes *prometheus.CounterVec
@@ -72,7 +72,7 @@ type Controller struct {
 
 // gasp is a panic line, and the circumstances of its arrival.
 type gasp struct {
-	netconsole.Panic
+	lastgasp.Panic
 	arrived time.Time
 	// streamWorked says that silence on the agent's stream is news.
 	streamWorked bool
@@ -101,7 +101,7 @@ func New(config Config) *Controller {
 }
 
 // Report takes a panic line. It never waits.
-func (c *Controller) Report(p netconsole.Panic) {
+func (c *Controller) Report(p lastgasp.Panic) {
 	c.add(gasp{Panic: p, arrived: time.Now(), streamWorked: c.Agents.Streaming(p.Node) != ""})
 }
 

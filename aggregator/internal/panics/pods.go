@@ -16,8 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
-	"epitaph.dev/epitaph/aggregator/internal/writer"
 	"epitaph.dev/epitaph/internal/wire"
 )
 
@@ -92,7 +92,7 @@ func (a *attempt) failPods(ctx context.Context, pods []*corev1.Pod) error {
 			pod.Status.Phase = corev1.PodFailed
 			v := a.verdictOn(pod)
 			// The conditions go in the same patch as the phase, or a Job could count the failure without them.
-			change := writer.PodChange{Annotations: v.Annotations(pod, a.Titus), Status: corev1.PodStatus{
+			change := apiclient.PodChange{Annotations: v.Annotations(pod, a.Titus), Status: corev1.PodStatus{
 				Phase: corev1.PodFailed, Reason: string(v.Code), Message: string(v.Code) + ": " + v.Reason, Conditions: v.Condition(pod),
 			}}
 			if v.Retryable == api.RetryableTrue {
@@ -147,7 +147,7 @@ func (a *attempt) annotatePods(ctx context.Context) error {
 			return nil
 		}
 		if v := a.verdictOn(pod); v.Supersedes(pod.Annotations) {
-			change := writer.PodChange{Annotations: v.Annotations(pod, a.Titus), Status: corev1.PodStatus{Conditions: v.Condition(pod)}}
+			change := apiclient.PodChange{Annotations: v.Annotations(pod, a.Titus), Status: corev1.PodStatus{Conditions: v.Condition(pod)}}
 			if err := a.Writer.PatchPod(ctx, pod, change); err != nil && !apierrors.IsInvalid(err) {
 				return err
 			}

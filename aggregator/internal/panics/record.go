@@ -9,15 +9,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
-	"epitaph.dev/epitaph/aggregator/internal/netconsole"
+	"epitaph.dev/epitaph/aggregator/internal/lastgasp"
 	"epitaph.dev/epitaph/aggregator/internal/noderecords"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
 )
 
 func (a *attempt) recordName() string { return noderecords.Name(a.gasp.Node, a.gasp.BootID) }
 
-func panicOf(r *api.NodeRecord) netconsole.Panic {
-	return netconsole.Panic{Node: r.NodeName, BootID: r.BootID, Proof: r.Proof, Message: r.Message, Inferred: r.Inferred}
+func panicOf(r *api.NodeRecord) lastgasp.Panic {
+	return lastgasp.Panic{Node: r.NodeName, BootID: r.BootID, Proof: r.Proof, Message: r.Message, Inferred: r.Inferred}
 }
 
 // loadRecord reports whether there is anything to do for this boot.

@@ -17,7 +17,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
-	"epitaph.dev/epitaph/aggregator/internal/netconsole"
+	"epitaph.dev/epitaph/aggregator/internal/lastgasp"
 	"epitaph.dev/epitaph/internal/text"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -35,7 +35,7 @@ type Peers struct {
 	TLS    func() *tls.Config
 	Token  func() string
 	// KeepLog takes the log that came with a relayed panic.
-	KeepLog func(p netconsole.Panic, log string)
+	KeepLog func(p lastgasp.Panic, log string)
 }
 
 // relay repeats a proven last gasp to the leader until the context ends, which it does once the record is finished.
@@ -80,7 +80,7 @@ func (s *PeerService) Relay(ctx context.Context, request *epitaphv1.RelayRequest
 	if subtle.ConstantTimeCompare([]byte(token), []byte("Bearer "+c.Peers.Token())) != 1 {
 		return nil, status.Error(codes.Unauthenticated, "only an aggregator may relay a last gasp")
 	}
-	p := netconsole.Panic{Node: request.GetNode(), BootID: request.GetBootId(), Proof: api.Proof(request.GetProof()), Message: text.Clean(request.GetMessage(), 512)}
+	p := lastgasp.Panic{Node: request.GetNode(), BootID: request.GetBootId(), Proof: api.Proof(request.GetProof()), Message: text.Clean(request.GetMessage(), 512)}
 	age := request.GetAge().AsDuration()
 	if !p.Proven() || p.BootID == "" || age < 0 {
 		return nil, status.Error(codes.InvalidArgument, "it must be the proven panic of a boot")

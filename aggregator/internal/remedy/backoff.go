@@ -12,7 +12,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
-	"epitaph.dev/epitaph/aggregator/internal/cluster"
+	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
 	"epitaph.dev/epitaph/internal/text"
 )
@@ -62,7 +62,7 @@ func looping(pod *corev1.Pod, e verdict.Evidence) (charge, bool) {
 		return charge{}, false
 	}
 	loop, ok := verdict.CleanLoop(pod, e, w.clean)
-	return charge{pod: cluster.KeyOf(pod), cause: causeBackOff, version: pod.ResourceVersion, because: fmt.Sprintf(
+	return charge{pod: kube.KeyOf(pod), cause: causeBackOff, version: pod.ResourceVersion, because: fmt.Sprintf(
 		`container "%s" keeps exiting with code %d, and its back-off of %s is longer than its max-backoff of %s.`,
 		loop.Container, loop.ExitCode, text.Span(loop.BackOff), text.Span(w.longest))}, ok && loop.BackOff > w.longest
 }

@@ -16,10 +16,10 @@ import (
 	"k8s.io/client-go/kubernetes"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
-	"epitaph.dev/epitaph/aggregator/internal/cluster"
-	"epitaph.dev/epitaph/aggregator/internal/history"
+	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/aggregator/internal/kube"
+	"epitaph.dev/epitaph/aggregator/internal/podrecords"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
-	"epitaph.dev/epitaph/aggregator/internal/writer"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -52,11 +52,11 @@ type Options struct {
 type Config struct {
 	Options
 	Titus     bool
-	Cache     *cluster.Cache
+	Cache     *kube.Cache
 	Client    kubernetes.Interface // for live reads
-	Writer    *writer.Writer
-	Herald    *history.Herald
-	Evidence  func(cluster.PodKey) verdict.Evidence
+	Writer    *apiclient.Writer
+	Herald    *podrecords.Herald
+	Evidence  func(kube.PodKey) verdict.Evidence
 	Streaming func(node string) string
 	Paused    func(context.Context) (bool, error)
 	Tries     *prometheus.CounterVec
@@ -64,7 +64,7 @@ type Config struct {
 
 // charge is a reason to evict a pod.
 type charge struct {
-	pod     cluster.PodKey
+	pod     kube.PodKey
 	cause   string
 	because string
 	// version is the pod's, where the charge rests on its status.
@@ -91,14 +91,14 @@ type Controller struct {
 
 	// The rest belongs to Run.
 	limit     *rate.Limiter
-	holds     map[cluster.PodKey]hold
+	holds     map[kube.PodKey]hold
 	evictions map[api.Workload]eviction
 }
 
 // New returns a controller.
 func New(config Config) *Controller {
 	return &Controller{
-		Config: config, troubles: map[string]Trouble{}, holds: map[cluster.PodKey]hold{}, evictions: map[api.Workload]eviction{},
+		Config: config, troubles: map[string]Trouble{}, holds: map[kube.PodKey]hold{}, evictions: map[api.Workload]eviction{},
 		limit: rate.NewLimiter(rate.Limit(config.PerMinute)/60, config.PerMinute),
 	}
 }
@@ -135,14 +135,14 @@ func (c *Controller) checkWish(before, pod *corev1.Pod, gone bool) {
 }
 
 func (c *Controller) round(ctx context.Context) {
-	for _, pod := range c.Cache.Marked(cluster.Condemned) {
+	for _, pod := range c.Cache.Marked(kube.Condemned) {
 		if err := c.pardon(ctx, pod); err != nil && ctx.Err() == nil {
 			slog.Warn("cannot take back a verdict yet", "namespace", pod.Namespace, "pod", pod.Name, "error", err)
 		}
 	}
 	now := time.Now()
 	tries := 0
-	maps.DeleteFunc(c.holds, func(_ cluster.PodKey, h hold) bool { return now.Sub(h.until) > maxPause })
+	maps.DeleteFunc(c.holds, func(_ kube.PodKey, h hold) bool { return now.Sub(h.until) > maxPause })
 	maps.DeleteFunc(c.evictions, func(_ api.Workload, e eviction) bool { return now.Sub(e.at) > settleWithin })
 	for _, charge := range c.charges(now) {
 		if pod := c.Cache.Pod(charge.pod); pod != nil && c.due(charge.pod, now) && tries < maxTries {
@@ -152,7 +152,7 @@ func (c *Controller) round(ctx context.Context) {
 	}
 }
 
-func (c *Controller) due(pod cluster.PodKey, now time.Time) bool {
+func (c *Controller) due(pod kube.PodKey, now time.Time) bool {
 	return !now.Before(c.holds[pod].until)
 }
 
@@ -170,8 +170,8 @@ func (c *Controller) charges(now time.Time) (charges []charge) {
 	if !c.BackOff {
 		return charges
 	}
-	for _, pod := range c.Cache.Marked(cluster.Looping) {
-		if key := cluster.KeyOf(pod); c.due(key, now) {
+	for _, pod := range c.Cache.Marked(kube.Looping) {
+		if key := kube.KeyOf(pod); c.due(key, now) {
 			if charge, ok := looping(pod, c.Evidence(key)); ok {
 				charges = append(charges, charge)
 			}

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"epitaph.dev/epitaph/aggregator/internal/cluster"
+	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
 	"epitaph.dev/epitaph/internal/text"
 	"epitaph.dev/epitaph/internal/wire"
@@ -38,13 +38,13 @@ type Overrun struct {
 func (t Trouble) charges(node string) (charges []charge) {
 	for _, overrun := range t.Overruns {
 		if c, ok := overLimit(overrun.StorageUse); ok {
-			c.pod = cluster.PodKey{Node: node, UID: overrun.UID}
+			c.pod = kube.PodKey{Node: node, UID: overrun.UID}
 			charges = append(charges, c)
 		}
 	}
 	for _, threat := range t.Threats {
 		if c, ok := culprit(threat); ok {
-			c.pod = cluster.PodKey{Node: node, UID: threat.GetPodUid()}
+			c.pod = kube.PodKey{Node: node, UID: threat.GetPodUid()}
 			charges = append(charges, c)
 		}
 	}

@@ -15,8 +15,8 @@ import (
 	"k8s.io/utils/ptr"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
-	"epitaph.dev/epitaph/aggregator/internal/writer"
 	"epitaph.dev/epitaph/internal/podstate"
 	"epitaph.dev/epitaph/internal/text"
 	"epitaph.dev/epitaph/internal/wire"
@@ -108,7 +108,7 @@ func (c *Controller) evict(ctx context.Context, cached *corev1.Pod, charge charg
 
 // carryOut stores the verdict first, because the pod may be gone a moment after its eviction.
 func (c *Controller) carryOut(ctx context.Context, pod *corev1.Pod, v verdict.Verdict, grace *int64) error {
-	change := writer.PodChange{Annotations: v.RemedyAnnotations(pod, c.Titus), Status: corev1.PodStatus{Conditions: v.Condition(pod)}, IfUnchanged: true}
+	change := apiclient.PodChange{Annotations: v.RemedyAnnotations(pod, c.Titus), Status: corev1.PodStatus{Conditions: v.Condition(pod)}, IfUnchanged: true}
 	if err := c.Writer.PatchPod(ctx, pod, change); err != nil {
 		return err
 	}

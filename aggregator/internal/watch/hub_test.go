@@ -13,7 +13,7 @@ import (
 	"go.uber.org/goleak"
 	"google.golang.org/protobuf/proto"
 
-	"epitaph.dev/epitaph/aggregator/internal/codec"
+	"epitaph.dev/epitaph/aggregator/internal/server"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -30,7 +30,7 @@ func follow(t *testing.T, hub *Hub, from cursor, take func(*epitaphv1.WatchRespo
 	t.Helper()
 	w := &watcher{Service: &Service{Hub: hub, Gaps: prometheus.NewCounterVec(prometheus.CounterOpts{Name: "gaps"}, []string{"reason"})}}
 	w.out = func(sent any) error {
-		encoded, err := codec.New().Marshal(sent)
+		encoded, err := server.NewCodec().Marshal(sent)
 		received := &epitaphv1.WatchResponse{}
 		err = errors.Join(err, proto.Unmarshal(encoded.Materialize(), received))
 		if err == nil && !take(received) {

@@ -10,8 +10,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"epitaph.dev/epitaph/aggregator/internal/auth"
-	"epitaph.dev/epitaph/aggregator/internal/writer"
+	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/aggregator/internal/server/auth"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -26,7 +26,7 @@ type Service struct {
 	epitaphv1.UnimplementedWatchServiceServer
 
 	Hub      *Hub
-	Records  *writer.Writer
+	Records  *apiclient.Writer
 	Reviewer *auth.Reviewer
 	Leader   func() Leader
 	// Gaps counts them by reason.

@@ -1,0 +1,83 @@
+package diskmonitor
+
+import (
+	"path"
+	"time"
+
+	"epitaph.dev/epitaph/agent/internal/diskusage"
+	"epitaph.dev/epitaph/agent/internal/diskusage/layers"
+	"epitaph.dev/epitaph/agent/internal/kube"
+	"epitaph.dev/epitaph/internal/wire"
+)
+
+// Layout says where the node keeps things. Without ImageFS, the images are where the writable layers are.
+type Layout struct{ KubeletRoot, PodLogs, ImageFS string }
+
+// roster is what the ledger was last asked to measure.
+type roster struct {
+	pods []kube.Pod
+	// missing are the containers whose layer cannot be found.
+	missing map[string]bool
+	// folders hold for as long as the pods do, once every layer is found.
+	folders  []diskusage.Folder
+	complete bool
+}
+
+// Folders lists the folders of the node's pods, for the ledger.
+func (m *Monitor) Folders() []diskusage.Folder {
+	pods := m.Pods()
+	last := m.roster.Load()
+	if last.complete && len(pods) == len(last.pods) && (len(pods) == 0 || &pods[0] == &last.pods[0]) {
+		return last.folders
+	}
+	containers := map[string]bool{}
+	for _, pod := range pods {
+		for _, c := range pod.Containers {
+			containers[c.LastID], containers[c.ID] = false, c.Running
+		}
+	}
+	delete(containers, "")
+	found, missing := m.Layers.Find(containers, time.Now())
+	r := &roster{pods: pods, missing: missing, complete: true}
+	for id, running := range containers {
+		if _, ok := found[id]; running && !ok {
+			r.complete = false
+		}
+	}
+	for _, pod := range pods {
+		r.folders = append(r.folders, m.Layout.folders(pod, found)...)
+	}
+	m.roster.Store(r)
+	return r.folders
+}
+
+// folders leaves out the volumes of a finished pod, which the kubelet removes.
+func (l Layout) folders(pod kube.Pod, found map[string]layers.Layer) []diskusage.Folder {
+	var folders []diskusage.Folder
+	add := func(kind, name string, parent ...string) {
+		folders = append(folders, diskusage.Folder{PodUID: pod.UID, Kind: kind, Name: name, Path: path.Join(path.Join(parent...), name)})
+	}
+	if volumes := path.Join(l.KubeletRoot, "pods", pod.UID, "volumes"); !pod.Finished {
+		for _, dir := range pod.EmptyDirs {
+			kind := wire.EmptyDir
+			if dir.InMemory {
+				kind = wire.MemoryEmptyDir
+			}
+			add(kind, dir.Name, volumes, "kubernetes.io~empty-dir")
+		}
+		for _, name := range pod.ConfigMaps {
+			add(wire.ConfigMap, name, volumes, "kubernetes.io~configmap")
+		}
+	}
+	for _, c := range pod.Containers {
+		add(wire.Logs, c.Name, l.PodLogs, pod.Namespace+"_"+pod.Name+"_"+pod.UID)
+		for _, id := range []string{c.ID, c.LastID} {
+			if layer, ok := found[id]; ok {
+				folders = append(folders, diskusage.Folder{
+					PodUID: pod.UID, Kind: wire.Layer, Name: c.Name, Path: layer.Path, ContainerID: id, Staging: layer.Staging, Overlay: layer.Overlay,
+				})
+			}
+		}
+	}
+	return folders
+}

@@ -1,0 +1,102 @@
+package diskmonitor
+
+import (
+	"time"
+
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"epitaph.dev/epitaph/agent/internal/diskusage"
+	"epitaph.dev/epitaph/internal/wire"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+// A limit warns at nearShare of it, and again beyond it. Each warning is armed again limitMargin below its mark.
+const nearShare, limitMargin = 0.8, 0.1
+
+type limitKey struct{ pod, volume, container string }
+
+// limit is one of a pod's limits, with the folders that count against it.
+type limit struct {
+	limitKey
+	bytes   int64
+	folders folders
+}
+
+type limitState struct {
+	near, over latch
+	share      float64
+}
+
+// limitsOf leaves layers on a disk of their own out of a container's limit, as the kubelet does.
+func limitsOf(p pod, nodeFS uint64) []limit {
+	var limits []limit
+	for _, dir := range p.EmptyDirs {
+		if dir.LimitBytes > 0 {
+			limits = append(limits, limit{limitKey{p.UID, dir.Name, ""}, dir.LimitBytes, p.folders.where(func(f *diskusage.Usage) bool { return isVolume(f) && f.Name == dir.Name })})
+		}
+	}
+	if p.DiskLimit == 0 {
+		return limits
+	}
+	charged := p.charged()
+	for _, c := range p.Containers {
+		if c.DiskLimit > 0 && c.DiskLimit < p.DiskLimit { // else the pod's limit is passed no later, and the kubelet checks that first
+			limits = append(limits, limit{limitKey{p.UID, "", c.Name}, c.DiskLimit, charged.where(func(f *diskusage.Usage) bool {
+				return f.Name == c.Name && (f.Kind == wire.Logs || f.Kind == wire.Layer && f.Device == nodeFS)
+			})})
+		}
+	}
+	return append(limits, limit{limitKey{pod: p.UID}, p.DiskLimit, charged})
+}
+
+// limitWatch has a state for each limit of a living pod.
+type limitWatch struct {
+	states   map[limitKey]*limitState
+	overruns []*epitaphv1.Event
+}
+
+// check returns the events that are due.
+func (w *limitWatch) check(pods []pod, nodeFS uint64, now time.Time) (events []*epitaphv1.Event) {
+	states := map[limitKey]*limitState{}
+	w.overruns = nil
+	for _, p := range pods {
+		if p.Finished {
+			continue
+		}
+		for _, l := range limitsOf(p, nodeFS) {
+			state := w.states[l.limitKey]
+			if state == nil {
+				state = &limitState{}
+			}
+			use := l.use()
+			held := wire.Held(use)
+			states[l.limitKey] = state
+			state.share = float64(held) / float64(l.bytes)
+			// A volume in memory is mounted with its limit as its size, so it can only reach it.
+			over := held > l.bytes || held == l.bytes && !onDisk(l.folders[0])
+			ref := &epitaphv1.PodRef{Uid: p.UID}
+			overrun := &epitaphv1.Event_StorageOverrun{StorageOverrun: use}
+			if over && len(w.overruns) < wire.MaxOverruns {
+				w.overruns = append(w.overruns, &epitaphv1.Event{Pod: ref, Kind: overrun})
+			}
+			neared := state.near.update(now, state.share >= nearShare, state.share < nearShare-limitMargin)
+			if state.over.update(now, over, state.share < 1-limitMargin) {
+				events = append(events, &epitaphv1.Event{Time: timestamppb.New(now), Pod: ref, Kind: overrun})
+			} else if neared {
+				events = append(events, &epitaphv1.Event{Time: timestamppb.New(now), Pod: ref, Kind: &epitaphv1.Event_StorageWarning{StorageWarning: use}})
+			}
+		}
+	}
+	w.states = states
+	return events
+}
+
+func (l limit) use() *epitaphv1.StorageUse {
+	named, deleted := l.folders.sum()
+	use := &epitaphv1.StorageUse{Volume: l.volume, Container: l.container, LimitBytes: l.bytes, UsedBytes: named.Bytes, DeletedOpenBytes: deleted.Bytes}
+	if file := l.folders.dominantFile(); file.Name != "" {
+		use.LargestFile = file.Name
+		use.LargestFileBytes = file.Bytes
+	}
+	return use
+}

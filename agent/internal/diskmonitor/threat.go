@@ -1,0 +1,69 @@
+package diskmonitor
+
+import (
+	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	"epitaph.dev/epitaph/agent/internal/trend"
+	"epitaph.dev/epitaph/internal/wire"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+const (
+	threatWithin = 2 * time.Minute
+	paceWindow   = 15 * time.Second
+)
+
+// Threats returns the filesystems that the kubelet is about to evict for.
+func (m *Monitor) Threats() (threats []*epitaphv1.Threat) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, fs := range m.filesystems {
+		for i := range fs.gauges {
+			if g := &fs.gauges[i]; g.SecondsLeft != nil && *g.SecondsLeft <= int64(threatWithin.Seconds()) && len(threats) < wire.MaxThreats {
+				threats = append(threats, g.threat(fs, m.pods, m.measured))
+			}
+		}
+	}
+	return threats
+}
+
+func growth(series *trend.Series, now time.Time) *epitaphv1.Growth {
+	return &epitaphv1.Growth{Amount: series.Rise(now.Add(-growthWindow)).Amount, PerSecond: pace(series, paceWindow, now)}
+}
+
+// pace is the growth for each second, and never negative.
+func pace(series *trend.Series, over time.Duration, now time.Time) int64 {
+	return max(series.At(now)-series.At(now.Add(-over)), 0) / int64(over.Seconds())
+}
+
+func (g *gauge) threat(fs *filesystem, pods []pod, now time.Time) *epitaphv1.Threat {
+	t := &epitaphv1.Threat{
+		Filesystem: fs.Name, Resource: g.Resource, Capacity: g.Capacity, Room: g.Available - g.Threshold,
+		TimeLeft: durationpb.New(time.Duration(*g.SecondsLeft) * time.Second), Growth: growth(&g.Node, now),
+	}
+	var most int64
+	for _, p := range pods {
+		here := p.folders.on(fs.Device)
+		named, deleted := here.sum()
+		held := named.Plus(deleted)
+		if p.Finished || held.Bytes <= p.DiskRequest || slices.ContainsFunc(here, isCounting) {
+			continue
+		}
+		own := growth(g.Pod(p.UID), now)
+		holding := &epitaphv1.Holding{Held: amount(held, g.Resource)}
+		if g.Resource == wire.Disk {
+			holding.Request = p.DiskRequest
+		}
+		if took := min(own.GetAmount(), holding.GetHeld()-holding.GetRequest()); took > most {
+			here.describe(g.Resource, holding)
+			most = took
+			t.PodUid = p.UID
+			t.PodGrowth = own
+			t.PodHolding = holding
+		}
+	}
+	return t
+}

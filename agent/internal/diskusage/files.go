@@ -1,0 +1,111 @@
+package diskusage
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"epitaph.dev/epitaph/agent/internal/diskusage/walk"
+	"epitaph.dev/epitaph/internal/text"
+	"epitaph.dev/epitaph/internal/wire"
+)
+
+const (
+	// A folder follows at most maxFiles files of at least notableBytes: its keptLargest largest, and the latest to change.
+	maxFiles, keptLargest = 8, 4
+	notableBytes          = 256 << 10
+	// A file's growth is measured over one to two of these.
+	growthSpan = 150 * time.Second
+)
+
+// File is a large file, or a growing one.
+type File struct {
+	Name           string  `json:"name"` // relative to its folder; empty where the kernel no longer knows it
+	Bytes          int64   `json:"bytes"`
+	BytesPerSecond int64   `json:"bytesPerSecond,omitempty"`
+	Deleted        bool    `json:"deleted,omitempty"`
+	Holder         *Holder `json:"holder,omitempty"`
+}
+
+// sighting is one look at a file.
+type sighting struct {
+	File
+	inode    uint64
+	modified time.Time
+}
+
+func isNotable(stat *unix.Stat_t) bool {
+	return stat.Mode&unix.S_IFMT == unix.S_IFREG && walk.Of(stat).Bytes >= notableBytes
+}
+
+func sight(stat *unix.Stat_t, name string) sighting {
+	file := File{Name: text.Clean(name, wire.MaxFileNameBytes), Bytes: walk.Of(stat).Bytes, Deleted: stat.Nlink == 0}
+	return sighting{file, stat.Ino, time.Unix(stat.Mtim.Unix())}
+}
+
+type sample struct {
+	at    time.Time
+	bytes int64
+}
+
+type followedFile struct {
+	sighting
+	seen, deletedAt time.Time
+	older, newer    sample
+}
+
+// files are a folder's notable files, the largest first.
+type files []followedFile
+
+// see takes a sighting, and the file's size before it.
+func (all *files) see(s sighting, before int64, now time.Time) {
+	// Through an overlay, a copied-up file has another number.
+	i := slices.IndexFunc(*all, func(f followedFile) bool {
+		return f.inode == s.inode || f.Deleted && s.Holder != nil && f.Name == s.Name && f.modified.Equal(s.modified)
+	})
+	if i < 0 {
+		i = len(*all)
+		*all = append(*all, followedFile{sighting: s, older: sample{now, before}, newer: sample{now, before}})
+	}
+	f := &(*all)[i]
+	s.Name = cmp.Or(s.Name, f.Name)
+	s.inode = f.inode
+	if s.Deleted && s.Holder == nil {
+		s.Holder = f.Holder
+	}
+	if s.Deleted && f.deletedAt.IsZero() {
+		f.deletedAt = now
+	}
+	f.sighting, f.seen = s, now
+	slices.SortStableFunc(*all, func(a, b followedFile) int { return cmp.Compare(b.Bytes, a.Bytes) })
+	if len(*all) > maxFiles {
+		stalest := slices.MinFunc((*all)[keptLargest:], func(a, b followedFile) int {
+			return cmp.Or(a.modified.Truncate(10*time.Second).Compare(b.modified.Truncate(10*time.Second)), cmp.Compare(a.Bytes, b.Bytes))
+		})
+		all.forget(stalest.inode)
+	}
+}
+
+func (all *files) forget(inode uint64) {
+	all.keep(func(f followedFile) bool { return f.inode != inode })
+}
+
+func (all *files) keep(want func(followedFile) bool) {
+	*all = slices.DeleteFunc(*all, func(f followedFile) bool { return !want(f) })
+}
+
+func (all *files) report(now time.Time) []File {
+	var report []File
+	for i := range *all {
+		f := &(*all)[i]
+		if now.Sub(f.newer.at) >= growthSpan {
+			f.older = f.newer
+			f.newer = sample{now, f.Bytes}
+		}
+		f.BytesPerSecond = int64(float64(max(f.Bytes-f.older.bytes, 0)) / max(now.Sub(f.older.at).Seconds(), 1))
+		report = append(report, f.File)
+	}
+	return report
+}

@@ -1,0 +1,146 @@
+package diskusage
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"epitaph.dev/epitaph/agent/internal/diskusage/walk"
+	"epitaph.dev/epitaph/bpf"
+)
+
+const (
+	// maxBusy bounds the busy files of all folders, at about 3 MiB. Above half of it they are forgotten sooner.
+	maxBusy                  = 32_768
+	patience, patienceIfFull = tick(64), tick(4)
+	// maxMarks in one tick keeps one folder from delaying the others. A walk is no dearer by then.
+	maxMarks = 2048
+)
+
+var (
+	errLost = errors.New("eBPF lost track: too many files changed at once, or one crossed the folder's border")
+	errDeep = fmt.Errorf("eBPF does not follow a tree that is %d folders deep", bpf.TooDeep)
+)
+
+// follow applies a watched folder's marks.
+func (l *Ledger) follow(f *folder, changes bpf.Changes, now time.Time) {
+	if changes.Shuffled {
+		f.shuffled = l.tick
+	}
+	if changes.Lost || len(changes.Marks) > maxMarks || len(changes.Marks) > 0 && l.busy >= maxBusy {
+		l.unwatch(f, errLost)
+		return
+	}
+	for _, mark := range changes.Marks {
+		if mark.Inode != f.staging.Inode {
+			f.mark(mark, l.tick)
+		}
+	}
+	wait := patience
+	if l.busy > maxBusy/2 {
+		wait = patienceIfFull
+	}
+	var due []uint64
+	for inode, file := range f.busy {
+		if file.quiet(l.tick, wait) {
+			delete(f.busy, inode)
+		} else if file.due(l.tick) {
+			due = append(due, inode)
+		}
+	}
+	if len(f.busy) == 0 {
+		f.busy = nil // a map never shrinks
+	}
+	if err := f.ask(due, l.tick, now); err != nil {
+		l.unwatch(f, err)
+	}
+}
+
+// ask opens the folder anew each time, because a descriptor that stayed open would keep its filesystem from unmounting.
+func (f *folder) ask(inodes []uint64, tick tick, now time.Time) error {
+	if len(inodes) == 0 {
+		return nil
+	}
+	top, err := openTop(f.path)
+	if err != nil {
+		return err
+	}
+	defer top.Close()
+	if top.at != f.at {
+		return errors.New("the folder was replaced")
+	}
+	for _, inode := range inodes {
+		if err := f.askOne(top.File, inode, tick, now); err != nil {
+			return fmt.Errorf("reach a file by its handle: %w", err)
+		}
+	}
+	return nil
+}
+
+// askOne reaches an inode without a path. O_PATH keeps it from opening a FIFO or a device.
+func (f *folder) askOne(top *os.File, inode uint64, tick tick, now time.Time) error {
+	file := f.busy[inode]
+	fd, err := unix.OpenByHandleAt(int(top.Fd()), handle(f.filesystem, inode, file.generation), unix.O_PATH|unix.O_CLOEXEC)
+	if errors.Is(err, unix.ESTALE) || errors.Is(err, unix.ENOMEM) { // the latter is for an inode that is being made
+		f.answer(file, nil, tick)
+		f.files.forget(inode)
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	stat, err := statQuietly(fd)
+	if err != nil {
+		return err
+	}
+	if isNotable(&stat) {
+		f.files.see(sight(&stat, relativeName(f.path, fd, stat.Nlink == 0)), file.counted.Bytes+file.deleted.Bytes, now)
+	} else {
+		f.files.forget(inode)
+	}
+	f.answer(file, &stat, tick)
+	return nil
+}
+
+// statQuietly leaves out the times. From Linux 6.13, asking for them makes the next write update them, which fires a probe.
+// Only a deleted file's time is needed, to find its holder.
+func statQuietly(fd int) (stat unix.Stat_t, err error) {
+	var x unix.Statx_t
+	if err := unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_TYPE|unix.STATX_NLINK|unix.STATX_INO|unix.STATX_BLOCKS, &x); err != nil {
+		return stat, err
+	}
+	if x.Nlink == 0 {
+		err := unix.Fstat(fd, &stat)
+		return stat, err
+	}
+	stat = unix.Stat_t{Mode: uint32(x.Mode), Ino: x.Ino, Blocks: int64(x.Blocks), Nlink: 1}
+	return stat, nil
+}
+
+func handle(filesystem int64, inode uint64, generation uint32) unix.FileHandle {
+	const inode32, inode64 = 0x01, 0x81 // FILEID_INO32_GEN, alone and with XFS_FILEID_TYPE_64FLAG
+	order := binary.NativeEndian
+	if filesystem == unix.XFS_SUPER_MAGIC {
+		return unix.NewFileHandle(inode64, order.AppendUint32(order.AppendUint64(nil, inode), generation))
+	}
+	return unix.NewFileHandle(inode32, order.AppendUint32(order.AppendUint32(nil, uint32(inode)), generation))
+}
+
+// relativeName is empty where the kernel no longer remembers the file's name.
+func relativeName(top string, fd int, deleted bool) string {
+	path, _ := os.Readlink("/proc/self/fd/" + strconv.Itoa(fd))
+	if deleted {
+		path = strings.TrimSuffix(path, deletedSuffix)
+	}
+	if name, inside := strings.CutPrefix(path, top+"/"); inside {
+		return walk.Tail(name)
+	}
+	return ""
+}

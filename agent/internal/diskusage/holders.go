@@ -1,0 +1,105 @@
+package diskusage
+
+import (
+	"context"
+	"slices"
+	"time"
+)
+
+const (
+	// A search reads every descriptor on the node, and rests longer for each. It is hurried by a deleted file without a
+	// known holder, or by a filesystem that loses space while it has a folder that is walked.
+	searchRest, restPerDescriptor               = 5 * time.Minute, 20 * time.Millisecond
+	hurriedSearchRest, hurriedRestPerDescriptor = 5 * time.Second, time.Millisecond
+	// maxHeld bounds the deleted files that a search keeps for one folder: the largest.
+	maxHeld = 256
+)
+
+// Holder is a process that keeps a deleted file open.
+type Holder struct {
+	PID  uint32 `json:"pid"`
+	Name string `json:"name"`
+}
+
+// heldFile is a deleted file that a search has found.
+type heldFile struct {
+	sighting
+	descriptor, link string // in /proc, and what that points to
+}
+
+type search struct {
+	results     chan searchResult // nil between searches
+	began       time.Time
+	descriptors int
+	// wanted says that something has turned up since the last search began.
+	wanted bool
+	room   map[uint64]int64 // the bytes available then, by device
+}
+
+// trackHolders keeps the known deleted files current, and searches for more when it is time.
+func (l *Ledger) trackHolders(ctx context.Context, now time.Time) {
+	s := &l.search
+	select {
+	case found := <-s.results:
+		s.results, s.descriptors = nil, found.descriptors
+		for _, f := range l.folders {
+			f.held = found.files[f.id]
+		}
+	default:
+	}
+	for _, f := range l.folders {
+		released := f.checkHeld(now) // another process may hold it yet
+		s.wanted = s.wanted || released || f.lacksHolder(s.began) || !f.exact && s.room[f.at.Device]-l.room[f.at.Device].AvailableBytes >= hurryBytes
+	}
+	rest := max(searchRest, restPerDescriptor*time.Duration(s.descriptors))
+	if s.wanted {
+		rest = max(hurriedSearchRest, hurriedRestPerDescriptor*time.Duration(s.descriptors))
+	}
+	if s.results == nil && now.Sub(s.began) >= rest {
+		l.beginSearch(ctx, now)
+	}
+}
+
+func (l *Ledger) beginSearch(ctx context.Context, now time.Time) {
+	var targets []target
+	for _, f := range l.folders {
+		if f.path != "" {
+			targets = append(targets, target{folder: f.id, path: f.path, overlay: f.Overlay})
+		}
+	}
+	if len(targets) == 0 {
+		return
+	}
+	results := make(chan searchResult, 1)
+	l.search = search{results: results, began: now, room: map[uint64]int64{}}
+	for device, room := range l.room {
+		l.search.room[device] = room.AvailableBytes
+	}
+	l.walks.Go(func() { results <- findDeleted(ctx, l.Root, l.Pace, targets) })
+}
+
+// lacksHolder also holds for a folder that is newer than the last search, since its files may be older.
+func (f *folder) lacksHolder(searched time.Time) bool {
+	return f.found.After(searched) || slices.ContainsFunc(f.files, func(file followedFile) bool {
+		return file.Deleted && file.Holder == nil && !file.deletedAt.Before(searched)
+	})
+}
+
+func (f *folder) checkHeld(now time.Time) (released bool) {
+	kept := f.held[:0]
+	for _, held := range f.held {
+		if !held.look() {
+			continue
+		}
+		kept = append(kept, held)
+		if held.Bytes >= notableBytes {
+			f.files.see(held.sighting, held.Bytes, now)
+		}
+	}
+	released = len(kept) < len(f.held)
+	f.held = kept
+	f.files.keep(func(file followedFile) bool {
+		return !file.Deleted || f.busy[file.inode] != nil || file.seen.Equal(now)
+	})
+	return released
+}

@@ -1,0 +1,231 @@
+// Package diskusage knows the allocated bytes and inodes of the folders in which pods store files.
+//
+// A walk gives each folder its first figure. On ext4 and XFS, eBPF then marks the inodes that change, and only those
+// are asked for their size again. Elsewhere the walk repeats.
+package diskusage
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"epitaph.dev/epitaph/agent/internal/diskusage/walk"
+	"epitaph.dev/epitaph/agent/internal/host"
+	"epitaph.dev/epitaph/bpf"
+	"epitaph.dev/epitaph/internal/sources"
+)
+
+const (
+	tickInterval = 250 * time.Millisecond
+	// slowTicks is how often the folders are listed, filesystems measured, and deleted files looked at.
+	slowTicks = 4
+	// quietTicks is how often a Report is made while nothing changes.
+	quietTicks = 40
+)
+
+// Ledger measures the folders that Folders names, which also bounds their number.
+type Ledger struct {
+	Root    host.Root
+	Folders func() []Folder
+	Pace    *rate.Limiter
+	// Changed, if set, is called with each new Report. It must not wait.
+	Changed func()
+	Source  sources.Source
+	NoEBPF  bool
+
+	marks      *bpf.Marks // nil without eBPF
+	whyNoMarks error
+	report     atomic.Pointer[Report]
+	walks      sync.WaitGroup
+	auditNow   atomic.Bool
+
+	// The rest belongs to Run's goroutine.
+	tick    tick
+	lastID  uint32
+	folders []*folder
+	busy    int
+	// eager says that a folder is being walked or looked for. Without that or a mark, only the slow ticks have work.
+	eager  bool
+	room   map[uint64]host.Filesystem // by device
+	audits Audits
+	search search
+}
+
+// Run measures until the context ends.
+func (l *Ledger) Run(ctx context.Context) error {
+	l.whyNoMarks = fmt.Errorf("eBPF is switched off: %w", errors.ErrUnsupported)
+	if !l.NoEBPF {
+		l.marks, l.whyNoMarks = bpf.WatchFiles()
+	}
+	if l.marks == nil {
+		l.Source.Fail(fmt.Errorf("every folder is walked: %w", l.whyNoMarks))
+	} else {
+		defer l.marks.Close()
+	}
+	defer l.walks.Wait()
+	ticker := time.NewTicker(tickInterval)
+	defer ticker.Stop()
+	for {
+		l.round(ctx, time.Now())
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-ticker.C:
+		}
+	}
+}
+
+func (l *Ledger) round(ctx context.Context, now time.Time) {
+	slow, due := l.tick%slowTicks == 0, l.tick%quietTicks == 0
+	l.tick++
+	if slow && l.reconcile() {
+		due = true
+	}
+	news := map[*folder]findings{}
+	for _, f := range l.folders {
+		if f.walk != nil {
+			news[f] = f.walk.take()
+		}
+	}
+	audit := l.auditNow.Swap(false)
+	if !l.takeMarks(now, slow) && !slow && !l.eager && !audit {
+		return
+	}
+	walking := 0
+	for f, findings := range news {
+		l.absorb(f, findings, now)
+		if f.walk != nil {
+			walking++
+		}
+	}
+	l.eager = false
+	for _, f := range l.folders {
+		if audit {
+			f.ended = time.Time{}
+		}
+		if walking < maxWalks && f.rested(now, f.exact && f.total.Inodes > 0, l.room[f.at.Device]) {
+			l.beginWalk(ctx, f, now)
+			if f.walk != nil {
+				walking++
+			}
+		}
+		l.eager = l.eager || f.walk != nil || f.sought()
+	}
+	if slow {
+		l.measureRoom()
+		l.trackHolders(ctx, now)
+	}
+	l.publish(now, slow, due)
+}
+
+// takeMarks returns false where it had nothing to do.
+func (l *Ledger) takeMarks(now time.Time, slow bool) bool {
+	if l.marks == nil {
+		return false
+	}
+	changes, err := l.marks.Take()
+	if err == nil && len(changes) == 0 && l.busy == 0 && !slow {
+		return false
+	}
+	busy, trouble := 0, err
+	for _, f := range l.folders {
+		if err != nil {
+			l.unwatch(f, err)
+		} else if f.watched {
+			l.follow(f, changes[f.id], now)
+		}
+		busy += len(f.busy)
+		if errors.Is(f.whyWalked, errors.ErrUnsupported) {
+			trouble = fmt.Errorf("some folders are walked: %w", f.whyWalked)
+		}
+	}
+	l.busy = busy
+	if trouble != nil {
+		l.Source.Fail(trouble)
+	} else {
+		l.Source.OK("")
+	}
+	return true
+}
+
+// reconcile adds the folders of new pods and drops those of old ones.
+func (l *Ledger) reconcile() (changed bool) {
+	wanted := l.Folders()
+	if slices.EqualFunc(wanted, l.folders, func(a Folder, b *folder) bool { return a == b.Folder }) {
+		return false
+	}
+	old := map[Folder]*folder{}
+	for _, f := range l.folders {
+		old[f.Folder] = f
+	}
+	l.folders = nil
+	for _, spec := range wanted {
+		f := old[spec]
+		if f == nil {
+			l.lastID++
+			f = &folder{Folder: spec, id: l.lastID}
+		}
+		delete(old, spec)
+		l.folders = append(l.folders, f)
+	}
+	for _, f := range old {
+		l.forget(f)
+	}
+	return true
+}
+
+// measureRoom looks at the filesystems of the folders that are walked.
+func (l *Ledger) measureRoom() {
+	l.room = map[uint64]host.Filesystem{}
+	for _, f := range l.folders {
+		if _, measured := l.room[f.at.Device]; !measured && f.path != "" && !f.exact {
+			l.room[f.at.Device], _ = host.Statfs(f.path) // a folder that has gone seems full, and gets a walk that tells
+		}
+	}
+}
+
+// published is a folder as the last Report has it.
+type published struct {
+	total, deleted walk.Sum
+	held           int
+	exact          bool
+}
+
+func (l *Ledger) publish(now time.Time, slow, due bool) {
+	// A walk changes nothing in an exact folder but the count of audits, which can wait for the last of them.
+	changed := due || !l.eager && l.audits != l.Report().Audits
+	for _, f := range l.folders {
+		state := published{f.total, f.deleted, len(f.held), f.exact}
+		moving := len(f.busy) > 0 || len(f.held) > 0 || f.deleted.Inodes > 0 // its files' growth and holders change by themselves
+		walked := !f.exact && (f.walk != nil || f.ended.Equal(now))
+		changed = changed || walked || state != f.published || slow && moving
+		f.published = state
+	}
+	if !changed {
+		return
+	}
+	report := Report{Folders: make([]Usage, 0, len(l.folders)), Audits: l.audits}
+	for _, f := range l.folders {
+		if f.path != "" || f.problem != nil {
+			report.Folders = append(report.Folders, f.usage(now))
+		}
+	}
+	l.report.Store(&report)
+	if l.Changed != nil {
+		l.Changed()
+	}
+}
+
+// Report lists the folders that exist. Nobody may change it.
+func (l *Ledger) Report() Report {
+	if report := l.report.Load(); report != nil {
+		return *report
+	}
+	return Report{}
+}

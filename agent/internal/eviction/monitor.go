@@ -1,0 +1,118 @@
+package eviction
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/protobuf/types/known/timestamppb"
+	"k8s.io/apimachinery/pkg/util/wait"
+
+	"epitaph.dev/epitaph/agent/internal/shortage"
+	"epitaph.dev/epitaph/internal/sources"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+const (
+	sampleInterval = 2 * time.Second // the kubelet looks every 10 s
+	configInterval = 5 * time.Minute // a kubelet's configuration changes only when it restarts
+	retryInterval  = 15 * time.Second
+)
+
+// Monitor samples the signals and emits an event on each crossing. Until the kubelet has told its thresholds there
+// are none: Kubernetes' defaults would only be a guess.
+type Monitor struct {
+	Observe                        func() (map[string]Observation, error)
+	Config                         func(context.Context) (KubeletConfig, error)
+	Uses                           func(resource string) map[string]shortage.Use
+	Emit                           func(*epitaphv1.Event)
+	SignalsSource, ThresholdSource sources.Source
+
+	resources []*followed // these belong to Run
+
+	mu         sync.Mutex
+	thresholds []threshold
+	report     Report
+	pressures  []*epitaphv1.Pressure
+}
+
+// Report is the latest sample.
+type Report struct {
+	Signals    map[string]Observation `json:"signals"`
+	Thresholds []Check                `json:"thresholds"`
+}
+
+// Report returns the latest sample.
+func (m *Monitor) Report() Report {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.report
+}
+
+// Pressures says who took the memory or the process IDs that are short.
+func (m *Monitor) Pressures() []*epitaphv1.Pressure {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.pressures
+}
+
+// Run samples until the context ends.
+func (m *Monitor) Run(ctx context.Context) error {
+	m.resources = newResources()
+	var group errgroup.Group
+	group.Go(func() error {
+		for {
+			pause := configInterval
+			if err := m.fetchThresholds(ctx); err != nil {
+				m.ThresholdSource.Fail(err)
+				pause = retryInterval
+			}
+			select {
+			case <-ctx.Done():
+				return nil
+			case <-time.After(wait.Jitter(pause, 0.2)):
+			}
+		}
+	})
+	wait.UntilWithContext(ctx, func(context.Context) { m.sample() }, sampleInterval)
+	return group.Wait()
+}
+
+func (m *Monitor) fetchThresholds(ctx context.Context) error {
+	config, err := m.Config(ctx)
+	if err != nil {
+		return err
+	}
+	thresholds, err := config.thresholds()
+	if err != nil {
+		return err
+	}
+	m.mu.Lock()
+	m.thresholds = thresholds
+	m.mu.Unlock()
+	m.ThresholdSource.OK("")
+	return nil
+}
+
+func (m *Monitor) sample() {
+	observed, err := m.Observe()
+	if err != nil {
+		m.SignalsSource.Fail(err)
+	} else {
+		m.SignalsSource.OK("")
+	}
+	m.mu.Lock()
+	now, crossed := check(m.thresholds, observed, m.report.Thresholds)
+	m.report = Report{Signals: observed, Thresholds: now}
+	m.mu.Unlock()
+	pressures := m.track(Report{observed, now}, time.Now())
+	m.mu.Lock()
+	m.pressures = pressures
+	m.mu.Unlock()
+	for _, c := range crossed {
+		m.Emit(&epitaphv1.Event{Time: timestamppb.Now(), Kind: &epitaphv1.Event_SignalCrossing{SignalCrossing: &epitaphv1.SignalCrossing{
+			Signal: c.Signal, Hard: c.Hard, Met: c.Met, Available: c.Available, Capacity: c.Capacity, Threshold: c.Threshold,
+		}}})
+	}
+}

@@ -1,0 +1,112 @@
+package eviction
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"epitaph.dev/epitaph/agent/internal/cgroups"
+	"epitaph.dev/epitaph/agent/internal/host"
+	"epitaph.dev/epitaph/agent/internal/kube"
+)
+
+// Node says where to read a node's signals.
+type Node struct {
+	FindTree func() (cgroups.Tree, error)
+	// NodeFS and ImageFS are resolved paths on those filesystems.
+	NodeFS, ImageFS string
+
+	Pods func() []kube.Pod
+
+	tree cgroups.Tree
+}
+
+// Observe returns the signals that could be read, and the errors of the others.
+func (n *Node) Observe() (map[string]Observation, error) {
+	observed := map[string]Observation{}
+	return observed, errors.Join(
+		n.memory(observed),
+		filesystem(observed, n.NodeFS, NodeFS, NodeFSInodes),
+		filesystem(observed, n.ImageFS, ImageFS, ImageFSInodes),
+		pids(observed))
+}
+
+func (n *Node) memory(observed map[string]Observation) (err error) {
+	defer func() {
+		if err != nil {
+			n.tree = cgroups.Tree{}
+		}
+	}()
+	if n.tree.Root == "" {
+		n.tree, err = n.FindTree()
+		if err != nil {
+			return err
+		}
+	}
+	var info unix.Sysinfo_t
+	if err := unix.Sysinfo(&info); err != nil {
+		return err
+	}
+	total := int64(info.Totalram) * int64(info.Unit)
+	used, err := n.tree.WorkingSet(n.tree.Root)
+	if err != nil {
+		return err
+	}
+	observed[Memory] = Observation{Available: total - used, Capacity: total}
+
+	limit, err := n.tree.MemoryLimit(n.tree.Pods)
+	if err != nil || limit > total {
+		return err // without a limit, the kubelet has no such signal
+	}
+	used, err = n.tree.WorkingSet(n.tree.Pods)
+	if err != nil {
+		return err
+	}
+	observed[AllocatableMemory] = Observation{Available: limit - used, Capacity: limit}
+	return nil
+}
+
+func filesystem(observed map[string]Observation, path, bytes, inodes string) error {
+	fs, err := host.Statfs(path)
+	if err != nil {
+		return err
+	}
+	observed[bytes] = Observation{Available: fs.AvailableBytes, Capacity: fs.CapacityBytes}
+	observed[inodes] = Observation{Available: fs.InodesFree, Capacity: fs.Inodes}
+	return nil
+}
+
+func pids(observed map[string]Observation) error {
+	capacity := int64(math.MaxInt64)
+	for _, file := range []string{"/proc/sys/kernel/pid_max", "/proc/sys/kernel/threads-max"} {
+		limit, err := scan(file, "")
+		if err != nil {
+			return err
+		}
+		capacity = min(capacity, limit)
+	}
+	threads, err := scan("/proc/loadavg", "/")
+	if err != nil {
+		return err
+	}
+	observed[PIDs] = Observation{Available: capacity - threads, Capacity: capacity}
+	return nil
+}
+
+// scan reads the number that follows the first occurrence of a mark in a file.
+func scan(file, mark string) (int64, error) {
+	content, err := os.ReadFile(file)
+	if err != nil {
+		return 0, err
+	}
+	_, rest, _ := strings.Cut(string(content), mark)
+	var number int64
+	if _, err := fmt.Sscan(rest, &number); err != nil {
+		return 0, fmt.Errorf("%s: %w", file, err)
+	}
+	return number, nil
+}

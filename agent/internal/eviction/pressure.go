@@ -1,0 +1,71 @@
+package eviction
+
+import (
+	"slices"
+	"time"
+
+	"epitaph.dev/epitaph/agent/internal/kube"
+	"epitaph.dev/epitaph/agent/internal/shortage"
+	"epitaph.dev/epitaph/internal/wire"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+// calmInterval is how often each pod is measured while the node has enough. A shorter one shows in an idle agent's CPU.
+const calmInterval = time.Minute
+
+// followed is memory or process IDs. Package storage follows the disks.
+type followed struct {
+	shortage.Tracker
+	// signals[0] gives the node's use. Any of them can make it short.
+	signals []string
+	sampled time.Time
+}
+
+func newResources() []*followed {
+	return []*followed{
+		{Tracker: shortage.Tracker{Resource: wire.Memory}, signals: []string{Memory, AllocatableMemory}},
+		{Tracker: shortage.Tracker{Resource: wire.PIDs}, signals: []string{PIDs}},
+	}
+}
+
+func (m *Monitor) track(report Report, now time.Time) (pressures []*epitaphv1.Pressure) {
+	for _, r := range m.resources {
+		short := slices.ContainsFunc(report.Thresholds, func(c Check) bool { return c.Met && slices.Contains(r.signals, c.Signal) })
+		if node, ok := report.Signals[r.signals[0]]; ok && (short || r.Pressure() != nil || now.Sub(r.sampled) >= calmInterval) {
+			r.sampled = now
+			r.Add(now, shortage.Sample{Used: node.Capacity - node.Available, Short: short, Pods: m.Uses(r.Resource)})
+		}
+		if r.Pressure() != nil {
+			pressures = append(pressures, r.Pressure())
+		}
+	}
+	return pressures
+}
+
+// Uses returns each pod's memory or process IDs. Call it from the goroutine that calls Observe.
+func (n *Node) Uses(resource string) map[string]shortage.Use {
+	measure := n.tree.WorkingSet
+	if resource == wire.PIDs {
+		measure = n.tree.Tasks
+	}
+	pods := map[string]kube.Pod{}
+	for _, pod := range n.Pods() {
+		pods[pod.UID] = pod
+	}
+	uses := map[string]shortage.Use{}
+	for uid, folder := range n.tree.PodFolders() {
+		held, err := measure(folder)
+		if err != nil { // the pod has just gone
+			continue
+		}
+		use := shortage.Use{Held: held, Started: pods[uid].Started}
+		if use.Started.IsZero() && pods[uid].UID != "" { // its status is behind
+			use.Started = time.Now()
+		}
+		if resource == wire.Memory {
+			use.Request = pods[uid].MemoryRequest
+		}
+		uses[uid] = use
+	}
+	return uses
+}

@@ -1,0 +1,113 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/client-go/tools/cache"
+
+	"epitaph.dev/epitaph/internal/podstate"
+	"epitaph.dev/epitaph/internal/sources"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+// storedPod is a Pod with the metadata that an informer needs, and with what its verdict would.
+type storedPod struct {
+	metav1.ObjectMeta
+	pod  Pod
+	last podstate.Packed
+}
+
+// Pods follows the pods bound to one node, which also bound its memory.
+type Pods struct {
+	informer  cache.SharedIndexInformer
+	source    sources.Source
+	gone      func(*epitaphv1.GonePod)
+	histories map[string]podstate.History // by UID; this belongs to the informer's handler
+
+	mu   sync.Mutex
+	list []Pod // nil after a change
+}
+
+// Pods returns a follower of the node's pods. gone gets each one that is deleted without its verdict.
+func (c *Client) Pods(node string, gone func(*epitaphv1.GonePod), source sources.Source) *Pods {
+	list := cache.NewListWatchFromClient(c.core, "pods", metav1.NamespaceAll, fields.OneTermEqualSelector("spec.nodeName", node))
+	return &Pods{informer: cache.NewSharedIndexInformer(list, &corev1.Pod{}, 0, nil), source: source, gone: gone, histories: map[string]podstate.History{}}
+}
+
+// Run follows the pods until the context ends.
+func (p *Pods) Run(ctx context.Context) error {
+	if err := p.informer.SetTransform(trim); err != nil {
+		return err
+	}
+	_, err := p.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc:    func(now any) { p.changed(nil, now.(*storedPod)) },
+		UpdateFunc: func(before, now any) { p.changed(before.(*storedPod), now.(*storedPod)) },
+		DeleteFunc: func(last any) {
+			if tombstone, ok := last.(cache.DeletedFinalStateUnknown); ok {
+				last = tombstone.Obj
+			}
+			if stored, ok := last.(*storedPod); ok {
+				p.deleted(stored)
+			}
+		},
+	})
+	if err != nil {
+		return err
+	}
+	return follow(ctx, p.informer, p.source)
+}
+
+func trim(object any) (any, error) {
+	full, ok := object.(*corev1.Pod)
+	if !ok {
+		return object, nil
+	}
+	meta := metav1.ObjectMeta{Namespace: full.Namespace, Name: full.Name, UID: full.UID, ResourceVersion: full.ResourceVersion}
+	return &storedPod{meta, podOf(full), podstate.Pack(podstate.Trim(full, slices.Collect(maps.Keys(full.Labels))))}, nil
+}
+
+func (p *Pods) changed(before, now *storedPod) {
+	var earlier *corev1.Pod
+	if before != nil && before.UID != now.UID { // a relist found the name reused
+		p.deleted(before)
+	} else if before != nil {
+		earlier = before.last.Pod()
+	}
+	p.histories[string(now.UID)] = p.histories[string(now.UID)].After(earlier, now.last.Pod())
+	p.outdate()
+}
+
+func (p *Pods) deleted(stored *storedPod) {
+	if pod := stored.last.Pod(); !podstate.Judged(pod) {
+		p.gone(podstate.Remains(pod, p.histories[string(pod.UID)].After(nil, pod)))
+	}
+	delete(p.histories, string(stored.UID))
+	p.outdate()
+}
+
+func (p *Pods) outdate() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.list = nil
+}
+
+// List returns the pods, sorted by namespace and name. It is the same slice until one changes, and nobody may change it.
+func (p *Pods) List() []Pod {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.list == nil {
+		p.list = []Pod{}
+		for _, object := range p.informer.GetStore().List() {
+			p.list = append(p.list, object.(*storedPod).pod)
+		}
+		slices.SortFunc(p.list, func(a, b Pod) int { return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name)) })
+	}
+	return p.list
+}

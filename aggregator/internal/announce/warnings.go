@@ -1,0 +1,161 @@
+// Package announce turns the agents' warnings into Kubernetes Events.
+package announce
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/tools/record"
+
+	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/internal/text"
+	"epitaph.dev/epitaph/internal/wire"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+// The reasons of the Events.
+const (
+	limitNear   = "StorageLimitNear"
+	limitPassed = "StorageLimitPassed"
+	diskFilling = "DiskFilling"
+	diskCalm    = "DiskNoLongerFilling"
+	fillingDisk = "FillingDisk"
+	evictionDue = "EvictionLikely"
+)
+
+// Reasons are those that are counted.
+var Reasons = []string{limitNear, limitPassed, diskFilling}
+
+const (
+	// stale is the age beyond which a warning, replayed after an outage, warns of nothing.
+	stale = time.Hour
+	// nextInLine is how many pods are told that they would be evicted.
+	nextInLine = 3
+)
+
+// Announcer puts warnings on their pods and nodes.
+type Announcer struct {
+	Events        record.EventRecorder
+	Count         *prometheus.CounterVec
+	KernelReports prometheus.Counter
+	// NameNeighbors names pods in a Node's Events, which are kept in the namespace "default".
+	NameNeighbors bool
+}
+
+// Announce takes an event whose pods are named, and ignores one that is no warning.
+func (a *Announcer) Announce(event *epitaphv1.Event) {
+	if event.Time != nil && time.Since(event.GetTime().AsTime()) > stale {
+		return
+	}
+	switch {
+	case event.GetStorageWarning() != nil:
+		a.limit(event.GetPod(), limitNear, event.GetStorageWarning())
+	case event.GetStorageOverrun() != nil:
+		a.limit(event.GetPod(), limitPassed, event.GetStorageOverrun())
+	case event.GetFilesystemWarning() != nil:
+		a.filesystem(event.GetNode(), event.GetFilesystemWarning())
+	case event.GetKernelReport() != nil:
+		a.kernel(event.GetNode(), event.GetKernelReport())
+	}
+}
+
+func (a *Announcer) kernel(node string, r *epitaphv1.KernelReport) {
+	message := r.GetMessage() + " (signature " + r.GetSignature() + ")"
+	if r.GetLeftOut() > 0 {
+		message += fmt.Sprintf("; %d earlier reports were left out", r.GetLeftOut())
+	}
+	a.KernelReports.Inc()
+	a.Events.Event(apiclient.NodeReference(node), corev1.EventTypeWarning, "KernelReport", message)
+}
+
+func (a *Announcer) warn(pod *epitaphv1.PodRef, reason, message string) {
+	if pod.GetName() != "" {
+		subject := &corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.GetNamespace(), Name: pod.GetName(), UID: types.UID(pod.GetUid())}
+		a.Events.Event(subject, corev1.EventTypeWarning, reason, text.Clean(message, 1024))
+	}
+}
+
+func (a *Announcer) limit(pod *epitaphv1.PodRef, reason string, use *epitaphv1.StorageUse) {
+	key := verdict.LimitOf(use)
+	subject, limit := key.Names()
+	if key == (verdict.OverrunKey{}) {
+		subject = "This pod"
+	} else if key.Volume == "" {
+		subject = `Container "` + key.Container + `"`
+	}
+	held := wire.Held(use)
+	message := fmt.Sprintf("%s holds %s, %.0f%% of its %s of %s.", subject, text.Bytes(held), 100*float64(held)/float64(use.GetLimitBytes()), limit, text.Bytes(use.GetLimitBytes()))
+	if use.GetLargestFile() != "" {
+		message += fmt.Sprintf(` The file "%s" takes %s.`, use.GetLargestFile(), text.Bytes(use.GetLargestFileBytes()))
+	}
+	if use.GetDeletedOpenBytes() > 0 {
+		message += fmt.Sprintf(" Deleted files that are still open take %s, which the kubelet does not count.", text.Bytes(use.GetDeletedOpenBytes()))
+	}
+	a.Count.WithLabelValues(reason).Inc()
+	a.warn(pod, reason, message)
+}
+
+func (a *Announcer) filesystem(name string, w *epitaphv1.FilesystemWarning) {
+	node := apiclient.NodeReference(name)
+	amount := func(n int64) string { return verdict.Amount(w.GetResource(), n) }
+	state := fmt.Sprintf("%s of node %s has %s left of %s", w.GetFilesystem(), name, amount(w.GetAvailable()), amount(w.GetCapacity()))
+	switch left := w.GetTimeLeft(); {
+	case w.GetCleared():
+		a.Events.Event(node, corev1.EventTypeNormal, diskCalm, state+".")
+		return
+	case left == nil:
+		state += "."
+	case left.AsDuration() <= 0:
+		state += fmt.Sprintf(", and the kubelet evicts below %s.", amount(w.GetThreshold()))
+	default:
+		state += fmt.Sprintf(", and at this rate reaches the kubelet's threshold of %s in %s.", amount(w.GetThreshold()), text.Span(left.AsDuration()))
+	}
+
+	var growing, order []string
+	for _, grower := range w.GetGrowers() {
+		growing = append(growing, fmt.Sprintf("%s (%s/s)", a.name(grower.GetPod()), amount(grower.GetPerSecond())))
+		message := fmt.Sprintf("%s This pod grows by %s/s.", state, amount(grower.GetPerSecond()))
+		for _, file := range grower.GetFiles() {
+			message += " " + describe(file)
+		}
+		a.warn(grower.GetPod(), fillingDisk, message)
+	}
+	for i, pod := range w.GetEvictionOrder() {
+		order = append(order, a.name(pod))
+		if i < nextInLine && w.GetCause() == wire.CauseForecast {
+			a.warn(pod, evictionDue, fmt.Sprintf("%s This pod is number %d in the kubelet's eviction order.", state, i+1))
+		}
+	}
+	if len(growing) > 0 {
+		state += " Growing: " + strings.Join(growing, ", ") + "."
+	}
+	if len(order) > 0 {
+		state += " The kubelet would evict: " + strings.Join(order, ", ") + "."
+	}
+	a.Count.WithLabelValues(diskFilling).Inc()
+	a.Events.Event(node, corev1.EventTypeWarning, diskFilling, text.Clean(state, 1024))
+}
+
+func (a *Announcer) name(pod *epitaphv1.PodRef) string {
+	if a.NameNeighbors && pod.GetName() != "" {
+		return pod.GetNamespace() + "/" + pod.GetName()
+	}
+	return "pod " + pod.GetUid()
+}
+
+func describe(file *epitaphv1.GrowingFile) string {
+	subject := "A file"
+	if file.GetName() != "" {
+		subject = `The file "` + file.GetName() + `"`
+	}
+	subject += " in " + verdict.Place(file.GetPlace())
+	if file.GetDeleted() {
+		subject += ", deleted but still open,"
+	}
+	return fmt.Sprintf("%s has %s and grows by %s/s.", subject, text.Bytes(file.GetBytes()), text.Bytes(file.GetBytesPerSecond()))
+}

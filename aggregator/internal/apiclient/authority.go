@@ -1,0 +1,42 @@
+package apiclient
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// EnsureTLSSecret returns the Secret, after creating it from generate's certificate and key if there was none.
+func (w *Writer) EnsureTLSSecret(ctx context.Context, namespace, name string, generate func() (certificate, key []byte, err error)) (*corev1.Secret, error) {
+	secrets := w.client.CoreV1().Secrets(namespace)
+	secret, err := secrets.Get(ctx, name, metav1.GetOptions{})
+	if !apierrors.IsNotFound(err) {
+		return secret, err
+	}
+	certificate, key, err := generate()
+	if err != nil {
+		return nil, err
+	}
+	return secrets.Create(ctx, &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Type:       corev1.SecretTypeTLS,
+		Data:       map[string][]byte{corev1.TLSCertKey: certificate, corev1.TLSPrivateKeyKey: key},
+	}, metav1.CreateOptions{})
+}
+
+// EnsureConfigMap makes a ConfigMap hold one entry. It writes nothing where that is so.
+func (w *Writer) EnsureConfigMap(ctx context.Context, namespace, name, key, value string) error {
+	configMaps := w.client.CoreV1().ConfigMaps(namespace)
+	data := map[string]string{key: value}
+	stored, err := configMaps.Get(ctx, name, metav1.GetOptions{})
+	switch {
+	case apierrors.IsNotFound(err):
+		_, err = configMaps.Create(ctx, &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Name: name}, Data: data}, metav1.CreateOptions{})
+	case err == nil && stored.Data[key] != value:
+		stored.Data = data
+		_, err = configMaps.Update(ctx, stored, metav1.UpdateOptions{})
+	}
+	return err
+}

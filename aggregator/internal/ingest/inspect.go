@@ -1,0 +1,138 @@
+package ingest
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/reflect/protopath"
+	"google.golang.org/protobuf/reflect/protorange"
+	"google.golang.org/protobuf/reflect/protoreflect"
+
+	"epitaph.dev/epitaph/aggregator/internal/kube"
+	"epitaph.dev/epitaph/aggregator/internal/server/auth"
+	"epitaph.dev/epitaph/internal/text"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+const (
+	// Each of maxInspections calls asks inquiriesAtOnce nodes at a time. That also bounds the inquiries on one stream.
+	maxInspections, inquiriesAtOnce = 4, 32
+	inquiryTimeout                  = 10 * time.Second
+)
+
+type inquiry struct {
+	*epitaphv1.Inquiry
+	sent   bool
+	answer chan *epitaphv1.NodeState
+}
+
+func (s *session) found(findings *epitaphv1.Findings) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if i := slices.IndexFunc(s.inquiries, func(i *inquiry) bool { return i.GetId() == findings.GetId() }); i >= 0 && findings.GetState() != nil {
+		s.inquiries[i].answer <- findings.GetState()
+		s.inquiries = slices.Delete(s.inquiries, i, i+1)
+	}
+}
+
+func (s *Sessions) inquire(ctx context.Context, node string, disk bool) (*epitaphv1.NodeState, error) {
+	var to *session
+	s.with(node, func(a *agent) { to = a.session })
+	if to == nil {
+		return nil, errors.New("its agent has no stream to this aggregator")
+	}
+	asked := &inquiry{Inquiry: &epitaphv1.Inquiry{Id: rand.Uint64(), Disk: disk}, answer: make(chan *epitaphv1.NodeState, 1)} //nolint:gosec // it only pairs the answer
+	to.change(func() { to.inquiries = append(to.inquiries, asked) })
+	defer to.change(func() { to.inquiries = slices.DeleteFunc(to.inquiries, func(i *inquiry) bool { return i == asked }) })
+	select {
+	case state := <-asked.answer:
+		return state, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case <-time.After(inquiryTimeout):
+		return nil, errors.New("its agent has a stream, but does not answer")
+	}
+}
+
+// Inspector passes questions on to the agents, and keeps none of their answers. Either replica can, since both have every stream.
+type Inspector struct {
+	epitaphv1.UnimplementedNodeServiceServer
+
+	Reviewer *auth.Reviewer
+	Sessions *Sessions
+	Cache    *kube.Cache
+
+	calls atomic.Int32
+}
+
+// Inspect implements epitaphv1.NodeServiceServer.
+func (s *Inspector) Inspect(request *epitaphv1.InspectRequest, stream epitaphv1.NodeService_InspectServer) error {
+	if err := s.Reviewer.MayWatch(stream.Context(), ""); err != nil {
+		return err
+	}
+	defer s.calls.Add(-1)
+	if s.calls.Add(1) > maxInspections {
+		return status.Errorf(codes.ResourceExhausted, "%d calls are under way; try again", maxInspections)
+	}
+	nodes := request.GetNodes()
+	if len(nodes) == 0 {
+		for _, node := range s.Cache.Nodes() {
+			nodes = append(nodes, node.Name)
+		}
+	}
+	group, ctx := errgroup.WithContext(stream.Context())
+	group.SetLimit(inquiriesAtOnce)
+	var sending sync.Mutex
+	for _, node := range slices.Compact(slices.Sorted(slices.Values(nodes))) {
+		group.Go(func() error {
+			if ctx.Err() != nil {
+				return status.FromContextError(ctx.Err()).Err()
+			}
+			response := s.inspect(ctx, node, request.GetDisk())
+			sending.Lock()
+			defer sending.Unlock()
+			return stream.Send(response)
+		})
+	}
+	return group.Wait()
+}
+
+func (s *Inspector) inspect(ctx context.Context, node string, disk bool) *epitaphv1.InspectResponse {
+	if s.Cache.Node(node) == nil {
+		return &epitaphv1.InspectResponse{Node: text.Clean(node, 253), Problem: "there is no such Node"}
+	}
+	state, err := s.Sessions.inquire(ctx, node, disk)
+	if err != nil {
+		return &epitaphv1.InspectResponse{Node: node, Problem: err.Error()}
+	}
+	cleanStrings(state.ProtoReflect())
+	for _, pod := range state.GetPods() {
+		if cleanRef(pod.GetPod()) {
+			s.Cache.Name(node, pod.GetPod())
+		}
+	}
+	return &epitaphv1.InspectResponse{Node: node, State: state}
+}
+
+func cleanStrings(message protoreflect.Message) {
+	_ = protorange.Range(message, func(path protopath.Values) error { // it fails only where this function does
+		last := path.Index(-1)
+		if s, ok := last.Value.Interface().(string); ok {
+			cleaned := protoreflect.ValueOfString(text.Clean(s, 1024))
+			if parent := path.Index(-2).Value; last.Step.Kind() == protopath.ListIndexStep {
+				parent.List().Set(last.Step.ListIndex(), cleaned)
+			} else {
+				parent.Message().Set(last.Step.FieldDescriptor(), cleaned)
+			}
+		}
+		return nil
+	})
+}

@@ -1,0 +1,153 @@
+// Package ingest receives the agents' streams.
+package ingest
+
+import (
+	"errors"
+	"io"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/time/rate"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"epitaph.dev/epitaph/aggregator/internal/announce"
+	"epitaph.dev/epitaph/aggregator/internal/kube"
+	"epitaph.dev/epitaph/aggregator/internal/lastgasp"
+	"epitaph.dev/epitaph/aggregator/internal/podcontroller"
+	"epitaph.dev/epitaph/aggregator/internal/remedy"
+	"epitaph.dev/epitaph/aggregator/internal/server/auth"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+const (
+	helloTimeout = 30 * time.Second
+	// A stream is read no faster than this, so that one node cannot take the others' share. The burst holds two full
+	// spools, so an agent's answer to a challenge does not wait behind its replay.
+	messagesPerSecond, messageBurst = 2000, 4096
+)
+
+// Service takes what each agent says of its own node, and nothing that it says of another.
+type Service struct {
+	epitaphv1.UnimplementedAgentServiceServer
+
+	Reviewer *auth.Reviewer
+	Sessions *Sessions
+	Cache    *kube.Cache
+	// Leading is closed once this aggregator leads. Until then it takes only keys and signs of life.
+	Leading  <-chan struct{}
+	Judge    *podcontroller.Judge
+	Rebooted func(node string, previous *epitaphv1.PreviousBoot)
+	Senders  *lastgasp.Senders
+	Keys     func(node, bootID string) *epitaphv1.BootKeys
+	Warnings *announce.Announcer
+	Remedies *remedy.Controller
+	Publish  func(*epitaphv1.Event)
+	// Dropped counts messages by reason: "malformed" or "foreign".
+	Dropped *prometheus.CounterVec
+}
+
+type stream = epitaphv1.AgentService_ReportServer
+
+// Report implements epitaphv1.AgentServiceServer.
+func (s *Service) Report(stream stream) error {
+	node, err := s.Reviewer.Node(stream.Context())
+	if err != nil {
+		return err
+	}
+	// Recv cannot be cancelled, but it ends when this function returns.
+	hellos := make(chan *epitaphv1.Hello, 1)
+	broken := make(chan error, 1)
+	go func() {
+		if request, err := s.receive(stream); err != nil {
+			broken <- err
+		} else {
+			hellos <- request.GetHello()
+		}
+	}()
+	var hello *epitaphv1.Hello
+	select {
+	case hello = <-hellos:
+	case err := <-broken:
+		return err
+	case <-time.After(helloTimeout):
+	}
+	if err := s.checkHello(node, hello); err != nil {
+		return err
+	}
+	session := s.Sessions.open(node, hello.GetBootId(), hello.GetSpoolId())
+	defer s.Sessions.close(session)
+	s.Senders.Boot(node, session.bootID)
+	go func() { broken <- s.listen(stream, session) }()
+
+	welcome := &epitaphv1.Welcome{Keys: s.Keys(node, session.bootID)}
+	err = stream.Send(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Welcome{Welcome: welcome}})
+	for leading := s.Leading; err == nil; {
+		select {
+		case <-leading:
+			leading = nil
+			err = stream.Send(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Lead{Lead: &epitaphv1.Lead{}}})
+		case <-session.wake:
+			err = flush(stream, session)
+		case <-session.replaced:
+			err = status.Error(codes.Aborted, "the node has a newer stream, or its Node was deleted")
+		case err := <-broken:
+			return err
+		}
+	}
+	return err
+}
+
+func (s *Service) receive(stream stream) (*epitaphv1.ReportRequest, error) {
+	request, err := stream.Recv()
+	if status.Code(err) == codes.ResourceExhausted { // too large to skip, so it costs the stream
+		s.Dropped.WithLabelValues("malformed").Inc()
+	}
+	return request, err
+}
+
+func (s *Service) listen(stream stream, from *session) error {
+	pace := rate.NewLimiter(messagesPerSecond, messageBurst)
+	for {
+		request, err := s.receive(stream)
+		if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		s.handle(from, request)
+		time.Sleep(pace.Reserve().Delay())
+	}
+}
+
+func (s *Service) checkHello(node string, hello *epitaphv1.Hello) error {
+	switch {
+	case !identifier(hello.GetBootId()) || !identifier(hello.GetSpoolId()):
+		s.Dropped.WithLabelValues("malformed").Inc()
+		return status.Error(codes.InvalidArgument, "the first message must be a Hello with a boot ID and a spool ID")
+	case hello.GetNode() != node:
+		s.Dropped.WithLabelValues("foreign").Inc()
+		return status.Errorf(codes.PermissionDenied, "the token is for the node %s", node)
+	case s.Cache.Node(node) == nil:
+		return status.Errorf(codes.FailedPrecondition, "there is no Node named %s", node)
+	}
+	return nil
+}
+
+func flush(stream stream, session *session) error {
+	for _, response := range session.outbox() {
+		if err := stream.Send(response); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *Service) leads() bool {
+	select {
+	case <-s.Leading:
+		return true
+	default:
+		return false
+	}
+}

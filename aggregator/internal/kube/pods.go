@@ -1,0 +1,207 @@
+package kube
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+	"unique"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/tools/cache"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/internal/podstate"
+	"epitaph.dev/epitaph/internal/wire"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+// PodKey names a pod as its node knows it. Evidence is filed under the node that sent it, so no agent can reach
+// another node's pods.
+type PodKey struct{ Node, UID string }
+
+// KeyOf returns a pod's key.
+func KeyOf(pod *corev1.Pod) PodKey { return PodKey{pod.Spec.NodeName, wire.PodUID(pod)} }
+
+// storedPod is a packed pod, and what is needed without unpacking it. Pods are most of the aggregator's memory.
+type storedPod struct {
+	key                      PodKey
+	namespace, name, version string
+	uid, controller          types.UID
+	marks                    []string
+	packed                   podstate.Packed
+}
+
+func store(pod *corev1.Pod, labels []string) *storedPod {
+	s := &storedPod{
+		key: KeyOf(pod), namespace: unique.Make(pod.Namespace).Value(), name: pod.Name, version: pod.ResourceVersion, uid: pod.UID,
+		marks: marksOf(pod), packed: podstate.Pack(podstate.Trim(pod, labels)),
+	}
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		s.controller = owner.UID
+	}
+	return s
+}
+
+// These three let an informer hold it.
+
+func (s *storedPod) GetObjectMeta() metav1.Object {
+	return &metav1.ObjectMeta{Namespace: s.namespace, Name: s.name, UID: s.uid, ResourceVersion: s.version}
+}
+func (s *storedPod) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
+func (s *storedPod) DeepCopyObject() runtime.Object   { return s }
+
+func newPodInformer(client kubernetes.Interface, labels []string, watched *atomic.Pointer[string]) (cache.SharedIndexInformer, error) {
+	pods := client.CoreV1().Pods("")
+	// Where the API server cannot stream a list, an informer would hold every pod in full before it trimmed any.
+	listInPages := func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
+		all := &internalversion.List{}
+		for options := (metav1.ListOptions{Limit: 1000}); ; {
+			page, err := pods.List(ctx, options)
+			if err != nil {
+				return nil, err
+			}
+			for i := range page.Items {
+				all.Items = append(all.Items, store(&page.Items[i], labels))
+			}
+			all.ResourceVersion, options.Continue = page.ResourceVersion, page.Continue
+			if options.Continue == "" {
+				return all, nil
+			}
+		}
+	}
+	informer := cache.NewSharedIndexInformer(&cache.ListWatch{ListWithContextFunc: listInPages, WatchFuncWithContext: pods.Watch}, &corev1.Pod{}, 0, cache.Indexers{
+		byKey:  index(func(s *storedPod) []string { return []string{bucket(s.key.UID)} }),
+		byNode: index(func(s *storedPod) []string { return []string{s.key.Node} }),
+		byMark: index(func(s *storedPod) []string { return s.marks }),
+	})
+	return informer, informer.SetTransform(func(object any) (any, error) {
+		if pod, ok := object.(*corev1.Pod); ok {
+			watched.Store(new(pod.ResourceVersion))
+			return store(pod, labels), nil
+		}
+		return object, nil
+	})
+}
+
+// OnPodChange calls a function for each bound pod, and again when it changes or goes. before is nil the first time.
+func (c *Cache) OnPodChange(changed func(before, now *corev1.Pod, gone bool)) error {
+	notify := func(before *corev1.Pod, object any, gone bool) {
+		if s, ok := unwrap[*storedPod](object); ok && s.key.Node != "" {
+			changed(before, s.packed.Pod(), gone)
+		}
+	}
+	_, err := c.pods.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc:    func(object any) { notify(nil, object, false) },
+		DeleteFunc: func(object any) { notify(nil, object, true) },
+		UpdateFunc: func(old, object any) {
+			switch before, now := old.(*storedPod), object.(*storedPod); {
+			case before.uid != now.uid: // a relist found the name reused
+				notify(nil, before, true)
+				notify(nil, now, false)
+			case before.version != now.version:
+				notify(before.packed.Pod(), now, false)
+			}
+		},
+	})
+	return err
+}
+
+// podsWith returns several only for a static pod, whose UID can be the same on several nodes.
+func (c *Cache) podsWith(uid string) []*storedPod {
+	return slices.DeleteFunc(indexed[*storedPod](c.pods, byKey, bucket(uid)), func(s *storedPod) bool { return s.key.UID != uid })
+}
+
+// bucket is what pods are indexed by. An index takes 400 bytes for each of its keys.
+func bucket(uid string) string { return uid[max(len(uid)-4, 0):] }
+
+func (c *Cache) find(key PodKey) (found *storedPod, elsewhere bool) {
+	for _, s := range c.podsWith(key.UID) {
+		if s.key == key {
+			return s, false
+		}
+		elsewhere = elsewhere || string(s.uid) == key.UID
+	}
+	return nil, elsewhere
+}
+
+// Pod returns the pod with that key, or nil.
+func (c *Cache) Pod(key PodKey) *corev1.Pod {
+	if s, _ := c.find(key); s != nil {
+		return s.packed.Pod()
+	}
+	return nil
+}
+
+// Name fills in a reference to one of a node's pods. Where it is not known, elsewhere says whether it is another node's.
+func (c *Cache) Name(node string, ref *epitaphv1.PodRef) (known, elsewhere bool) {
+	s, elsewhere := c.find(PodKey{node, ref.GetUid()})
+	if s != nil {
+		ref.Uid = string(s.uid)
+		ref.Namespace = s.namespace
+		ref.Name = s.name
+	}
+	return s != nil, elsewhere
+}
+
+// Holds reports whether a pod with this name and UID exists, and on which node.
+func (c *Cache) Holds(pod *corev1.Pod) (node string, ok bool) {
+	if s := stored[*storedPod](c.pods, pod.Namespace, pod.Name); s != nil && s.uid == pod.UID {
+		return s.key.Node, true
+	}
+	return "", false
+}
+
+// Neighbor names the pod with that UID, where there is one.
+func (c *Cache) Neighbor(uid string) verdict.Neighbor {
+	for _, s := range c.podsWith(uid) {
+		return verdict.Neighbor{UID: uid, Namespace: s.namespace, Name: s.name}
+	}
+	return verdict.Neighbor{UID: uid}
+}
+
+func unpack(all []*storedPod) []*corev1.Pod {
+	pods := make([]*corev1.Pod, len(all))
+	for i, s := range all {
+		pods[i] = s.packed.Pod()
+	}
+	return pods
+}
+
+// PodsVersion is that of the last pod that a watch has brought, or "0". A list's own version can be ahead of the API
+// server's cache for as long as no pod changes.
+func (c *Cache) PodsVersion() string {
+	if version := c.watched.Load(); version != nil {
+		return *version
+	}
+	return "0"
+}
+
+// PodsOn returns the pods that are bound to a node.
+func (c *Cache) PodsOn(node string) []*corev1.Pod {
+	return unpack(indexed[*storedPod](c.pods, byNode, node))
+}
+
+// PodsOf returns a workload's pods. It looks at every pod of the cluster, and unpacks only those.
+func (c *Cache) PodsOf(w api.Workload) (pods []*corev1.Pod) {
+	belongs := map[types.UID]bool{} // by controller
+	for _, object := range c.pods.GetStore().List() {
+		s := object.(*storedPod)
+		if s.namespace != w.Namespace || s.controller == "" && (w.Kind != "Pod" || s.name != w.Name) {
+			continue
+		}
+		if _, known := belongs[s.controller]; !known {
+			belongs[s.controller] = c.Workload(s.packed.Pod()) == w
+		}
+		if belongs[s.controller] {
+			pods = append(pods, s.packed.Pod())
+		}
+	}
+	return pods
+}

@@ -1,0 +1,65 @@
+package kube
+
+import (
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/podstate"
+)
+
+// These keep only what is read.
+
+func trimNode(node *corev1.Node) *corev1.Node {
+	trimmed := &corev1.Node{
+		ObjectMeta: podstate.TrimMeta(node.ObjectMeta),
+		Spec:       corev1.NodeSpec{Taints: node.Spec.Taints, Unschedulable: node.Spec.Unschedulable},
+		Status: corev1.NodeStatus{
+			Addresses: node.Status.Addresses, Images: []corev1.ContainerImage{{SizeBytes: imageBytes(node)}},
+			Conditions: []corev1.NodeCondition{Condition(node, corev1.NodeReady), diskPressure(node)},
+			NodeInfo:   corev1.NodeSystemInfo{BootID: node.Status.NodeInfo.BootID, KernelVersion: node.Status.NodeInfo.KernelVersion},
+		},
+	}
+	trimmed.Labels = node.Labels
+	trimmed.CreationTimestamp = node.CreationTimestamp
+	for _, key := range []string{api.NodeReasonAnnotation, api.TitusNodeReasonAnnotation} {
+		if value, ok := node.Annotations[key]; ok {
+			metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, key, value)
+		}
+	}
+	return trimmed
+}
+
+func trimLease(lease *coordinationv1.Lease) *coordinationv1.Lease {
+	return &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: lease.Namespace, Name: lease.Name, ResourceVersion: lease.ResourceVersion}, Spec: lease.Spec}
+}
+
+func trimRecord(e *api.NodeEpitaph) *api.NodeEpitaph {
+	trimmed := &api.NodeEpitaph{ObjectMeta: podstate.TrimMeta(e.ObjectMeta), Record: e.Record}
+	trimmed.Record.KernelLog = ""
+	trimmed.Record.NodeLabels = nil
+	return trimmed
+}
+
+func trimJob(job *batchv1.Job) *batchv1.Job {
+	return &batchv1.Job{
+		ObjectMeta: podstate.TrimMeta(job.ObjectMeta),
+		Spec: batchv1.JobSpec{
+			ActiveDeadlineSeconds: job.Spec.ActiveDeadlineSeconds, Suspend: job.Spec.Suspend, Parallelism: job.Spec.Parallelism, PodFailurePolicy: job.Spec.PodFailurePolicy,
+		},
+		Status: batchv1.JobStatus{StartTime: job.Status.StartTime, Conditions: job.Status.Conditions},
+	}
+}
+
+func trimReplicaSet(set *appsv1.ReplicaSet) *appsv1.ReplicaSet {
+	return &appsv1.ReplicaSet{ObjectMeta: podstate.TrimMeta(set.ObjectMeta)}
+}
+
+func trimVolume(volume *corev1.PersistentVolume) *corev1.PersistentVolume {
+	return &corev1.PersistentVolume{ObjectMeta: podstate.TrimMeta(volume.ObjectMeta), Spec: corev1.PersistentVolumeSpec{
+		NodeAffinity: volume.Spec.NodeAffinity, PersistentVolumeSource: corev1.PersistentVolumeSource{Local: volume.Spec.Local},
+	}}
+}

@@ -1,0 +1,184 @@
+package lastgasp
+
+import (
+	"cmp"
+	"net/netip"
+	"regexp"
+	"strings"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/kernellog"
+	"epitaph.dev/epitaph/internal/text"
+	"epitaph.dev/epitaph/internal/wire"
+)
+
+const (
+	provenLogBytes  = wire.MaxKernelLogBytes
+	claimedLogBytes = 8 << 10
+	// Until their kernels report trouble, all nodes' proven logs share fleetLogBytes.
+	fleetLogBytes   = 40 << 20
+	maxLineBytes    = 2048
+	maxMessageBytes = 512
+	maxTokenBytes   = 64
+)
+
+// Panic is a signed panic, a panic line from a node's address, or the heading of an oops.
+type Panic struct {
+	Node    string
+	BootID  string // empty where neither its agent nor its kubelet has named one
+	Proof   api.Proof
+	Message string
+	// Inferred says that it is an oops, which a kernel may survive.
+	Inferred bool
+}
+
+// Proven reports whether it is a panic that carried its boot's signature or secret.
+func (p Panic) Proven() bool { return p.Strong() || !p.Inferred && p.Proof == api.ProofSourcePort }
+
+// Strong reports whether it is a panic with a proof that cannot be guessed.
+func (p Panic) Strong() bool {
+	return !p.Inferred && (p.Proof == api.ProofSignature || p.Proof == api.ProofUserdata)
+}
+
+// Weight puts a claim below an oops that carried the secret, and that below a proven panic.
+func (p Panic) Weight() int {
+	switch {
+	case p.Proven():
+		return 2
+	case p.Inferred:
+		return 1
+	}
+	return 0
+}
+
+// sender is one boot of one node. It holds at most about 210 KiB, and next to nothing while the node is quiet.
+type sender struct {
+	cluster      *Cluster
+	node, bootID string
+	// ended is an earlier boot, which the Node may still show.
+	ended string
+	// named says that the node's agent, or a proof, has given the boot. Otherwise it is only the Node's.
+	named   bool
+	address netip.Addr // invalid until the agent has registered
+	port    uint16     // zero where none is registered or presumed
+	secret  string
+	// guessed is set once a panic line or an oops has come from the wrong port. A port has only 16 bits, so one guess is all
+	// that anyone gets.
+	guessed bool
+	// troubled is set once the kernel has begun an oops or a panic.
+	troubled bool
+	// tested is the token of a test line that has yet to be confirmed to the agent.
+	tested string
+
+	// What comes from the registered port is kept apart, so that a flood from other ports cannot push it out.
+	fragments, strayFragments fragments
+	lines                     lines
+	proven, claimed           tail
+	signed                    signedGasp
+	// relayed is the log that a standby has heard.
+	relayed string
+}
+
+func newSender(cluster *Cluster, node, bootID string) *sender {
+	return &sender{
+		cluster: cluster, node: node, bootID: bootID, port: cluster.presumedPort(node, bootID),
+		proven: tail{limit: provenLogBytes}, claimed: tail{limit: claimedLogBytes},
+	}
+}
+
+// receive logs a datagram, and returns the panic that it completes, if any.
+func (s *sender) receive(d datagram, port uint16, senders int) (Panic, bool) {
+	if !d.extended {
+		return s.receiveBasic(d.body)
+	}
+	rightPort := s.port != 0 && port == s.port
+	assembly := &s.strayFragments
+	if rightPort {
+		assembly = &s.fragments
+	}
+	body, whole := assembly.add(d)
+	if !whole {
+		return Panic{}, false
+	}
+	line, secret := splitRecord(body)
+
+	proof, log := api.ProofNone, &s.claimed
+	switch {
+	case s.knows(secret):
+		proof, log = api.ProofUserdata, &s.proven
+	case s.secret == "" && rightPort && !s.guessed:
+		proof, log = api.ProofSourcePort, &s.proven
+	}
+	if token, isTest := strings.CutPrefix(line, wire.TestLine); isTest {
+		if proof != api.ProofNone {
+			s.tested = text.Clean(token, maxTokenBytes)
+		}
+		return Panic{}, false
+	}
+	byKernel := d.byKernel()
+	message, isPanic := panicMessage(line)
+	isOops := byKernel && !isPanic && kernellog.BeginsOops(line)
+	s.troubled = s.troubled || proof != api.ProofNone && (isOops || isPanic && byKernel)
+	if s.troubled {
+		s.proven.limit = provenLogBytes
+	} else {
+		s.proven.limit = min(max(fleetLogBytes/senders, claimedLogBytes), provenLogBytes)
+	}
+	log.add(d.appendStamp(make([]byte, 0, 40)), s.redact(line, maxLineBytes))
+	if !isOops && (!isPanic || d.priority != 0) {
+		return Panic{}, false
+	}
+	s.guessed = s.guessed || s.port != 0 && !rightPort
+	return Panic{s.node, s.bootID, proof, s.redact(message, maxMessageBytes), isOops}, !isOops || proof != api.ProofNone
+}
+
+func (s *sender) receiveBasic(body string) (found Panic, ok bool) {
+	for _, line := range s.lines.add(body) {
+		s.claimed.add(nil, s.redact(line, maxLineBytes))
+		if !strings.Contains(line, kernellog.PanicPrefix) {
+			continue
+		}
+		if message, isPanic := panicMessage(basicPrefix.ReplaceAllString(line, "")); isPanic {
+			found = Panic{s.node, s.bootID, api.ProofNone, s.redact(message, maxMessageBytes), false}
+			ok = true
+		}
+	}
+	return found, ok
+}
+
+// provenLog prefers the signed one, which has the lines below the console's level too.
+func (s *sender) provenLog() string {
+	signed, complete := s.signedLog()
+	if complete {
+		return signed
+	}
+	logs := []string{string(s.proven.kept()), signed, s.relayed}
+	for _, log := range logs {
+		if strings.Contains(log, kernellog.PanicPrefix) {
+			return log
+		}
+	}
+	return cmp.Or(signed, s.relayed, logs[0])
+}
+
+// The kernel logs a target's source port whenever the target is enabled.
+var portLine = regexp.MustCompile(`local port \d+`)
+
+// CleanLog is for a log that did not come from the kernel itself.
+func CleanLog(log string) string {
+	kept := tail{limit: provenLogBytes}
+	for line := range strings.Lines(log) {
+		kept.add(nil, new(sender).redact(strings.TrimSuffix(line, "\n"), maxLineBytes))
+	}
+	return string(kept.kept())
+}
+
+func (s *sender) redact(line string, limit int) string {
+	if strings.Contains(line, "local port ") {
+		line = portLine.ReplaceAllString(line, "local port [redacted]")
+	}
+	if s.secret != "" {
+		line = strings.ReplaceAll(line, s.secret, "[redacted]")
+	}
+	return text.Clean(line, limit)
+}

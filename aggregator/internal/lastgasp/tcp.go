@@ -1,0 +1,69 @@
+package lastgasp
+
+import (
+	"context"
+	"io"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"epitaph.dev/epitaph/internal/gaspframe"
+)
+
+const (
+	// proofTimeout is how long a connection may stay without a valid frame. An agent sends a test at once.
+	proofTimeout = time.Minute
+	acceptPause  = time.Second
+)
+
+// ServeTCP reads frames from connections until the context ends. They are for networks that drop UDP between nodes.
+// The listener must bound them. report must not wait.
+func (s *Senders) ServeTCP(ctx context.Context, listener net.Listener, report func(Panic)) error {
+	var reading sync.WaitGroup
+	defer reading.Wait()
+	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
+	for {
+		connection, err := listener.Accept()
+		switch {
+		case err == nil:
+			reading.Go(func() {
+				defer connection.Close()
+				defer context.AfterFunc(ctx, func() { _ = connection.Close() })()
+				s.readFrames(connection, report)
+			})
+		case ctx.Err() != nil:
+			return nil
+		default:
+			slog.Warn("cannot accept a connection for last gasps", "error", err)
+			time.Sleep(acceptPause)
+		}
+	}
+}
+
+// readFrames returns at the first frame that is not valid.
+func (s *Senders) readFrames(connection net.Conn, report func(Panic)) {
+	packet := make([]byte, gaspframe.MaxFrameBytes)
+	for deadline := time.Now().Add(proofTimeout); connection.SetReadDeadline(deadline) == nil; deadline = (time.Time{}) {
+		if _, err := io.ReadFull(connection, packet[:gaspframe.PrefixBytes]); err != nil {
+			return
+		}
+		length, err := gaspframe.Length(packet)
+		if err != nil {
+			s.malformed.Inc()
+			return
+		}
+		if _, err := io.ReadFull(connection, packet[gaspframe.PrefixBytes:length]); err != nil {
+			return
+		}
+		s.mu.Lock()
+		found, valid := s.receiveFrame(packet[:length])
+		s.mu.Unlock()
+		if !valid {
+			return
+		}
+		if found.Proven() {
+			report(found)
+		}
+	}
+}

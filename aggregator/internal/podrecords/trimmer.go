@@ -1,0 +1,106 @@
+package podrecords
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"maps"
+	"slices"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/cache"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+)
+
+// trimInterval is how long the records can be over their bounds.
+const trimInterval = 5 * time.Second
+
+// Trimmer keeps the PodEpitaphs within their bounds. It holds only their names and ages.
+type Trimmer struct {
+	Config   *rest.Config
+	Writer   *apiclient.Writer
+	MaxAge   time.Duration
+	MaxCount int
+}
+
+// Run trims until the context ends.
+func (t *Trimmer) Run(ctx context.Context) error {
+	client, err := metadata.NewForConfig(t.Config)
+	if err != nil {
+		return err
+	}
+	records := client.Resource(api.GroupVersion.WithResource("podepitaphs"))
+	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
+		ListerWatcher: &cache.ListWatch{
+			ListWithContextFunc:  func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) { return records.List(ctx, o) },
+			WatchFuncWithContext: records.Watch,
+		},
+		ObjectType: &metav1.PartialObjectMetadata{},
+		Handler:    cache.ResourceEventHandlerFuncs{},
+		Transform: func(object any) (any, error) {
+			if record, ok := object.(*metav1.PartialObjectMetadata); ok {
+				record.ManagedFields = nil
+			}
+			return object, nil
+		},
+	})
+	go informer.RunWithContext(ctx)
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		var all []metav1.Object
+		for _, object := range store.List() {
+			if record := object.(metav1.Object); record.GetDeletionTimestamp() == nil {
+				all = append(all, record)
+			}
+		}
+		for _, record := range surplus(all, time.Now().Add(-t.MaxAge), t.MaxCount) {
+			if err := t.Writer.DeletePodRecord(ctx, record); err != nil {
+				slog.Warn("cannot trim the records yet", "error", err)
+				return
+			}
+		}
+	}, trimInterval)
+	return nil
+}
+
+// surplus returns the records to delete: those made before the cutoff, and then, one at a time, the oldest of
+// whichever namespace has the most. So a noisy namespace pushes out only its own.
+func surplus(records []metav1.Object, cutoff time.Time, limit int) (doomed []metav1.Object) {
+	byNamespace := map[string][]metav1.Object{}
+	kept := 0
+	for _, record := range records {
+		if record.GetCreationTimestamp().Time.Before(cutoff) {
+			doomed = append(doomed, record)
+		} else {
+			byNamespace[record.GetNamespace()] = append(byNamespace[record.GetNamespace()], record)
+			kept++
+		}
+	}
+	if kept <= limit {
+		return doomed
+	}
+	older := func(a, b metav1.Object) int {
+		return cmp.Or(a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time), cmp.Compare(a.GetName(), b.GetName()))
+	}
+	queues := slices.Collect(maps.Values(byNamespace))
+	for _, queue := range queues {
+		slices.SortFunc(queue, older)
+	}
+	for ; kept > limit; kept-- {
+		most := &queues[0]
+		for i, queue := range queues {
+			if len(queue) > len(*most) || len(queue) == len(*most) && len(queue) > 0 && older(queue[0], (*most)[0]) < 0 {
+				most = &queues[i]
+			}
+		}
+		doomed = append(doomed, (*most)[0])
+		*most = (*most)[1:]
+	}
+	return doomed
+}

@@ -1,0 +1,47 @@
+package certs
+
+import (
+	"crypto/hkdf"
+	"crypto/sha256"
+	"encoding/base32"
+	"encoding/binary"
+	"encoding/hex"
+
+	"epitaph.dev/epitaph/internal/gaspframe"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+// Root is the secret that all aggregators share, and from which each derives the same keys. A change to a derivation
+// makes every node's key useless until its agent has connected again.
+type Root []byte
+
+func newRoot(authorityKey []byte) (Root, error) {
+	return hkdf.Extract(sha256.New, authorityKey, []byte("epitaph.dev keys"))
+}
+
+func (r Root) derive(purpose string, size int) []byte {
+	key, err := hkdf.Expand(sha256.New, r, purpose, size)
+	if err != nil {
+		panic(err) // only for a size of kilobytes
+	}
+	return key
+}
+
+// BootKeys derives those of one boot. Neither name can hold a slash.
+func (r Root) BootKeys(node, bootID string) *epitaphv1.BootKeys {
+	const (
+		secretBytes = 20
+		// Below this are the privileged ports, and netconsole's default.
+		lowestPort = 6700
+	)
+	derived := r.derive("boot/"+node+"/"+bootID, gaspframe.KeyBytes+secretBytes+4)
+	key := derived[:gaspframe.KeyBytes]
+	secret := derived[gaspframe.KeyBytes:][:secretBytes]
+	port := derived[gaspframe.KeyBytes+secretBytes:]
+	return &epitaphv1.BootKeys{
+		SigningKey: key, Secret: base32.StdEncoding.EncodeToString(secret), SourcePort: lowestPort + binary.BigEndian.Uint32(port)%(1<<16-lowestPort),
+	}
+}
+
+// PeerToken is what one aggregator shows another.
+func (r Root) PeerToken() string { return hex.EncodeToString(r.derive("peer", 32)) }
