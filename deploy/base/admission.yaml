@@ -1,5 +1,5 @@
-# RBAC grants a whole resource. These confine the aggregator to the fields that it writes. Even the right to patch a
-# pod's status could change its labels, and so which Services and network policies select it.
+# RBAC cannot restrict fields, so these policies limit the aggregator to the fields that it writes. Without them, even
+# a patch of a pod's status could change its labels, and so which Services and network policies select it.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -22,7 +22,7 @@ spec:
     - name: was
       expression: >-
         dyn(oldObject)
-    # Its own pods may gain or lose the label that their disruption budget looks for.
+    # The aggregator may set or remove epitaph.dev/only-node on its own pods, for their PodDisruptionBudget.
     - name: ownLabel
       expression: >-
         request.userInfo.username == 'system:serviceaccount:' + request.namespace + ':' + variables.was.spec.?serviceAccountName.orValue('') &&

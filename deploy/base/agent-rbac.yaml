@@ -9,7 +9,7 @@ kind: ClusterRole
 metadata:
   name: epitaph-agent
 rules:
-  # It asks only for its own node's pods, but RBAC cannot say so.
+  # The agent asks only for its own node's pods, but RBAC cannot express that.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
@@ -31,7 +31,7 @@ kind: Role
 metadata:
   name: epitaph-agent
 rules:
-  # The aggregator's address, and the authority that vouches for it.
+  # The aggregator's address, and the CA certificate that verifies it.
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list, watch]

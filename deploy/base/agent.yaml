@@ -22,7 +22,7 @@ spec:
       priorityClassName: system-node-critical
       # netconsole is set up in the node's network, and the agent must work where the pod network does not.
       hostNetwork: true
-      # On newer kernels, each PID namespace shows a pid_max of its own. The kubelet evicts by the node's.
+      # On newer kernels, each PID namespace has its own pid_max. The agent needs the node's, which the kubelet uses for eviction.
       hostPID: true
       enableServiceLinks: false
       terminationGracePeriodSeconds: 10
@@ -52,7 +52,7 @@ spec:
             - {name: GOMAXPROCS, value: "2"}
           ports:
             - {name: health, containerPort: 9472, hostPort: 9472}
-          # No CPU limit: a throttled agent would answer late on just the node that is in trouble.
+          # No CPU limit: a throttled agent would respond late exactly when its node is in trouble.
           resources:
             requests: {cpu: 10m, memory: 48Mi, ephemeral-storage: 16Mi}
             limits: {memory: 160Mi, ephemeral-storage: 128Mi}
@@ -80,7 +80,7 @@ spec:
             - {name: spool, mountPath: /var/lib/epitaph}
             - {name: token, mountPath: /var/run/secrets/epitaph.dev, readOnly: true}
       volumes:
-        # The whole root, because the kubelet's folders may be symlinks to anywhere.
+        # The whole root, because the kubelet's directories may be symlinks to anywhere.
         - name: host
           hostPath: {path: /, type: Directory}
         - name: spool

@@ -11,36 +11,36 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
-  # Annotations go through the status too, so it cannot change what a pod runs.
+  # Annotations are also written through pods/status, so the aggregator cannot change what a pod runs.
   - apiGroups: [""]
     resources: [pods/status]
     verbs: [patch]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, watch]
-  # A Node with a local volume is tainted and not deleted.
+  # To find Nodes with a local volume, which are tainted instead of deleted.
   - apiGroups: [""]
     resources: [persistentvolumes]
     verbs: [list, watch]
-  # The nodes' Leases, and its own. A Role in kube-node-lease would not survive kustomize's namespace setting.
+  # The nodes' Leases, and the aggregator's own. A Role in kube-node-lease would not survive kustomize's namespace setting.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     verbs: [get, list, watch]
   - apiGroups: [epitaph.dev]
     resources: [nodeepitaphs, podepitaphs]
     verbs: [get, list, watch, create, update, delete]
-  # Events are evidence, and also announce each abnormal end.
+  # The aggregator reads Events as evidence, and writes one for each abnormal pod end.
   - apiGroups: [""]
     resources: [events]
     verbs: [list, watch, create, patch]
-  # A Job's deadline and suspension, and each pod's top-level owner.
+  # To read a Job's deadline and suspension, and to find each pod's top-level owner.
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list, watch]
   - apiGroups: [apps]
     resources: [replicasets]
     verbs: [list, watch]
-  # Who is calling, and what may they watch?
+  # To authenticate and authorize gRPC callers.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
@@ -56,7 +56,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: epitaph-
 subjects:
   - {kind: ServiceAccount, name: epitaph-aggregator}
 ---
-# What it does to a panicked node. The overlay "observe" takes these away.
+# The actions on a panicked node. The "observe" overlay removes these permissions.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -81,7 +81,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: epitaph-
 subjects:
   - {kind: ServiceAccount, name: epitaph-aggregator}
 ---
-# Its own state: the certificate authority and the leader's Lease. RBAC cannot limit create to a name.
+# The aggregator's own state: the certificate authority and the leader's Lease. RBAC cannot limit create to a name.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

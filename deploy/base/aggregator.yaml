@@ -5,14 +5,14 @@ metadata:
   labels:
     app.kubernetes.io/component: aggregator
 spec:
-  # Their host ports keep them on different nodes.
+  # Host ports keep the replicas on different nodes.
   replicas: 2
   selector:
     matchLabels:
       app.kubernetes.io/component: aggregator
-  # The other replica stays until every agent has had the time to point its last gasp at a new one.
+  # In a rollout, gives every agent time to redirect its panic messages to the new replica before the other one stops.
   minReadySeconds: 30
-  # A third pod would need a third node.
+  # No surge: a third pod would need a third node.
   strategy:
     type: RollingUpdate
     rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
@@ -23,7 +23,7 @@ spec:
     spec:
       serviceAccountName: epitaph-aggregator
       priorityClassName: system-cluster-critical
-      # netconsole's frames bypass routing and netfilter, so they reach neither a ClusterIP nor an overlay's pod.
+      # netconsole bypasses routing and netfilter, so it cannot reach a ClusterIP or a pod on an overlay network.
       hostNetwork: true
       enableServiceLinks: false
       nodeSelector:
@@ -60,13 +60,13 @@ spec:
               valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}}
             - name: NODE_IP
               valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.hostIP}}
-            # Most of its heap is a cache that stays, so it should not wait for that to double.
+            # Most of the heap is a long-lived cache, so collect garbage well before the heap doubles.
             - {name: GOGC, value: "40"}
             - {name: GOMEMLIMIT, value: 900MiB}
           ports:
             - {name: grpc, containerPort: 9470, hostPort: 9470}
             - {name: health, containerPort: 9471, hostPort: 9471}
-            # TCP 6666 is open too. It is not listed, since a patch would merge two ports of one number.
+            # TCP 6666 is open too. It is not listed, because a patch would merge two ports with the same number.
             - {name: netconsole, containerPort: 6666, hostPort: 6666, protocol: UDP}
           resources:
             requests: {cpu: 100m, memory: 256Mi, ephemeral-storage: 16Mi}
@@ -102,7 +102,7 @@ spec:
     - {name: grpc, port: 9470, targetPort: grpc, protocol: TCP}
     - {name: netconsole, port: 6666, targetPort: netconsole, protocol: UDP}
 ---
-# A drain takes one replica at a time. In a cluster of one node, the leader gives its pod the label below, so that it can go.
+# A drain evicts one replica at a time. In a one-node cluster, the leader sets the label below on its pod, so that it can be drained.
 apiVersion: policy/v1
 kind: PodDisruptionBudget
 metadata:

@@ -13,7 +13,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: epitaph-
 subjects:
   - {kind: ServiceAccount, name: epitaph-cli}
 ---
-# For status, disk, watch, pause and resume. It is bound to nobody; see docs/security.md before you bind it.
+# For kubectl epitaph status, disk, watch, pause and resume. Nobody has this role by default; read docs/security.md before you bind it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

@@ -1,4 +1,4 @@
-# For clients of the gRPC Watch. A RoleBinding gives one namespace's pods, a ClusterRoleBinding everything.
+# For clients of the gRPC Watch. A RoleBinding allows one namespace's pods, and a ClusterRoleBinding allows everything.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -8,7 +8,7 @@ rules:
     resources: [podepitaphs, nodeepitaphs]
     verbs: [get, list, watch]
 ---
-# Whoever may view a namespace may read its pods' records.
+# Anyone with the view role in a namespace may read its PodEpitaphs.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

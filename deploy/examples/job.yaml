@@ -1,4 +1,4 @@
-# A Job that retries for free when a death was not its fault, and only then.
+# A Job whose pod failures count against backoffLimit unless the cause was outside the pod.
 apiVersion: batch/v1
 kind: Job
 metadata:
@@ -8,8 +8,8 @@ spec:
   podFailurePolicy:
     # The first rule that matches wins.
     rules:
-      # The pod broke its own limit, or filled the node. Its eviction may also set DisruptionTarget, which would
-      # otherwise earn it free retries for ever.
+      # The pod exceeded its own limit, or filled the node. Its eviction may also set DisruptionTarget, which would
+      # otherwise match the next rule and retry it forever.
       - action: Count
         onPodConditions:
           - {type: epitaph.dev/Retryable, status: "False"}

@@ -9,7 +9,7 @@ spec:
   groups:
     - name: epitaph
       rules:
-        # The agent raises this at --disk-warning-percent, 75 by default, and leaves unused images out.
+        # The agent raises this at --disk-warning-percent, 75 by default, not counting unused images.
         - alert: EpitaphDiskFilling
           expr: max by (node, filesystem, resource) (epitaph_agent_filesystem_warning{cause="level"}) == 1
           for: 5m
@@ -23,7 +23,7 @@ spec:
           annotations:
             summary: "The kubelet of {{ $labels.node }} will evict for {{ $labels.resource }} within 30 minutes"
             description: "See: kubectl epitaph disk {{ $labels.node }}"
-        # The second half is for a leader whose first scrape already has the panic.
+        # increase() misses a panic that is already counted in a new leader's first scrape. The second clause catches it.
         - alert: EpitaphNodePanicked
           expr: >-
             sum(increase(epitaph_node_verdicts_total{code="NodeKernelPanic"}[15m])) > 0 or

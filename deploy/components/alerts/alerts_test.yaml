@@ -1,4 +1,4 @@
-# For promtool; `scripts/test alerts` runs it. Each alert is held against a series that must not raise it.
+# promtool tests, run by `scripts/test alerts`. Each alert is also tested with a series that must not fire it.
 rule_files: [rules.yaml]
 tests:
   - name: disks

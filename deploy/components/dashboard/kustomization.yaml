@@ -1,4 +1,4 @@
-# Grafana's sidecar finds it by its label. Without one, import epitaph.json.
+# Grafana's sidecar finds this ConfigMap by its label. Without the sidecar, import epitaph.json.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 configMapGenerator:

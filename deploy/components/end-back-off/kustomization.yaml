@@ -1,4 +1,4 @@
-# Replaces an annotated pod whose clean exits have earned it a long back-off. See docs/remedies.md.
+# Evicts an annotated pod that is in a long restart back-off after clean exits, so that it is replaced. See docs/remedies.md.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:

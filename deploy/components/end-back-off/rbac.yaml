@@ -8,18 +8,18 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
-  # A last look at the pod, and at whether its namespace has opted out.
+  # To re-read the pod before evicting it, and to check whether its namespace has opted out.
   - apiGroups: [""]
     resources: [pods, namespaces]
     verbs: [get]
-  # Is it a service's last ready replica, with no budget that allows its eviction?
+  # To spare a Service's last ready replica, unless a PodDisruptionBudget allows its eviction.
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list]
-  # Is its controller there to replace it?
+  # To check that the pod's controller exists and can replace it.
   - apiGroups: [apps]
     resources: [replicasets, statefulsets, daemonsets]
     verbs: [get]

@@ -1,4 +1,4 @@
-# Evicts a pod that breaks a storage limit, or is about to fill its node. See docs/remedies.md.
+# Evicts a pod that exceeds a storage limit, or is about to fill its node's disk. See docs/remedies.md.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:

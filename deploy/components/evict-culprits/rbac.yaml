@@ -8,11 +8,11 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
-  # A last look at the pod, and at whether its namespace has opted out.
+  # To re-read the pod before evicting it, and to check whether its namespace has opted out.
   - apiGroups: [""]
     resources: [pods, namespaces]
     verbs: [get]
-  # Is it a service's last ready replica, with no budget that allows its eviction?
+  # To spare a Service's last ready replica, unless a PodDisruptionBudget allows its eviction.
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]

@@ -1,4 +1,4 @@
-# It needs the Prometheus operator.
+# Requires the Prometheus operator.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:

@@ -1,4 +1,4 @@
-# The remedies only record what they would have done.
+# Makes evict-culprits and end-back-off report what they would do, without evicting.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:

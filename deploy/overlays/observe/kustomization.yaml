@@ -1,10 +1,10 @@
-# Gives verdicts and records, and says what it would have done. It has no right to delete or evict a pod, or to change a Node.
+# Epitaph explains deaths and reports what it would have done. It has no permission to delete or evict a pod, or to change a Node.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - ../../base
 patches:
-  # Emptied and not removed, because kubectl apply would leave an earlier install's in force.
+  # The role is emptied rather than removed, because kubectl apply would leave an earlier install's role in force.
   - target: {kind: ClusterRole, name: epitaph-aggregator-actions}
     patch: |
       - {op: replace, path: /rules, value: []}

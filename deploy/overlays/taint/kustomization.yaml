@@ -1,4 +1,4 @@
-# Fails a panicked node's pods and taints it out-of-service. It has no right to delete a Node.
+# Fails a panicked node's pods and taints it out-of-service. Epitaph has no permission to delete a Node.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
