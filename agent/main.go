@@ -79,7 +79,10 @@ func (o *options) run(ctx context.Context) error {
 	aggregators := client.Aggregators(board.Add("endpoints"))
 	watcher := &exits.Watcher{FindTree: node.FindTree, Emit: emit, Source: board.Add("exits"), NoEBPF: !o.ebpf}
 	watcher.Fallback = func(ctx context.Context) error {
-		return (&oom.Watcher{FindTree: node.FindTree, Emit: emit, Source: board.Add("oom")}).Run(ctx)
+		source := board.Add("oom")
+		defer source.Remove()
+		fallback := &oom.Watcher{FindTree: node.FindTree, Emit: emit, Source: source}
+		return fallback.Run(ctx)
 	}
 	node.Pods = pods.List
 	monitor := &eviction.Monitor{

@@ -45,7 +45,7 @@ type Marks struct {
 
 	mu      sync.Mutex
 	closers closers
-	drivers map[int64]driverState // by the filesystem's magic number
+	drivers map[int64]*driver // by the filesystem's magic number
 
 	// These belong to Take.
 	keys   []diskMarkKey
@@ -57,7 +57,7 @@ type Marks struct {
 
 // WatchFiles loads the programs, and attaches those that every filesystem needs.
 func WatchFiles() (*Marks, error) {
-	m := &Marks{drivers: map[int64]driverState{}}
+	m := &Marks{drivers: map[int64]*driver{}}
 	if err := load(&m.objects, loadDiskObjects); err != nil {
 		return nil, err
 	}

@@ -98,14 +98,19 @@ func WatchExits() (*Exits, error) {
 }
 
 // TraceOOMScope attaches the kprobes that tell whose limit an OOM kill hit. Without them its scope is OOMUnknown.
+// After a failure none is attached, so it can be called again.
 func (e *Exits) TraceOOMScope() error {
-	// The end goes first: a beginning without one would make later kills look like OOM kills.
+	// The return probe goes first: an entry without its return would make later kills look like OOM kills.
 	end, err := link.Kretprobe("oom_kill_process", e.objects.OomEnd, nil)
 	if err != nil {
 		return err
 	}
-	e.closers = append(e.closers, end)
-	return e.closers.probe(e.objects.OomBegin, "oom_kill_process")
+	attached := closers{end}
+	if err := attached.probe(e.objects.OomBegin, "oom_kill_process"); err != nil {
+		return errors.Join(err, attached.close())
+	}
+	e.closers = append(e.closers, attached...)
+	return nil
 }
 
 // SetPodParents gives the IDs of the memory cgroups that hold pods: kubepods and its two QoS children.

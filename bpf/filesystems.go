@@ -12,10 +12,31 @@ import (
 // ErrOtherFilesystem is Watch's error for a filesystem that is neither ext4 nor XFS.
 var ErrOtherFilesystem = errors.New("eBPF follows only ext4 and XFS")
 
-// driverState is what came of attaching to a filesystem's driver.
-type driverState struct {
-	offsets [2]int32
-	err     error
+// ErrDriver wraps Watch's error where attaching to ext4's or XFS's functions failed, and a later call will try again.
+var ErrDriver = errors.New("attach to the filesystem's driver")
+
+// driver is the state of the probes on one filesystem driver.
+type driver struct {
+	attached bool
+	offsets  [2]int32 // of the two fields that add up to an inode's size
+	err      error
+	retry    Retry
+}
+
+// ensureAttached calls attach unless it has succeeded, or a retry is not due.
+func (d *driver) ensureAttached(attach func() ([2]int32, error)) {
+	if d.attached || !d.retry.Due() {
+		return
+	}
+	d.offsets, d.err = attach()
+	if d.err == nil {
+		d.attached = true
+		return
+	}
+	d.retry.Failed(d.err)
+	if !errors.Is(d.err, ErrUnsupported) {
+		d.err = fmt.Errorf("%w: %w", ErrDriver, d.err)
+	}
 }
 
 // layoutOf attaches to a driver when its first folder is watched. Until it has a mount, its module may not be loaded.
@@ -31,19 +52,31 @@ func (m *Marks) layoutOf(filesystem *unix.Statfs_t) (diskLayout, error) {
 	default:
 		return diskLayout{}, ErrOtherFilesystem
 	}
-	state, tried := m.drivers[filesystem.Type]
-	if !tried {
-		state.err = withKernelTypes(func(types *btf.Spec) (err error) {
-			state.offsets, err = attach(types)
-			return err
-		})
-		m.drivers[filesystem.Type] = state
+	d := m.drivers[filesystem.Type]
+	if d == nil {
+		d = &driver{}
+		m.drivers[filesystem.Type] = d
 	}
-	return diskLayout{Offset: state.offsets, Shift: shifts}, state.err
+	d.ensureAttached(func() ([2]int32, error) { return m.attachAllOrNone(attach) })
+	return diskLayout{Offset: d.offsets, Shift: shifts}, d.err
+}
+
+// attachAllOrNone undoes a partial attachment, so that a retry does not attach a program twice.
+func (m *Marks) attachAllOrNone(attach func(*btf.Spec, *closers) ([2]int32, error)) (offsets [2]int32, err error) {
+	var attached closers
+	err = withKernelTypes(func(types *btf.Spec) (err error) {
+		offsets, err = attach(types, &attached)
+		return err
+	})
+	if err != nil {
+		return offsets, errors.Join(err, attached.close())
+	}
+	m.closers = append(m.closers, attached...)
+	return offsets, nil
 }
 
 // ext4's size is i_blocks sectors and i_reserved_quota bytes, which it keeps with quotas off too.
-func (m *Marks) attachExt4(types *btf.Spec) ([2]int32, error) {
+func (m *Marks) attachExt4(types *btf.Spec, attached *closers) ([2]int32, error) {
 	own, err := fieldOffsets(types, "ext4", "ext4_inode_info", "vfs_inode", "i_reserved_quota")
 	if err != nil {
 		return [2]int32{}, err
@@ -53,23 +86,23 @@ func (m *Marks) attachExt4(types *btf.Spec) ([2]int32, error) {
 		return [2]int32{}, err
 	}
 	return [2]int32{vfs[0], own[1] - own[0]}, errors.Join(
-		m.closers.attach("ext4_request_blocks", m.objects.OnExt4Request),
-		m.closers.attach("ext4_free_blocks", m.objects.OnExt4Release),
-		m.closers.attach("ext4_da_release_space", m.objects.OnExt4Release),
-		m.closers.probe(m.objects.OnExt4Attribute, "ext4_xattr_set_handle"))
+		attached.attach("ext4_request_blocks", m.objects.OnExt4Request),
+		attached.attach("ext4_free_blocks", m.objects.OnExt4Release),
+		attached.attach("ext4_da_release_space", m.objects.OnExt4Release),
+		attached.probe(m.objects.OnExt4Attribute, "ext4_xattr_set_handle"))
 }
 
 // XFS's size is i_nblocks and i_delayed_blks. Outside a write, they change in a transaction, or when delayed blocks are dropped.
-func (m *Marks) attachXFS(types *btf.Spec) ([2]int32, error) {
+func (m *Marks) attachXFS(types *btf.Spec, attached *closers) ([2]int32, error) {
 	own, err := fieldOffsets(types, "xfs", "xfs_inode", "i_vnode", "i_nblocks", "i_delayed_blks")
 	if err != nil {
 		return [2]int32{}, err
 	}
 	return [2]int32{own[1] - own[0], own[2] - own[0]}, errors.Join(
 		m.objects.XfsVnode.Set(uint64(own[0])),
-		m.closers.attach("xfs_setattr", m.objects.OnXfsSetattr),
-		m.closers.probe(m.objects.OnXfsJoin, "xfs_trans_ijoin"),
-		m.closers.probe(m.objects.OnXfsPunch, "xfs_bmap_punch_delalloc_range"))
+		attached.attach("xfs_setattr", m.objects.OnXfsSetattr),
+		attached.probe(m.objects.OnXfsJoin, "xfs_trans_ijoin"),
+		attached.probe(m.objects.OnXfsPunch, "xfs_bmap_punch_delalloc_range"))
 }
 
 // fieldOffsets reads a struct from the kernel's types or, failing that, a module's.

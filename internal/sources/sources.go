@@ -72,6 +72,13 @@ func (b *Board) Started(names ...string) error {
 	return nil
 }
 
+// Remove takes the source off the board, for a part that has stopped for good or until it is added again.
+func (s Source) Remove() {
+	s.board.mu.Lock()
+	defer s.board.mu.Unlock()
+	delete(s.board.statuses, s.name)
+}
+
 // OK says that the source works.
 func (s Source) OK(detail string) { s.set(OK, detail) }
 

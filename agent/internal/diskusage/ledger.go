@@ -6,8 +6,6 @@ package diskusage
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -19,6 +17,7 @@ import (
 	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/bpf"
 	"epitaph.dev/epitaph/internal/sources"
+	"epitaph.dev/epitaph/internal/watchdog"
 )
 
 const (
@@ -39,8 +38,10 @@ type Ledger struct {
 	Source  sources.Source
 	NoEBPF  bool
 
-	marks      *bpf.Marks // nil without eBPF
+	load       func() (programs, error) // nil except in tests
+	marks      programs                 // nil without eBPF
 	whyNoMarks error
+	retry      bpf.Retry
 	report     atomic.Pointer[Report]
 	walks      sync.WaitGroup
 	auditNow   atomic.Bool
@@ -59,20 +60,15 @@ type Ledger struct {
 
 // Run measures until the context ends.
 func (l *Ledger) Run(ctx context.Context) error {
-	l.whyNoMarks = fmt.Errorf("eBPF is switched off: %w", errors.ErrUnsupported)
-	if !l.NoEBPF {
-		l.marks, l.whyNoMarks = bpf.WatchFiles()
-	}
-	if l.marks == nil {
-		l.Source.Fail(fmt.Errorf("every folder is walked: %w", l.whyNoMarks))
-	} else {
-		defer l.marks.Close()
-	}
+	defer l.unload()
 	defer l.walks.Wait()
 	ticker := time.NewTicker(tickInterval)
 	defer ticker.Stop()
 	for {
+		done := watchdog.Turn(ctx, "disk")
+		l.ensureLoaded()
 		l.round(ctx, time.Now())
+		done()
 		select {
 		case <-ctx.Done():
 			return nil
@@ -122,36 +118,6 @@ func (l *Ledger) round(ctx context.Context, now time.Time) {
 		l.trackHolders(ctx, now)
 	}
 	l.publish(now, slow, due)
-}
-
-// takeMarks returns false where it had nothing to do.
-func (l *Ledger) takeMarks(now time.Time, slow bool) bool {
-	if l.marks == nil {
-		return false
-	}
-	changes, err := l.marks.Take()
-	if err == nil && len(changes) == 0 && l.busy == 0 && !slow {
-		return false
-	}
-	busy, trouble := 0, err
-	for _, f := range l.folders {
-		if err != nil {
-			l.unwatch(f, err)
-		} else if f.watched {
-			l.follow(f, changes[f.id], now)
-		}
-		busy += len(f.busy)
-		if errors.Is(f.whyWalked, errors.ErrUnsupported) {
-			trouble = fmt.Errorf("some folders are walked: %w", f.whyWalked)
-		}
-	}
-	l.busy = busy
-	if trouble != nil {
-		l.Source.Fail(trouble)
-	} else {
-		l.Source.OK("")
-	}
-	return true
 }
 
 // reconcile adds the folders of new pods and drops those of old ones.

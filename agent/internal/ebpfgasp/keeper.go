@@ -19,6 +19,7 @@ import (
 	"epitaph.dev/epitaph/bpf"
 	"epitaph.dev/epitaph/internal/gaspframe"
 	"epitaph.dev/epitaph/internal/sources"
+	"epitaph.dev/epitaph/internal/watchdog"
 	"epitaph.dev/epitaph/internal/wire"
 )
 
@@ -28,8 +29,6 @@ const DefaultHold = 500 * time.Millisecond
 const (
 	// checkInterval is how long a changed route or cpuset can go unnoticed. retryInterval is for a channel that is unproven.
 	checkInterval, retryInterval = 30 * time.Second, 2 * time.Second
-	// refusedInterval spaces the tries on a kernel that has refused the probes.
-	refusedInterval = 5 * time.Minute
 )
 
 var (
@@ -53,12 +52,13 @@ type Keeper struct {
 
 	wake notify.Signal
 	// These belong to Run.
-	hold         *bpf.Hold
-	refusal      error
-	refusedUntil time.Time
-	links        links
-	senders      *senders
-	testErr      error
+	hold    *bpf.Hold
+	holdErr error // why the last load failed
+	retry   bpf.Retry
+	load    func(time.Duration) (*bpf.Hold, error) // nil except in tests
+	links   links
+	senders *senders
+	testErr error
 
 	mu     sync.Mutex
 	key    []byte
@@ -128,7 +128,11 @@ func (k *Keeper) Run(ctx context.Context) error {
 	defer k.disarm()
 	for {
 		woken := k.wake.Next()
-		k.report(k.reconcile(ctx))
+		// The turn's waits are bounded by dialTimeout and startTimeout, which add up to less than the watchdog's grace.
+		done := watchdog.Turn(ctx, "lastgasp")
+		err := k.reconcile(ctx)
+		k.report(err)
+		done()
 		pause := checkInterval
 		if k.Status().State == wire.Unproven {
 			pause = retryInterval
@@ -179,23 +183,32 @@ func (k *Keeper) reconcile(ctx context.Context) error {
 	return linkErr
 }
 
-func (k *Keeper) attach() (err error) {
+// attach loads the probes if they are missing. Until a retry is due, it repeats the last failure.
+func (k *Keeper) attach() error {
 	if k.hold != nil {
 		return nil
 	}
-	if time.Now().Before(k.refusedUntil) {
-		return k.refusal
+	if !k.retry.Due() {
+		return k.holdErr
 	}
-	switch k.hold, err = bpf.StartHold(k.Hold); {
-	case err == nil:
+	load := bpf.StartHold
+	if k.load != nil {
+		load = k.load
+	}
+	hold, err := load(k.Hold)
+	if err == nil {
+		k.hold = hold
+		k.retry.Loaded()
 		return nil
+	}
+	k.retry.Failed(err)
+	switch {
 	case errors.Is(err, bpf.ErrLockdown):
 		err = coverage.Because(wire.ReasonLockdown, "%v", err)
 	case errors.Is(err, bpf.ErrUnsupported):
 		err = coverage.Because(wire.ReasonNoProbes, "%v", err)
 	}
-	k.refusal = err
-	k.refusedUntil = time.Now().Add(refusedInterval)
+	k.holdErr = err
 	return err
 }
 
