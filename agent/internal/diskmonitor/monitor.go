@@ -16,6 +16,7 @@ import (
 	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/agent/internal/kube"
 	"epitaph.dev/epitaph/internal/sources"
+	"epitaph.dev/epitaph/internal/watchdog"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -73,10 +74,13 @@ func New(config Config) *Monitor {
 func (m *Monitor) Run(ctx context.Context) error {
 	ticker := time.NewTicker(time.Second)
 	defer ticker.Stop()
-	for filesystems := true; ; {
+	filesystems := true
+	for {
+		done := watchdog.Turn(ctx, "filesystems")
 		for _, event := range m.check(filesystems, time.Now()) {
 			m.Emit(event)
 		}
+		done()
 		select {
 		case <-ctx.Done():
 			return nil

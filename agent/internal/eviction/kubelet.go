@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"time"
 
 	"k8s.io/client-go/rest"
 )
@@ -22,7 +21,7 @@ type Kubelet struct {
 	Roots func() *x509.CertPool
 }
 
-// Config fetches /configz.
+// Config fetches /configz. The context must have a deadline.
 func (k Kubelet) Config(ctx context.Context) (KubeletConfig, error) {
 	// A kubelet's self-signed certificate names no address, so verify checks the signature alone.
 	tlsConfig := &tls.Config{InsecureSkipVerify: true, VerifyConnection: k.verify} //nolint:gosec // see above
@@ -34,7 +33,8 @@ func (k Kubelet) Config(ctx context.Context) (KubeletConfig, error) {
 	if err != nil {
 		return KubeletConfig{}, err
 	}
-	response, err := (&http.Client{Transport: transport, Timeout: 30 * time.Second}).Do(request)
+	client := &http.Client{Transport: transport}
+	response, err := client.Do(request)
 	if err != nil {
 		return KubeletConfig{}, err
 	}

@@ -11,6 +11,7 @@ import (
 
 	"epitaph.dev/epitaph/agent/internal/shortage"
 	"epitaph.dev/epitaph/internal/sources"
+	"epitaph.dev/epitaph/internal/watchdog"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -18,6 +19,7 @@ const (
 	sampleInterval = 2 * time.Second // the kubelet looks every 10 s
 	configInterval = 5 * time.Minute // a kubelet's configuration changes only when it restarts
 	retryInterval  = 15 * time.Second
+	configTimeout  = 30 * time.Second
 )
 
 // Monitor samples the signals and emits an event on each crossing. Until the kubelet has told its thresholds there
@@ -62,24 +64,31 @@ func (m *Monitor) Run(ctx context.Context) error {
 	m.resources = newResources()
 	var group errgroup.Group
 	group.Go(func() error {
-		for {
-			pause := configInterval
-			if err := m.fetchThresholds(ctx); err != nil {
-				m.ThresholdSource.Fail(err)
-				pause = retryInterval
-			}
-			select {
-			case <-ctx.Done():
-				return nil
-			case <-time.After(wait.Jitter(pause, 0.2)):
-			}
-		}
+		m.pollThresholds(ctx)
+		return nil
 	})
-	wait.UntilWithContext(ctx, func(context.Context) { m.sample() }, sampleInterval)
+	wait.UntilWithContext(ctx, m.sample, sampleInterval)
 	return group.Wait()
 }
 
+func (m *Monitor) pollThresholds(ctx context.Context) {
+	for {
+		pause := configInterval
+		if err := m.fetchThresholds(ctx); err != nil {
+			m.ThresholdSource.Fail(err)
+			pause = retryInterval
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(wait.Jitter(pause, 0.2)):
+		}
+	}
+}
+
 func (m *Monitor) fetchThresholds(ctx context.Context) error {
+	ctx, done := watchdog.TurnWithTimeout(ctx, "thresholds", configTimeout)
+	defer done()
 	config, err := m.Config(ctx)
 	if err != nil {
 		return err
@@ -95,7 +104,8 @@ func (m *Monitor) fetchThresholds(ctx context.Context) error {
 	return nil
 }
 
-func (m *Monitor) sample() {
+func (m *Monitor) sample(ctx context.Context) {
+	defer watchdog.Turn(ctx, "signals")()
 	observed, err := m.Observe()
 	if err != nil {
 		m.SignalsSource.Fail(err)

@@ -8,6 +8,8 @@ import (
 	"os"
 	"syscall"
 	"time"
+
+	"epitaph.dev/epitaph/internal/watchdog"
 )
 
 // quietAfter is how long the log must stand still for a report in it to be whole.
@@ -38,6 +40,8 @@ func Follow(ctx context.Context, take func(record string)) error {
 		if err := log.SetReadDeadline(deadline); err != nil {
 			return err
 		}
+		done := watchdog.Turn(ctx, "kmsg")
 		take(string(record[:n]))
+		done()
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"epitaph.dev/epitaph/internal/podstate"
 	"epitaph.dev/epitaph/internal/sources"
+	"epitaph.dev/epitaph/internal/watchdog"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -47,9 +48,16 @@ func (p *Pods) Run(ctx context.Context) error {
 		return err
 	}
 	_, err := p.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc:    func(now any) { p.changed(nil, now.(*storedPod)) },
-		UpdateFunc: func(before, now any) { p.changed(before.(*storedPod), now.(*storedPod)) },
+		AddFunc: func(now any) {
+			defer watchdog.Turn(ctx, "pods")()
+			p.changed(nil, now.(*storedPod))
+		},
+		UpdateFunc: func(before, now any) {
+			defer watchdog.Turn(ctx, "pods")()
+			p.changed(before.(*storedPod), now.(*storedPod))
+		},
 		DeleteFunc: func(last any) {
+			defer watchdog.Turn(ctx, "pods")()
 			if tombstone, ok := last.(cache.DeletedFinalStateUnknown); ok {
 				last = tombstone.Obj
 			}

@@ -17,6 +17,7 @@ import (
 	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/agent/internal/notify"
 	"epitaph.dev/epitaph/internal/sources"
+	"epitaph.dev/epitaph/internal/watchdog"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -106,12 +107,15 @@ func (k *Keeper) Run(ctx context.Context) error {
 	for {
 		pause := checkInterval
 		woken := k.wake.Next()
+		done := watchdog.Turn(ctx, "netconsole")
 		if err := prepare(ctx, k.Root); err != nil {
 			k.report(err, "")
-			pause, woken = refusedInterval, nil
+			pause = refusedInterval
+			woken = nil // or each wake-up would run modprobe again
 		} else {
 			k.reconcile()
 		}
+		done()
 		select {
 		case <-ctx.Done():
 			return nil

@@ -14,6 +14,7 @@ import (
 	"epitaph.dev/epitaph/agent/internal/cgroups"
 	"epitaph.dev/epitaph/agent/internal/kmsg"
 	"epitaph.dev/epitaph/internal/sources"
+	"epitaph.dev/epitaph/internal/watchdog"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -39,7 +40,7 @@ func (w *Watcher) Run(ctx context.Context) error {
 		}
 		return nil
 	})
-	wait.UntilWithContext(ctx, func(context.Context) { w.poll() }, pollInterval)
+	wait.UntilWithContext(ctx, w.poll, pollInterval)
 	return group.Wait()
 }
 
@@ -59,7 +60,8 @@ func (w *Watcher) follow(ctx context.Context) error {
 	})
 }
 
-func (w *Watcher) poll() {
+func (w *Watcher) poll(ctx context.Context) {
+	defer watchdog.Turn(ctx, "oom")()
 	if w.tree.Root == "" {
 		var err error
 		w.tree, err = w.FindTree()
