@@ -16,10 +16,10 @@ import (
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-// senderName is that of the program beside the agent's own.
+// senderName is the file name of agent/sender's program, which is in the same folder as the agent's.
 const senderName = "epitaph-last-gasp"
 
-// lastGasp joins the two channels. It implements uplink.LastGasp.
+// lastGasp joins the two channels by which a dying kernel can report its panic. It implements uplink.LastGasp.
 type lastGasp struct {
 	netconsole *netconsole.Keeper
 	ebpf       *ebpfgasp.Keeper
@@ -40,13 +40,15 @@ func (o *options) newLastGasp(bootID string, aggregators *kube.Aggregators, boar
 	g := &lastGasp{}
 	root := host.Root(o.hostRoot)
 	sufficed := true
-	g.netconsole = &netconsole.Keeper{Name: targetName, Root: root, Aggregators: addresses, Off: !o.netconsole, Checked: func() {
-		if suffices := g.netconsole.Status().Suffices; suffices != sufficed {
+	netconsoleChanged := func() {
+		suffices := g.netconsole.Status().Suffices
+		if suffices != sufficed {
 			sufficed = suffices
 			g.ebpf.Wake()
 		}
 		g.changed.Notify()
-	}}
+	}
+	g.netconsole = &netconsole.Keeper{Name: targetName, Root: root, Aggregators: addresses, Off: !o.netconsole, Checked: netconsoleChanged}
 	g.ebpf = &ebpfgasp.Keeper{
 		Node: o.node, BootID: bootID, Root: root, Sender: filepath.Join(filepath.Dir(agent), senderName), Hold: o.hold,
 		Aggregators: addresses, Off: !o.ebpf || o.ebpfLastGasp == off, Checked: g.changed.Notify,
@@ -58,10 +60,11 @@ func (o *options) newLastGasp(bootID string, aggregators *kube.Aggregators, boar
 	if !g.ebpf.Off {
 		g.ebpf.Source = board.Add("lastgasp")
 	}
-	return g, aggregators.OnChange(func() {
+	err = aggregators.OnChange(func() {
 		g.netconsole.Wake()
 		g.ebpf.Wake()
 	})
+	return g, err
 }
 
 func (g *lastGasp) coverage() coverage.Coverage {
@@ -74,7 +77,7 @@ func (g *lastGasp) Welcomed(keys *epitaphv1.BootKeys) {
 	g.ebpf.Welcomed(keys.GetSigningKey())
 }
 
-// Delivered leaves it to each channel to know its own tokens.
+// Delivered passes the token to both channels. Each ignores the other's.
 func (g *lastGasp) Delivered(by wire.Aggregator, token string) {
 	g.netconsole.Delivered(by.Netconsole, token)
 	g.ebpf.Delivered(by.Netconsole, token)

@@ -114,7 +114,8 @@ func (o *options) run(ctx context.Context) error {
 	// Ready does not wait for the aggregator, so that its outage cannot stall a rollout of the agents.
 	ready := func() error { return board.Started("exits", "disk") }
 	dog, ctx := watchdog.New(ctx)
-	health := program.Health(metrics(events, board, disks, coverage.Metrics(gasp.coverage)), dog.Check, ready)
+	registry := metrics(events, board, disks, coverage.Metrics(gasp.coverage))
+	health := program.Health(registry, dog.Check, ready)
 
 	return program.RunAll(ctx,
 		events.Run, pods.Run, aggregators.Run, watcher.Run, disks.Ledger.Run, disks.Images.Run, disks.Run, monitor.Run, link.Run, reporter.Run,
@@ -143,7 +144,7 @@ func (o *options) signalsNode(root host.Root) (*eviction.Node, error) {
 	nodeFS, nodeErr := root.Path(o.kubeletRoot)
 	// statfs on a container's root gives the filesystem of its writable layer, wherever the runtime keeps that.
 	imageFS := "/"
-	imageErr := error(nil)
+	var imageErr error
 	if o.imageFS != "" {
 		imageFS, imageErr = root.Path(o.imageFS)
 	}
@@ -155,7 +156,7 @@ func (o *options) kubelet(root host.Root, config *rest.Config) eviction.Kubelet 
 	kubelet := eviction.Kubelet{Address: net.JoinHostPort(o.kubeletIP, o.kubeletPort), Cluster: config}
 	if !o.kubeletInsecure {
 		kubelet.Roots = func() *x509.CertPool {
-			// A kubelet has a certificate of one kind or the other, so one of these files may well be missing.
+			// A kubelet's certificate is either signed by the cluster's CA or self-signed, so one of these files may be missing.
 			clusterCA, _ := os.ReadFile(config.CAFile)
 			selfSigned, _ := root.ReadFile(cmp.Or(o.kubeletCA, path.Join(o.kubeletRoot, "pki/kubelet.crt")))
 			pool := x509.NewCertPool()
@@ -171,11 +172,15 @@ func (o *options) kubelet(root host.Root, config *rest.Config) eviction.Kubelet 
 func metrics(events *spool.Spool, others ...prometheus.Collector) *prometheus.Registry {
 	registry := program.NewRegistry()
 	registry.MustRegister(others...)
-	promauto.With(registry).NewGaugeFunc(
-		prometheus.GaugeOpts{Name: "epitaph_agent_spool_events", Help: "Events that the aggregator has not acknowledged."},
-		func() float64 { held, _ := events.Counts(); return float64(held) })
-	promauto.With(registry).NewCounterFunc(
-		prometheus.CounterOpts{Name: "epitaph_agent_spool_lost_events_total", Help: "Events dropped because the spool was full or damaged."},
-		func() float64 { _, lost := events.Counts(); return float64(lost) })
+	held := prometheus.GaugeOpts{Name: "epitaph_agent_spool_events", Help: "Events that the aggregator has not acknowledged."}
+	promauto.With(registry).NewGaugeFunc(held, func() float64 {
+		count, _ := events.Counts()
+		return float64(count)
+	})
+	lost := prometheus.CounterOpts{Name: "epitaph_agent_spool_lost_events_total", Help: "Events dropped because the spool was full or damaged."}
+	promauto.With(registry).NewCounterFunc(lost, func() float64 {
+		_, count := events.Counts()
+		return float64(count)
+	})
 	return registry
 }

@@ -14,7 +14,7 @@ import (
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-// state puts what the sources know into the aggregator's terms.
+// state converts what the sources know into messages for the aggregator.
 type state struct {
 	board   *sources.Board
 	gasp    *lastGasp
@@ -37,9 +37,11 @@ func (s state) inspect(disk bool) *epitaphv1.NodeState {
 	if disk {
 		found.Filesystems, found.Pods = s.disks.Uses()
 	}
+	// Drop the smallest tenth of the pods until the message fits.
 	for len(found.GetPods()) > 0 && proto.Size(found) > wire.MaxMessageBytes-1024 {
 		kept := len(found.GetPods()) * 9 / 10
-		found.Pods, found.PodsLeftOut = found.GetPods()[:kept], found.GetPodsLeftOut()+uint32(len(found.GetPods())-kept)
+		found.PodsLeftOut += uint32(len(found.GetPods()) - kept)
+		found.Pods = found.GetPods()[:kept]
 	}
 	return found
 }

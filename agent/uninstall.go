@@ -18,7 +18,8 @@ func (o *options) cleanUp(ctx context.Context) error {
 		err = netconsole.Disarm(targetName)
 	}
 	for _, file := range []string{o.spool, o.spool + bootSuffix} {
-		if failed := os.Remove(file); !errors.Is(failed, os.ErrNotExist) {
+		failed := os.Remove(file)
+		if !errors.Is(failed, os.ErrNotExist) {
 			err = errors.Join(err, failed)
 		}
 	}

@@ -21,11 +21,11 @@ import (
 // ErrUnsupported wraps the errors that mean that this kernel lacks something, as against a failure.
 var ErrUnsupported = errors.ErrUnsupported
 
-// reading is held while the kernel's types are in memory.
+// kernelTypesMu is held while the kernel's BTF is in memory.
 var reading sync.Mutex
 
-// withKernelTypes serves one caller at a time, and frees the types afterwards. They are several times the agent's other
-// heap, and the runtime keeps its bookkeeping for the largest heap that it has had.
+// withKernelTypes serves one caller at a time, and frees the BTF afterwards. It is several times the rest of the agent's
+// heap, and the Go runtime never frees its bookkeeping for the largest heap that it has had.
 func withKernelTypes(use func(*btf.Spec) error) error {
 	reading.Lock()
 	defer reading.Unlock()
@@ -43,18 +43,20 @@ func load(objects io.Closer, loader func(any, *ebpf.CollectionOptions) error) er
 		if err := rlimit.RemoveMemlock(); err != nil {
 			return err
 		}
-		return explain(loader(objects, &ebpf.CollectionOptions{Programs: ebpf.ProgramOptions{KernelTypes: types}}))
+		options := &ebpf.CollectionOptions{Programs: ebpf.ProgramOptions{KernelTypes: types}}
+		err := loader(objects, options)
+		return explain(err)
 	})
 }
 
 // ErrLockdown is a kind of ErrUnsupported.
 var ErrLockdown = fmt.Errorf("the kernel's lockdown (confidentiality) forbids kprobes and reading its memory: %w", ErrUnsupported)
 
-// lockedDown asks for the helper that lockdown withholds. The mode itself is in securityfs, which a container lacks.
+// lockedDown tests for the helper that lockdown withholds. The mode itself is in securityfs, which a container lacks.
 func lockedDown() bool { return mayCall(asm.FnKtimeGetNs) && !mayCall(asm.FnProbeReadKernel) }
 
-// mayCall loads a call with the arguments for reading memory. The library's own probe goes by the verifier's
-// words, which change.
+// mayCall loads a program that calls the helper, with the arguments for reading memory. cilium/ebpf's own feature probe
+// parses the verifier's messages, which differ between kernels.
 func mayCall(helper asm.BuiltinFunc) bool {
 	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.Kprobe, License: "Dual BSD/GPL", Instructions: asm.Instructions{
 		asm.Mov.Reg(asm.R1, asm.RFP), asm.Add.Imm(asm.R1, -8), asm.Mov.Imm(asm.R2, 8), asm.Mov.Imm(asm.R3, 0),
@@ -63,7 +65,7 @@ func mayCall(helper asm.BuiltinFunc) bool {
 	return err == nil && program.Close() == nil
 }
 
-// explain gives the cause of a loader's error, if there is one.
+// wrapLoadError marks a loader's error as lockdown or as unsupported, where it is. It returns nil for nil.
 func explain(err error) error {
 	switch {
 	case err == nil:
@@ -88,7 +90,7 @@ func (c *closers) attach(tracepoint string, program *ebpf.Program) error {
 	return nil
 }
 
-// probe attaches to the first function that the kernel has, of one that has had several names.
+// probe attaches a kprobe to a function that kernels name differently. It uses the first name that works.
 func (c *closers) probe(program *ebpf.Program, names ...string) (err error) {
 	for _, name := range names {
 		var attached link.Link

@@ -22,10 +22,10 @@ type Mark struct {
 // Changes are what happened under one folder.
 type Changes struct {
 	Marks []Mark
-	// Lost says that the marks are not all: there was no room, something crossed the folder's border, or its tree
-	// reaches TooDeep.
+	// NeedsRescan says that marks are missing: the map was full, something was moved or linked into or out of the
+	// folder, or its tree reaches TooDeep.
 	Lost bool
-	// Shuffled says that a folder was renamed.
+	// DirRenamed says that a subfolder was renamed, so a walk that is under way may miss it.
 	Shuffled bool
 }
 
@@ -47,7 +47,8 @@ type Marks struct {
 	closers closers
 	drivers map[int64]*driver // by the filesystem's magic number
 
-	// These belong to Take.
+	// These belong to Take. The first four are buffers for reading the maps. In src/disk.c, a folder's flag for
+	// NeedsRescan or DirRenamed is a "doubt", and the count of all changes is "stirs".
 	keys   []diskMarkKey
 	marks  []diskMark
 	doubts []diskDoubtKey
@@ -74,15 +75,15 @@ func WatchFiles() (*Marks, error) {
 		return nil, errors.Join(err, m.Close())
 	}
 	marks := m.objects.Marks.MaxEntries()
-	doubts := m.objects.Doubts.MaxEntries()
+	flags := m.objects.Doubts.MaxEntries()
 	m.keys = make([]diskMarkKey, marks)
 	m.marks = make([]diskMark, marks)
-	m.doubts = make([]diskDoubtKey, doubts)
-	m.unused = make([]uint32, doubts)
+	m.doubts = make([]diskDoubtKey, flags)
+	m.unused = make([]uint32, flags)
 	return m, nil
 }
 
-// Watch has changes under a folder reported by the given number, which is not zero. Several folders may share one.
+// Watch starts reporting changes under a folder, with the given ID, which is not zero. Several folders may share one.
 func (m *Marks) Watch(at Location, filesystem *unix.Statfs_t, folder uint32) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -104,38 +105,42 @@ func (m *Marks) Unwatch(at Location, folder uint32) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	var current uint32
-	if m.objects.Folders.Lookup(at.key(), &current) == nil && current == folder {
+	err := m.objects.Folders.Lookup(at.key(), &current)
+	if err == nil && current == folder {
 		_ = m.objects.Folders.Delete(at.key()) // it is there, and only this lock's holder deletes
 	}
 }
 
-// Take returns each folder's changes since the last call. No mark comes later than a loss that followed it.
+// Take returns each folder's changes since the last call. It reads the flags before the marks, so a mark is never
+// returned by a later call than a NeedsRescan that happened after it.
 func (m *Marks) Take() (map[uint32]Changes, error) {
-	var stirs uint64
-	if err := m.objects.Stirs.Get(&stirs); err != nil {
+	var changeCount uint64
+	if err := m.objects.Stirs.Get(&changeCount); err != nil {
 		return nil, fmt.Errorf("take marks: %w", err)
 	}
-	// It looks once more after the last stir, since on arm64 the count can show before its mark.
-	quiet := stirs == m.stirs[0]
-	m.stirs = [2]uint64{m.stirs[1], stirs}
-	if quiet {
+	// The maps are read once more after the count's last change, since on arm64 the count can show before its mark.
+	unchanged := changeCount == m.stirs[0]
+	m.stirs = [2]uint64{m.stirs[1], changeCount}
+	if unchanged {
 		return nil, nil
 	}
-	doubts, doubtsErr := drain(m.objects.Doubts, m.doubts, m.unused)
+	flags, flagsErr := drain(m.objects.Doubts, m.doubts, m.unused)
 	marks, marksErr := drain(m.objects.Marks, m.keys, m.marks)
 	all := map[uint32]Changes{}
-	for _, doubt := range m.doubts[:doubts] {
-		changes := all[doubt.Folder]
-		changes.Lost = changes.Lost || doubt.Doubt == diskDoubtDOUBT_LOST
-		changes.Shuffled = changes.Shuffled || doubt.Doubt == diskDoubtDOUBT_SHUFFLED
-		all[doubt.Folder] = changes
+	for _, flag := range m.doubts[:flags] {
+		changes := all[flag.Folder]
+		changes.Lost = changes.Lost || flag.Doubt == diskDoubtDOUBT_LOST
+		changes.Shuffled = changes.Shuffled || flag.Doubt == diskDoubtDOUBT_SHUFFLED
+		all[flag.Folder] = changes
 	}
 	for i, key := range m.keys[:marks] {
-		changes, mark := all[key.Folder], m.marks[i]
-		changes.Marks = append(changes.Marks, Mark{key.Inode, mark.Generation, mark.Named != 0, int64(mark.Bytes)})
+		raw := m.marks[i]
+		mark := Mark{Inode: key.Inode, Generation: raw.Generation, Named: raw.Named != 0, Bytes: int64(raw.Bytes)}
+		changes := all[key.Folder]
+		changes.Marks = append(changes.Marks, mark)
 		all[key.Folder] = changes
 	}
-	return all, errors.Join(doubtsErr, marksErr)
+	return all, errors.Join(flagsErr, marksErr)
 }
 
 func drain[K, V any](from *ebpf.Map, keys []K, values []V) (int, error) {

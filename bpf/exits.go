@@ -32,7 +32,7 @@ type Process struct {
 	Name string
 }
 
-// Note is a signal, or a child's death by one.
+// SignalInfo describes a signal, or a child's death by one.
 type Note struct {
 	Time          time.Duration
 	Signal        int32

@@ -37,8 +37,9 @@ func (h *Hold) start(limit time.Duration) (err error) {
 	if err := rlimit.RemoveMemlock(); err != nil {
 		return err
 	}
-	if err := explain(loadHoldObjects(&h.objects, nil)); err != nil {
-		return err
+	err = loadHoldObjects(&h.objects, nil)
+	if err != nil {
+		return explain(err)
 	}
 	h.closers = append(h.closers, &h.objects)
 	h.shared, err = gaspframe.MapShared(h.objects.Shared.FD())
@@ -89,7 +90,9 @@ func (h *Hold) Timer(cpu int) (*os.File, error) {
 	if err != nil {
 		return nil, fmt.Errorf("open a timer on CPU %d: %w", cpu, err)
 	}
-	if err := errors.Join(unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_SET_BPF, h.objects.WakeSender.FD()), unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_ENABLE, 0)); err != nil {
+	attachErr := unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_SET_BPF, h.objects.WakeSender.FD())
+	enableErr := unix.IoctlSetInt(fd, unix.PERF_EVENT_IOC_ENABLE, 0)
+	if err := errors.Join(attachErr, enableErr); err != nil {
 		return nil, errors.Join(fmt.Errorf("start the timer on CPU %d: %w", cpu, err), unix.Close(fd))
 	}
 	return os.NewFile(uintptr(fd), "timer"), nil

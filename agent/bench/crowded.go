@@ -95,8 +95,8 @@ func measureVolume(disk string) (a *agent, c volumeCost) {
 
 // crossLimits appends past a limit at a random moment, in a file that was quiet until then. It returns the sorted delays.
 func (a *agent) crossLimits(volume string) (delays []time.Duration) {
-	random := rand.New(rand.NewPCG(1, 1))
-	data := make([]byte, 128<<10) //nolint:gosec // a benchmark must repeat
+	random := rand.New(rand.NewPCG(1, 1)) //nolint:gosec // a benchmark must repeat
+	data := make([]byte, 128<<10)
 	for range crossings {
 		a.limit.Store(0) // a new limit may warn at once
 		time.Sleep(2 * time.Second)

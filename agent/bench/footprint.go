@@ -48,7 +48,8 @@ type footprint struct {
 func container(pod types.UID, id string, command *exec.Cmd) *exec.Cmd {
 	cgroup := fmt.Sprint("/sys/fs/cgroup/kubepods/burstable/pod", pod, "/", id)
 	check(os.MkdirAll(cgroup, 0o700))
-	command.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID, UseCgroupFD: true, CgroupFD: must(syscall.Open(cgroup, syscall.O_DIRECTORY|syscall.O_CLOEXEC, 0))}
+	fd := must(syscall.Open(cgroup, syscall.O_DIRECTORY|syscall.O_CLOEXEC, 0))
+	command.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWPID, UseCgroupFD: true, CgroupFD: fd}
 	return command
 }
 
@@ -68,8 +69,9 @@ func startPod(n int) corev1.Pod {
 	}
 	volume := fmt.Sprint(ext4Disk, "/pods/", pod.UID, "/volumes/kubernetes.io~empty-dir/work")
 	layer := fmt.Sprint(ext4Disk, "/snapshots/", n)
-	check(shell(`mkdir -p %s %[2]s/fs %[2]s/work %[2]s/root %[3]s; echo started > %[3]s/0.log; mount -t overlay -o lowerdir=/,upperdir=%[2]s/fs,workdir=%[2]s/work none %[2]s/root`,
-		volume, layer, fmt.Sprint(ext4Disk, "/logs/bench_", pod.Name, "_", pod.UID, "/main")).Run())
+	logs := fmt.Sprint(ext4Disk, "/logs/bench_", pod.Name, "_", pod.UID, "/main")
+	check(shell(`mkdir -p %s %[2]s/fs %[2]s/work %[2]s/root %[3]s; echo started > %[3]s/0.log
+		mount -t overlay -o lowerdir=/,upperdir=%[2]s/fs,workdir=%[2]s/work none %[2]s/root`, volume, layer, logs).Run())
 	populate(volume, nodeFiles/fullNode+1)
 	process := container(pod.UID, id, shell("exec sleep 100000"))
 	process.SysProcAttr.Chroot, process.Dir = layer+"/root", "/"
@@ -101,7 +103,7 @@ func get(path string) []byte {
 	return must(io.ReadAll(response.Body))
 }
 
-// settled reports whether every source works, and eBPF keeps every folder.
+// allWorking reports whether every source works, and eBPF tracks every folder.
 func settled() bool {
 	var all map[string]sources.Status
 	var report struct {
@@ -142,8 +144,9 @@ func sum(pattern, field string) (total float64) {
 
 // measureFootprint runs the built agent, with the environment that the kernel's command line has passed on.
 func measureFootprint() (f footprint) {
-	check(shell(`ip link set lo up; modprobe overlay; mount -t cgroup2 none /sys/fs/cgroup; cd /sys/fs/cgroup; echo +memory +pids > cgroup.subtree_control
-		mkdir -p kubepods/besteffort kubepods/burstable; for d in kubepods kubepods/burstable; do echo +memory +pids > $d/cgroup.subtree_control; done`).Run())
+	check(shell(`ip link set lo up; modprobe overlay; mount -t cgroup2 none /sys/fs/cgroup; cd /sys/fs/cgroup
+		echo +memory +pids > cgroup.subtree_control; mkdir -p kubepods/besteffort kubepods/burstable
+		for d in kubepods kubepods/burstable; do echo +memory +pids > $d/cgroup.subtree_control; done`).Run())
 	var pods []corev1.Pod
 	for n := range fullNode {
 		pods = append(pods, startPod(n))
@@ -151,11 +154,15 @@ func measureFootprint() (f footprint) {
 	check(shell("sync; sleep 30").Run())
 
 	log.Print("starting the agent")
-	agent := exec.CommandContext(context.Background(), "/epitaph-agent", append(startPeers(pods), //nolint:gosec // this program's own flags
-		"--node-name=bench", "--host-root=/", "--kubelet-root="+ext4Disk, "--pod-logs="+ext4Disk+"/logs", "--spool=/tmp/spool")...)
+	args := append(startPeers(pods),
+		"--node-name=bench", "--host-root=/", "--kubelet-root="+ext4Disk, "--pod-logs="+ext4Disk+"/logs", "--spool=/tmp/spool")
+	agent := exec.CommandContext(context.Background(), "/epitaph-agent", args...) //nolint:gosec // this program's own flags
 	agent.Stderr = os.Stderr
 	check(agent.Start())
-	await("the agent to settle", func() bool { time.Sleep(20 * time.Second); return settled() })
+	await("every source to work", func() bool {
+		time.Sleep(20 * time.Second)
+		return settled()
+	})
 	time.Sleep(3 * time.Minute) // the runtime gives back what the start has left
 
 	log.Print("a quiet node")
@@ -163,7 +170,8 @@ func measureFootprint() (f footprint) {
 	clock := int32(^agent.Process.Pid<<3 | 2) // clock_getcpuclockid
 	began := time.Now()
 	spent := cpuTime(clock)
-	for f.Maps = sum(proc+"/fdinfo/*", "memlock") / (1 << 20); time.Since(began) < quietFor; time.Sleep(scrapeInterval) {
+	f.Maps = sum(proc+"/fdinfo/*", "memlock") / (1 << 20)
+	for ; time.Since(began) < quietFor; time.Sleep(scrapeInterval) {
 		if len(get("9472/metrics")) == 0 {
 			log.Panic("the agent has stopped")
 		}

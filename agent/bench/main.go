@@ -58,7 +58,8 @@ func must[T any](value T, err error) T {
 }
 
 func shell(format string, args ...any) *exec.Cmd {
-	command := exec.CommandContext(context.Background(), "sh", "-ec", fmt.Sprintf(format, args...)) //nolint:gosec // this program's own scripts
+	script := fmt.Sprintf(format, args...)
+	command := exec.CommandContext(context.Background(), "sh", "-ec", script) //nolint:gosec // this program's own scripts
 	command.Stderr = os.Stderr
 	return command
 }
@@ -69,7 +70,7 @@ func volumeOn(disk string) string {
 	return volume
 }
 
-// agent is the agent's ledger and storage monitor, with the default pace, for one pod with one emptyDir.
+// agent is the agent's disk ledger and disk monitor, at the default walk rate, for one pod with one emptyDir.
 type agent struct {
 	*diskmonitor.Monitor
 	limit    atomic.Int64

@@ -38,7 +38,8 @@ func (a aggregator) Report(stream epitaphv1.AgentService_ReportServer) error {
 		var request *epitaphv1.ReportRequest
 		request, err = stream.Recv()
 		if request.GetEvent() != nil {
-			err = stream.Send(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Ack{Ack: &epitaphv1.Ack{Sequences: []uint64{request.GetEvent().GetSequence()}}}})
+			ack := &epitaphv1.Ack{Sequences: []uint64{request.GetEvent().GetSequence()}}
+			err = stream.Send(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Ack{Ack: ack}})
 		}
 	}
 	return err
@@ -50,17 +51,27 @@ func startPeers(pods []corev1.Pod) []string {
 	check(err)
 	config := &tls.Config{Certificates: []tls.Certificate{must(tls.X509KeyPair(certificate, key))}, MinVersion: tls.VersionTLS13}
 	for i, address := range []string{"127.0.0.1:9470", "127.0.0.2:9470"} {
-		server := grpc.NewServer(grpc.Creds(credentials.NewTLS(config)), grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: wire.HeartbeatInterval}))
+		pings := keepalive.EnforcementPolicy{MinTime: wire.HeartbeatInterval}
+		server := grpc.NewServer(grpc.Creds(credentials.NewTLS(config)), grpc.KeepaliveEnforcementPolicy(pings))
 		epitaphv1.RegisterAgentServiceServer(server, aggregator{leads: i == 0})
-		go func(port net.Listener) { check(server.Serve(port)) }(must(net.Listen("tcp", address)))
+		port := must(net.Listen("tcp", address))
+		go func() { check(server.Serve(port)) }()
 	}
 
+	podList := corev1.PodList{
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PodList"}, ListMeta: metav1.ListMeta{ResourceVersion: "1"}, Items: pods,
+	}
+	const endpoints = `{"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSliceList", "metadata": {"resourceVersion": "1"}, "items": [
+		{"metadata": {"name": "a"}, "endpoints": [{"addresses": ["127.0.0.1"]}, {"addresses": ["127.0.0.2"]}],
+		 "ports": [{"name": "grpc", "port": 9470}, {"name": "netconsole", "port": 6666}]}]}`
+	const configz = `{"kubeletconfig": {"evictionHard":
+		{"memory.available": "100Mi", "nodefs.available": "10%", "nodefs.inodesFree": "5%", "imagefs.available": "15%"}}}`
+	authority := fmt.Sprintf(`{"apiVersion": "v1", "kind": "ConfigMap", "data": {"ca.crt": %q}}`, certificate)
 	pages := map[string]string{
-		"/api/v1/pods": string(must(json.Marshal(corev1.PodList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PodList"}, ListMeta: metav1.ListMeta{ResourceVersion: "1"}, Items: pods}))),
-		"/apis/discovery.k8s.io/v1/namespaces/epitaph-system/endpointslices": `{"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSliceList", "metadata": {"resourceVersion": "1"}, "items": [
-			{"metadata": {"name": "a"}, "endpoints": [{"addresses": ["127.0.0.1"]}, {"addresses": ["127.0.0.2"]}], "ports": [{"name": "grpc", "port": 9470}, {"name": "netconsole", "port": 6666}]}]}`,
-		"/api/v1/namespaces/epitaph-system/configmaps/epitaph-ca": fmt.Sprintf(`{"apiVersion": "v1", "kind": "ConfigMap", "data": {"ca.crt": %q}}`, certificate),
-		"/configz": `{"kubeletconfig": {"evictionHard": {"memory.available": "100Mi", "nodefs.available": "10%", "nodefs.inodesFree": "5%", "imagefs.available": "15%"}}}`,
+		"/api/v1/pods": string(must(json.Marshal(podList))),
+		"/apis/discovery.k8s.io/v1/namespaces/epitaph-system/endpointslices": endpoints,
+		"/api/v1/namespaces/epitaph-system/configmaps/epitaph-ca":            authority,
+		"/configz": configz,
 	}
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
@@ -78,7 +89,9 @@ func startPeers(pods []corev1.Pod) []string {
 	server.EnableHTTP2 = true
 	server.StartTLS()
 	check(os.WriteFile("/ca.crt", certificate, 0o600))
-	check(os.WriteFile("/kubeconfig", fmt.Appendf(nil, `{apiVersion: v1, kind: Config, current-context: c, contexts: [{name: c, context: {cluster: c}}],
- clusters: [{name: c, cluster: {server: %q, certificate-authority: /ca.crt}}]}`, server.URL), 0o600))
-	return []string{"--kubeconfig=/kubeconfig", "--token-file=/dev/null", fmt.Sprint("--kubelet-port=", server.Listener.Addr().(*net.TCPAddr).Port)}
+	const kubeconfig = `{apiVersion: v1, kind: Config, current-context: c, contexts: [{name: c, context: {cluster: c}}],
+ clusters: [{name: c, cluster: {server: %q, certificate-authority: /ca.crt}}]}`
+	check(os.WriteFile("/kubeconfig", fmt.Appendf(nil, kubeconfig, server.URL), 0o600))
+	port := server.Listener.Addr().(*net.TCPAddr).Port
+	return []string{"--kubeconfig=/kubeconfig", "--token-file=/dev/null", fmt.Sprint("--kubelet-port=", port)}
 }

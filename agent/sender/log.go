@@ -13,7 +13,7 @@ const (
 	maxRecordBytes   = 8 << 10
 	maxRecordsAtOnce = 1 << 16
 
-	// kernellog has this too, but a sender cannot afford the memory of its patterns.
+	// Package kernellog has this too, but importing it would cost a sender the memory of its regular expressions.
 	panicPrefix = "Kernel panic - not syncing:"
 )
 
@@ -28,13 +28,14 @@ func newKernelLog() *kernelLog {
 	return &kernelLog{records: touched(tailBytes + 2*maxRecordBytes)[:0], message: touched(gaspframe.MaxMessageBytes)[:0]}
 }
 
-// add leaves out the lines of key and value that follow a record's text.
+// add appends a record's first line, and leaves out the KEY=value lines that follow it.
 func (l *kernelLog) add(record []byte) {
 	line, _, _ := bytes.Cut(record, []byte{'\n'})
 	if len(l.records)+len(line) >= cap(l.records) {
 		l.records = append(l.records[:0], l.tail()...)
 	}
-	l.records = append(append(l.records, line...), '\n')
+	l.records = append(l.records, line...)
+	l.records = append(l.records, '\n')
 	l.notePanic(line)
 }
 

@@ -1,7 +1,9 @@
-// The sender waits on one CPU for the kernel to die on another, and then sends the last gasp. The agent starts two.
+// The sender waits on one CPU for the kernel to die on another, and then sends the panic's message and the end of the
+// kernel's log to the aggregators. The agent starts two, on different CPUs.
 //
 // By then anything that needs the dying CPU would hang: a page fault, a garbage collection, another thread's turn. So
-// this is a process of its own, with all its threads on one CPU, and it rehearses in order to touch all that it will use.
+// this is a process of its own, with all its threads on one CPU. At its start it does a dry run, to fault in all the
+// memory that it will use, and then locks that.
 package main
 
 import (
@@ -63,7 +65,8 @@ func run(args []string) error {
 func pin(cpu int) error {
 	var only unix.CPUSet
 	only.Set(cpu)
-	_, _, errno := syscall.AllThreadsSyscall(unix.SYS_SCHED_SETAFFINITY, 0, unsafe.Sizeof(only), uintptr(unsafe.Pointer(&only))) //nolint:gosec // x/sys sets only one thread's
+	mask := unsafe.Pointer(&only) //nolint:gosec // x/sys sets only one thread's affinity
+	_, _, errno := syscall.AllThreadsSyscall(unix.SYS_SCHED_SETAFFINITY, 0, unsafe.Sizeof(only), uintptr(mask))
 	return errorOf(errno)
 }
 
@@ -71,11 +74,13 @@ func pin(cpu int) error {
 // cgroup v1, and the lowest nice value is then the most that it can have.
 func raisePriority() error {
 	priority := int32(1)
-	if _, _, errno := syscall.AllThreadsSyscall(unix.SYS_SCHED_SETSCHEDULER, 0, unix.SCHED_RR, uintptr(unsafe.Pointer(&priority))); errno == 0 { //nolint:gosec // as above
+	parameters := unsafe.Pointer(&priority) //nolint:gosec // x/sys sets only one thread's policy
+	_, _, errno := syscall.AllThreadsSyscall(unix.SYS_SCHED_SETSCHEDULER, 0, unix.SCHED_RR, uintptr(parameters))
+	if errno == 0 {
 		return nil
 	}
 	nice := -20
-	_, _, errno := syscall.AllThreadsSyscall(unix.SYS_SETPRIORITY, unix.PRIO_PROCESS, 0, uintptr(nice))
+	_, _, errno = syscall.AllThreadsSyscall(unix.SYS_SETPRIORITY, unix.PRIO_PROCESS, 0, uintptr(nice))
 	return errorOf(errno)
 }
 

@@ -25,7 +25,7 @@ type link struct {
 	transport string
 }
 
-// sender allocates nothing after its rehearsal.
+// sender allocates nothing after dryRun.
 type sender struct {
 	signer *gaspframe.Signer
 	cpu    string
@@ -63,7 +63,7 @@ func (s *sender) open(transports []string) (err error) {
 	return os.NewSyscallError("open /dev/kmsg", err)
 }
 
-// touched returns a buffer whose pages exist.
+// prefaulted returns a buffer whose pages are in memory.
 func touched(size int) []byte {
 	buffer := make([]byte, size)
 	for i := range buffer {
@@ -76,7 +76,8 @@ func touched(size int) []byte {
 func (s *sender) watch() error {
 	files := []unix.PollFd{{Fd: int32(unix.Stdin)}, {Fd: gaspframe.TimerFD, Events: unix.POLLIN}, {Fd: int32(s.kmsg), Events: unix.POLLIN}}
 	input, timer := &files[0], &files[1]
-	for paused := false; ; {
+	paused := false
+	for {
 		watched, timeout := files, -1
 		if paused {
 			watched, timeout = files[:2], logPauseMillis
@@ -84,7 +85,8 @@ func (s *sender) watch() error {
 		if _, err := unix.Poll(watched, timeout); err != nil && !errors.Is(err, unix.EINTR) {
 			return os.NewSyscallError("poll", err)
 		}
-		switch test := s.shared.Test.Load(); {
+		test := s.shared.Test.Load()
+		switch {
 		case s.shared.Panicking.Load() != 0 || s.shared.Dying.Load() != 0:
 			s.awaitPanicLine()
 			s.sendLastGasp()
@@ -100,7 +102,7 @@ func (s *sender) watch() error {
 	}
 }
 
-// awaitPanicLine keeps this CPU from any process that could hang it, until the dying one has got that far.
+// awaitPanicLine spins until the dying CPU has logged its panic. A process that ran on this CPU meanwhile could hang it.
 func (s *sender) awaitPanicLine() {
 	s.readLog()
 	s.shared.Awake.Store(1)
@@ -123,7 +125,7 @@ func (s *sender) readLog() (found bool) {
 	return found
 }
 
-// rehearse does all that a last gasp does, but sends nothing and ends no hold.
+// dryRun runs the code of a last gasp, but sends nothing and ends no hold.
 func (s *sender) rehearse() {
 	s.readLog()
 	new(kernelLog).notePanic([]byte("0,0,0,-;" + panicPrefix))
@@ -137,21 +139,24 @@ func (s *sender) sendTest(token uint64) {
 	s.tested = token
 	for _, l := range s.links {
 		text := strconv.AppendUint(s.text[:0], token, 10)
-		text = append(append(text, ' '), s.cpu...)
-		text = append(append(text, ' '), l.transport...)
+		text = append(text, ' ')
+		text = append(text, s.cpu...)
+		text = append(text, ' ')
+		text = append(text, l.transport...)
 		l.send(s.signer.Append(s.frames[:0], gaspframe.Test, 0, 0, text))
 	}
 }
 
-// sendLastGasp sends the proof on every link before any log. The device's queue may stop after a few packets, because
-// the dying CPU is the one that would empty it. For the same reason only one sender sends the log.
+// sendLastGasp sends the signed panic message on every link before any log. The device's queue may stop after a few
+// packets, because the dying CPU is the one that would empty it. For the same reason only one sender sends the log.
 func (s *sender) sendLastGasp() {
 	s.readLog()
 	proof := s.signer.Append(s.frames[:0], gaspframe.Panic, 0, 0, s.message())
 	for _, l := range s.links {
 		l.send(proof)
 	}
-	if s.shared.Claimed.Swap(1) != 0 {
+	claimedByOther := s.shared.Claimed.Swap(1) != 0
+	if claimedByOther {
 		return
 	}
 	frames := s.signer.AppendLog(s.frames[:0], s.log.tail())
@@ -175,10 +180,11 @@ func (s *sender) message() []byte {
 // send never waits, and can do nothing about a failure. A UDP socket cuts the frames apart (UDP_SEGMENT), so that they
 // pass the queue as one packet. Where the route cannot do that, they go one by one.
 func (l link) send(frames []byte) {
-	if l.write(frames) == nil || l.transport != gaspframe.UDP {
+	err := l.write(frames)
+	if err == nil || l.transport != gaspframe.UDP {
 		return
 	}
-	for len(frames) > 0 { // the failure may also be the news of an earlier datagram's
+	for len(frames) > 0 { // this also resends after an error that belonged to an earlier datagram
 		size := min(len(frames), gaspframe.MaxFrameBytes)
 		_ = l.write(frames[:size])
 		frames = frames[size:]
@@ -189,7 +195,7 @@ func (l link) write(data []byte) error {
 	return unix.Send(l.fd, data, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL)
 }
 
-// sleep spins, since the kernel may move a sleeper's timer to the dying CPU.
+// busyWait does not sleep, since the kernel may move a sleeper's timer to the dying CPU.
 func sleep(nanos int64) {
 	for end := now() + nanos; now() < end; {
 		continue

@@ -29,8 +29,10 @@ func main() {
 	}
 	keeper.Welcomed(make([]byte, gaspframe.KeyBytes))
 	go func() {
-		for text := make([]byte, 64); ; {
-			if n, err := confirmations.Read(text); err == nil {
+		text := make([]byte, 64)
+		for {
+			n, err := confirmations.Read(text)
+			if err == nil {
 				keeper.Delivered(listener, string(text[:n]))
 			}
 		}

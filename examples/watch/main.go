@@ -67,8 +67,10 @@ func follow(client epitaphv1.WatchServiceClient, tokenFile string, request *epit
 		if gap := response.GetGap(); gap != nil {
 			log.Printf("a gap (%s); the stored verdicts follow, and may repeat", gap.GetReason())
 		}
-		if pod, verdict := response.GetEvent().GetPod(), response.GetEvent().GetPodVerdict(); verdict != nil {
-			fmt.Printf("%s/%s %s retryable=%s %s\n", pod.GetNamespace(), pod.GetName(), verdict.GetReasonCode(), verdict.GetRetryable(), verdict.GetReason())
+		if verdict := response.GetEvent().GetPodVerdict(); verdict != nil {
+			pod := response.GetEvent().GetPod()
+			fmt.Printf("%s/%s %s retryable=%s %s\n",
+				pod.GetNamespace(), pod.GetName(), verdict.GetReasonCode(), verdict.GetRetryable(), verdict.GetReason())
 		}
 		if request.GetCursor() == "" && response.GetCursor() != "" {
 			log.Print("watching")

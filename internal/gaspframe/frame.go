@@ -1,5 +1,6 @@
-// Package gaspframe is what the parts of the last gasp from eBPF agree on: its signed frames, the state that the probes
-// share with the senders, and how the agent starts a sender. A sender links it, so it imports little.
+// Package gaspframe defines how a dying kernel's last message (its "last gasp") is sent without netconsole: the signed
+// frames, the state that the eBPF probes share with the sender processes, and how the agent starts a sender. A sender
+// links it, so it imports little.
 package gaspframe
 
 import (
@@ -71,8 +72,10 @@ func (s *Signer) Append(to []byte, kind Kind, index, count int, text []byte) []b
 	to = append(to, magic...)
 	to = binary.BigEndian.AppendUint16(to, uint16(fixedBytes+len(s.node)+len(s.bootID)+len(text)))
 	to = append(to, byte(kind), byte(index), byte(count))
-	to = append(append(to, byte(len(s.node))), s.node...)
-	to = append(append(to, byte(len(s.bootID))), s.bootID...)
+	to = append(to, byte(len(s.node)))
+	to = append(to, s.node...)
+	to = append(to, byte(len(s.bootID)))
+	to = append(to, s.bootID...)
 	to = append(to, text...)
 	s.mac.Reset()
 	s.mac.Write(to[start:])
@@ -93,10 +96,10 @@ func (s *Signer) AppendLog(to, log []byte) []byte {
 // ErrMalformed is the error for all that is not a frame.
 var ErrMalformed = errors.New("malformed frame")
 
-// Is tells a frame from netconsole's text.
+// Is reports whether a packet is a frame, and not netconsole's text.
 func Is(packet []byte) bool { return bytes.HasPrefix(packet, []byte(magic)) }
 
-// Length returns that of the frame which begins with the prefix.
+// Length returns the length of the frame that begins with the prefix.
 func Length(prefix []byte) (int, error) {
 	if !Is(prefix) || len(prefix) < PrefixBytes {
 		return 0, ErrMalformed
@@ -123,7 +126,9 @@ func Parse(packet []byte) (Frame, error) {
 		*name = string(f.Text[1:end])
 		f.Text = f.Text[end:]
 	}
-	if f.Kind < Test || f.Kind > Log || f.Kind == Log && (f.Index >= f.Count || f.Count > MaxLogFrames) {
+	unknownKind := f.Kind < Test || f.Kind > Log
+	badPiece := f.Kind == Log && (f.Index >= f.Count || f.Count > MaxLogFrames)
+	if unknownKind || badPiece {
 		return Frame{}, ErrMalformed
 	}
 	return f, nil

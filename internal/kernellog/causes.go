@@ -97,7 +97,7 @@ const PanicPrefix = "Kernel panic - not syncing:"
 
 // BeginsOops reports whether a line without prefixes is the heading of an oops.
 func BeginsOops(text string) bool {
-	// Each has one of these, which spares most lines the patterns.
+	// Every such heading contains one of these, so most lines skip the regular expressions.
 	if !strings.Contains(text, "[#") && !strings.Contains(text, "BUG") && !strings.Contains(text, "nable to handle") {
 		return false
 	}

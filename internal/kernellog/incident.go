@@ -14,7 +14,7 @@ import (
 const (
 	maxMessageBytes, maxNameBytes = 512, 128
 	maxFrames                     = 16
-	// signedFrames is how many callers tell one bug from another in the same function.
+	// signatureFrames is how many callers go into a signature, to tell apart bugs in the same function.
 	signedFrames = 2
 )
 
@@ -66,13 +66,16 @@ func (i *incident) add(l string) {
 	}
 	if strings.HasPrefix(strings.ToLower(l), "call trace:") {
 		i.traces++
-	} else if m := frame.FindStringSubmatch(l); m != nil && i.traces == 1 && len(i.Trace) < maxFrames && !plumbing.MatchString(m[1]) {
-		i.Trace = append(i.Trace, text.Clean(m[1], maxNameBytes))
+	} else if i.traces == 1 && len(i.Trace) < maxFrames {
+		m := frame.FindStringSubmatch(l)
+		if m != nil && !plumbing.MatchString(m[1]) {
+			i.Trace = append(i.Trace, text.Clean(m[1], maxNameBytes))
+		}
 	}
 	i.closed = ending.MatchString(l)
 }
 
-// sign leaves out all that differs between nodes and builds: addresses, offsets, tasks, the compiler's suffixes.
+// setSignature leaves out all that differs between nodes and builds: addresses, offsets, tasks, the compiler's suffixes.
 func (r *Report) sign() {
 	function := compilerSuffix.ReplaceAllString(r.Function, "")
 	var callers []string
@@ -84,7 +87,8 @@ func (r *Report) sign() {
 	}
 	parts := []string{string(r.Cause), function}
 	switch {
-	case slices.Contains([]Cause{OutOfMemory, MachineCheck, NMI, SysRq, NoRoot, InitDied}, r.Cause): // whatever was running is a bystander
+	case slices.Contains([]Cause{OutOfMemory, MachineCheck, NMI, SysRq, NoRoot, InitDied}, r.Cause):
+		// Whatever was running is not the cause.
 		parts, function = parts[:1], ""
 	case slices.Contains([]Cause{SoftLockup, HardLockup, RCUStall}, r.Cause): // its trace begins with the timer's interrupt
 	case r.Cause == Other || r.Cause == FilesystemError:

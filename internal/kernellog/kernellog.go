@@ -61,7 +61,8 @@ var (
 // Read reads a whole log.
 func Read(log io.Reader) (Report, error) {
 	var r Reader
-	for lines := bufio.NewReaderSize(anyLineEnd{log}, maxLineBytes); ; {
+	lines := bufio.NewReaderSize(anyLineEnd{log}, maxLineBytes)
+	for {
 		raw, more, err := lines.ReadLine()
 		r.Add(string(raw))
 		for more && err == nil {
@@ -88,7 +89,7 @@ func (r anyLineEnd) Read(into []byte) (int, error) {
 	return n, err
 }
 
-// Of is Read for a log that is at hand.
+// Of is Read for a log in a string.
 func Of(log string) Report {
 	report, _ := Read(strings.NewReader(log)) // a string cannot fail
 	return report
@@ -119,21 +120,15 @@ func (r *Reader) takeHeld() {
 	l := *r.held
 	r.held = nil
 	l.text = strings.TrimSpace(l.text)
-	r.died = r.died || r.panic != nil && (banner.MatchString(l.text) || strings.HasPrefix(l.text, "Kernel Offset:") || strings.HasPrefix(l.text, "Rebooting in"))
-	if m := banner.FindStringSubmatch(l.text); m != nil && r.panic == nil { // what an earlier boot said caused nothing in this one
+	if r.panic != nil && endsBoot(l.text) {
+		r.died = true
+	}
+	if m := banner.FindStringSubmatch(l.text); m != nil && r.panic == nil { // a new boot, in which no earlier report can be a cause
 		r.end()
 		r.latest = nil
 		r.release = text.Clean(m[1], maxNameBytes)
 	}
-	if m := panicLine.FindStringSubmatch(l.text); m != nil && (r.panic == nil || r.outlived(l)) {
-		cause, _ := match(panics, m[1])
-		r.begin(cmp.Or(cause, Other), m[1], l.seconds)
-		r.panic, r.current.Panic = r.current, true
-	} else if cause, task := match(headings, l.text); cause != "" && !r.continuedBy(cause, l) {
-		r.begin(cause, l.text, l.seconds)
-		r.current.Task = text.Clean(task, maxNameBytes)
-		r.remember()
-	}
+	r.beginIfHeading(l)
 	if r.current != nil {
 		r.current.add(l.text)
 		r.current.numbered = r.current.numbered || strings.Contains(l.text, " [#")
@@ -143,7 +138,30 @@ func (r *Reader) takeHeld() {
 	}
 }
 
-// outlived reports whether a panic line comes so long after the first that the kernel cannot have written that one.
+// endsBoot reports whether a line shows that the kernel has gone through with a panic.
+func endsBoot(text string) bool {
+	return banner.MatchString(text) || strings.HasPrefix(text, "Kernel Offset:") || strings.HasPrefix(text, "Rebooting in")
+}
+
+// beginIfHeading begins a report at a panic line, or at a heading that does not continue the present report.
+func (r *Reader) beginIfHeading(l line) {
+	if m := panicLine.FindStringSubmatch(l.text); m != nil && (r.panic == nil || r.outlived(l)) {
+		cause, _ := match(panics, m[1])
+		r.begin(cmp.Or(cause, Other), m[1], l.seconds)
+		r.current.Panic = true
+		r.panic = r.current
+		return
+	}
+	cause, task := match(headings, l.text)
+	if cause != "" && !r.continuedBy(cause, l) {
+		r.begin(cause, l.text, l.seconds)
+		r.current.Task = text.Clean(task, maxNameBytes)
+		r.remember()
+	}
+}
+
+// supersedesPanic reports whether a panic line comes over a second after the first, in the same boot. The kernel lived
+// on, so the first was not a real panic.
 func (r *Reader) outlived(l line) bool {
 	return strings.HasPrefix(l.text, PanicPrefix) && r.panic.seconds >= 0 && l.seconds > r.panic.seconds+1 && !r.died
 }
@@ -154,10 +172,16 @@ func (r *Reader) continuedBy(cause Cause, l line) bool {
 	if c == nil || c.closed || !near(c, l.seconds, 2) {
 		return false
 	}
-	return c.Cause.IsOops() && cause.IsOops() && !c.numbered ||
-		c.Cause == cause && (cause == MachineCheck || cause == FilesystemError || cause == OutOfMemory && !strings.Contains(l.text, "invoked"))
+	if c.Cause.IsOops() && cause.IsOops() {
+		return !c.numbered
+	}
+	if c.Cause != cause {
+		return false
+	}
+	return cause == MachineCheck || cause == FilesystemError || cause == OutOfMemory && !strings.Contains(l.text, "invoked")
 }
 
+// near reports whether a time is at most so many seconds after a report began. An unknown time is near.
 func near(i *incident, seconds, within float64) bool {
 	return i.seconds < 0 || seconds < 0 || seconds-i.seconds <= within && seconds >= i.seconds-1
 }
@@ -167,6 +191,7 @@ func (r *Reader) begin(cause Cause, message string, seconds float64) {
 	r.current = &incident{Report: Report{Cause: cause, Message: text.Clean(message, maxMessageBytes)}, seconds: seconds}
 }
 
+// remember keeps the present report as a possible cause of a later panic, and as the worst so far if it is.
 func (r *Reader) remember() {
 	i, key := r.current, r.current.Cause
 	if r.panic != nil { // what goes wrong after a panic follows from it
@@ -178,7 +203,9 @@ func (r *Reader) remember() {
 	if key.IsOops() {
 		key = Oops
 	}
-	if first := r.latest[key]; key != Oops || first == nil || !near(first, i.seconds, linkedWithin) {
+	first := r.latest[key]
+	followsOops := key == Oops && first != nil && near(first, i.seconds, linkedWithin)
+	if !followsOops {
 		r.latest[key] = i
 	}
 	if r.worst == nil || severity(i.Cause) > severity(r.worst.Cause) {
@@ -211,7 +238,7 @@ func (r *Reader) Flush() {
 	r.end()
 }
 
-// Report tells of the first panic, with the report that led to it, or else of the worst report.
+// Report returns the first panic, joined with the report that led to it, or else the worst report.
 func (r *Reader) Report() Report {
 	r.Flush()
 	if r.panic == nil {

@@ -27,7 +27,8 @@ func Find(mount string) (Tree, error) {
 	for _, above := range []string{"", "*", "*/*"} {
 		for _, name := range []string{"kubepods", "kubepods.slice", "*-kubepods.slice"} {
 			matches, _ := filepath.Glob(filepath.Join(tree.Root, above, name))
-			for _, tree.Pods = range matches {
+			for _, match := range matches {
+				tree.Pods = match
 				if _, err := tree.PodParents(); err == nil { // a change of cgroup driver can leave an empty one behind
 					return tree, nil
 				}
@@ -37,7 +38,7 @@ func Find(mount string) (Tree, error) {
 	return Tree{}, fmt.Errorf("found no kubepods cgroup under %s", tree.Root)
 }
 
-// PodParents returns the IDs of the cgroups that hold pods: kubepods itself, and one for each lesser QoS class.
+// PodParents returns the IDs of the cgroups that hold pods: kubepods itself, burstable and besteffort.
 func (t Tree) PodParents() ([3]uint64, error) {
 	var ids [3]uint64
 	for i, dir := range t.parents() {
@@ -65,7 +66,7 @@ func (t Tree) parents() [3]string {
 func (t Tree) PodFolders() map[string]string {
 	folders := map[string]string{}
 	for _, parent := range t.parents() {
-		entries, _ := os.ReadDir(parent) // PodParents tells of one that is missing
+		entries, _ := os.ReadDir(parent) // PodParents reports one that is missing
 		for _, entry := range entries {
 			if uid, ok := Pod(entry.Name()); ok {
 				folders[uid] = filepath.Join(parent, entry.Name())

@@ -16,8 +16,8 @@ func (t Tree) WorkingSet(dir string) (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	usage := stat["anon"] + stat["file"]
-	inactive := stat["inactive_file"] // the root of v2 has no counter of its own
+	usage := stat["anon"] + stat["file"] // the root of v2 has no memory.current
+	inactive := stat["inactive_file"]
 	switch {
 	case t.V1:
 		usage, err = readNumber(dir, "memory.usage_in_bytes")
@@ -44,7 +44,7 @@ func (t Tree) Tasks(dir string) (int64, error) {
 	return readNumber(dir, "pids.current")
 }
 
-// Counters reads the wanted ones from a file of names and numbers.
+// Counters reads the named values from a file of "name value" lines.
 func Counters(dir, file string, wanted ...string) (map[string]int64, error) {
 	content, err := os.ReadFile(filepath.Join(dir, file))
 	if err != nil {

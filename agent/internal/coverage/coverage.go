@@ -1,4 +1,7 @@
-// Package coverage says whether this node's panic would be heard, by which channel, and why not.
+// Package coverage says whether a panic of this node would reach an aggregator, by which channel, and if not, why.
+//
+// What a dying kernel sends is called its last gasp. There are two channels for it: netconsole and eBPF. A channel is
+// "proven" once an aggregator has confirmed a test message that was sent through it.
 package coverage
 
 import (
@@ -6,7 +9,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -15,20 +17,20 @@ import (
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-// Gap is an error that keeps a channel from being proven.
+// Gap is an error that keeps a channel from being proven, with a reason code for metrics and the CLI.
 type Gap struct {
 	Reason wire.Reason
 	Why    string
 }
 
-// Because makes a Gap.
+// NewGap returns a Gap with a formatted message.
 func Because(reason wire.Reason, format string, args ...any) error {
 	return &Gap{reason, fmt.Sprintf(format, args...)}
 }
 
 func (g *Gap) Error() string { return g.Why }
 
-// Is makes a gap that the node cannot close an errors.ErrUnsupported.
+// Is matches errors.ErrUnsupported if the channel can never work on this node.
 func (g *Gap) Is(target error) bool {
 	return target == errors.ErrUnsupported && g.Reason.State() == wire.Unsupported
 }
@@ -41,7 +43,7 @@ var (
 	ErrContainer    = Because(wire.ReasonContainer, "this node is a container, as in kind, and its kernel belongs to the machine around it")
 )
 
-// Channel is one way for a last gasp.
+// Channel is the state of one channel.
 type Channel struct {
 	Name   string      `json:"name"`
 	State  string      `json:"state"`
@@ -49,7 +51,7 @@ type Channel struct {
 	Why    string      `json:"why,omitempty"`
 }
 
-// ChannelOf is proven if there is no error.
+// ChannelOf returns the state that an error stands for. Nil means proven.
 func ChannelOf(name string, err error) Channel {
 	if err == nil {
 		return Channel{Name: name, State: wire.Proven}
@@ -61,33 +63,34 @@ func ChannelOf(name string, err error) Channel {
 	return Channel{name, reason.State(), reason, text.Clean(err.Error(), 400)}
 }
 
-// Coverage is that of all channels together.
+// Coverage is the state of both channels together.
 type Coverage struct {
 	State string `json:"state"`
 	Why   string `json:"why,omitempty"`
-	// Risks may swallow netconsole's last gasp. They do not count once eBPF's is proven.
+	// Risks name what could lose netconsole's last gasp. They are left out once eBPF is proven.
 	Risks    []string  `json:"risks,omitempty"`
 	Channels []Channel `json:"channels"`
 }
 
-// Of is as good as the better channel.
+// Of combines the channels. The state is that of the better one.
 func Of(netconsole, ebpf Channel, risks []string) Coverage {
 	c := Coverage{State: wire.Unsupported, Channels: []Channel{netconsole, ebpf}}
 	if ebpf.State != wire.Proven {
 		c.Risks = risks
 	}
-	switch states := []string{netconsole.State, ebpf.State}; {
+	states := []string{netconsole.State, ebpf.State}
+	switch {
 	case slices.Contains(states, wire.Proven):
 		c.State = wire.Proven
 		return c
 	case slices.Contains(states, wire.Unproven):
 		c.State = wire.Unproven
 	}
-	c.Why = strings.Join([]string{netconsole.Name + ": " + netconsole.Why, ebpf.Name + ": " + ebpf.Why}, "; ")
+	c.Why = netconsole.Name + ": " + netconsole.Why + "; " + ebpf.Name + ": " + ebpf.Why
 	return c
 }
 
-// Detailed is the coverage for an inquiry.
+// Detailed is the coverage with its explanations, for `kubectl epitaph status`.
 func (c Coverage) Detailed() *epitaphv1.Coverage {
 	detailed := c.Brief()
 	detailed.Why = c.Why
@@ -97,7 +100,7 @@ func (c Coverage) Detailed() *epitaphv1.Coverage {
 	return detailed
 }
 
-// Brief leaves out the sentences, since the aggregator keeps it for every node.
+// Brief leaves out the explanations, since the aggregator keeps it for every node.
 func (c Coverage) Brief() *epitaphv1.Coverage {
 	brief := &epitaphv1.Coverage{State: c.State, Risks: c.Risks}
 	for _, channel := range c.Channels {
@@ -130,6 +133,7 @@ func (m Metrics) Collect(to chan<- prometheus.Metric) {
 		to <- prometheus.MustNewConstMetric(riskMetric, prometheus.GaugeValue, 1, risk)
 	}
 	for _, channel := range c.Channels {
-		to <- prometheus.MustNewConstMetric(channelMetric, prometheus.GaugeValue, 1, channel.Name, channel.State, cmp.Or(string(channel.Reason), "none"))
+		reason := cmp.Or(string(channel.Reason), "none")
+		to <- prometheus.MustNewConstMetric(channelMetric, prometheus.GaugeValue, 1, channel.Name, channel.State, reason)
 	}
 }

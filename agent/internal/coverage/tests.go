@@ -7,23 +7,24 @@ import (
 )
 
 const (
-	// A test is repeated, at a pause that doubles from firstPause, until it has come by every path.
+	// A test is repeated until every path has confirmed it. The delay doubles from firstRetryDelay.
 	firstPause = 2 * time.Second
 	// testInterval is how often a path that works is tested again.
 	testInterval = time.Hour
-	// A proof lapses when the next test has gone unanswered for this long.
+	// A path stops being proven when a new round has gone unconfirmed for this long.
 	lapseAfter = 2 * time.Minute
 )
 
-// Tests schedules a channel's tests, and knows by which paths they have come. The zero value is ready.
+// SelfTests schedules a channel's test messages, and records which paths to the aggregators have delivered one. A round
+// of tests begins each testInterval, and whenever there is a new path. The zero value is ready.
 type Tests[Path comparable] struct {
-	began, next time.Time
-	// changed says that there is a new path.
+	began   time.Time // of this round
+	next    time.Time // when the next test is due
 	changed bool
 	pause   time.Duration
-	// tokens are those sent since the round began. An answer may be slower than the next try.
+	// The tokens sent in this round. Any of them counts, since a confirmation may be slower than the next try.
 	first, last uint64
-	// confirmed has an entry for each path that is expected.
+	// confirmed has an entry for each expected path: when it last delivered a test.
 	confirmed map[Path]time.Time
 }
 
@@ -40,12 +41,12 @@ func (t *Tests[Path]) Expect(paths []Path) {
 	t.confirmed = confirmed
 }
 
-// Forget ends the proof of the paths that match. The next call of Expect finds them new.
+// Forget discards the confirmations of the paths that match. The next call of Expect treats them as new.
 func (t *Tests[Path]) Forget(match func(Path) bool) {
 	maps.DeleteFunc(t.confirmed, func(path Path, _ time.Time) bool { return match(path) })
 }
 
-// Hurry ends the pause, for when an aggregator has become able to answer.
+// RetryNow resets the back-off. Call it when an aggregator has connected, and so can confirm a test.
 func (t *Tests[Path]) Hurry() {
 	t.next = time.Time{}
 	t.pause = firstPause
@@ -55,25 +56,26 @@ func (t *Tests[Path]) Hurry() {
 func (t *Tests[Path]) Due(now time.Time) (token uint64, due bool) {
 	if t.changed || now.Sub(t.began) >= testInterval {
 		for path := range t.confirmed {
-			if !t.Proven(path, now) { // or the new round would give it a new term
+			if !t.Proven(path, now) { // or the new round would make it proven for another expireAfter
 				t.confirmed[path] = time.Time{}
 			}
 		}
 		t.began = now
-		t.last = rand.Uint64N(1 << 62) //nolint:gosec // it only pairs the answer
-		t.first, t.changed = t.last+1, false
+		t.last = rand.Uint64N(1 << 62) //nolint:gosec // it only matches a confirmation to its test
+		t.first = t.last + 1
+		t.changed = false
 		t.Hurry()
 	}
 	if !t.waiting() || now.Before(t.next) {
 		return 0, false
 	}
 	t.next = now.Add(t.pause)
-	t.pause = 2 * t.pause
+	t.pause *= 2
 	t.last++
 	return t.last, true
 }
 
-// waiting reports whether this round has a path without an answer.
+// waiting reports whether a path has yet to confirm this round.
 func (t *Tests[Path]) waiting() bool {
 	for _, at := range t.confirmed {
 		if at.Before(t.began) {
@@ -83,15 +85,20 @@ func (t *Tests[Path]) waiting() bool {
 	return false
 }
 
-// Confirm takes an aggregator's word that a test has come.
+// Confirm records that an aggregator has received a test by a path.
 func (t *Tests[Path]) Confirm(path Path, token uint64, now time.Time) {
-	if _, expected := t.confirmed[path]; expected && token >= t.first && token <= t.last && !t.changed {
+	_, expected := t.confirmed[path]
+	inThisRound := token >= t.first && token <= t.last && !t.changed
+	if expected && inThisRound {
 		t.confirmed[path] = now
 	}
 }
 
-// Proven reports whether a path has a valid proof.
+// Proven reports whether a path has confirmed this round, or the last one while this one is younger than expireAfter.
 func (t *Tests[Path]) Proven(path Path, now time.Time) bool {
 	at := t.confirmed[path]
-	return !at.IsZero() && (!at.Before(t.began) || now.Sub(t.began) <= lapseAfter)
+	if at.IsZero() {
+		return false
+	}
+	return !at.Before(t.began) || now.Sub(t.began) <= lapseAfter
 }

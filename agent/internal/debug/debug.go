@@ -50,7 +50,7 @@ func (r *Recent) list() []jsonEvent {
 	return list
 }
 
-// Pages are where the pages get their content.
+// Pages has the functions that supply the pages' content.
 type Pages struct {
 	Node     string
 	Level    int // of the disk warning, in percent
@@ -63,7 +63,7 @@ type Pages struct {
 	Events   *Recent
 }
 
-// Handler serves the HTML page at /, each JSON page under /debug/, and there a list of them.
+// Handler serves the HTML page at /, the JSON pages under /debug/, and a list of those at /debug/ itself.
 func (p Pages) Handler() http.Handler {
 	mux := http.NewServeMux()
 	var paths []string

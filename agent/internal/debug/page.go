@@ -58,7 +58,10 @@ type exit struct {
 }
 
 func (p Pages) servePage(w http.ResponseWriter, _ *http.Request) {
-	v := view{p.Node, p.Level, time.Now().UTC(), p.Disk(), p.Signals(), p.Sources(), p.Coverage(), p.exits(), diskmonitor.HistorySpan.Minutes(), p.History}
+	v := view{
+		Node: p.Node, Level: p.Level, Time: time.Now().UTC(), Disk: p.Disk(), Signals: p.Signals(), Sources: p.Sources(),
+		Coverage: p.Coverage(), Exits: p.exits(), Minutes: diskmonitor.HistorySpan.Minutes(), History: p.History,
+	}
 	var page bytes.Buffer
 	if err := pageTemplate.Execute(&page, v); err != nil {
 		http.Error(w, err.Error(), http.StatusInternalServerError)
@@ -72,13 +75,15 @@ func (p Pages) servePage(w http.ResponseWriter, _ *http.Request) {
 func (p Pages) exits() (exits []exit) {
 	pods := p.Pods()
 	for _, recent := range slices.Backward(p.Events.list()) {
-		e := recent.event
 		ended := recent.event.GetContainerExit()
 		if ended == nil || len(exits) == shownExits {
 			continue
 		}
 		id := ended.GetContainerId()
-		one := exit{e.GetTime().AsTime(), e.GetPod().GetUid(), id[:min(len(id), 12)], ended.GetProcess().GetName(), how(ended)}
+		one := exit{
+			Time: recent.event.GetTime().AsTime(), Pod: recent.event.GetPod().GetUid(), Container: id[:min(len(id), 12)],
+			Process: ended.GetProcess().GetName(), How: how(ended),
+		}
 		if i := slices.IndexFunc(pods, func(pod kube.Pod) bool { return pod.UID == one.Pod }); i >= 0 {
 			one.Pod = pods[i].Namespace + "/" + pods[i].Name
 			for _, c := range pods[i].Containers {
@@ -109,7 +114,7 @@ func how(ended *epitaphv1.ContainerExit) string {
 	return name
 }
 
-// amount takes the name of a resource or of a signal.
+// amount formats a figure as bytes or as a count, by the name of its resource or eviction signal.
 func amount(of string, n int64) string {
 	if strings.Contains(of, wire.Inodes) || of == eviction.PIDs {
 		return strconv.FormatInt(n, 10)
@@ -130,11 +135,15 @@ func bar(fs diskmonitor.FilesystemReport, g diskmonitor.GaugeReport) (segments [
 	if g.Resource == wire.Inodes {
 		pods, deleted = fs.Pods.Inodes, fs.DeletedOpen.Inodes
 	}
+	rest := max(g.Capacity-g.Available-pods-deleted, 0)
 	var from int64
-	for i, width := range []int64{max(g.Capacity-g.Available-pods-deleted, 0), pods, deleted} {
-		segments = append(segments, segment{[]string{"rest", "pods", "deleted"}[i], percent(from, g.Capacity), percent(width, g.Capacity)})
+	add := func(class string, width int64) {
+		segments = append(segments, segment{class, percent(from, g.Capacity), percent(width, g.Capacity)})
 		from += width
 	}
+	add("rest", rest)
+	add("pods", pods)
+	add("deleted", deleted)
 	return segments
 }
 
@@ -143,7 +152,9 @@ func line(history []int64) string {
 	var points strings.Builder
 	peak := slices.Max(append([]int64{1}, history...))
 	for i, value := range history {
-		fmt.Fprintf(&points, "%.0f,%.1f ", 180*float64(i)/float64(max(len(history)-1, 1)), 27-26*float64(value)/float64(peak))
+		x := 180 * float64(i) / float64(max(len(history)-1, 1))
+		y := 27 - 26*float64(value)/float64(peak)
+		fmt.Fprintf(&points, "%.0f,%.1f ", x, y)
 	}
 	return points.String()
 }

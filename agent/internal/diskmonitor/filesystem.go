@@ -1,6 +1,7 @@
 package diskmonitor
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -26,11 +27,11 @@ const (
 
 const (
 	maxFilesystems = 8
-	// settleFor is how long the ledger may take to find the folders of a pod that is older than the agent.
+	// startupPeriod is how long the ledger may take to find the folders of pods that are older than the agent.
 	settleFor = 5 * time.Second
 )
 
-// Space says whose a filesystem's space is.
+// Space is a filesystem's use, split by owner.
 type Space struct {
 	// Name is its first role or, where it has none, its device.
 	Name   string   `json:"name"`
@@ -55,51 +56,91 @@ func (s *Space) used() walk.Sum { return walk.Sum{Bytes: s.UsedBytes, Inodes: s.
 
 func (s *Space) serves(role string) bool { return slices.Contains(s.Roles, role) }
 
-// measureSpaces finds the filesystems anew each time, since the node may mount another at any of these places.
-func (m *Monitor) measureSpaces(pods []pod) (spaces []Space, err error) {
-	add := func(role, path string) {
-		resolved, failed := m.Root.Path(path)
-		var stat unix.Stat_t
-		if failed == nil {
-			failed = unix.Stat(resolved, &stat)
-		}
-		i := slices.IndexFunc(spaces, func(s Space) bool { return s.Device == stat.Dev })
-		if failed == nil && i < 0 && len(spaces) < maxFilesystems {
-			space := Space{Name: role, Path: path, Device: stat.Dev}
-			if role == "" {
-				space.Name = fmt.Sprintf("device-%d-%d", unix.Major(stat.Dev), unix.Minor(stat.Dev))
-			}
-			space.Filesystem, failed = host.Statfs(resolved)
-			if failed == nil {
-				i = len(spaces)
-				spaces = append(spaces, space)
-			}
-		}
-		if role != "" && failed != nil {
-			err = errors.Join(err, fmt.Errorf("%s at %s: %w", role, path, failed))
-		} else if role != "" {
-			spaces[i].Roles = append(spaces[i].Roles, role)
-		}
+// measureSpaces finds the filesystems anew each time, since the node may mount another at any of these paths.
+func (m *Monitor) measureSpaces(pods []pod) ([]Space, error) {
+	var all spaces
+	err := all.add(m.Root, NodeFS, m.Layout.KubeletRoot)
+	if imageFS := cmp.Or(m.Layout.ImageFS, m.Layers.Store()); imageFS != "" {
+		err = errors.Join(err, all.add(m.Root, ImageFS, imageFS))
 	}
-	add(NodeFS, m.Layout.KubeletRoot)
-	if store := m.Layers.Store(); m.Layout.ImageFS != "" {
-		add(ImageFS, m.Layout.ImageFS)
-	} else if store != "" {
-		add(ImageFS, store)
-	}
-	add(LogFS, m.Layout.PodLogs)
+	err = errors.Join(err, all.add(m.Root, LogFS, m.Layout.PodLogs))
 	for _, p := range pods {
 		for _, f := range p.folders {
-			if onDisk(f) && f.Device != 0 && !slices.ContainsFunc(spaces, func(s Space) bool { return s.Device == f.Device }) {
-				add("", f.Path)
+			if onDisk(f) && f.Device != 0 && all.index(f.Device) < 0 {
+				_, _ = all.findOrMeasure(m.Root, f.Path) // the folder may have gone with its pod
 			}
 		}
 	}
-	return spaces, err
+	return all, err
 }
 
+// spaces has at most maxFilesystems, one for each device.
+type spaces []Space
+
+func (all spaces) index(device uint64) int {
+	return slices.IndexFunc(all, func(s Space) bool { return s.Device == device })
+}
+
+// add gives a role to the filesystem that holds a path.
+func (all *spaces) add(root host.Root, role, path string) error {
+	space, err := all.findOrMeasure(root, path)
+	if err != nil {
+		return fmt.Errorf("%s at %s: %w", role, path, err)
+	}
+	space.Roles = append(space.Roles, role)
+	space.Name = space.Roles[0]
+	return nil
+}
+
+// findOrMeasure returns the filesystem that holds a path, and adds it if it is new.
+func (all *spaces) findOrMeasure(root host.Root, path string) (*Space, error) {
+	resolved, err := root.Path(path)
+	if err != nil {
+		return nil, err
+	}
+	var stat unix.Stat_t
+	if err := unix.Stat(resolved, &stat); err != nil {
+		return nil, err
+	}
+	if i := all.index(stat.Dev); i >= 0 {
+		return &(*all)[i], nil
+	}
+	if len(*all) == maxFilesystems {
+		return nil, errors.New("too many filesystems")
+	}
+	measured, err := host.Statfs(resolved)
+	if err != nil {
+		return nil, err
+	}
+	name := fmt.Sprintf("device-%d-%d", unix.Major(stat.Dev), unix.Minor(stat.Dev))
+	*all = append(*all, Space{Name: name, Path: path, Device: stat.Dev, Filesystem: measured})
+	return &(*all)[len(*all)-1], nil
+}
+
+// splitByOwner sets Pods, DeletedOpen and NoPod.
+func (s *Space) splitByOwner(pods []pod) {
+	for _, p := range pods {
+		for _, f := range p.folders {
+			if onDisk(f) && f.Device == s.Device {
+				s.Pods = s.Pods.Plus(f.Sum)
+				s.DeletedOpen = s.DeletedOpen.Plus(f.DeletedOpen)
+			}
+		}
+	}
+	rest := s.used().Minus(s.Pods).Minus(s.DeletedOpen)
+	s.NoPod = walk.Sum{Bytes: max(rest.Bytes, 0), Inodes: max(rest.Inodes, 0)}
+}
+
+func newFilesystem() *filesystem {
+	fs := &filesystem{}
+	fs.gauges[0].Resource = wire.Disk
+	fs.gauges[1].Resource = wire.Inodes
+	return fs
+}
+
+// measureFilesystems updates every gauge, and returns the warnings that are due.
 func (m *Monitor) measureFilesystems(pods []pod, now time.Time) (events []*epitaphv1.Event) {
-	spaces, err := m.measureSpaces(pods)
+	measured, err := m.measureSpaces(pods)
 	if err != nil {
 		m.Source.Fail(err)
 	} else {
@@ -108,22 +149,16 @@ func (m *Monitor) measureFilesystems(pods []pod, now time.Time) (events []*epita
 	before := m.filesystems
 	checks := m.Checks()
 	m.filesystems = nil
-	for _, space := range spaces {
-		fs := &filesystem{gauges: [2]gauge{{Tracker: shortage.Tracker{Resource: wire.Disk}}, {Tracker: shortage.Tracker{Resource: wire.Inodes}}}}
+	for _, space := range measured {
+		var fs *filesystem
 		if i := slices.IndexFunc(before, func(fs *filesystem) bool { return fs.Device == space.Device }); i >= 0 {
 			fs = before[i]
+		} else {
+			fs = newFilesystem()
 		}
-		fs.Space, m.filesystems = space, append(m.filesystems, fs)
-		for _, p := range pods {
-			for _, f := range p.folders {
-				if onDisk(f) && f.Device == fs.Device {
-					fs.Pods = fs.Pods.Plus(f.Sum)
-					fs.DeletedOpen = fs.DeletedOpen.Plus(f.DeletedOpen)
-				}
-			}
-		}
-		rest := fs.used().Minus(fs.Pods).Minus(fs.DeletedOpen)
-		fs.NoPod = walk.Sum{Bytes: max(rest.Bytes, 0), Inodes: max(rest.Inodes, 0)}
+		fs.Space = space
+		fs.splitByOwner(pods)
+		m.filesystems = append(m.filesystems, fs)
 		for i := range fs.gauges {
 			g := &fs.gauges[i]
 			g.read(fs, checks)
@@ -132,10 +167,11 @@ func (m *Monitor) measureFilesystems(pods []pod, now time.Time) (events []*epita
 			}
 			if m.unsampled || g.Met || g.Pressure() != nil {
 				g.Add(now, m.sample(fs, g, pods, now))
-			} else {
+			} else { // no pod has changed, so only the node's series needs a point
 				g.Node.Add(now, amount(fs.used(), g.Resource))
 			}
-			if warning := g.check(fs, pods, m.Level, m.Images.Unused, now); warning != nil {
+			warning := g.check(fs, pods, m.Level, m.Images.Unused, now)
+			if warning != nil {
 				events = append(events, warning)
 			}
 		}
@@ -143,7 +179,7 @@ func (m *Monitor) measureFilesystems(pods []pod, now time.Time) (events []*epita
 	return events
 }
 
-// read takes the highest of the thresholds that apply, soft ones included.
+// read sets the gauge's Reading, with the highest of the thresholds that apply, soft ones included.
 func (g *gauge) read(fs *filesystem, checks []eviction.Check) {
 	roles := map[string]string{eviction.NodeFS: NodeFS, eviction.ImageFS: ImageFS}
 	g.Reading = Reading{Available: fs.AvailableBytes, Capacity: fs.CapacityBytes}
@@ -161,14 +197,14 @@ func (g *gauge) read(fs *filesystem, checks []eviction.Check) {
 
 func (m *Monitor) sample(fs *filesystem, g *gauge, pods []pod, now time.Time) shortage.Sample {
 	s := shortage.Sample{Used: amount(fs.used(), g.Resource), Short: g.Met, Pods: make(map[string]shortage.Use, len(pods))}
-	settling := m.firstPods.IsZero() || now.Sub(m.firstPods) < settleFor
-	s.Partial = settling
+	starting := m.firstPods.IsZero() || now.Sub(m.firstPods) < settleFor
+	s.Partial = starting
 	for _, p := range pods {
 		here := p.folders.on(fs.Device)
 		named, deleted := here.sum()
 		use := shortage.Use{
 			Held: amount(named.Plus(deleted), g.Resource), Started: p.Started,
-			Unsure:   settling || slices.ContainsFunc(here, isCounting),
+			Unsure:   starting || slices.ContainsFunc(here, isCounting),
 			Describe: func(h *epitaphv1.Holding) { here.describe(g.Resource, h) },
 		}
 		if use.Started.IsZero() {
@@ -177,7 +213,8 @@ func (m *Monitor) sample(fs *filesystem, g *gauge, pods []pod, now time.Time) sh
 		if g.Resource == wire.Disk {
 			use.Request = p.DiskRequest
 		}
-		s.Pods[p.UID], s.Partial = use, s.Partial || p.partial
+		s.Pods[p.UID] = use
+		s.Partial = s.Partial || p.partial
 	}
 	return s
 }

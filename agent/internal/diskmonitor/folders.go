@@ -13,27 +13,33 @@ import (
 // Layout says where the node keeps things. Without ImageFS, the images are where the writable layers are.
 type Layout struct{ KubeletRoot, PodLogs, ImageFS string }
 
-// roster is what the ledger was last asked to measure.
+// podSnapshot is the pods and folders that the ledger was last given.
 type roster struct {
 	pods []kube.Pod
 	// missing are the containers whose layer cannot be found.
 	missing map[string]bool
-	// folders hold for as long as the pods do, once every layer is found.
-	folders  []diskusage.Folder
+	folders []diskusage.Folder
+	// complete says that every running container's layer was found, so folders is valid until the pods change.
 	complete bool
+}
+
+// sameSlice compares identity and not content, since Config.Pods returns another slice after any change.
+func sameSlice(a, b []kube.Pod) bool {
+	return len(a) == len(b) && (len(a) == 0 || &a[0] == &b[0])
 }
 
 // Folders lists the folders of the node's pods, for the ledger.
 func (m *Monitor) Folders() []diskusage.Folder {
 	pods := m.Pods()
 	last := m.roster.Load()
-	if last.complete && len(pods) == len(last.pods) && (len(pods) == 0 || &pods[0] == &last.pods[0]) {
+	if last.complete && sameSlice(pods, last.pods) {
 		return last.folders
 	}
-	containers := map[string]bool{}
+	containers := map[string]bool{} // whether each ID is running
 	for _, pod := range pods {
 		for _, c := range pod.Containers {
-			containers[c.LastID], containers[c.ID] = false, c.Running
+			containers[c.LastID] = false
+			containers[c.ID] = c.Running
 		}
 	}
 	delete(containers, "")
@@ -55,9 +61,11 @@ func (m *Monitor) Folders() []diskusage.Folder {
 func (l Layout) folders(pod kube.Pod, found map[string]layers.Layer) []diskusage.Folder {
 	var folders []diskusage.Folder
 	add := func(kind, name string, parent ...string) {
-		folders = append(folders, diskusage.Folder{PodUID: pod.UID, Kind: kind, Name: name, Path: path.Join(path.Join(parent...), name)})
+		dir := path.Join(append(parent, name)...)
+		folders = append(folders, diskusage.Folder{PodUID: pod.UID, Kind: kind, Name: name, Path: dir})
 	}
-	if volumes := path.Join(l.KubeletRoot, "pods", pod.UID, "volumes"); !pod.Finished {
+	if !pod.Finished {
+		volumes := path.Join(l.KubeletRoot, "pods", pod.UID, "volumes")
 		for _, dir := range pod.EmptyDirs {
 			kind := wire.EmptyDir
 			if dir.InMemory {

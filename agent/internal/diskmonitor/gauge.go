@@ -17,10 +17,11 @@ import (
 )
 
 const (
-	// The level's warning ends levelMargin below it.
-	levelMargin    = 0.03
+	// The level warning clears when the share in use is levelMargin below the level.
+	levelMargin = 0.03
+	// A lasting warning is repeated at most this often, and only if its cause or its pods have changed.
 	repeatInterval = time.Minute
-	// A forecast is corrected, after correctAfter, once less than half of the time that it gave is left.
+	// A forecast is sent again, at least correctAfter after the last, if the time left is under half of what that predicted.
 	correctAfter = 10 * time.Second
 	growthWindow = 5 * time.Minute
 	// maxWarningBytes leaves room in a slot of the spool for the node's name.
@@ -42,11 +43,13 @@ type gauge struct {
 	shortage.Tracker
 	Reading
 
+	// The alarms: the share in use is above the level, the threshold is forecast to be met soon, and it is met.
 	level, soon, met latch
-	aboveSince       time.Time
-	// The last warning: its cause and pods, its time, and when it had the threshold reached.
-	said        string
-	saidAt, due time.Time
+	aboveSince       time.Time // since when the share, unused images included, has been above the level
+
+	said   string // the last warning's cause and pods
+	saidAt time.Time
+	due    time.Time // when the last warning predicted that the threshold would be met
 }
 
 // cause is empty while there is no warning.
@@ -73,18 +76,20 @@ func (g *gauge) check(fs *filesystem, pods []pod, level float64, images func() l
 		warning.TimeLeft = durationpb.New(left)
 	}
 	share, known := g.share(fs, level, images, now)
-	passed := g.level.update(now, known && share >= level, share < level-levelMargin)
-	neared := g.soon.update(now, soon, !soon)
-	met := g.met.update(now, g.Met, !g.Met)
-	sooner := soon && left < g.due.Sub(now)/2 && now.Sub(g.saidAt) >= correctAfter
-	news := passed && !soon || neared || met || sooner
+	passedLevel := g.level.update(now, known && share >= level, share < level-levelMargin)
+	becameSoon := g.soon.update(now, soon, !soon)
+	becameMet := g.met.update(now, g.Met, !g.Met)
+	muchSooner := soon && left < g.due.Sub(now)/2 && now.Sub(g.saidAt) >= correctAfter
+	escalated := passedLevel && !soon || becameSoon || becameMet || muchSooner
+	stillHolds := (soon || share >= level) && g.cause() != ""
+	mayRepeat := stillHolds && now.Sub(g.saidAt) >= repeatInterval
 	event := &epitaphv1.Event{Time: timestamppb.New(now), Kind: &epitaphv1.Event_FilesystemWarning{FilesystemWarning: warning}}
 
 	switch {
 	case g.cause() == "" && warning.GetCause() != "":
 		warning.Cleared = true
 		return event
-	case !news && (!soon && share < level || g.cause() == "" || now.Sub(g.saidAt) < repeatInterval):
+	case !escalated && !mayRepeat:
 		return nil
 	}
 	warning.Cause = wire.CauseLevel
@@ -96,18 +101,19 @@ func (g *gauge) check(fs *filesystem, pods []pod, level float64, images func() l
 	for _, c := range order[:min(len(order), wire.MaxEvictionOrder)] {
 		warning.EvictionOrder = append(warning.EvictionOrder, &epitaphv1.PodRef{Uid: c.UID})
 	}
-	said := warning.GetCause() + podsIn(warning)
+	key := warning.GetCause() + podsIn(warning)
 	g.saidAt = now
-	if !news && said == g.said {
+	if !escalated && key == g.said {
 		return nil
 	}
-	g.said = said
+	g.said = key
 	g.due = now.Add(left)
 	shorten(warning)
 	return event
 }
 
-// share is the part in use, without unused images. It is not known while those might decide and have yet to be measured.
+// share is the fraction in use, not counting unused images, which the kubelet can delete. known is false while those
+// images could decide whether the level is passed, and have not been measured since it was.
 func (g *gauge) share(fs *filesystem, level float64, images func() layers.Unused, now time.Time) (share float64, known bool) {
 	without := func(n int64) float64 { return float64(g.Capacity-g.Available-n) / float64(g.Capacity) }
 	if without(0) < level {
@@ -119,20 +125,27 @@ func (g *gauge) share(fs *filesystem, level float64, images func() layers.Unused
 		return without(0), true
 	}
 	fs.UnusedImages = images()
-	rest := amount(fs.NoPod, g.Resource)
-	return without(min(amount(fs.UnusedImages.Sum, g.Resource), rest)), without(rest) >= level || !fs.UnusedImages.Measured.Before(g.aboveSince)
+	noPod := amount(fs.NoPod, g.Resource)
+	unused := min(amount(fs.UnusedImages.Sum, g.Resource), noPod)
+	podsAlonePass := without(noPod) >= level
+	measuredSince := !fs.UnusedImages.Measured.Before(g.aboveSince)
+	return without(unused), podsAlonePass || measuredSince
 }
 
-// growers leaves out pods with less than a twentieth of the growth, and growth that would take a week to fill the disk.
+// growers returns the fastest-growing pods. It leaves out those with less than a twentieth of the node's growth, and
+// those that would take a week to fill the disk.
 func (g *gauge) growers(fs *filesystem, pods []pod, now time.Time) []*epitaphv1.Grower {
+	const windowsInAWeek = int64(7 * 24 * time.Hour / growthWindow)
 	var growers []*epitaphv1.Grower
-	least := max(g.Node.Rise(now.Add(-growthWindow)).Amount/20, g.Capacity/int64(7*24*time.Hour/growthWindow), 1)
+	nodeRise := g.Node.Rise(now.Add(-growthWindow))
+	least := max(nodeRise.Amount/20, g.Capacity/windowsInAWeek, 1)
 	for _, p := range pods {
 		rise := g.Pod(p.UID).Rise(now.Add(-growthWindow))
 		if rise.Amount < least {
 			continue
 		}
-		grower := &epitaphv1.Grower{Pod: &epitaphv1.PodRef{Uid: p.UID}, PerSecond: int64(float64(rise.Amount) / max(now.Sub(rise.From).Seconds(), 1))}
+		seconds := max(now.Sub(rise.From).Seconds(), 1)
+		grower := &epitaphv1.Grower{Pod: &epitaphv1.PodRef{Uid: p.UID}, PerSecond: int64(float64(rise.Amount) / seconds)}
 		if g.Resource == wire.Disk {
 			grower.Files = p.folders.on(fs.Device).growingFiles()
 		}
@@ -170,7 +183,7 @@ func podsIn(warning *epitaphv1.FilesystemWarning) string {
 	return strings.Join(uids, " ")
 }
 
-// shorten drops the files of the slowest growers where their names are very long.
+// shorten fits a warning into maxWarningBytes by dropping files, those of the slowest grower first.
 func shorten(warning *epitaphv1.FilesystemWarning) {
 	for _, grower := range slices.Backward(warning.GetGrowers()) {
 		for proto.Size(warning) > maxWarningBytes && len(grower.GetFiles()) > 0 {

@@ -2,22 +2,23 @@ package diskmonitor
 
 import "time"
 
-// calmFor is how long a warning outlasts its cause.
+// clearAfter is how long an alarm outlasts its cause.
 const calmFor = 2 * time.Minute
 
-// latch keeps a warning from flapping.
+// alarm is a warning's state, with hysteresis so that it does not flap.
 type latch struct {
 	raised    bool
 	calmSince time.Time
 }
 
-// update raises the latch at once where over holds, and lowers it once calm has held for calmFor.
-func (l *latch) update(now time.Time, over, calm bool) (rose bool) {
+// update raises the alarm as soon as over is true, and clears it once below has been true for clearAfter. It reports
+// whether this call raised it.
+func (l *latch) update(now time.Time, over, below bool) (rose bool) {
 	switch {
 	case over:
 		rose = !l.raised
 		*l = latch{raised: true}
-	case !calm || !l.raised:
+	case !below || !l.raised:
 		l.calmSince = time.Time{}
 	case l.calmSince.IsZero():
 		l.calmSince = now

@@ -10,7 +10,7 @@ import (
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-// A limit warns at nearShare of it, and again beyond it. Each warning is armed again limitMargin below its mark.
+// A limit warns once at nearShare of it, and once when it is passed. Each warning clears limitMargin below its own share.
 const nearShare, limitMargin = 0.8, 0.1
 
 type limitKey struct{ pod, volume, container string }
@@ -32,7 +32,8 @@ func limitsOf(p pod, nodeFS uint64) []limit {
 	var limits []limit
 	for _, dir := range p.EmptyDirs {
 		if dir.LimitBytes > 0 {
-			limits = append(limits, limit{limitKey{p.UID, dir.Name, ""}, dir.LimitBytes, p.folders.where(func(f *diskusage.Usage) bool { return isVolume(f) && f.Name == dir.Name })})
+			volume := p.folders.where(func(f *diskusage.Usage) bool { return isVolume(f) && f.Name == dir.Name })
+			limits = append(limits, limit{limitKey{pod: p.UID, volume: dir.Name}, dir.LimitBytes, volume})
 		}
 	}
 	if p.DiskLimit == 0 {
@@ -40,10 +41,12 @@ func limitsOf(p pod, nodeFS uint64) []limit {
 	}
 	charged := p.charged()
 	for _, c := range p.Containers {
-		if c.DiskLimit > 0 && c.DiskLimit < p.DiskLimit { // else the pod's limit is passed no later, and the kubelet checks that first
-			limits = append(limits, limit{limitKey{p.UID, "", c.Name}, c.DiskLimit, charged.where(func(f *diskusage.Usage) bool {
+		// A container's limit that is no lower than the pod's is never the cause, since the kubelet checks the pod's first.
+		if c.DiskLimit > 0 && c.DiskLimit < p.DiskLimit {
+			own := charged.where(func(f *diskusage.Usage) bool {
 				return f.Name == c.Name && (f.Kind == wire.Logs || f.Kind == wire.Layer && f.Device == nodeFS)
-			})})
+			})
+			limits = append(limits, limit{limitKey{pod: p.UID, container: c.Name}, c.DiskLimit, own})
 		}
 	}
 	return append(limits, limit{limitKey{pod: p.UID}, p.DiskLimit, charged})
@@ -79,11 +82,13 @@ func (w *limitWatch) check(pods []pod, nodeFS uint64, now time.Time) (events []*
 			if over && len(w.overruns) < wire.MaxOverruns {
 				w.overruns = append(w.overruns, &epitaphv1.Event{Pod: ref, Kind: overrun})
 			}
-			neared := state.near.update(now, state.share >= nearShare, state.share < nearShare-limitMargin)
-			if state.over.update(now, over, state.share < 1-limitMargin) {
+			becameNear := state.near.update(now, state.share >= nearShare, state.share < nearShare-limitMargin)
+			becameOver := state.over.update(now, over, state.share < 1-limitMargin)
+			if becameOver {
 				events = append(events, &epitaphv1.Event{Time: timestamppb.New(now), Pod: ref, Kind: overrun})
-			} else if neared {
-				events = append(events, &epitaphv1.Event{Time: timestamppb.New(now), Pod: ref, Kind: &epitaphv1.Event_StorageWarning{StorageWarning: use}})
+			} else if becameNear {
+				warning := &epitaphv1.Event_StorageWarning{StorageWarning: use}
+				events = append(events, &epitaphv1.Event{Time: timestamppb.New(now), Pod: ref, Kind: warning})
 			}
 		}
 	}

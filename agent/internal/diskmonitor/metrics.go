@@ -19,7 +19,7 @@ var (
 		wire.Disk:   describe("filesystem_headroom_bytes", "The space that is available above the kubelet's threshold.", "filesystem"),
 		wire.Inodes: describe("filesystem_headroom_inodes", "The inodes that are free above the kubelet's threshold.", "filesystem"),
 	}
-	// Prometheus gives "namespace", "pod" and "container" to the agent's own pod.
+	// The labels have a prefix because Prometheus sets "namespace", "pod" and "container" to the agent's own.
 	bytesMetric   = describe("pod_disk_bytes", "What a pod holds in one place, deleted files included.", "pod_namespace", "pod_name", "kind", "name")
 	inodesMetric  = describe("pod_disk_inodes", "The inodes that it holds there.", "pod_namespace", "pod_name", "kind", "name")
 	deletedMetric = describe("pod_deleted_open_bytes", "What a pod holds on disks in files that are deleted but open.", "pod_namespace", "pod_name")
@@ -46,7 +46,10 @@ func (m *Monitor) Collect(to chan<- prometheus.Metric) {
 	}
 	report := m.Report()
 	for _, fs := range report.Filesystems {
-		for owner, bytes := range map[string]int64{"pods": fs.Pods.Bytes, "deleted_open": fs.DeletedOpen.Bytes, "no_pod": fs.NoPod.Bytes, "available": fs.AvailableBytes} {
+		byOwner := map[string]int64{
+			"pods": fs.Pods.Bytes, "deleted_open": fs.DeletedOpen.Bytes, "no_pod": fs.NoPod.Bytes, "available": fs.AvailableBytes,
+		}
+		for owner, bytes := range byOwner {
 			gauge(spaceMetric, float64(bytes), fs.Name, owner)
 		}
 		for _, g := range fs.Gauges {

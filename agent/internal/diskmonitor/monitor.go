@@ -1,4 +1,5 @@
-// Package diskmonitor holds what the ledger measures against the pods' limits and the kubelet's thresholds, and warns.
+// Package diskmonitor compares what package diskusage measures with the pods' limits and the kubelet's eviction
+// thresholds, forecasts when those will be met, and warns.
 package diskmonitor
 
 import (
@@ -45,13 +46,13 @@ type Monitor struct {
 	roster  atomic.Pointer[roster]
 	changed chan struct{}
 
-	mu                  sync.Mutex
-	firstPods, measured time.Time
-	peaks               peaks
-	pods                []pod
-	// joined is the roster that the pods are from, and unsampled says that the gauges have yet to see them.
-	joined      *roster
-	unsampled   bool
+	mu          sync.Mutex
+	firstPods   time.Time // when a pod was first seen
+	measured    time.Time // when the filesystems last were
+	peaks       peaks
+	pods        []pod
+	joined      *roster // the snapshot that pods was built from
+	unsampled   bool    // the gauges have yet to sample these pods
 	limits      limitWatch
 	filesystems []*filesystem
 }
@@ -95,10 +96,12 @@ func (m *Monitor) Run(ctx context.Context) error {
 func (m *Monitor) check(filesystems bool, now time.Time) (events []*epitaphv1.Event) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	roster := m.roster.Load()
-	changed := !filesystems || roster != m.joined
+	snapshot := m.roster.Load()
+	changed := !filesystems || snapshot != m.joined
 	if changed {
-		m.pods, m.joined, m.unsampled = join(roster, m.Ledger.Report()), roster, true
+		m.pods = join(snapshot, m.Ledger.Report())
+		m.joined = snapshot
+		m.unsampled = true
 		if m.firstPods.IsZero() && len(m.pods) > 0 {
 			m.firstPods = now
 		}
@@ -129,8 +132,8 @@ func (m *Monitor) Overruns() []*epitaphv1.Event {
 	return m.limits.overruns
 }
 
-// Pressures says who took the bytes or inodes that are short. The kubelet does not say which filesystem it evicts for,
-// so where two are short the answer is partial.
+// Pressures says which pods took the bytes or inodes that are short. The kubelet does not say which filesystem it evicts
+// for, so where two are short the result is marked partial.
 func (m *Monitor) Pressures() []*epitaphv1.Pressure {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -141,7 +144,8 @@ func (m *Monitor) Pressures() []*epitaphv1.Pressure {
 			if pressure == nil {
 				continue
 			}
-			if j := slices.IndexFunc(pressures, func(p *epitaphv1.Pressure) bool { return p.GetResource() == pressure.GetResource() }); j >= 0 {
+			j := slices.IndexFunc(pressures, func(p *epitaphv1.Pressure) bool { return p.GetResource() == pressure.GetResource() })
+			if j >= 0 {
 				pressures[j] = proto.CloneOf(pressures[j])
 				pressures[j].Partial = true
 			} else {

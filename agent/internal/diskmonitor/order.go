@@ -30,9 +30,13 @@ func evictionOrder(pods []pod, fs *filesystem, resource string) []Candidate {
 		if p.Finished || p.Critical {
 			continue
 		}
-		named, _ := p.charged().where(func(f *diskusage.Usage) bool {
-			return f.Kind == wire.Layer && f.Device == fs.Device || f.Kind != wire.Layer && fs.serves(NodeFS)
-		}).sum()
+		counted := p.charged().where(func(f *diskusage.Usage) bool {
+			if f.Kind == wire.Layer {
+				return f.Device == fs.Device
+			}
+			return fs.serves(NodeFS)
+		})
+		named, _ := counted.sum()
 		order = append(order, Candidate{p.Namespace, p.Name, p.UID, p.Priority, amount(named, resource), p.DiskRequest})
 	}
 	within := func(c Candidate) int {

@@ -29,8 +29,9 @@ func join(r *roster, report diskusage.Report) []pod {
 	pods := make([]pod, len(r.pods))
 	for i := range r.pods {
 		p := pod{Pod: &r.pods[i], folders: byPod[r.pods[i].UID]}
-		p.partial = slices.ContainsFunc(p.Containers, func(c kube.Container) bool { return r.missing[c.ID] }) ||
-			slices.ContainsFunc(p.folders, func(f *diskusage.Usage) bool { return onDisk(f) && (f.Counting || f.Problem != "") })
+		layerMissing := slices.ContainsFunc(p.Containers, func(c kube.Container) bool { return r.missing[c.ID] })
+		notCounted := slices.ContainsFunc(p.folders, func(f *diskusage.Usage) bool { return onDisk(f) && (f.Counting || f.Problem != "") })
+		p.partial = layerMissing || notCounted
 		pods[i] = p
 	}
 	return pods
@@ -40,12 +41,15 @@ func onDisk(f *diskusage.Usage) bool { return f.Kind != wire.MemoryEmptyDir }
 
 func isVolume(f *diskusage.Usage) bool { return f.Kind != wire.Logs && f.Kind != wire.Layer }
 
-// charged are the folders that the kubelet holds against the pod. It overlooks containers that are not running.
+// charged are the folders that the kubelet counts against the pod. It ignores containers that are not running.
 func (p pod) charged() folders {
 	return p.folders.where(func(f *diskusage.Usage) bool {
-		return onDisk(f) && (isVolume(f) || slices.ContainsFunc(p.Containers, func(c kube.Container) bool {
+		if isVolume(f) {
+			return onDisk(f)
+		}
+		return slices.ContainsFunc(p.Containers, func(c kube.Container) bool {
 			return c.Name == f.Name && c.Running && (f.Kind == wire.Logs || f.ContainerID == c.ID)
-		}))
+		})
 	})
 }
 
@@ -63,6 +67,7 @@ func (all folders) on(device uint64) folders {
 	return all.where(func(f *diskusage.Usage) bool { return onDisk(f) && f.Device == device })
 }
 
+// sum adds up the files that have a name, and those that are deleted but open.
 func (all folders) sum() (named, deleted walk.Sum) {
 	for _, f := range all {
 		named = named.Plus(f.Sum)
@@ -71,7 +76,8 @@ func (all folders) sum() (named, deleted walk.Sum) {
 	return named, deleted
 }
 
-// dominantFile is the file with more than half of the bytes, if there is one. No lesser one is certain to be the largest.
+// dominantFile is the file with more than half of the bytes, if any. Not every file is tracked, so a smaller one might not
+// be the largest.
 func (all folders) dominantFile() diskusage.File {
 	named, deleted := all.sum()
 	for _, f := range all {
@@ -86,7 +92,8 @@ func placeOf(f *diskusage.Usage) *epitaphv1.Place {
 	return &epitaphv1.Place{Kind: f.Kind, Name: f.Name}
 }
 
-// describe says where the folders hold a resource.
+// describe fills in where the folders hold a resource: the place with over 90% of it, the dominant file, and the process
+// that keeps the largest deleted file open.
 func (all folders) describe(resource string, h *epitaphv1.Holding) {
 	_, deleted := all.sum()
 	h.DeletedOpen = amount(deleted, resource)

@@ -68,8 +68,12 @@ func (m *Monitor) Report() Report {
 	for _, fs := range m.filesystems {
 		one := FilesystemReport{Space: fs.Space}
 		for i := range fs.gauges {
-			if g := &fs.gauges[i]; g.Capacity > 0 {
-				one.Gauges = append(one.Gauges, GaugeReport{g.Resource, g.Reading, g.level.raised, g.soon.raised, evictionOrder(m.pods, fs, g.Resource)})
+			g := &fs.gauges[i]
+			if g.Capacity > 0 {
+				one.Gauges = append(one.Gauges, GaugeReport{
+					Resource: g.Resource, Reading: g.Reading, Level: g.level.raised, Forecast: g.soon.raised,
+					EvictionOrder: evictionOrder(m.pods, fs, g.Resource),
+				})
 			}
 		}
 		report.Filesystems = append(report.Filesystems, one)

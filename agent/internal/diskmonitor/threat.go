@@ -22,7 +22,9 @@ func (m *Monitor) Threats() (threats []*epitaphv1.Threat) {
 	defer m.mu.Unlock()
 	for _, fs := range m.filesystems {
 		for i := range fs.gauges {
-			if g := &fs.gauges[i]; g.SecondsLeft != nil && *g.SecondsLeft <= int64(threatWithin.Seconds()) && len(threats) < wire.MaxThreats {
+			g := &fs.gauges[i]
+			imminent := g.SecondsLeft != nil && *g.SecondsLeft <= int64(threatWithin.Seconds())
+			if imminent && len(threats) < wire.MaxThreats {
 				threats = append(threats, g.threat(fs, m.pods, m.measured))
 			}
 		}
@@ -34,11 +36,12 @@ func growth(series *trend.Series, now time.Time) *epitaphv1.Growth {
 	return &epitaphv1.Growth{Amount: series.Rise(now.Add(-growthWindow)).Amount, PerSecond: pace(series, paceWindow, now)}
 }
 
-// pace is the growth for each second, and never negative.
+// growthRate is the growth per second, and never negative.
 func pace(series *trend.Series, over time.Duration, now time.Time) int64 {
 	return max(series.At(now)-series.At(now.Add(-over)), 0) / int64(over.Seconds())
 }
 
+// threat also names the pod that has grown the most beyond its request, if there is one.
 func (g *gauge) threat(fs *filesystem, pods []pod, now time.Time) *epitaphv1.Threat {
 	t := &epitaphv1.Threat{
 		Filesystem: fs.Name, Resource: g.Resource, Capacity: g.Capacity, Room: g.Available - g.Threshold,
@@ -57,7 +60,8 @@ func (g *gauge) threat(fs *filesystem, pods []pod, now time.Time) *epitaphv1.Thr
 		if g.Resource == wire.Disk {
 			holding.Request = p.DiskRequest
 		}
-		if took := min(own.GetAmount(), holding.GetHeld()-holding.GetRequest()); took > most {
+		took := min(own.GetAmount(), holding.GetHeld()-holding.GetRequest())
+		if took > most {
 			here.describe(g.Resource, holding)
 			most = took
 			t.PodUid = p.UID

@@ -2,6 +2,7 @@ package diskmonitor
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"time"
 
@@ -37,7 +38,7 @@ func (all peaks) note(pods []pod) {
 	}
 }
 
-// keep drops the pods that are gone.
+// dropGone drops the pods that are gone.
 func (all peaks) keep(pods []pod) {
 	present := make(map[string]bool, len(pods))
 	for _, p := range pods {
@@ -50,12 +51,13 @@ func (all peaks) keep(pods []pod) {
 	}
 }
 
-// Uses returns the present state for the aggregator, with the largest pod first.
+// Uses returns the present state for `kubectl epitaph disk`, with the largest pod first. The eviction ranks are those of
+// the gauge that is nearest to its threshold.
 func (m *Monitor) Uses() (filesystems []*epitaphv1.FilesystemUse, pods []*epitaphv1.PodUse) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	var order []Candidate
-	nearest := 2.0
+	nearest := math.Inf(1)
 	for _, fs := range m.filesystems {
 		for i := range fs.gauges {
 			g := &fs.gauges[i]
@@ -66,7 +68,7 @@ func (m *Monitor) Uses() (filesystems []*epitaphv1.FilesystemUse, pods []*epitap
 			room := float64(g.Available-g.Threshold) / float64(g.Capacity)
 			if g.SecondsLeft != nil {
 				use.TimeLeft = durationpb.New(time.Duration(*g.SecondsLeft) * time.Second)
-				room = room - 1
+				room-- // a gauge with a forecast comes before any without
 			}
 			filesystems = append(filesystems, use)
 			if room < nearest && (fs.serves(NodeFS) || fs.serves(ImageFS)) {

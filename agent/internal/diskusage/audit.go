@@ -13,16 +13,16 @@ import (
 )
 
 const (
-	// A walk gives each folder its first figure, audits one that eBPF keeps, and repeats for any other.
+	// A walk gives each folder its first total. It is repeated each auditInterval to check a total that eBPF keeps.
 	auditInterval = 10 * time.Minute
-	// A walked folder rests for restTime or restFactor times its walk, whichever is longer. The hurried pair applies once
-	// its filesystem has lost hurryBytes or hurryInodes.
-	restTime, restFactor               = 10 * time.Second, 20
+	// Any other folder is walked again after walkPause, or walkPauseFactor times its last walk if that is longer.
+	restTime, restFactor = 10 * time.Second, 20
+	// The fast pair applies once its filesystem has lost fastAfterBytes or fastAfterInodes since the last walk began.
 	hurriedRestTime, hurriedRestFactor = time.Second, 2
 	hurryBytes, hurryInodes            = 4 << 20, 1000
 	// maxWalks run at once, so that a huge tree does not keep a new pod waiting.
 	maxWalks = 8
-	// A folder that is missing is looked for on each of the first eagerLooks ticks, and then after each restTime.
+	// A folder that does not exist yet is looked for on each of quickRetries ticks, and then after each walkPause.
 	eagerLooks = 120
 )
 
@@ -34,26 +34,30 @@ type schedule struct {
 	ended  time.Time
 	took   time.Duration
 	room   host.Filesystem // when the last walk began
-	misses int
-	unfit  error // why the last walk says not to try eBPF
+	misses int             // how often in a row the folder could not be opened
+	unfit  error           // why the last walk says not to try eBPF
 }
 
+// expectedSoon reports whether the folder is missing, and is still looked for on every tick.
 func (s *schedule) sought() bool { return s.misses > 0 && s.misses < eagerLooks }
 
-func (s *schedule) rested(now time.Time, exact bool, room host.Filesystem) bool {
-	rest := max(restTime, restFactor*s.took)
+// walkDue takes whether eBPF keeps the folder's total exact, and its filesystem's present space.
+func (s *schedule) rested(now time.Time, exact bool, space host.Filesystem) bool {
+	lostBytes := s.room.AvailableBytes - space.AvailableBytes
+	lostInodes := s.room.InodesFree - space.InodesFree
+	pause := max(restTime, restFactor*s.took)
 	switch {
 	case s.sought():
-		rest = 0
+		pause = 0
 	case exact:
-		rest = max(rest, auditInterval)
-	case s.room.AvailableBytes-room.AvailableBytes >= hurryBytes || s.room.InodesFree-room.InodesFree >= hurryInodes:
-		rest = max(hurriedRestTime, hurriedRestFactor*s.took)
+		pause = max(pause, auditInterval)
+	case lostBytes >= hurryBytes || lostInodes >= hurryInodes:
+		pause = max(hurriedRestTime, hurriedRestFactor*s.took)
 	}
-	return s.walk == nil && now.Sub(s.ended) >= rest
+	return s.walk == nil && now.Sub(s.ended) >= pause
 }
 
-// pass is one walk, in a goroutine of its own.
+// runningWalk is one walk, in a goroutine of its own.
 type pass struct {
 	cancel  context.CancelFunc
 	began   time.Time
@@ -64,9 +68,9 @@ type pass struct {
 	findings findings
 }
 
-// findings are what a walk has met since the last tick. The pace of walks bounds them.
+// walkResults are what a walk has found since the last tick. The walks' rate limit bounds them.
 type findings struct {
-	single    walk.Sum // of inodes that cannot be met twice
+	single    walk.Sum // of inodes that cannot be counted twice, and so need no entry in inodes
 	inodes    []found
 	sightings []sighting
 	depth     int
@@ -105,31 +109,35 @@ func (p *pass) take() findings {
 func (l *Ledger) beginWalk(ctx context.Context, f *folder, now time.Time) {
 	tops, err := l.open(f, now)
 	if err != nil {
-		f.misses, f.ended = f.misses+1, now
+		f.misses++
+		f.ended = now
 		if !errors.Is(err, os.ErrNotExist) {
 			f.problem = err
 		}
 		return
 	}
 	if !f.watched {
-		if err := l.watch(f, tops); err != nil {
+		err := l.watch(f, tops)
+		if err != nil {
 			f.whyWalked = err
 		}
 	}
 	ctx, cancel := context.WithCancel(ctx)
 	p := &pass{cancel: cancel, began: now, tick: l.tick, watched: f.watched}
-	f.walk, f.misses = p, 0
-	f.room, _ = host.Statfs(f.path) // without it, the next walk is not hurried
+	f.walk = p
+	f.misses = 0
+	f.room, _ = host.Statfs(f.path) // without it, the next walk gets the normal pause
 	f.beginRecount()
 	l.walks.Go(func() {
 		defer cancel()
 		var errs []error
 		for i, top := range tops {
-			errs = append(errs, walk.Tree(ctx, l.Pace, top.File, func(e *walk.Entry) {
+			err := walk.Tree(ctx, l.Pace, top.File, func(e *walk.Entry) {
 				if i == 0 || e.Depth > 0 { // the staging folder itself is the runtime's
 					p.visit(e)
 				}
-			}), top.Close())
+			})
+			errs = append(errs, err, top.Close())
 		}
 		p.mu.Lock()
 		defer p.mu.Unlock()
@@ -138,31 +146,32 @@ func (l *Ledger) beginWalk(ctx context.Context, f *folder, now time.Time) {
 	})
 }
 
-// absorb takes findings that are older than the marks just applied.
-func (l *Ledger) absorb(f *folder, news findings, now time.Time) {
-	f.recount.sum = f.recount.sum.Plus(news.single)
-	for _, found := range news.inodes {
+// applyWalk adds a walk's results to the recount. They must have been taken before the marks that were just applied.
+func (l *Ledger) absorb(f *folder, results findings, now time.Time) {
+	f.recount.sum = f.recount.sum.Plus(results.single)
+	for _, found := range results.inodes {
 		f.include(found.inode, found.size)
 	}
-	for _, s := range news.sightings {
+	for _, s := range results.sightings {
 		if f.busy[s.inode] == nil {
 			f.files.see(s, s.Bytes, now)
 		}
 	}
-	if news.done {
-		l.endWalk(f, news, now)
+	if results.done {
+		l.endWalk(f, results, now)
 	}
 }
 
-func (l *Ledger) endWalk(f *folder, news findings, now time.Time) {
+// endWalk replaces the folder's total with the recount, and decides whether eBPF can keep it from here on.
+func (l *Ledger) endWalk(f *folder, results findings, now time.Time) {
 	p, count := f.walk, f.recount
 	f.walk = nil
 	f.recount = nil
 	f.ended = now
 	f.took = now.Sub(p.began) - tickInterval
-	f.problem = news.err
+	f.problem = results.err
 	switch {
-	case news.depth >= bpf.TooDeep:
+	case results.depth >= bpf.TooDeep:
 		f.unfit = errDeep
 	case count.seen.Overflowed:
 		f.unfit = errScattered
@@ -176,17 +185,21 @@ func (l *Ledger) endWalk(f *folder, news findings, now time.Time) {
 		f.problem = errScattered
 	}
 
-	// A folder that moved during the walk may have been missed, with all that is in it.
-	whole := news.err == nil && (f.shuffled == 0 || f.shuffled < p.tick-1)
+	// A subfolder that was renamed during the walk may have been missed, with all that is in it.
+	renamedDuringWalk := f.shuffled != 0 && f.shuffled >= p.tick-1
+	whole := results.err == nil && !renamedDuringWalk
 	if f.exact && !whole {
 		return
 	}
 	if f.exact {
 		drift := count.sum.Minus(f.total)
 		l.audits.Count++
-		l.audits.Drift = l.audits.Drift.Plus(walk.Sum{Bytes: max(drift.Bytes, -drift.Bytes), Inodes: max(drift.Inodes, -drift.Inodes)})
+		unsigned := walk.Sum{Bytes: max(drift.Bytes, -drift.Bytes), Inodes: max(drift.Inodes, -drift.Inodes)}
+		l.audits.Drift = l.audits.Drift.Plus(unsigned)
 	}
-	f.total, f.counted, f.exact = count.sum, true, f.watched && whole
+	f.total = count.sum
+	f.counted = true
+	f.exact = f.watched && whole
 	if f.watched && !whole {
 		f.whyWalked = errors.New("the tree changed shape during its walk")
 	}

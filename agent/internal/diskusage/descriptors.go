@@ -22,7 +22,7 @@ import (
 // deletedSuffix ends the link in /proc of a file that has lost the name it was opened by.
 const deletedSuffix = " (deleted)"
 
-// origin is a path from the top of its filesystem, so it is the same in every mount namespace.
+// fsPath is a path from the root of its filesystem, so it is the same in every mount namespace.
 type origin struct {
 	device uint64
 	path   string
@@ -41,6 +41,7 @@ type process struct {
 	mounts []*mountinfo.Info // read on first use
 }
 
+// locate turns the link of one of the process's descriptors into an fsPath.
 func (p *process) locate(fd, link string) (origin, bool) {
 	info, _ := os.ReadFile(p.dir + "/fdinfo/" + fd)
 	_, rest, _ := strings.Cut(string(info), "mnt_id:")
@@ -65,12 +66,16 @@ func locateTargets(targets []target) map[origin]uint32 {
 	for _, t := range targets {
 		if t.overlay != 0 {
 			folders[origin{t.overlay, "/"}] = t.folder
-		} else if top, err := walk.Open(t.path); err == nil {
-			if at, ok := self.locate(strconv.Itoa(int(top.Fd())), t.path); ok {
-				folders[at] = t.folder
-			}
-			_ = top.Close() // nothing was written
+			continue
 		}
+		dir, err := walk.Open(t.path)
+		if err != nil {
+			continue
+		}
+		if at, ok := self.locate(strconv.Itoa(int(dir.Fd())), t.path); ok {
+			folders[at] = t.folder
+		}
+		_ = dir.Close() // nothing was written
 	}
 	return folders
 }
@@ -96,24 +101,38 @@ func findDeleted(ctx context.Context, root host.Root, pace *rate.Limiter, target
 			if !deleted {
 				continue
 			}
-			at, ok := p.locate(fd, name)
-			for top := at.path; ok && top != "/" && top != "."; {
-				top = path.Dir(top)
-				if folder := folders[origin{at.device, top}]; folder != 0 {
-					comm, _ := os.ReadFile(dir + "/comm")
-					file.Holder = &Holder{pid, text.Clean(strings.TrimSuffix(string(comm), "\n"), 64)}
-					file.Name = walk.Tail(strings.TrimPrefix(at.path[len(top):], "/"))
-					found[folder] = addHeld(found[folder], file)
-					ok = false
-				}
+			at, located := p.locate(fd, name)
+			if !located {
+				continue
 			}
+			folder, relative := enclosingFolder(folders, at)
+			if folder == 0 {
+				continue
+			}
+			comm, _ := os.ReadFile(dir + "/comm")
+			file.Holder = &Holder{pid, text.Clean(strings.TrimSuffix(string(comm), "\n"), 64)}
+			file.Name = walk.Tail(relative)
+			found[folder] = addHeld(found[folder], file)
 		}
 	}
 	return searchResult{found, descriptors}
 }
 
+// enclosingFolder returns the ID of the nearest folder above a file, or zero, and the file's path within that.
+func enclosingFolder(folders map[origin]uint32, file origin) (folder uint32, relative string) {
+	for dir := file.path; dir != "/" && dir != "."; {
+		dir = path.Dir(dir)
+		if folder := folders[origin{file.device, dir}]; folder != 0 {
+			return folder, strings.TrimPrefix(file.path[len(dir):], "/")
+		}
+	}
+	return 0, ""
+}
+
+// addHeld keeps the maxHeld largest files, each once, with the largest first.
 func addHeld(files []heldFile, file heldFile) []heldFile {
-	if !file.look() || slices.ContainsFunc(files, func(f heldFile) bool { return f.inode == file.inode }) {
+	stillHeld := file.look()
+	if !stillHeld || slices.ContainsFunc(files, func(f heldFile) bool { return f.inode == file.inode }) {
 		return files
 	}
 	i, _ := slices.BinarySearchFunc(files, file, func(a, b heldFile) int { return cmp.Compare(b.Bytes, a.Bytes) })
@@ -121,10 +140,13 @@ func addHeld(files []heldFile, file heldFile) []heldFile {
 	return files[:min(len(files), maxHeld)]
 }
 
-// look reports whether the descriptor still holds the same deleted file, and takes its size.
+// refresh updates the file's size. It returns false if the descriptor no longer holds the same deleted file.
 func (h *heldFile) look() bool {
+	if link, _ := os.Readlink(h.descriptor); link != h.link {
+		return false
+	}
 	var stat unix.Stat_t
-	if link, _ := os.Readlink(h.descriptor); link != h.link || unix.Stat(h.descriptor, &stat) != nil {
+	if err := unix.Stat(h.descriptor, &stat); err != nil {
 		return false
 	}
 	if stat.Nlink > 0 || h.inode != 0 && h.inode != stat.Ino {

@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	// A folder follows at most maxFiles files of at least notableBytes: its keptLargest largest, and the latest to change.
+	// A folder tracks at most maxFiles files of at least largeFileBytes: its keptLargest largest, and the latest to change.
 	maxFiles, keptLargest = 8, 4
 	notableBytes          = 256 << 10
 	// A file's growth is measured over one to two of these.
@@ -29,7 +29,7 @@ type File struct {
 	Holder         *Holder `json:"holder,omitempty"`
 }
 
-// sighting is one look at a file.
+// fileStat is a file as one call of stat found it.
 type sighting struct {
 	File
 	inode    uint64
@@ -56,14 +56,15 @@ type followedFile struct {
 	older, newer    sample
 }
 
-// files are a folder's notable files, the largest first.
+// trackedFiles are a folder's large files, the largest first.
 type files []followedFile
 
-// see takes a sighting, and the file's size before it.
+// record adds or updates a file. For a new one, its growth is measured from the size before.
 func (all *files) see(s sighting, before int64, now time.Time) {
-	// Through an overlay, a copied-up file has another number.
 	i := slices.IndexFunc(*all, func(f followedFile) bool {
-		return f.inode == s.inode || f.Deleted && s.Holder != nil && f.Name == s.Name && f.modified.Equal(s.modified)
+		// A search of descriptors sees a file through its overlay, where a copied-up file has another inode number.
+		sameThroughOverlay := f.Deleted && s.Holder != nil && f.Name == s.Name && f.modified.Equal(s.modified)
+		return f.inode == s.inode || sameThroughOverlay
 	})
 	if i < 0 {
 		i = len(*all)
@@ -82,7 +83,9 @@ func (all *files) see(s sighting, before int64, now time.Time) {
 	slices.SortStableFunc(*all, func(a, b followedFile) int { return cmp.Compare(b.Bytes, a.Bytes) })
 	if len(*all) > maxFiles {
 		stalest := slices.MinFunc((*all)[keptLargest:], func(a, b followedFile) int {
-			return cmp.Or(a.modified.Truncate(10*time.Second).Compare(b.modified.Truncate(10*time.Second)), cmp.Compare(a.Bytes, b.Bytes))
+			const precision = 10 * time.Second // among files that changed at about the same time, the smallest goes
+			byAge := a.modified.Truncate(precision).Compare(b.modified.Truncate(precision))
+			return cmp.Or(byAge, cmp.Compare(a.Bytes, b.Bytes))
 		})
 		all.forget(stalest.inode)
 	}
@@ -104,7 +107,9 @@ func (all *files) report(now time.Time) []File {
 			f.older = f.newer
 			f.newer = sample{now, f.Bytes}
 		}
-		f.BytesPerSecond = int64(float64(max(f.Bytes-f.older.bytes, 0)) / max(now.Sub(f.older.at).Seconds(), 1))
+		grown := max(f.Bytes-f.older.bytes, 0)
+		seconds := max(now.Sub(f.older.at).Seconds(), 1)
+		f.BytesPerSecond = int64(float64(grown) / seconds)
 		report = append(report, f.File)
 	}
 	return report

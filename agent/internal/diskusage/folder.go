@@ -24,17 +24,19 @@ type folder struct {
 	filesystem  int64 // its magic number
 
 	tally
-	files files
-	held  []heldFile
-	// counted says that a walk has finished, and exact that marks have kept its total right since.
-	counted, watched, exact bool
-	whyWalked, problem      error
-	shuffled                tick
-	published               published
+	files              files
+	held               []heldFile
+	counted            bool // a walk has finished
+	watched            bool // eBPF reports its changes
+	exact              bool // those reports have kept the total right since the last walk
+	whyWalked, problem error
+	shuffled           tick // when a subfolder was last renamed
+	published          published
 
 	schedule
 }
 
+// openDir is an open folder, with its device and inode number.
 type top struct {
 	*os.File
 	at bpf.Location
@@ -82,7 +84,7 @@ func (l *Ledger) open(f *folder, now time.Time) ([]top, error) {
 	return tops, nil
 }
 
-// watch asks for a folder's marks. Its total is exact again after the walk that follows.
+// watch has eBPF report a folder's changes. Its total is exact again after the walk that follows.
 func (l *Ledger) watch(f *folder, tops []top) error {
 	switch {
 	case l.marks == nil:
@@ -96,7 +98,8 @@ func (l *Ledger) watch(f *folder, tops []top) error {
 	if err := unix.Fstatfs(int(tops[0].Fd()), &filesystem); err != nil {
 		return err
 	}
-	f.watched, f.filesystem = true, filesystem.Type
+	f.watched = true
+	f.filesystem = filesystem.Type
 	if len(tops) > 1 {
 		f.staging = tops[1].at
 	}
@@ -140,12 +143,14 @@ func (f *folder) usage(now time.Time) Usage {
 		u.WhyWalked = describe(f.whyWalked)
 	}
 	if !f.counted {
-		u.Sum, u.Counting = (walk.Sum{}), true
+		u.Sum = walk.Sum{}
+		u.Counting = true
 		if f.recount != nil {
 			u.Sum = f.recount.sum
 		}
 	}
-	// Marks miss a file that was deleted before them and has not changed since. A search misses one that is only mapped.
+	// Take the larger of two counts. eBPF misses a file that was deleted before it watched and has not changed since, and a
+	// search of descriptors misses one that is only mapped.
 	var held walk.Sum
 	for _, file := range f.held {
 		held = held.Plus(walk.Sum{Bytes: file.Bytes, Inodes: 1})

@@ -16,10 +16,11 @@ import (
 )
 
 const (
-	// maxBusy bounds the busy files of all folders, at about 3 MiB. Above half of it they are forgotten sooner.
-	maxBusy                  = 32_768
+	// maxActive bounds the active files of all folders, at about 3 MiB.
+	maxBusy = 32_768
+	// A file is active until it has not changed for idleTicks, or for idleTicksIfFull above half of maxActive.
 	patience, patienceIfFull = tick(64), tick(4)
-	// maxMarks in one tick keeps one folder from delaying the others. A walk is no dearer by then.
+	// A folder with more than maxMarks in one tick is walked, which costs no more, and does not delay the other folders.
 	maxMarks = 2048
 )
 
@@ -28,12 +29,13 @@ var (
 	errDeep = fmt.Errorf("eBPF does not follow a tree that is %d folders deep", bpf.TooDeep)
 )
 
-// follow applies a watched folder's marks.
+// applyMarks activates the files that eBPF has marked in a watched folder, and stats the active ones that are due.
 func (l *Ledger) follow(f *folder, changes bpf.Changes, now time.Time) {
 	if changes.Shuffled {
 		f.shuffled = l.tick
 	}
-	if changes.Lost || len(changes.Marks) > maxMarks || len(changes.Marks) > 0 && l.busy >= maxBusy {
+	noRoom := len(changes.Marks) > 0 && l.busy >= maxBusy
+	if changes.Lost || len(changes.Marks) > maxMarks || noRoom {
 		l.unwatch(f, errLost)
 		return
 	}
@@ -42,13 +44,13 @@ func (l *Ledger) follow(f *folder, changes bpf.Changes, now time.Time) {
 			f.mark(mark, l.tick)
 		}
 	}
-	wait := patience
+	idleAfter := patience
 	if l.busy > maxBusy/2 {
-		wait = patienceIfFull
+		idleAfter = patienceIfFull
 	}
 	var due []uint64
 	for inode, file := range f.busy {
-		if file.quiet(l.tick, wait) {
+		if file.quiet(l.tick, idleAfter) {
 			delete(f.busy, inode)
 		} else if file.due(l.tick) {
 			due = append(due, inode)
@@ -86,7 +88,8 @@ func (f *folder) ask(inodes []uint64, tick tick, now time.Time) error {
 // askOne reaches an inode without a path. O_PATH keeps it from opening a FIFO or a device.
 func (f *folder) askOne(top *os.File, inode uint64, tick tick, now time.Time) error {
 	file := f.busy[inode]
-	fd, err := unix.OpenByHandleAt(int(top.Fd()), handle(f.filesystem, inode, file.generation), unix.O_PATH|unix.O_CLOEXEC)
+	fileHandle := handle(f.filesystem, inode, file.generation)
+	fd, err := unix.OpenByHandleAt(int(top.Fd()), fileHandle, unix.O_PATH|unix.O_CLOEXEC)
 	if errors.Is(err, unix.ESTALE) || errors.Is(err, unix.ENOMEM) { // the latter is for an inode that is being made
 		f.answer(file, nil, tick)
 		f.files.forget(inode)
@@ -101,7 +104,9 @@ func (f *folder) askOne(top *os.File, inode uint64, tick tick, now time.Time) er
 		return err
 	}
 	if isNotable(&stat) {
-		f.files.see(sight(&stat, relativeName(f.path, fd, stat.Nlink == 0)), file.counted.Bytes+file.deleted.Bytes, now)
+		name := relativeName(f.path, fd, stat.Nlink == 0)
+		bytesBefore := file.counted.Bytes + file.deleted.Bytes
+		f.files.see(sight(&stat, name), bytesBefore, now)
 	} else {
 		f.files.forget(inode)
 	}
@@ -109,7 +114,7 @@ func (f *folder) askOne(top *os.File, inode uint64, tick tick, now time.Time) er
 	return nil
 }
 
-// statQuietly leaves out the times. From Linux 6.13, asking for them makes the next write update them, which fires a probe.
+// statWithoutTimes exists because from Linux 6.13, reading a file's times makes its next write update them, which fires a probe.
 // Only a deleted file's time is needed, to find its holder.
 func statQuietly(fd int) (stat unix.Stat_t, err error) {
 	var x unix.Statx_t

@@ -7,9 +7,10 @@ import (
 )
 
 const (
-	// A search reads every descriptor on the node, and rests longer for each. It is hurried by a deleted file without a
-	// known holder, or by a filesystem that loses space while it has a folder that is walked.
-	searchRest, restPerDescriptor               = 5 * time.Minute, 20 * time.Millisecond
+	// A search reads every descriptor on the node. The pause after it is the first of a pair, or the second for each
+	// descriptor if that is longer.
+	searchRest, restPerDescriptor = 5 * time.Minute, 20 * time.Millisecond
+	// The fast pair applies when a deleted file has no known holder, or a walked folder's filesystem loses space.
 	hurriedSearchRest, hurriedRestPerDescriptor = 5 * time.Second, time.Millisecond
 	// maxHeld bounds the deleted files that a search keeps for one folder: the largest.
 	maxHeld = 256
@@ -27,11 +28,12 @@ type heldFile struct {
 	descriptor, link string // in /proc, and what that points to
 }
 
+// search is the state of the search for processes that hold deleted files open.
 type search struct {
 	results     chan searchResult // nil between searches
 	began       time.Time
 	descriptors int
-	// wanted says that something has turned up since the last search began.
+	// wanted says that the next search should come after the fast pause.
 	wanted bool
 	room   map[uint64]int64 // the bytes available then, by device
 }
@@ -48,14 +50,18 @@ func (l *Ledger) trackHolders(ctx context.Context, now time.Time) {
 	default:
 	}
 	for _, f := range l.folders {
-		released := f.checkHeld(now) // another process may hold it yet
-		s.wanted = s.wanted || released || f.lacksHolder(s.began) || !f.exact && s.room[f.at.Device]-l.room[f.at.Device].AvailableBytes >= hurryBytes
+		released := f.checkHeld(now) // another process may still hold such a file
+		lostBytes := s.room[f.at.Device] - l.room[f.at.Device].AvailableBytes
+		filling := !f.exact && lostBytes >= hurryBytes
+		if released || filling || f.lacksHolder(s.began) {
+			s.wanted = true
+		}
 	}
-	rest := max(searchRest, restPerDescriptor*time.Duration(s.descriptors))
+	pause := max(searchRest, restPerDescriptor*time.Duration(s.descriptors))
 	if s.wanted {
-		rest = max(hurriedSearchRest, hurriedRestPerDescriptor*time.Duration(s.descriptors))
+		pause = max(hurriedSearchRest, hurriedRestPerDescriptor*time.Duration(s.descriptors))
 	}
-	if s.results == nil && now.Sub(s.began) >= rest {
+	if s.results == nil && now.Sub(s.began) >= pause {
 		l.beginSearch(ctx, now)
 	}
 }
@@ -78,17 +84,20 @@ func (l *Ledger) beginSearch(ctx context.Context, now time.Time) {
 	l.walks.Go(func() { results <- findDeleted(ctx, l.Root, l.Pace, targets) })
 }
 
-// lacksHolder also holds for a folder that is newer than the last search, since its files may be older.
+// lacksHolder reports whether a file was deleted since the last search and has no known holder. It is also true for a
+// folder that was found since then, which may have had deleted files already.
 func (f *folder) lacksHolder(searched time.Time) bool {
 	return f.found.After(searched) || slices.ContainsFunc(f.files, func(file followedFile) bool {
 		return file.Deleted && file.Holder == nil && !file.deletedAt.Before(searched)
 	})
 }
 
+// checkHeld refreshes the folder's held files, and reports whether a holder has closed one.
 func (f *folder) checkHeld(now time.Time) (released bool) {
 	kept := f.held[:0]
 	for _, held := range f.held {
-		if !held.look() {
+		stillHeld := held.look()
+		if !stillHeld {
 			continue
 		}
 		kept = append(kept, held)

@@ -1,7 +1,8 @@
 // Package diskusage knows the allocated bytes and inodes of the folders in which pods store files.
 //
-// A walk gives each folder its first figure. On ext4 and XFS, eBPF then marks the inodes that change, and only those
-// are asked for their size again. Elsewhere the walk repeats.
+// A walk gives each folder its first total. On ext4 and XFS, eBPF then marks each inode that is about to change, with
+// its size until then. Only marked inodes are statted again, and the total moves by the difference. On other
+// filesystems, and without eBPF, the walk repeats.
 package diskusage
 
 import (
@@ -24,7 +25,7 @@ const (
 	tickInterval = 250 * time.Millisecond
 	// slowTicks is how often the folders are listed, filesystems measured, and deleted files looked at.
 	slowTicks = 4
-	// quietTicks is how often a Report is made while nothing changes.
+	// reportTicks is how often a Report is made while nothing changes.
 	quietTicks = 40
 )
 
@@ -50,8 +51,8 @@ type Ledger struct {
 	tick    tick
 	lastID  uint32
 	folders []*folder
-	busy    int
-	// eager says that a folder is being walked or looked for. Without that or a mark, only the slow ticks have work.
+	busy    int // in all folders
+	// everyTick says that a folder is being walked or looked for. Without that or a mark, only the slow ticks have work.
 	eager  bool
 	room   map[uint64]host.Filesystem // by device
 	audits Audits
@@ -77,25 +78,30 @@ func (l *Ledger) Run(ctx context.Context) error {
 	}
 }
 
+// round is one tick's work.
 func (l *Ledger) round(ctx context.Context, now time.Time) {
-	slow, due := l.tick%slowTicks == 0, l.tick%quietTicks == 0
+	slow := l.tick%slowTicks == 0
+	reportDue := l.tick%quietTicks == 0
 	l.tick++
-	if slow && l.reconcile() {
-		due = true
+	if slow {
+		foldersChanged := l.reconcile()
+		reportDue = reportDue || foldersChanged
 	}
-	news := map[*folder]findings{}
+	// The walks' results are taken before the marks and applied after them; see totals.include.
+	results := map[*folder]findings{}
 	for _, f := range l.folders {
 		if f.walk != nil {
-			news[f] = f.walk.take()
+			results[f] = f.walk.take()
 		}
 	}
 	audit := l.auditNow.Swap(false)
-	if !l.takeMarks(now, slow) && !slow && !l.eager && !audit {
+	hadMarks := l.takeMarks(now, slow)
+	if !hadMarks && !slow && !l.eager && !audit {
 		return
 	}
 	walking := 0
-	for f, findings := range news {
-		l.absorb(f, findings, now)
+	for f, found := range results {
+		l.absorb(f, found, now)
 		if f.walk != nil {
 			walking++
 		}
@@ -117,7 +123,7 @@ func (l *Ledger) round(ctx context.Context, now time.Time) {
 		l.measureRoom()
 		l.trackHolders(ctx, now)
 	}
-	l.publish(now, slow, due)
+	l.publish(now, slow, reportDue)
 }
 
 // reconcile adds the folders of new pods and drops those of old ones.
@@ -146,12 +152,12 @@ func (l *Ledger) reconcile() (changed bool) {
 	return true
 }
 
-// measureRoom looks at the filesystems of the folders that are walked.
+// measureSpace calls statfs on the filesystems of the folders that are walked.
 func (l *Ledger) measureRoom() {
 	l.room = map[uint64]host.Filesystem{}
 	for _, f := range l.folders {
 		if _, measured := l.room[f.at.Device]; !measured && f.path != "" && !f.exact {
-			l.room[f.at.Device], _ = host.Statfs(f.path) // a folder that has gone seems full, and gets a walk that tells
+			l.room[f.at.Device], _ = host.Statfs(f.path) // a folder that has gone seems full, so a walk soon notices
 		}
 	}
 }
@@ -163,8 +169,9 @@ type published struct {
 	exact          bool
 }
 
+// publish stores a new Report if one is due or anything has changed.
 func (l *Ledger) publish(now time.Time, slow, due bool) {
-	// A walk changes nothing in an exact folder but the count of audits, which can wait for the last of them.
+	// An audit that finds no drift changes only the count of audits, which can wait until no walk is running.
 	changed := due || !l.eager && l.audits != l.Report().Audits
 	for _, f := range l.folders {
 		state := published{f.total, f.deleted, len(f.held), f.exact}
@@ -188,7 +195,7 @@ func (l *Ledger) publish(now time.Time, slow, due bool) {
 	}
 }
 
-// Report lists the folders that exist. Nobody may change it.
+// Report lists the folders that exist. The caller must not modify it.
 func (l *Ledger) Report() Report {
 	if report := l.report.Load(); report != nil {
 		return *report

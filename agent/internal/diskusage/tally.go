@@ -10,8 +10,8 @@ import (
 // tick counts the ledger's rounds.
 type tick int64
 
-// tally keeps a folder's total current without remembering its quiet files. A quiet file is counted at its real size,
-// and its next mark says what that size was, so the total can move by the difference.
+// totals keeps a folder's total current without remembering its idle files. An idle file is in the total at its real
+// size. When it next changes, its mark says what that size was, so the total can move by the difference.
 type tally struct {
 	total   walk.Sum
 	deleted walk.Sum // of files that have no name left but are still open
@@ -19,14 +19,14 @@ type tally struct {
 	recount *recount // nil between walks
 }
 
-// busyFile is an inode that changed lately, or is deleted and still open.
+// activeFile is an inode that changed lately, or is deleted and still open.
 type busyFile struct {
 	generation       uint32
 	counted, deleted walk.Sum // its parts of the two totals
 	changed, asked   tick
 }
 
-// recount is the total that a walk is making. Changes to what it has seen go into it too.
+// recount is the total that a walk is building. Changes to inodes that it has already seen go into it too.
 type recount struct {
 	sum  walk.Sum
 	seen walk.Set
@@ -48,20 +48,23 @@ func (t *tally) mark(mark bpf.Mark, now tick) {
 	file.generation, file.changed = mark.Generation, now
 }
 
-// due says whether to ask for a file's size. A mark comes ahead of its change, and a slow system call makes only one,
-// so a file is asked after again 1, 4, 16 and 64 ticks after it was last seen to change.
+// needsStat says whether to stat the file on this tick. A mark comes before its change, and a slow system call makes only
+// one mark, so a file is statted again 1, 4, 16 and 64 ticks after it was last seen to change.
 func (f *busyFile) due(now tick) bool {
 	age := now - f.changed
-	return age <= 1 || age == 4 || age == 16 || age%64 == 0 || f.deleted.Inodes > 0 && age%4 == 0 // nothing marks a last close
+	if f.deleted.Inodes > 0 && age%4 == 0 { // no probe sees the last close of a deleted file, so it is polled
+		return true
+	}
+	return age <= 1 || age == 4 || age == 16 || age%64 == 0
 }
 
-// quiet says whether a file can be forgotten. That takes a tick without a mark after the last question, since a mark
-// from before the answer would hold a size that is no longer the counted one.
-func (f *busyFile) quiet(now, patience tick) bool {
-	return f.deleted.Inodes == 0 && f.asked-f.changed >= patience && now > f.asked
+// idle says whether the file can be dropped from memory. That also takes one tick without a mark after the last stat,
+// since a mark from before that stat would carry a size that is no longer the one in the total.
+func (f *busyFile) quiet(now, idleAfter tick) bool {
+	return f.deleted.Inodes == 0 && f.asked-f.changed >= idleAfter && now > f.asked
 }
 
-// answer takes a busy file's present state, which is nil where it does not exist.
+// update moves the totals to an active file's present size. stat is nil if the file no longer exists.
 func (t *tally) answer(file *busyFile, stat *unix.Stat_t, now tick) {
 	var counted, deleted walk.Sum
 	switch {
@@ -91,8 +94,8 @@ func (t *tally) beginRecount() {
 	}
 }
 
-// include counts an inode in the recount, unless it is there. What a walk found may be included only after the marks
-// that were made until then: a file that changed meanwhile is busy by then, and the walk's stale size is passed over.
+// include adds an inode to the recount, unless it is already there. Include a walk's results only after the marks made
+// until then. A file that changed meanwhile is then active and already included, so the walk's stale size is ignored.
 func (t *tally) include(inode uint64, size walk.Sum) {
 	if t.recount != nil && t.recount.seen.Add(inode) {
 		t.recount.sum = t.recount.sum.Plus(size)

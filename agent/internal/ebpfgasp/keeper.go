@@ -1,5 +1,5 @@
-// Package ebpfgasp keeps the last gasp from eBPF armed, and proves that it delivers. Probes hold a dying kernel's CPU,
-// while a sender on another CPU sends signed frames to the aggregators.
+// Package ebpfgasp gets a panic's message out without netconsole. Kprobes hold the dying CPU for a moment, while a sender
+// process on another CPU sends signed frames to the aggregators. The package keeps both running, and tests that they deliver.
 package ebpfgasp
 
 import (
@@ -23,7 +23,7 @@ import (
 	"epitaph.dev/epitaph/internal/wire"
 )
 
-// DefaultHold leaves a sender half of it, after the longest wait for its timer.
+// DefaultHold leaves a sender about half of the hold to send in, since its timer may take bpf.WakeInterval to wake it.
 const DefaultHold = 500 * time.Millisecond
 
 const (
@@ -43,11 +43,11 @@ type Keeper struct {
 	Sender       string // the program
 	Hold         time.Duration
 	Aggregators  func() []netip.AddrPort
-	// Off has it arm nothing. It then needs no Source.
+	// Off disables the channel. Source may then be unset.
 	Off    bool
 	Needed func() bool
 	Source sources.Source
-	// Checked is called whenever the status may have changed.
+	// OnChange is called whenever the status may have changed.
 	Checked func()
 
 	wake notify.Signal
@@ -86,7 +86,7 @@ func (k *Keeper) Status() coverage.Channel {
 	return k.status
 }
 
-// Welcomed takes the key that an aggregator has given, which may be nil. It can now confirm a test.
+// SetKey takes the signing key from an aggregator that has connected, and so can confirm a test. The key may be nil.
 func (k *Keeper) Welcomed(key []byte) {
 	k.mu.Lock()
 	if len(key) == gaspframe.KeyBytes {
@@ -97,19 +97,20 @@ func (k *Keeper) Welcomed(key []byte) {
 	k.Wake()
 }
 
-// Delivered takes an aggregator's word that a test has come.
+// ConfirmTest records that an aggregator has received a test. It ignores a text that no sender wrote.
 func (k *Keeper) Delivered(aggregator netip.AddrPort, text string) {
 	var token uint64
 	by := path{aggregator: aggregator}
-	if _, err := fmt.Sscanf(text, "%d %d %s", &token, &by.cpu, &by.transport); err == nil {
-		k.mu.Lock()
-		k.tests.Confirm(by, token, time.Now())
-		k.mu.Unlock()
-		k.Wake()
+	if _, err := fmt.Sscanf(text, "%d %d %s", &token, &by.cpu, &by.transport); err != nil {
+		return
 	}
+	k.mu.Lock()
+	k.tests.Confirm(by, token, time.Now())
+	k.mu.Unlock()
+	k.Wake()
 }
 
-// Wake has the Keeper look at the aggregators, and at whether it is needed.
+// Wake makes Run check the aggregators again, and whether the channel is needed.
 func (k *Keeper) Wake() { k.wake.Notify() }
 
 // Run keeps the channel armed while it is needed, until the context ends.
@@ -117,11 +118,7 @@ func (k *Keeper) Run(ctx context.Context) error {
 	if k.Off {
 		return nil
 	}
-	container, err := k.Root.IsContainer()
-	if container {
-		err = coverage.ErrContainer
-	}
-	if err != nil {
+	if err := coverage.CheckOwnKernel(k.Root); err != nil {
 		k.report(err)
 		return nil
 	}
@@ -230,7 +227,7 @@ func (k *Keeper) runSenders(wanted setup) error {
 	return nil
 }
 
-// test sends one if it is due.
+// test sends a test message if one is due.
 func (k *Keeper) test() {
 	var paths []path
 	for _, l := range k.links {
@@ -254,35 +251,41 @@ func (k *Keeper) test() {
 func (k *Keeper) proven(aggregator netip.AddrPort, transport string) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return k.senders != nil && !slices.ContainsFunc(k.senders.cpus, func(cpu int) bool {
-		return !k.tests.Proven(path{aggregator, cpu, transport}, time.Now())
-	})
+	if k.senders == nil {
+		return false
+	}
+	for _, cpu := range k.senders.cpus {
+		if !k.tests.Proven(path{aggregator, cpu, transport}, time.Now()) {
+			return false
+		}
+	}
+	return true
 }
 
-// needsTCP gives UDP a moment to prove itself, since each connection costs the aggregator memory.
+// needsTCP is true once UDP has stayed unconfirmed for retryInterval. It waits because each connection costs the aggregator memory.
 func (k *Keeper) needsTCP(udp *link) bool {
 	return !udp.firstTested.IsZero() && time.Since(udp.firstTested) >= retryInterval && !k.proven(udp.aggregator, gaspframe.UDP)
 }
 
 // confirmed describes the links that are proven, or returns why there is an aggregator without one.
 func (k *Keeper) confirmed() (detail string, err error) {
-	var heard []string
-	var unheard []netip.AddrPort
+	var proven []string
+	var unconfirmed []netip.AddrPort
 	for _, l := range k.links {
 		switch {
 		case k.proven(l.aggregator, l.transport):
-			heard = append(heard, fmt.Sprintf("%s by %s", l.aggregator, strings.ToUpper(l.transport)))
+			proven = append(proven, fmt.Sprintf("%s by %s", l.aggregator, strings.ToUpper(l.transport)))
 		case l.transport == gaspframe.UDP && !k.proven(l.aggregator, gaspframe.TCP):
-			unheard = append(unheard, l.aggregator)
+			unconfirmed = append(unconfirmed, l.aggregator)
 		}
 	}
 	switch {
-	case len(unheard) == 0:
-		return fmt.Sprintf("from CPUs %v to %s", k.senders.cpus, strings.Join(heard, " and ")), nil
+	case len(unconfirmed) == 0:
+		return fmt.Sprintf("from CPUs %v to %s", k.senders.cpus, strings.Join(proven, " and ")), nil
 	case k.testErr != nil:
 		return "", fmt.Errorf("cannot begin a test: %w", k.testErr)
 	}
-	return "", coverage.Because(wire.ReasonUnconfirmed, "%v has confirmed no test; a firewall may drop both UDP and TCP to that port", unheard)
+	return "", coverage.Because(wire.ReasonUnconfirmed, "%v has confirmed no test; a firewall may drop both UDP and TCP to that port", unconfirmed)
 }
 
 func (k *Keeper) report(failure error) {

@@ -12,7 +12,6 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
 	"epitaph.dev/epitaph/agent/internal/coverage"
@@ -28,12 +27,11 @@ type link struct {
 	socket      *os.File
 	source      netip.Addr
 	firstTested time.Time
-	// For UDP, when TCP was last tried beside it. For TCP, whether the connection has ended.
-	triedTCP time.Time
-	broken   atomic.Bool
+	triedTCP    time.Time   // for UDP: when TCP to the same aggregator was last dialled
+	broken      atomic.Bool // for TCP: the connection has ended
 }
 
-// links has one by UDP for each aggregator on another node, and beside it perhaps one by TCP.
+// links has a UDP link to each aggregator on another node, and a TCP link as well where UDP does not get through.
 type links []*link
 
 // update leaves the links as they are while there is no aggregator, since one may come back at the same address.
@@ -45,7 +43,8 @@ func (all *links) update(ctx context.Context, aggregators []netip.AddrPort, need
 	var kept links
 	for _, aggregator := range aggregators {
 		udp, err := all.udpTo(ctx, aggregator)
-		if err != nil && (!errors.Is(err, coverage.ErrLocal) || len(aggregators) == 1) {
+		localAmongOthers := errors.Is(err, coverage.ErrLocal) && len(aggregators) > 1
+		if err != nil && !localAmongOthers {
 			failure = errors.Join(failure, err)
 		}
 		if udp == nil {
@@ -72,24 +71,23 @@ func (all links) find(aggregator netip.AddrPort, transport string) *link {
 	return nil
 }
 
-// udpTo replaces a socket whose source address the route no longer has. It returns the old one with any error.
+// udpTo keeps the present link unless the route's source address has changed. If the route cannot be read, it returns
+// that link with the error.
 func (all links) udpTo(ctx context.Context, aggregator netip.AddrPort) (*link, error) {
 	old := all.find(aggregator, gaspframe.UDP)
-	routes, err := netlink.RouteGet(aggregator.Addr().AsSlice())
+	route, err := coverage.RouteTo(aggregator.Addr())
 	switch {
+	case errors.Is(err, coverage.ErrLocal):
+		return nil, err
 	case err != nil:
-		return old, fmt.Errorf("find the route to %s: %w", aggregator.Addr(), err)
-	case len(routes) == 0:
-		return old, fmt.Errorf("there is no route to %s", aggregator.Addr())
-	case routes[0].Type == unix.RTN_LOCAL:
-		return nil, coverage.ErrLocal
-	case old != nil && routes[0].Src.Equal(old.source.AsSlice()):
+		return old, err
+	case old != nil && route.Src.Equal(old.source.AsSlice()):
 		return old, nil
 	}
 	return dial(ctx, aggregator, gaspframe.UDP)
 }
 
-// tcpBeside returns none where the connection fails, which the tests then show.
+// tcpBeside returns a TCP link to the same aggregator. If it cannot connect it returns none, and the tests show the failure.
 func (all links) tcpBeside(ctx context.Context, udp *link, wake func()) links {
 	if old := all.find(udp.aggregator, gaspframe.TCP); old != nil && !old.broken.Load() {
 		return links{old}
@@ -118,7 +116,8 @@ func (all *links) closeAll() {
 }
 
 func dial(ctx context.Context, aggregator netip.AddrPort, transport string) (*link, error) {
-	connection, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, transport, aggregator.String())
+	dialer := net.Dialer{Timeout: dialTimeout}
+	connection, err := dialer.DialContext(ctx, transport, aggregator.String())
 	if err != nil {
 		return nil, err
 	}
@@ -134,7 +133,7 @@ func dial(ctx context.Context, aggregator netip.AddrPort, transport string) (*li
 	return &link{aggregator: aggregator, transport: transport, socket: socket, source: source.Addr()}, nil
 }
 
-// detach returns a copy of the socket that stays non-blocking when a child inherits it, as that of File does not.
+// duplicateSocket returns a copy that stays non-blocking when a child inherits it, unlike the one from the File method.
 func detach(connection syscall.Conn, transport string) (socket *os.File, err error) {
 	raw, err := connection.SyscallConn()
 	if err != nil {

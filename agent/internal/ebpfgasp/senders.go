@@ -37,8 +37,8 @@ func chooseCPUs() ([]int, error) {
 	return pickCPUs(allowed, host.Setting("/sys/devices/system/cpu/isolated"), host.Setting("/sys/devices/system/cpu/nohz_full"))
 }
 
-// pickCPUs takes the last ones, since the first get most interrupts. It leaves out those in the quiet lists while it can,
-// because a sender's timer would disturb them.
+// pickCPUs takes the last two, since the first get most interrupts. It avoids the CPUs in the given lists (isolated and
+// nohz_full) while it can, because a sender's timer would disturb them.
 func pickCPUs(allowed []int, quietLists ...string) ([]int, error) {
 	if len(allowed) < 2 {
 		return nil, coverage.Because(wire.ReasonOneCPU, "the agent may use only one CPU, and it takes a second to send while the first is dying")
@@ -48,11 +48,12 @@ func pickCPUs(allowed []int, quietLists ...string) ([]int, error) {
 		quiet, _ := cpuset.Parse(list) // an unset nohz_full reads "(null)"
 		ordinary = ordinary.Difference(quiet)
 	}
-	cpus := slices.Concat(cpuset.New(allowed...).Difference(ordinary).List(), ordinary.List())
+	avoided := cpuset.New(allowed...).Difference(ordinary)
+	cpus := slices.Concat(avoided.List(), ordinary.List())
 	return cpus[len(cpus)-2:], nil
 }
 
-// setup is what senders are started with, and keep.
+// setup is what senders are started with. Changing it takes new senders.
 type setup struct {
 	cpus  []int
 	key   []byte
@@ -97,7 +98,8 @@ func (k *Keeper) startSender(wanted setup, cpu int) (*process, error) {
 	}
 	defer timer.Close()
 
-	p := &process{Cmd: exec.Command(k.Sender, k.Node, k.BootID, strconv.Itoa(cpu)), exited: make(chan struct{})} //nolint:gosec // the agent's own program
+	command := exec.Command(k.Sender, k.Node, k.BootID, strconv.Itoa(cpu)) //nolint:gosec // the agent's own program
+	p := &process{Cmd: command, exited: make(chan struct{})}
 	p.Env = []string{"GOMAXPROCS=1", "GOGC=off", "GODEBUG=disablethp=1,asyncpreemptoff=1"}
 	p.Stderr = &p.stderr
 	p.ExtraFiles = []*os.File{shared, timer}
@@ -105,38 +107,41 @@ func (k *Keeper) startSender(wanted setup, cpu int) (*process, error) {
 		p.Args = append(p.Args, l.transport)
 		p.ExtraFiles = append(p.ExtraFiles, l.socket)
 	}
-	input, inputErr := p.StdinPipe() // the process ends when this does, so also with the agent
+	input, inputErr := p.StdinPipe() // the sender exits when this closes, so it cannot outlive the agent
 	output, outputErr := p.StdoutPipe()
-	if err := errors.Join(inputErr, outputErr, p.Start()); err != nil {
+	startErr := p.Start()
+	if err := errors.Join(inputErr, outputErr, startErr); err != nil {
 		return nil, err
 	}
-	defer time.AfterFunc(startTimeout, func() { _ = p.Process.Kill() }).Stop()
+	timeout := time.AfterFunc(startTimeout, func() { _ = p.Process.Kill() })
+	defer timeout.Stop()
 	_, err = input.Write(wanted.key)
 	if err == nil {
 		_, err = output.Read(make([]byte, 1))
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%w: %s", errors.Join(err, p.Wait()), strings.TrimSpace(p.stderr.String()))
+		exitErr := p.Wait()
+		return nil, fmt.Errorf("%w: %s", errors.Join(err, exitErr), strings.TrimSpace(p.stderr.String()))
 	}
 	go func() {
-		_ = p.Wait() // the Keeper starts another, and tells of it if that fails
+		_ = p.Wait() // the Manager starts another, and reports it if that fails
 		close(p.exited)
 		k.Wake()
 	}()
 	return p, nil
 }
 
-// serves reports whether the senders have that setup, and run as they were started.
+// matches reports whether the senders are still running, with the wanted setup.
 func (s *senders) serves(wanted setup) bool {
 	return slices.Equal(s.links, wanted.links) && s.runAs(wanted)
 }
 
-// keeps reports whether a path's proof still holds with the new setup.
+// keepsProof reports whether a path's confirmation is still valid with the new setup.
 func (s *senders) keeps(p path, wanted setup) bool {
 	return s.links.find(p.aggregator, p.transport) == wanted.links.find(p.aggregator, p.transport) && s.runAs(wanted)
 }
 
-// runAs also checks each process's CPU, since a change of the pod's cpuset can undo its pinning.
+// runWith compares the CPUs and the key. It also checks each process's affinity, which a change of the pod's cpuset can undo.
 func (s *senders) runAs(wanted setup) bool {
 	if !slices.Equal(s.cpus, wanted.cpus) || !bytes.Equal(s.key, wanted.key) {
 		return false

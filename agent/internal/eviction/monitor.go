@@ -22,8 +22,8 @@ const (
 	configTimeout  = 30 * time.Second
 )
 
-// Monitor samples the signals and emits an event on each crossing. Until the kubelet has told its thresholds there
-// are none: Kubernetes' defaults would only be a guess.
+// Monitor samples the signals, and emits an event whenever one crosses a threshold. Until it has read the kubelet's
+// thresholds it has none, since Kubernetes' defaults would only be a guess.
 type Monitor struct {
 	Observe                        func() (map[string]Observation, error)
 	Config                         func(context.Context) (KubeletConfig, error)
@@ -52,7 +52,7 @@ func (m *Monitor) Report() Report {
 	return m.report
 }
 
-// Pressures says who took the memory or the process IDs that are short.
+// Pressures says which pods took the memory or the process IDs that are short.
 func (m *Monitor) Pressures() []*epitaphv1.Pressure {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -113,16 +113,18 @@ func (m *Monitor) sample(ctx context.Context) {
 		m.SignalsSource.OK("")
 	}
 	m.mu.Lock()
-	now, crossed := check(m.thresholds, observed, m.report.Thresholds)
-	m.report = Report{Signals: observed, Thresholds: now}
+	checks, crossed := check(m.thresholds, observed, m.report.Thresholds)
+	report := Report{Signals: observed, Thresholds: checks}
+	m.report = report
 	m.mu.Unlock()
-	pressures := m.track(Report{observed, now}, time.Now())
+	pressures := m.track(report, time.Now())
 	m.mu.Lock()
 	m.pressures = pressures
 	m.mu.Unlock()
 	for _, c := range crossed {
-		m.Emit(&epitaphv1.Event{Time: timestamppb.Now(), Kind: &epitaphv1.Event_SignalCrossing{SignalCrossing: &epitaphv1.SignalCrossing{
+		crossing := &epitaphv1.SignalCrossing{
 			Signal: c.Signal, Hard: c.Hard, Met: c.Met, Available: c.Available, Capacity: c.Capacity, Threshold: c.Threshold,
-		}}})
+		}
+		m.Emit(&epitaphv1.Event{Time: timestamppb.Now(), Kind: &epitaphv1.Event_SignalCrossing{SignalCrossing: crossing}})
 	}
 }

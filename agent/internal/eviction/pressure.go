@@ -10,10 +10,10 @@ import (
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-// calmInterval is how often each pod is measured while the node has enough. A shorter one shows in an idle agent's CPU.
+// idleInterval is how often each pod is measured while there is no shortage. A shorter one shows in an idle agent's CPU.
 const calmInterval = time.Minute
 
-// followed is memory or process IDs. Package storage follows the disks.
+// trackedResource is memory or process IDs. Package diskmonitor tracks the disks.
 type followed struct {
 	shortage.Tracker
 	// signals[0] gives the node's use. Any of them can make it short.
@@ -31,7 +31,9 @@ func newResources() []*followed {
 func (m *Monitor) track(report Report, now time.Time) (pressures []*epitaphv1.Pressure) {
 	for _, r := range m.resources {
 		short := slices.ContainsFunc(report.Thresholds, func(c Check) bool { return c.Met && slices.Contains(r.signals, c.Signal) })
-		if node, ok := report.Signals[r.signals[0]]; ok && (short || r.Pressure() != nil || now.Sub(r.sampled) >= calmInterval) {
+		node, observed := report.Signals[r.signals[0]]
+		due := short || r.Pressure() != nil || now.Sub(r.sampled) >= calmInterval
+		if observed && due {
 			r.sampled = now
 			r.Add(now, shortage.Sample{Used: node.Capacity - node.Available, Short: short, Pods: m.Uses(r.Resource)})
 		}

@@ -1,4 +1,4 @@
-// Package eviction computes the kubelet's eviction signals, and holds them against the kubelet's own thresholds.
+// Package eviction computes the kubelet's eviction signals, and compares them with the kubelet's own thresholds.
 package eviction
 
 import (
@@ -94,7 +94,7 @@ type Observation struct {
 	Capacity  int64 `json:"capacity"`
 }
 
-// Check is a threshold held against an observation.
+// Check is a threshold compared with an observation.
 type Check struct {
 	Signal    string `json:"signal"`
 	Hard      bool   `json:"hard"`
@@ -119,7 +119,8 @@ func check(thresholds []threshold, observed map[string]Observation, before []Che
 			continue
 		}
 		c := Check{Signal: t.signal, Hard: t.hard, Threshold: t.value.of(observation.Capacity), Observation: observation}
-		c.Met = c.Available < c.Threshold || was.Met && c.Available < c.Threshold+t.reclaim.of(c.Capacity)
+		reclaimed := c.Available >= c.Threshold+t.reclaim.of(c.Capacity)
+		c.Met = c.Available < c.Threshold || was.Met && !reclaimed
 		now = append(now, c)
 		if c.Met != was.Met {
 			crossed = append(crossed, c)

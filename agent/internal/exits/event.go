@@ -34,7 +34,8 @@ func toEvent(raw bpf.Exit, at time.Time) *epitaphv1.Event {
 	}
 	event := &epitaphv1.Event{Time: timestamppb.New(at), Pod: &epitaphv1.PodRef{Uid: podUID}}
 	if raw.IsChild {
-		event.Kind = &epitaphv1.Event_ProcessOom{ProcessOom: &epitaphv1.ProcessOOM{ContainerId: containerID, Kill: oomKill(raw.Fatal), Source: "ebpf"}}
+		kill := &epitaphv1.ProcessOOM{ContainerId: containerID, Kill: oomKill(raw.Fatal), Source: "ebpf"}
+		event.Kind = &epitaphv1.Event_ProcessOom{ProcessOom: kill}
 		return event
 	}
 	exit := &epitaphv1.ContainerExit{

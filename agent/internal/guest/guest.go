@@ -78,7 +78,7 @@ func Seed(t testing.TB) uint64 {
 	return seed
 }
 
-// Container returns the root of a node that is one, for the rest of the test.
+// Container returns the root of a node that is itself a container, as in kind, for the rest of the test.
 func Container(t testing.TB) host.Root {
 	t.Helper()
 	root := t.TempDir()

@@ -8,10 +8,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// firstPIDNamespace is the inode of the kernel's own (PROC_PID_INIT_INO).
+// firstPIDNamespace is the inode number of the initial PID namespace (PROC_PID_INIT_INO).
 const firstPIDNamespace = 0xEFFFFFFC
 
-// IsContainer reports whether the node shares its kernel, as those of kind, k3d and minikube do. Its init is then not the kernel's.
+// IsContainer reports whether the node is a container, as in kind, k3d and minikube. Its process 1 is then in a PID
+// namespace of its own.
 func (r Root) IsContainer() (bool, error) {
 	var namespace unix.Stat_t
 	if err := unix.Stat(r.Proc("1/ns/pid"), &namespace); err != nil {

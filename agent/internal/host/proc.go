@@ -16,9 +16,13 @@ func (r Root) Proc(name string) string { return filepath.Join(string(r), "proc",
 // Processes yields the ID of each process on the node, and its folder in /proc.
 func (r Root) Processes() iter.Seq2[uint32, string] {
 	return func(yield func(uint32, string) bool) {
-		entries, _ := os.ReadDir(r.Proc("")) // the flags' check has seen it
+		entries, _ := os.ReadDir(r.Proc("")) // the agent has checked at its start that this exists
 		for _, entry := range entries {
-			if pid, err := strconv.ParseUint(entry.Name(), 10, 32); err == nil && !yield(uint32(pid), r.Proc(entry.Name())) {
+			pid, err := strconv.ParseUint(entry.Name(), 10, 32)
+			if err != nil {
+				continue
+			}
+			if !yield(uint32(pid), r.Proc(entry.Name())) {
 				return
 			}
 		}

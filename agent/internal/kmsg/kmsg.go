@@ -12,11 +12,11 @@ import (
 	"epitaph.dev/epitaph/internal/watchdog"
 )
 
-// quietAfter is how long the log must stand still for a report in it to be whole.
+// quietAfter is how long the log must be silent before its last report counts as complete.
 const quietAfter = time.Second
 
-// Follow passes on each new record until the context ends. An empty one stands for a pause or a loss, and comes
-// first as well.
+// Follow passes each new record to take until the context ends. It passes an empty record at the start, after
+// quietAfter of silence, and after the kernel has overwritten records.
 func Follow(ctx context.Context, take func(record string)) error {
 	log, err := os.Open("/dev/kmsg")
 	if err != nil {
@@ -28,7 +28,8 @@ func Follow(ctx context.Context, take func(record string)) error {
 		return err
 	}
 	take("")
-	for record := make([]byte, 8<<10); ; { // the kernel's longest
+	record := make([]byte, 8<<10) // the kernel's longest
+	for {
 		n, err := log.Read(record)
 		var deadline time.Time
 		switch {

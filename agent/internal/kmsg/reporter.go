@@ -14,10 +14,10 @@ import (
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-// A signature is reported once in repeatAfter, and all of them together once in each interval after a burst.
+// A signature is reported at most once in repeatAfter. All reports together are limited to a burst, and then one each interval.
 const repeatAfter, interval, burst = 10 * time.Minute, time.Minute, 5
 
-// Reporter emits a KernelReport for each report in the log but the OOM killer's, which the pods' verdicts tell of.
+// Reporter emits a KernelReport for each report in the log, except the OOM killer's, which the pods' verdicts cover.
 type Reporter struct {
 	Emit   func(*epitaphv1.Event)
 	Source sources.Source
@@ -30,14 +30,16 @@ type Reporter struct {
 // Run reports until the context ends.
 func (r *Reporter) Run(ctx context.Context) error {
 	reader := kernellog.Reader{OnReport: func(report kernellog.Report) { r.report(report, time.Now()) }}
-	if err := Follow(ctx, func(record string) {
-		if line, _, _ := strings.Cut(record, "\n"); line != "" {
+	err := Follow(ctx, func(record string) {
+		line, _, _ := strings.Cut(record, "\n")
+		if line != "" {
 			reader.Add(line)
 		} else {
 			reader.Flush()
 			r.Source.OK("")
 		}
-	}); ctx.Err() == nil {
+	})
+	if ctx.Err() == nil {
 		r.Source.Fail(err)
 	}
 	return nil
@@ -52,12 +54,16 @@ func (r *Reporter) report(report kernellog.Report, now time.Time) {
 		r.reported = map[string]time.Time{}
 	}
 	maps.DeleteFunc(r.reported, func(_ string, at time.Time) bool { return now.Sub(at) >= repeatAfter })
-	if _, repeated := r.reported[report.Signature]; repeated || !r.limit.AllowN(now, 1) {
+	_, repeated := r.reported[report.Signature]
+	allowed := !repeated && r.limit.AllowN(now, 1)
+	if !allowed {
 		r.leftOut++
 		return
 	}
-	r.Emit(&epitaphv1.Event{Time: timestamppb.New(now), Kind: &epitaphv1.Event_KernelReport{KernelReport: &epitaphv1.KernelReport{
+	body := &epitaphv1.KernelReport{
 		Cause: string(report.Cause), Message: report.Message, Function: report.Function, Module: report.Module, Task: report.Task, Signature: report.Signature, LeftOut: r.leftOut,
-	}}})
-	r.reported[report.Signature], r.leftOut = now, 0
+	}
+	r.Emit(&epitaphv1.Event{Time: timestamppb.New(now), Kind: &epitaphv1.Event_KernelReport{KernelReport: body}})
+	r.reported[report.Signature] = now
+	r.leftOut = 0
 }

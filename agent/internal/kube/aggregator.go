@@ -22,7 +22,7 @@ type Aggregators struct {
 	source   sources.Source
 }
 
-// Aggregators returns a follower of the aggregator's address.
+// Aggregators returns a watcher of the aggregators' addresses.
 func (c *Client) Aggregators(source sources.Source) *Aggregators {
 	list := cache.NewFilteredListWatchFromClient(c.discovery, "endpointslices", c.namespace, func(options *metav1.ListOptions) {
 		options.LabelSelector = discoveryv1.LabelServiceName + "=" + wire.Service
@@ -33,7 +33,7 @@ func (c *Client) Aggregators(source sources.Source) *Aggregators {
 // Run follows the endpoints until the context ends.
 func (a *Aggregators) Run(ctx context.Context) error { return follow(ctx, a.informer, a.source) }
 
-// OnChange calls a function whenever they may have changed.
+// OnChange calls a function whenever the addresses may have changed.
 func (a *Aggregators) OnChange(changed func()) error {
 	_, err := a.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
 		AddFunc: func(any) { changed() }, UpdateFunc: func(_, _ any) { changed() }, DeleteFunc: func(any) { changed() },

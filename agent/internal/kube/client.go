@@ -1,5 +1,5 @@
-// Package kube reads what the agent needs from the API server: this node's pods, the aggregator's address and its
-// authority. It never writes.
+// Package kube reads what the agent needs from the API server: this node's pods, and the aggregators' addresses and CA
+// certificate. It never writes.
 package kube
 
 import (
@@ -57,10 +57,11 @@ func NewClient(config *rest.Config, namespace string) (*Client, error) {
 	return c, nil
 }
 
-// Authority fetches the certificates that vouch for the aggregator.
+// Authority fetches the CA certificates that sign the aggregators'.
 func (c *Client) Authority(ctx context.Context) (*x509.CertPool, error) {
 	var published corev1.ConfigMap
-	if err := c.core.Get().Namespace(c.namespace).Resource("configmaps").Name(wire.CAConfigMap).Do(ctx).Into(&published); err != nil {
+	request := c.core.Get().Namespace(c.namespace).Resource("configmaps").Name(wire.CAConfigMap)
+	if err := request.Do(ctx).Into(&published); err != nil {
 		return nil, fmt.Errorf("read the aggregator's authority: %w", err)
 	}
 	pool := x509.NewCertPool()
@@ -70,7 +71,7 @@ func (c *Client) Authority(ctx context.Context) (*x509.CertPool, error) {
 	return pool, nil
 }
 
-// follow runs an informer and reports on it. It works again once it sees a newer version than when it failed.
+// runInformer also keeps a source's state. After a failure, that is OK again once the informer sees another resource version.
 func follow(ctx context.Context, informer cache.SharedIndexInformer, source sources.Source) error {
 	failures := make(chan error, 1)
 	err := informer.SetWatchErrorHandler(func(_ *cache.Reflector, err error) {

@@ -84,7 +84,8 @@ func containersOf(full *corev1.Pod) []Container {
 	for _, spec := range full.Spec.EphemeralContainers {
 		containers = append(containers, Container{Name: spec.Name})
 	}
-	for _, status := range slices.Concat(full.Status.InitContainerStatuses, full.Status.ContainerStatuses, full.Status.EphemeralContainerStatuses) {
+	statuses := slices.Concat(full.Status.InitContainerStatuses, full.Status.ContainerStatuses, full.Status.EphemeralContainerStatuses)
+	for _, status := range statuses {
 		i := slices.IndexFunc(containers, func(c Container) bool { return c.Name == status.Name })
 		if i < 0 {
 			continue

@@ -18,14 +18,14 @@ import (
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-// storedPod is a Pod with the metadata that an informer needs, and with what its verdict would.
+// storedPod is what the informer caches: its own metadata, the agent's view of the pod, and the fields that a verdict needs.
 type storedPod struct {
 	metav1.ObjectMeta
 	pod  Pod
 	last podstate.Packed
 }
 
-// Pods follows the pods bound to one node, which also bound its memory.
+// Pods watches the pods of one node. Their number bounds its memory.
 type Pods struct {
 	informer  cache.SharedIndexInformer
 	source    sources.Source
@@ -36,7 +36,7 @@ type Pods struct {
 	list []Pod // nil after a change
 }
 
-// Pods returns a follower of the node's pods. gone gets each one that is deleted without its verdict.
+// Pods returns a watcher of the node's pods. gone is called for each pod that is deleted before it has a verdict.
 func (c *Client) Pods(node string, gone func(*epitaphv1.GonePod), source sources.Source) *Pods {
 	list := cache.NewListWatchFromClient(c.core, "pods", metav1.NamespaceAll, fields.OneTermEqualSelector("spec.nodeName", node))
 	return &Pods{informer: cache.NewSharedIndexInformer(list, &corev1.Pod{}, 0, nil), source: source, gone: gone, histories: map[string]podstate.History{}}
@@ -106,7 +106,7 @@ func (p *Pods) outdate() {
 	p.list = nil
 }
 
-// List returns the pods, sorted by namespace and name. It is the same slice until one changes, and nobody may change it.
+// List returns the pods, sorted by namespace and name. It returns the same slice until one changes, so the caller must not modify it.
 func (p *Pods) List() []Pod {
 	p.mu.Lock()
 	defer p.mu.Unlock()

@@ -19,7 +19,7 @@ var kdumpLogs = []struct{ folder, pattern string }{
 	{"/var/crash", "*/dmesg.[0-9]*"}, {"/var/crash", "*/vmcore-dmesg.txt"}, {"/var/crash", "*/dmesg.txt"}, {"/var/log/kdump", "dmesg.dump"},
 }
 
-// KdumpPatterns returns them as the agent sees them.
+// KdumpPatterns returns glob patterns for those logs, as paths in the agent's container.
 func KdumpPatterns(root host.Root) (patterns []string) {
 	for _, log := range kdumpLogs {
 		if folder, err := root.Path(log.folder); err == nil {
@@ -32,7 +32,8 @@ func KdumpPatterns(root host.Root) (patterns []string) {
 // findKdumpLogs returns the newest first.
 func findKdumpLogs(patterns []string) (logs []dump) {
 	for _, d := range newestFiles(patterns) {
-		if d.readKdumpLog() {
+		ok := d.readKdumpLog()
+		if ok {
 			logs = append(logs, d)
 		}
 	}
@@ -63,8 +64,13 @@ func (d *dump) readKdumpLog() bool {
 	return err == nil && d.text != ""
 }
 
-// privateToAgent holds for what is no symlink, and can be changed only by the agent's user, which is root.
+// privateToAgent reports whether a path is no symlink, and only the agent's user, which is root, can write to it.
 func privateToAgent(path string) bool {
 	var stat unix.Stat_t
-	return unix.Lstat(path, &stat) == nil && int(stat.Uid) == os.Geteuid() && stat.Mode&unix.S_IFMT != unix.S_IFLNK && stat.Mode&0o022 == 0
+	if err := unix.Lstat(path, &stat); err != nil {
+		return false
+	}
+	isSymlink := stat.Mode&unix.S_IFMT == unix.S_IFLNK
+	othersCanWrite := stat.Mode&0o022 != 0
+	return int(stat.Uid) == os.Geteuid() && !isSymlink && !othersCanWrite
 }

@@ -1,4 +1,4 @@
-// Package lastboot tells of the boot before this one, and of what it left in pstore or with kdump.
+// Package lastboot finds the ID of the node's previous boot, and the crash log that it left in pstore or with kdump.
 package lastboot
 
 import (
@@ -15,7 +15,7 @@ import (
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-// newsFor is how long into a boot the one before is worth telling of.
+// recentFor is how long into a boot the previous one is still reported.
 const newsFor = time.Hour
 
 // memory is the file that carries a boot's ID over to the next. Format 1 is this JSON.
@@ -31,37 +31,53 @@ type memory struct {
 	OldKdumpLogs []string `json:"oldKdumpLogs"`
 }
 
-// Recall returns nil on a node that is new to the agent. It looks for dumps in pstore's folders and by kdump's patterns,
-// and can return both a boot and an error.
-func Recall(file, bootID string, folders, kdumpPatterns []string) (*epitaphv1.PreviousBoot, error) {
+// readState returns the zero state for a file that is missing or is not JSON.
+func readState(file string) (memory, error) {
 	var m memory
 	content, err := os.ReadFile(file)
-	if err == nil && json.Unmarshal(content, &m) == nil && m.Format != 1 {
-		return nil, fmt.Errorf("%s has the format %d, which this release cannot read", file, m.Format)
-	} else if err != nil && !errors.Is(err, os.ErrNotExist) {
+	if errors.Is(err, os.ErrNotExist) {
+		return m, nil
+	}
+	if err != nil {
+		return m, err
+	}
+	err = json.Unmarshal(content, &m)
+	if err == nil && m.Format != 1 {
+		return m, fmt.Errorf("%s has the format %d, which this release cannot read", file, m.Format)
+	}
+	return m, nil
+}
+
+// Load returns the previous boot, or nil on a node that is new to the agent, and records this boot in the file. It looks
+// for dumps in pstore's folders and by kdump's patterns. It can return both a boot and an error.
+func Recall(file, bootID string, folders, kdumpPatterns []string) (*epitaphv1.PreviousBoot, error) {
+	m, err := readState(file)
+	if err != nil {
 		return nil, err
 	}
 	dumps := findDumps(folders)
 	logs := findKdumpLogs(kdumpPatterns)
-	err = nil
 	if m.BootID != bootID {
 		m = memory{Format: 1, BootID: bootID, Previous: m.BootID, Dumps: hashes(dumps), Old: m.Dumps, OldKdumpLogs: m.KdumpLogs}
 	}
-	if m.KdumpLogs == nil {
+	var saveErr error
+	if m.KdumpLogs == nil { // a new boot, or a file from an earlier release
 		m.KdumpLogs = hashes(logs)
-		err = m.save(file)
+		saveErr = m.save(file)
 	}
 	var uptime unix.Timespec
-	if clockErr := unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime); m.Previous == "" || clockErr != nil {
-		return nil, errors.Join(err, clockErr)
+	clockErr := unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime)
+	if m.Previous == "" || clockErr != nil {
+		return nil, errors.Join(saveErr, clockErr)
 	}
-	fresh := slices.DeleteFunc(dumps, func(d dump) bool { return slices.Contains(m.Old, d.hash) })
-	previous := &epitaphv1.PreviousBoot{BootId: m.Previous, Ended: timestamppb.New(time.Now().Add(-time.Duration(uptime.Nano()))), PstoreLog: join(fresh)}
-	logs = slices.DeleteFunc(logs, func(d dump) bool { return slices.Contains(m.OldKdumpLogs, d.hash) })
-	if m.OldKdumpLogs != nil && len(logs) > 0 {
-		previous.KdumpLog = join(logs[:1])
+	bootTime := time.Now().Add(-time.Duration(uptime.Nano()))
+	newDumps := slices.DeleteFunc(dumps, func(d dump) bool { return slices.Contains(m.Old, d.hash) })
+	newLogs := slices.DeleteFunc(logs, func(d dump) bool { return slices.Contains(m.OldKdumpLogs, d.hash) })
+	previous := &epitaphv1.PreviousBoot{BootId: m.Previous, Ended: timestamppb.New(bootTime), PstoreLog: join(newDumps)}
+	if m.OldKdumpLogs != nil && len(newLogs) > 0 {
+		previous.KdumpLog = join(newLogs[:1])
 	}
-	return previous, err
+	return previous, saveErr
 }
 
 // hashes is never nil.
@@ -73,7 +89,7 @@ func hashes(dumps []dump) []string {
 	return all
 }
 
-// IsNews reports whether a boot that may be nil ended lately.
+// IsRecent reports whether a boot ended less than recentFor ago. It is false for nil.
 func IsNews(previous *epitaphv1.PreviousBoot) bool {
 	return previous != nil && time.Since(previous.GetEnded().AsTime()) < newsFor
 }

@@ -28,10 +28,11 @@ const (
 	maxDumps, maxDumpBytes = 256, 1 << 20
 )
 
-// Folders mounts pstore in the agent's own container, since every mount shows the same files.
+// Folders returns the folders that may hold pstore's dumps. It mounts pstore in the agent's own container, since every
+// mount shows the same files.
 func Folders(root host.Root) []string {
 	var fs unix.Statfs_t
-	if unix.Statfs(pstore, &fs) == nil && fs.Type != unix.PSTOREFS_MAGIC {
+	if err := unix.Statfs(pstore, &fs); err == nil && fs.Type != unix.PSTOREFS_MAGIC {
 		_ = unix.Mount("pstore", pstore, "pstore", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, "") // a kernel without it has no dumps
 	}
 	if moved, err := root.Path(archive); err == nil {
@@ -70,7 +71,8 @@ func findDumps(folders []string) (dumps []dump) {
 		patterns = append(patterns, folder+"/dmesg-*", folder+"/*/dmesg-*", folder+"/*/*/dmesg-*")
 	}
 	for _, d := range newestFiles(patterns) {
-		if d.read() && !slices.ContainsFunc(dumps, func(other dump) bool { return other.hash == d.hash }) {
+		ok := d.read()
+		if ok && !slices.ContainsFunc(dumps, func(other dump) bool { return other.hash == d.hash }) {
 			dumps = append(dumps, d)
 		}
 	}
@@ -94,7 +96,7 @@ func (d *dump) read() bool {
 	return true
 }
 
-// join takes the newest of each part, and returns the escaped end of the whole.
+// join puts the newest dump of each part in order, and returns the end of that log, escaped.
 func join(dumps []dump) string {
 	slices.SortStableFunc(dumps, func(a, b dump) int { return cmp.Compare(b.part, a.part) })
 	var log string

@@ -62,8 +62,8 @@ func (t target) port(name string) uint16 {
 	return uint16(port)
 }
 
-// create makes the target and its secrets, or whichever of them is missing. They are random, and serve only an
-// aggregator that the agent has told of them.
+// create makes the target, its secret and its source port, or whichever is missing. The last two are random, so only an
+// aggregator that the agent has registered them with can check them.
 func (t target) create() error {
 	if err := os.Mkdir(string(t), 0o700); err != nil && !errors.Is(err, os.ErrExist) {
 		return err
@@ -92,12 +92,16 @@ func (t target) create() error {
 	return nil
 }
 
-// holds reports whether the target has the secret that every aggregator can derive. Without keys, any will do.
+// hasSecret reports whether the target carries the secret that every aggregator can derive. Without keys, any will do.
 func (s settings) holds(keys *epitaphv1.BootKeys) bool {
-	return keys == nil || s.secret == keys.GetSecret() || s.secret == "" && uint32(s.port) == keys.GetSourcePort()
+	if keys == nil || s.secret == keys.GetSecret() {
+		return true
+	}
+	return s.secret == "" && uint32(s.port) == keys.GetSourcePort() // without userdata, the source port is the secret
 }
 
-// setSecret leaves the port random where there is userdata, so that it never shows the derived one.
+// setSecret writes the derived secret to userdata or, on a kernel without that, the derived source port. With userdata the
+// port stays random, so that the datagrams never reveal the derived one.
 func (t target) setSecret(keys *epitaphv1.BootKeys) error {
 	switch {
 	case keys == nil:

@@ -16,7 +16,7 @@ import (
 	"epitaph.dev/epitaph/internal/wire"
 )
 
-// confirmWithin is how long netconsole may stay unproven before the other channel is wanted.
+// confirmWithin is how long netconsole may stay unproven before the eBPF channel is armed.
 const confirmWithin = 20 * time.Second
 
 var errNoFlush = coverage.Because(wire.ReasonNoFlush, "this kernel reboots after a panic before it flushes netconsole, as Linux does from 7.0")
@@ -38,7 +38,8 @@ func readKernel() kernel {
 // A console with the flag N is flushed only by a panic that does not reboot.
 var deferredConsole = regexp.MustCompile(`(?m)^netcon\S* +\S+ \([^)]*N`)
 
-// flushes goes by the version too, since the console is listed only while a target is enabled.
+// flushes reports whether a panic's lines are sent before the reboot. It also checks the version, since /proc/consoles
+// lists netconsole only while a target is enabled.
 func (k kernel) flushes() bool {
 	var major int
 	_, _ = fmt.Sscanf(k.release, "%d.", &major) // without a version, the flag decides
@@ -55,11 +56,11 @@ func (k kernel) risks() (risks []string) {
 	return risks
 }
 
-// Status is what a Keeper knows.
+// Status is the channel's state.
 type Status struct {
 	coverage.Channel
 	Risks []string
-	// Suffices says that netconsole gets any panic out with its secret, or may yet show that it does.
+	// Suffices says that the eBPF channel is not needed: netconsole delivers any panic with its secret, or is still being tested.
 	Suffices bool
 }
 
@@ -76,17 +77,19 @@ func (k *Keeper) Status() Status {
 	return k.status
 }
 
-// Delivered takes an aggregator's word that a test line has come.
+// ConfirmTest records that an aggregator has received a test line. It ignores a token that is not netconsole's.
 func (k *Keeper) Delivered(aggregator netip.AddrPort, token string) {
-	if number, err := strconv.ParseUint(token, 10, 64); err == nil {
-		k.mu.Lock()
-		k.tests.Confirm(aggregator, number, time.Now())
-		k.mu.Unlock()
-		k.wake.Notify()
+	number, err := strconv.ParseUint(token, 10, 64)
+	if err != nil {
+		return
 	}
+	k.mu.Lock()
+	k.tests.Confirm(aggregator, number, time.Now())
+	k.mu.Unlock()
+	k.Wake()
 }
 
-// setArmed ends the proof of each target that has changed.
+// setArmed records the enabled targets. One that has changed must be tested again.
 func (k *Keeper) setArmed(armed []settings) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -117,10 +120,12 @@ func writeTestLine(token uint64) error {
 	if _, err := fmt.Sscan(host.Setting("/proc/sys/kernel/printk"), &limit); err != nil || limit < 3 {
 		return errors.New("the console's log level is below 3")
 	}
-	return os.WriteFile("/dev/kmsg", fmt.Appendf(nil, "<%d>%s%d\n", min(limit-1, 6), wire.TestLine, token), 0)
+	level := min(limit-1, 6)
+	line := fmt.Appendf(nil, "<%d>%s%d\n", level, wire.TestLine, token)
+	return os.WriteFile("/dev/kmsg", line, 0)
 }
 
-// assess sets the status, given why the targets are not as they should be.
+// setStatus takes the failure to arm the targets, if there was one.
 func (k *Keeper) assess(failure error, on kernel, now time.Time) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -140,18 +145,20 @@ func (k *Keeper) assess(failure error, on kernel, now time.Time) {
 	k.status = status
 }
 
+// gap returns why the channel is not proven, or nil.
 func (k *Keeper) gap(failure error, now time.Time) error {
-	var unheard []netip.AddrPort
+	var unconfirmed []netip.AddrPort
 	for _, s := range k.armed {
 		if !k.tests.Proven(s.remote, now) {
-			unheard = append(unheard, s.remote)
+			unconfirmed = append(unconfirmed, s.remote)
 		}
 	}
 	switch {
-	case failure != nil || len(unheard) == 0:
+	case failure != nil || len(unconfirmed) == 0:
 		return failure
 	case k.testErr != nil:
 		return fmt.Errorf("cannot write a test line: %w", k.testErr)
 	}
-	return coverage.Because(wire.ReasonUnconfirmed, "%v has confirmed no test line; a firewall may drop UDP, or a wrong guess may have ended its trust in the source port", unheard)
+	return coverage.Because(wire.ReasonUnconfirmed,
+		"%v has confirmed no test line; a firewall may drop UDP, or a wrong guess may have ended its trust in the source port", unconfirmed)
 }

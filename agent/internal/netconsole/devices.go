@@ -21,7 +21,9 @@ func checkDevice(link netlink.Link) error {
 		case "bridge":
 			return coverage.Because(wire.ReasonBridge, "the route to the aggregator goes through the bridge %s, which no pod could join while netconsole used it", attributes.Name)
 		case "openvswitch":
-			return coverage.Because(wire.ReasonOpenVSwitch, "the route to the aggregator goes through the Open vSwitch port %s, where a frame can wait for a daemon that a panic is about to stop", attributes.Name)
+			return coverage.Because(wire.ReasonOpenVSwitch,
+				"the route to the aggregator goes through the Open vSwitch port %s, "+
+					"where a frame can wait for a daemon that a panic is about to stop", attributes.Name)
 		case "veth": // its parent is its peer
 			return nil
 		}

@@ -10,9 +10,10 @@ import (
 	"epitaph.dev/epitaph/internal/wire"
 )
 
-// targetOf names the nth target of a Keeper, from 0.
+// targetOf names a Manager's nth target, from 0: "epitaph", "epitaph-2" and so on.
 func targetOf(name string, n int) target {
-	return target(strings.TrimSuffix(fmt.Sprint(targets, "/", name, "-", n+1), "-1"))
+	numbered := fmt.Sprint(targets, "/", name, "-", n+1)
+	return target(strings.TrimSuffix(numbered, "-1"))
 }
 
 // Disarm removes the targets of the Keeper with that name, and their secrets. It loads no module.
@@ -32,7 +33,7 @@ func Disarm(name string) error {
 	return err
 }
 
-// leaveSwitches disables those of the targets that keep pods from starting. It loads no module.
+// disableAllOnSwitches disables the targets that are on a bridge or Open vSwitch, where they keep pods from starting. It loads no module.
 func leaveSwitches(name string) error {
 	if !exists("/sys/module/netconsole") {
 		return nil

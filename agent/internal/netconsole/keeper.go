@@ -1,4 +1,5 @@
-// Package netconsole keeps the kernel's netconsole pointed at the aggregators, and proves that it delivers.
+// Package netconsole keeps the kernel's netconsole pointed at the aggregators, so that a panic's log reaches them, and
+// tests that it delivers.
 package netconsole
 
 import (
@@ -23,7 +24,7 @@ import (
 )
 
 const (
-	// checkInterval is how long a changed route can go unnoticed. Asking costs less than hearing of every change of
+	// checkInterval is how long a changed route can go unnoticed. Polling costs less than subscribing to every change of
 	// route and neighbour on a busy node, and cannot miss one.
 	checkInterval = 5 * time.Second
 	// refusedInterval spaces the tries on a device that the kernel refused, since each one writes to the kernel's log.
@@ -35,10 +36,10 @@ type Keeper struct {
 	Name        string // of the first target
 	Root        host.Root
 	Aggregators func() []netip.AddrPort
-	// Off has it arm nothing. It then needs no Source.
+	// Off disables the channel. Source may then be unset.
 	Off    bool
 	Source sources.Source
-	// Checked is called whenever the status or a key may have changed.
+	// OnChange is called whenever the status or a key may have changed.
 	Checked func()
 
 	slots   [wire.MaxAggregators]slot // these and testErr belong to Run
@@ -74,7 +75,7 @@ func (k *Keeper) Key(aggregator netip.AddrPort) *epitaphv1.NetconsoleKey {
 	return nil
 }
 
-// Welcomed takes the keys that an aggregator has given, which may be nil. It can now confirm a test.
+// SetKeys takes the keys from an aggregator that has connected, and so can confirm a test. They may be nil.
 func (k *Keeper) Welcomed(keys *epitaphv1.BootKeys) {
 	k.mu.Lock()
 	k.keys = cmp.Or(keys, k.keys)
@@ -83,15 +84,12 @@ func (k *Keeper) Welcomed(keys *epitaphv1.BootKeys) {
 	k.Wake()
 }
 
-// Wake has the Keeper look at the aggregators now.
+// Wake makes Run check the aggregators now.
 func (k *Keeper) Wake() { k.wake.Notify() }
 
 // Run keeps the targets right until the context ends.
 func (k *Keeper) Run(ctx context.Context) error {
-	container, err := k.Root.IsContainer()
-	if container {
-		err = coverage.ErrContainer
-	}
+	err := coverage.CheckOwnKernel(k.Root)
 	if k.Off {
 		if err == nil {
 			if err := leaveSwitches(k.Name); err != nil {
@@ -135,18 +133,24 @@ func (k *Keeper) reconcile() {
 	var armed []settings
 	var details []string
 	for _, slot := range k.slots {
-		if s := slot.read(); s.enabled {
-			proof := map[bool]string{true: "source port", false: "userdata"}[s.secret == ""]
-			armed = append(armed, s)
-			details = append(details, fmt.Sprintf("from %s on %s to %s through %s; proof by %s", s.source, s.device, s.remote, s.nextHop, proof))
+		s := slot.read()
+		if !s.enabled {
+			continue
 		}
+		proof := "userdata"
+		if s.secret == "" {
+			proof = "source port"
+		}
+		armed = append(armed, s)
+		details = append(details, fmt.Sprintf("from %s on %s to %s through %s; proof by %s", s.source, s.device, s.remote, s.nextHop, proof))
 	}
 	k.setArmed(armed)
 	k.test(time.Now())
 	k.report(err, strings.Join(details, ". "))
 }
 
-// report leaves the targets of a kernel that cannot flush them armed, for the oopses that come before a panic.
+// report sets the status and the source. On a kernel that does not flush netconsole the targets stay armed, since they
+// still send the oopses that come before a panic.
 func (k *Keeper) report(failure error, detail string) {
 	on := readKernel()
 	if !on.flushes() && !errors.Is(failure, errors.ErrUnsupported) {
@@ -173,7 +177,8 @@ func (k *Keeper) pointAll(aggregators []netip.AddrPort) (err error) {
 	var free []*slot
 	taken := map[netip.AddrPort]*slot{}
 	for i := range k.slots {
-		if remote := k.slots[i].read().remote; slices.Contains(aggregators, remote) && taken[remote] == nil {
+		remote := k.slots[i].read().remote
+		if slices.Contains(aggregators, remote) && taken[remote] == nil {
 			taken[remote] = &k.slots[i]
 		} else {
 			free = append(free, &k.slots[i])
@@ -199,12 +204,14 @@ func (k *Keeper) pointAll(aggregators []netip.AddrPort) (err error) {
 	return err
 }
 
+// point arms the target unless it is right already. A path that the kernel refused is not tried for refusedInterval.
 func (s *slot) point(wanted path, keys *epitaphv1.BootKeys) error {
 	if current := s.read(); current.enabled && current.path == wanted && current.holds(keys) {
 		return nil
 	}
 	if wanted != s.refused || time.Now().After(s.until) {
-		s.err, s.refused = s.arm(wanted, keys), (path{})
+		s.err = s.arm(wanted, keys)
+		s.refused = path{}
 		if s.err != nil {
 			s.refused = wanted
 			s.until = time.Now().Add(refusedInterval)

@@ -23,16 +23,9 @@ type path struct {
 
 // findPath asks the kernel how it would send an ordinary packet to the address.
 func findPath(remote netip.AddrPort) (path, error) {
-	routes, err := netlink.RouteGet(remote.Addr().AsSlice())
+	route, err := coverage.RouteTo(remote.Addr())
 	if err != nil {
-		return path{}, fmt.Errorf("find the route to %s: %w", remote.Addr(), err)
-	}
-	if len(routes) == 0 {
-		return path{}, fmt.Errorf("there is no route to %s", remote.Addr())
-	}
-	route := routes[0]
-	if route.Type == unix.RTN_LOCAL {
-		return path{}, coverage.ErrLocal
+		return path{}, err
 	}
 	source, ok := netip.AddrFromSlice(route.Src)
 	if !ok {
@@ -58,7 +51,7 @@ func findPath(remote netip.AddrPort) (path, error) {
 	return path{device: link.Attrs().Name, source: source.Unmap(), nextHop: mac.String(), remote: remote}, nil
 }
 
-// findMAC reads the neighbour table. Where the entry is missing or old, it has the kernel ask again, for next time.
+// findMAC reads the neighbour table. If the entry is missing or stale, it has the kernel resolve it for the next call.
 func findMAC(link netlink.Link, hop net.IP) (net.HardwareAddr, error) {
 	family := unix.AF_INET6
 	if hop.To4() != nil {
@@ -75,8 +68,9 @@ func findMAC(link netlink.Link, hop net.IP) (net.HardwareAddr, error) {
 			found = neighbour
 		}
 	}
-	// Asking would make a permanent entry an ordinary one, so it takes a complete list to know that there is none.
-	if complete && found.State&(netlink.NUD_PERMANENT|netlink.NUD_NOARP|netlink.NUD_REACHABLE) == 0 {
+	// Resolving would make a permanent entry an ordinary one, and only a complete list shows that there is none.
+	current := found.State&(netlink.NUD_PERMANENT|netlink.NUD_NOARP|netlink.NUD_REACHABLE) != 0
+	if complete && !current {
 		if err := netlink.NeighSet(&netlink.Neigh{LinkIndex: link.Attrs().Index, IP: hop, Flags: netlink.NTF_USE}); err != nil {
 			return nil, fmt.Errorf("resolve %s on %s: %w", hop, link.Attrs().Name, err)
 		}

@@ -1,4 +1,4 @@
-// Package notify wakes those who wait for a change.
+// Package notify wakes goroutines that wait for a change.
 package notify
 
 import "sync"

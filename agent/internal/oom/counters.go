@@ -5,7 +5,7 @@ import (
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-// counts are a pod's cgroup v2 counters. They take in its containers, whose own cgroups go too soon to be read.
+// counts are a pod's cgroup v2 counters. They include its containers, whose own cgroups are removed too soon to be read.
 type counts struct{ kills, limitHits, ownLimitHits int64 }
 
 func readCounts(folder string) (counts, bool) {

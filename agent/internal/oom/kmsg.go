@@ -12,14 +12,14 @@ import (
 
 var (
 	limitLine = regexp.MustCompile(`^memory: usage \d+kB, limit (\d+)kB,`)
-	// A process chooses its name, so the name is the one field that may hold commas, and the pattern ends at the line's.
+	// A process chooses its name, which may hold commas. So that field matches anything, and the pattern is anchored at the end.
 	killLine = regexp.MustCompile(`^oom-kill:constraint=\w+,.*?,(?:oom_memcg=([^,]*)|global_oom),task_memcg=([^,]*),task=(.*),pid=(\d+),uid=\d+$`)
 )
 
 // report reads the OOM killer's report, which is several records long.
 type report struct{ limit uint64 }
 
-// read takes one record of /dev/kmsg, and returns the kill of a container's process that it tells of.
+// read takes one record of /dev/kmsg. If that reports the kill of a container's process, it returns the kill.
 func (r *report) read(record string) (podUID string, kill *epitaphv1.ProcessOOM) {
 	header, line, _ := strings.Cut(record, ";")
 	line, _, _ = strings.Cut(line, "\n")

@@ -35,7 +35,8 @@ type Watcher struct {
 func (w *Watcher) Run(ctx context.Context) error {
 	var group errgroup.Group
 	group.Go(func() error {
-		if err := w.follow(ctx); ctx.Err() == nil {
+		err := w.follow(ctx)
+		if ctx.Err() == nil {
 			w.Source.Fail(fmt.Errorf("only cgroup counters are read: %w", err))
 		}
 		return nil
@@ -54,7 +55,10 @@ func (w *Watcher) follow(ctx context.Context) error {
 		if record == "" {
 			w.Source.OK("")
 			current = report{}
-		} else if podUID, kill := current.read(record); kill != nil {
+			return
+		}
+		podUID, kill := current.read(record)
+		if kill != nil {
 			w.emit(podUID, kill)
 		}
 	})
@@ -70,7 +74,7 @@ func (w *Watcher) poll(ctx context.Context) {
 		}
 	}
 	if w.tree.V1 {
-		return // its counters do not take in the containers
+		return // a pod's counters there do not include its containers
 	}
 	now := map[string]counts{}
 	for uid, folder := range w.tree.PodFolders() {

@@ -1,4 +1,5 @@
-// Package shortage remembers who took how much of a resource, so that it can say who grew when the node runs short.
+// Package growth records how a node's and its pods' use of a resource changes over time, so that it can say which pods
+// grew when the node runs short.
 package shortage
 
 import (
@@ -15,11 +16,11 @@ import (
 )
 
 const (
-	// peaksFor keeps a pod in the Pressure after its eviction, for the pods that are evicted next.
+	// peaksFor is how long an evicted pod stays in the Pressure, to explain the evictions that follow.
 	peaksFor = 10 * time.Minute
-	// lingerFor keeps the Pressure after the shortage, since the kubelet acts on older figures.
+	// lingerFor is how long the Pressure outlasts the shortage, since the kubelet acts on older figures.
 	lingerFor = time.Minute
-	// detailed is how many pods have their places and files named.
+	// maxDescribed is how many pods have their places and files named.
 	detailed = 8
 )
 
@@ -27,17 +28,18 @@ const (
 type Use struct {
 	Held, Request int64
 	Started       time.Time
-	// Unsure says that Held is still being counted, so its rise is no growth.
+	// Counting says that Held is still being counted, so its rise is not growth.
 	Unsure bool
 	// Describe, if set, fills in where the pod holds it.
 	Describe func(*epitaphv1.Holding)
 }
 
-// Sample is one look at a resource.
+// Sample is one measurement of a resource.
 type Sample struct {
-	Used           int64
-	Short, Partial bool
-	Pods           map[string]Use // by UID
+	Used    int64
+	Short   bool           // an eviction threshold is met
+	Partial bool           // some of the pods' use is not in Pods
+	Pods    map[string]Use // by UID
 }
 
 type peak struct {
@@ -67,7 +69,7 @@ func (t *Tracker) Pod(uid string) *trend.Series {
 	return &trend.Series{}
 }
 
-// Pressure is nil unless the resource is short, or just was. Nobody may change it.
+// Pressure is nil unless the resource is short, or just was. The caller must not modify it.
 func (t *Tracker) Pressure() *epitaphv1.Pressure { return t.pressure }
 
 // Add takes a sample.
@@ -80,9 +82,10 @@ func (t *Tracker) Add(now time.Time, s Sample) {
 	for uid, use := range s.Pods {
 		series := t.pods[uid]
 		if series == nil {
-			series = (&trend.Series{})
-			if use.Started.After(t.began) {
-				series.Add(slices.MinFunc([]time.Time{use.Started, t.sampled}, time.Time.Compare), 0)
+			series = &trend.Series{}
+			if use.Started.After(t.began) { // the pod is newer than the tracker, so all that it holds is growth
+				start := slices.MinFunc([]time.Time{use.Started, t.sampled}, time.Time.Compare)
+				series.Add(start, 0)
 			}
 		}
 		pods[uid] = series
@@ -93,7 +96,8 @@ func (t *Tracker) Add(now time.Time, s Sample) {
 	t.pods = pods
 	switch {
 	case s.Short:
-		if t.lastShort.IsZero() || !t.lastShort.Equal(t.sampled) {
+		wasShort := !t.lastShort.IsZero() && t.lastShort.Equal(t.sampled)
+		if !wasShort {
 			t.node = peak{}
 			t.peaks = map[string]peak{}
 		}
@@ -116,7 +120,8 @@ func (t *Tracker) takePeaks(now time.Time, s Sample) {
 	for uid, use := range s.Pods {
 		if use.Held >= t.peaks[uid].holding.GetHeld() {
 			own := t.pods[uid].Rise(rise.From)
-			t.peaks[uid] = peak{now, &epitaphv1.Holding{Held: use.Held, Request: use.Request, Grew: own.Amount, Over: durationpb.New(own.Over.Round(time.Second))}, use.Describe}
+			holding := &epitaphv1.Holding{Held: use.Held, Request: use.Request, Grew: own.Amount, Over: durationpb.New(own.Over.Round(time.Second))}
+			t.peaks[uid] = peak{now, holding, use.Describe}
 		}
 	}
 	if len(t.peaks) > wire.MaxPressurePods {
@@ -143,7 +148,8 @@ func (t *Tracker) report(partial bool) *epitaphv1.Pressure {
 			p.describe(p.holding)
 		}
 		p.describe = nil
-		t.peaks[uid], pressure.Pods[uid] = p, p.holding
+		t.peaks[uid] = p
+		pressure.Pods[uid] = p.holding
 	}
 	return pressure
 }

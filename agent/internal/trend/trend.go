@@ -1,4 +1,3 @@
-// Package trend remembers the last hour of a figure in little room.
 package trend
 
 import (
@@ -19,7 +18,8 @@ type point struct {
 	value int64
 }
 
-// Series is a line through its samples. When it is full it drops the point that matters least to its shape.
+// Series is the last hour of a figure, as a line through its samples. When it is full, it drops the point that matters
+// least to its shape.
 type Series struct {
 	origin time.Time
 	points []point
@@ -41,25 +41,28 @@ func (s *Series) Add(at time.Time, value int64) {
 		s.thin()
 	}
 	s.points = append(s.points, p)
-	if start := p.at - Window; s.points[0].at < start {
+	start := p.at - Window
+	if s.points[0].at < start {
 		first := point{start, s.at(start)}
 		s.points = slices.Replace(s.points, 0, s.after(start), first)
 	}
 }
 
-// thin favours recent points, since forecasts rest on them.
+// thin drops the point that is nearest to the line between its neighbours. It favours keeping recent points, since
+// forecasts rest on them.
 func (s *Series) thin() {
 	now := s.points[len(s.points)-1].at
-	dullest := 1
+	drop := 1
 	least := math.Inf(1)
 	for i := 1; i < len(s.points)-1; i++ {
 		p := s.points[i]
-		bend := math.Abs(float64(p.value-between(s.points[i-1], s.points[i+1], p.at))) / (now - p.at + time.Minute).Seconds()
-		if bend < least {
-			dullest, least = i, bend
+		deviation := math.Abs(float64(p.value - between(s.points[i-1], s.points[i+1], p.at)))
+		weight := deviation / (now - p.at + time.Minute).Seconds()
+		if weight < least {
+			drop, least = i, weight
 		}
 	}
-	s.points = slices.Delete(s.points, dullest, dullest+1)
+	s.points = slices.Delete(s.points, drop, drop+1)
 }
 
 func between(a, b point, at time.Duration) int64 {
@@ -73,7 +76,8 @@ func (s *Series) after(at time.Duration) int {
 }
 
 func (s *Series) at(at time.Duration) int64 {
-	switch i := s.after(at); {
+	i := s.after(at)
+	switch {
 	case len(s.points) == 0:
 		return 0
 	case i == 0:
@@ -91,7 +95,7 @@ func (s *Series) At(at time.Time) int64 { return s.at(at.Sub(s.origin)) }
 // Rise is the climb from a low to the last sample.
 type Rise struct {
 	Amount int64
-	// From is when it left the low, and Over how long it took to get to the top. Both overlook the outer 1%.
+	// From is when it left the low, and Over how long it took to get to the top. Both ignore the first and last 1% of the rise.
 	From time.Time
 	Over time.Duration
 }

@@ -57,15 +57,19 @@ func (i *Images) Unused() Unused {
 func (i *Images) Run(ctx context.Context) error {
 	var ended time.Time
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		if began := time.Now(); began.Sub(ended) >= imagesRest && i.wanted.Swap(false) {
-			i.unused.Store(&Unused{i.measure(ctx), began})
-			ended = time.Now()
+		began := time.Now()
+		if began.Sub(ended) < imagesRest || !i.wanted.Load() {
+			return
 		}
+		i.wanted.Store(false)
+		sum := i.measure(ctx)
+		i.unused.Store(&Unused{Sum: sum, Measured: began})
+		ended = time.Now()
 	}, time.Second)
 	return nil
 }
 
-// measure takes what it cannot read for in use, so that a failure hides no warning.
+// measure treats whatever it cannot read as in use, so that a failure hides no warning.
 func (i *Images) measure(ctx context.Context) walk.Sum {
 	root := i.Finder.Root
 	store := i.Finder.Store()
@@ -114,8 +118,8 @@ func (i *Images) measure(ctx context.Context) walk.Sum {
 	return unused
 }
 
-// For a pod with a user namespace, containerd mounts the layers through a folder that is gone afterwards. From 2.1, that
-// stands for the store if the image has several layers.
+// For a pod with a user namespace, containerd mounts the layers through a temporary folder that is gone afterwards. From
+// containerd 2.1, if the image has several layers, that folder mirrors the store, and the rest of the path names the layer.
 var idMapped = regexp.MustCompile(`/ovl-idmapped\d*(?:/.*?)??(/\d+/fs)?$`)
 
 // inStore returns where a lower folder is on the node, unless that cannot be told.

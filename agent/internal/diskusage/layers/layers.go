@@ -20,9 +20,9 @@ import (
 )
 
 const (
-	// A container's status lags behind its exit, so a layer counts as missing only after patience.
+	// A container's status lags behind its exit, so a layer counts as missing only after this long.
 	patience = 15 * time.Second
-	// From then on it is looked for this seldom.
+	// The pause between searches is half of the time that a layer has been pending, and at most this.
 	retryInterval = time.Minute
 )
 
@@ -40,14 +40,14 @@ type Finder struct {
 
 	mu       sync.Mutex
 	known    map[string]Layer
-	sought   map[string]time.Time // since when
+	sought   map[string]time.Time // running containers whose layer is not found yet, and since when
 	searched time.Time
 	store    string
 	err      error
 }
 
 // Find takes the IDs of containers, and whether each is running. Only a running one's layer can be found, but it stays
-// known afterwards. missing are the IDs that have been sought in vain.
+// known afterwards. missing are the running ones whose layer has not been found for missingAfter.
 func (f *Finder) Find(containers map[string]bool, now time.Time) (found map[string]Layer, missing map[string]bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -62,12 +62,14 @@ func (f *Finder) Find(containers map[string]bool, now time.Time) (found map[stri
 			if sought[id].IsZero() {
 				sought[id] = now
 			}
-			due = due || now.Sub(f.searched) >= min(now.Sub(sought[id])/2, retryInterval)
+			pause := min(now.Sub(sought[id])/2, retryInterval)
+			due = due || now.Sub(f.searched) >= pause
 		}
 	}
 	f.known, f.sought = known, sought
 	if due {
-		f.searched, f.err = now, f.search()
+		f.searched = now
+		f.err = f.search()
 	}
 	missing = map[string]bool{}
 	for id, since := range f.sought {
@@ -94,8 +96,11 @@ func (f *Finder) search() error {
 	for _, dir := range f.Root.Processes() {
 		membership, _ := os.ReadFile(dir + "/cgroup") // a process that has gone is in no container
 		id, _ := cgroups.ContainerOf(string(membership))
+		if _, pending := f.sought[id]; !pending {
+			continue
+		}
 		var root unix.Stat_t
-		if _, sought := f.sought[id]; !sought || unix.Stat(dir+"/root", &root) != nil {
+		if err := unix.Stat(dir+"/root", &root); err != nil {
 			continue
 		}
 		if o, ok := mounted[root.Dev]; ok {
@@ -142,7 +147,8 @@ func overlays(root host.Root) (map[uint64]overlay, error) {
 	all := map[uint64]overlay{}
 	var own uint64
 	for _, mount := range mounts {
-		if o := parseOverlay(mount.VFSOptions); mount.Mountpoint == "/" {
+		o := parseOverlay(mount.VFSOptions)
+		if mount.Mountpoint == "/" {
 			own = host.Device(mount)
 		} else if mount.FSType == "overlay" && path.IsAbs(o.upper) {
 			all[host.Device(mount)] = o
@@ -155,7 +161,9 @@ func overlays(root host.Root) (map[uint64]overlay, error) {
 func parseOverlay(options string) overlay {
 	var o overlay
 	for option := range strings.SplitSeq(options, ",") {
-		switch name, value, _ := strings.Cut(strings.ReplaceAll(option, `\040`, " "), "="); name {
+		option = strings.ReplaceAll(option, `\040`, " ")
+		name, value, _ := strings.Cut(option, "=")
+		switch name {
 		case "upperdir":
 			o.upper = value
 		case "workdir":

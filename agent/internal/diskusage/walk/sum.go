@@ -33,7 +33,7 @@ const maxRuns = 1 << 16
 // Set holds inode numbers, at one bit each in runs of 64.
 type Set struct {
 	runs map[uint64]uint64
-	// Overflowed says that some numbers found no room, and will pass for new again.
+	// Overflowed says that some numbers did not fit, so Add will report them as new again.
 	Overflowed bool
 }
 
@@ -52,7 +52,7 @@ func (s *Set) Add(inode uint64) bool {
 	return run&bit == 0
 }
 
-// Measure adds up a tree that holds still, counting each inode once.
+// Measure adds up a tree that is not changing, counting each inode once.
 func Measure(ctx context.Context, pace *rate.Limiter, path string) (sum Sum, err error) {
 	top, err := Open(path)
 	if err != nil {
@@ -61,9 +61,13 @@ func Measure(ctx context.Context, pace *rate.Limiter, path string) (sum Sum, err
 	defer top.Close()
 	var seen Set
 	err = Tree(ctx, pace, top, func(e *Entry) {
-		if !HardLinked(&e.Stat) || seen.Add(e.Stat.Ino) {
-			sum = sum.Plus(Of(&e.Stat))
+		if HardLinked(&e.Stat) {
+			isNew := seen.Add(e.Stat.Ino)
+			if !isNew {
+				return
+			}
 		}
+		sum = sum.Plus(Of(&e.Stat))
 	})
 	return sum, err
 }

@@ -17,17 +17,20 @@ import (
 )
 
 const (
-	// batch is how many names are read, and paid for, at a time.
+	// batch is how many names are read, and taken from the rate limiter, at a time.
 	batch = 256
-	// A walk holds a descriptor for each level that it is in. So what lies deeper than putOffDepth waits in a queue of
-	// at most maxPutOff open folders, and where that is full the walk goes on down to maxNesting.
+	// A walk holds a descriptor for each level that it is in. To bound those, a folder below deferDepth waits in a queue of
+	// at most maxDeferred open folders. If that is full, the walk goes on down to maxNesting.
 	putOffDepth, maxPutOff, maxNesting = 64, 256, 256
 )
+
+var errTooDeep = fmt.Errorf(
+	"more than %d branches are more than %d folders deep, and the further ones are not counted", maxPutOff, maxNesting)
 
 // DefaultRate is in names a second.
 const DefaultRate = 20_000
 
-// NewPace returns a limit for walks to share.
+// NewLimiter returns a rate limiter for walks to share.
 func NewPace(namesPerSecond int) *rate.Limiter {
 	return rate.NewLimiter(rate.Limit(namesPerSecond), batch)
 }
@@ -43,7 +46,7 @@ type Entry struct {
 // Path is relative to the tree's top. A long one lacks its beginning.
 func (e *Entry) Path() string { return Tail(e.folder + e.name) }
 
-// Tail keeps the end of a path, which says the most.
+// Tail shortens a long path to its end, which is the more useful part.
 func Tail(path string) string {
 	const cut = "…"
 	if len(path) <= wire.MaxFileNameBytes {
@@ -52,13 +55,13 @@ func Tail(path string) string {
 	return cut + path[len(path)-wire.MaxFileNameBytes+len(cut):]
 }
 
-// Open opens a folder, and nothing that merely points to one.
+// Open opens a folder, and refuses a symlink to one.
 func Open(path string) (*os.File, error) { return openAt(unix.AT_FDCWD, path) }
 
 func openAt(parent int, name string) (*os.File, error) {
 	const flags = unix.O_RDONLY | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_CLOEXEC
 	fd, err := unix.Openat(parent, name, flags|unix.O_NOATIME, 0)
-	if errors.Is(err, unix.EPERM) { // only root and the owner may spare the access time
+	if errors.Is(err, unix.EPERM) { // only root and the owner may use O_NOATIME
 		fd, err = unix.Openat(parent, name, flags, 0)
 	}
 	if err != nil {
@@ -77,7 +80,10 @@ func Names(ctx context.Context, pace *rate.Limiter, path string) iter.Seq[string
 		defer dir.Close()
 		for {
 			names, err := dir.Readdirnames(batch)
-			if err != nil || pace.WaitN(ctx, len(names)) != nil {
+			if err != nil {
+				return
+			}
+			if err := pace.WaitN(ctx, len(names)); err != nil {
 				return
 			}
 			for _, name := range names {
@@ -118,7 +124,8 @@ func Tree(ctx context.Context, pace *rate.Limiter, top *os.File, visit func(*Ent
 		next := w.putOff[len(w.putOff)-1]
 		w.putOff = w.putOff[:len(w.putOff)-1]
 		w.children(ctx, next, 0)
-		w.miss(next.Close())
+		err := next.Close()
+		w.miss(err)
 	}
 	return errors.Join(ctx.Err(), w.missed)
 }
@@ -135,7 +142,8 @@ func (w *walker) children(ctx context.Context, dir folder, nesting int) {
 		}
 		for _, name := range names {
 			e := &w.entry
-			if err := unix.Fstatat(int(dir.Fd()), name, &e.Stat, unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT); err != nil || e.Stat.Dev != w.device {
+			err := unix.Fstatat(int(dir.Fd()), name, &e.Stat, unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT)
+			if err != nil || e.Stat.Dev != w.device {
 				w.miss(err)
 				continue
 			}
@@ -162,14 +170,14 @@ func (w *walker) descend(ctx context.Context, parent folder, name string, nestin
 		w.putOff = append(w.putOff, dir)
 		return
 	case nesting >= maxNesting:
-		w.miss(fmt.Errorf("more than %d branches are more than %d folders deep, and the further ones are not counted", maxPutOff, maxNesting))
+		w.miss(errTooDeep)
 	default:
 		w.children(ctx, dir, nesting)
 	}
 	w.miss(dir.Close())
 }
 
-// miss notes an error, unless it only means that the tree changed during the walk.
+// noteError keeps the first error, unless it only means that the tree changed during the walk.
 func (w *walker) miss(err error) {
 	for _, harmless := range []error{io.EOF, unix.ENOENT, unix.ENOTDIR, unix.ELOOP} {
 		if errors.Is(err, harmless) {
