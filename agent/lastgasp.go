@@ -21,8 +21,8 @@ const senderName = "epitaph-last-gasp"
 
 // lastGasp joins the two channels by which a dying kernel can report its panic. It implements uplink.LastGasp.
 type lastGasp struct {
-	netconsole *netconsole.Keeper
-	ebpf       *ebpfgasp.Keeper
+	netconsole *netconsole.Manager
+	ebpf       *ebpfgasp.Manager
 	changed    notify.Signal
 }
 
@@ -48,10 +48,10 @@ func (o *options) newLastGasp(bootID string, aggregators *kube.Aggregators, boar
 		}
 		g.changed.Notify()
 	}
-	g.netconsole = &netconsole.Keeper{Name: targetName, Root: root, Aggregators: addresses, Off: !o.netconsole, Checked: netconsoleChanged}
-	g.ebpf = &ebpfgasp.Keeper{
+	g.netconsole = &netconsole.Manager{Name: targetName, Root: root, Aggregators: addresses, Off: !o.netconsole, OnChange: netconsoleChanged}
+	g.ebpf = &ebpfgasp.Manager{
 		Node: o.node, BootID: bootID, Root: root, Sender: filepath.Join(filepath.Dir(agent), senderName), Hold: o.hold,
-		Aggregators: addresses, Off: !o.ebpf || o.ebpfLastGasp == off, Checked: g.changed.Notify,
+		Aggregators: addresses, Off: !o.ebpf || o.ebpfLastGasp == off, OnChange: g.changed.Notify,
 		Needed: func() bool { return o.ebpfLastGasp == on || !g.netconsole.Status().Suffices },
 	}
 	if !g.netconsole.Off {
@@ -73,14 +73,14 @@ func (g *lastGasp) coverage() coverage.Coverage {
 }
 
 func (g *lastGasp) Welcomed(keys *epitaphv1.BootKeys) {
-	g.netconsole.Welcomed(keys)
-	g.ebpf.Welcomed(keys.GetSigningKey())
+	g.netconsole.SetKeys(keys)
+	g.ebpf.SetKey(keys.GetSigningKey())
 }
 
 // Delivered passes the token to both channels. Each ignores the other's.
 func (g *lastGasp) Delivered(by wire.Aggregator, token string) {
-	g.netconsole.Delivered(by.Netconsole, token)
-	g.ebpf.Delivered(by.Netconsole, token)
+	g.netconsole.ConfirmTest(by.Netconsole, token)
+	g.ebpf.ConfirmTest(by.Netconsole, token)
 }
 
 func (g *lastGasp) Registration(to wire.Aggregator) *epitaphv1.Registration {

@@ -89,13 +89,13 @@ func (o *options) run(ctx context.Context) error {
 		Observe: node.Observe, Uses: node.Uses, Config: o.kubelet(root, config).Config, Emit: emit,
 		SignalsSource: board.Add("signals"), ThresholdSource: board.Add("thresholds"),
 	}
-	pace := walk.NewPace(o.walkRate)
+	limiter := walk.NewLimiter(o.walkRate)
 	finder := &layers.Finder{Root: root, Source: board.Add("layers")}
 	disks := diskmonitor.New(diskmonitor.Config{
 		Root: root, Layout: diskmonitor.Layout{KubeletRoot: o.kubeletRoot, PodLogs: o.podLogs, ImageFS: o.imageFS}, Level: float64(o.diskLevel) / 100,
 		Pods: pods.List, Checks: func() []eviction.Check { return monitor.Report().Thresholds }, Emit: emit, Source: board.Add("filesystems"),
-		Ledger: &diskusage.Ledger{Root: root, Pace: pace, Source: board.Add("disk"), NoEBPF: !o.ebpf},
-		Layers: finder, Images: &layers.Images{Finder: finder, Pace: pace}, PodMetrics: o.podMetrics,
+		Ledger: &diskusage.Ledger{Root: root, Limiter: limiter, Source: board.Add("disk"), NoEBPF: !o.ebpf},
+		Layers: finder, Images: &layers.Images{Finder: finder, Limiter: limiter}, PodMetrics: o.podMetrics,
 	})
 	boot := strings.TrimSpace(string(bootID))
 	gasp, err := o.newLastGasp(boot, aggregators, board)
@@ -125,14 +125,14 @@ func (o *options) run(ctx context.Context) error {
 }
 
 func (o *options) previousBoot(root host.Root, bootID string, source sources.Source) func() *epitaphv1.PreviousBoot {
-	previous, err := lastboot.Recall(o.spool+bootSuffix, bootID, lastboot.Folders(root), lastboot.KdumpPatterns(root))
+	previous, err := lastboot.Load(o.spool+bootSuffix, bootID, lastboot.Folders(root), lastboot.KdumpPatterns(root))
 	if err != nil {
 		source.Fail(err)
 	} else {
 		source.OK("")
 	}
 	return func() *epitaphv1.PreviousBoot {
-		if lastboot.IsNews(previous) {
+		if lastboot.IsRecent(previous) {
 			return previous
 		}
 		return nil

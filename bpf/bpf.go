@@ -22,13 +22,13 @@ import (
 var ErrUnsupported = errors.ErrUnsupported
 
 // kernelTypesMu is held while the kernel's BTF is in memory.
-var reading sync.Mutex
+var kernelTypesMu sync.Mutex
 
 // withKernelTypes serves one caller at a time, and frees the BTF afterwards. It is several times the rest of the agent's
 // heap, and the Go runtime never frees its bookkeeping for the largest heap that it has had.
 func withKernelTypes(use func(*btf.Spec) error) error {
-	reading.Lock()
-	defer reading.Unlock()
+	kernelTypesMu.Lock()
+	defer kernelTypesMu.Unlock()
 	defer debug.FreeOSMemory()
 	types, err := btf.LoadKernelSpec()
 	if err != nil {
@@ -45,7 +45,7 @@ func load(objects io.Closer, loader func(any, *ebpf.CollectionOptions) error) er
 		}
 		options := &ebpf.CollectionOptions{Programs: ebpf.ProgramOptions{KernelTypes: types}}
 		err := loader(objects, options)
-		return explain(err)
+		return wrapLoadError(err)
 	})
 }
 
@@ -66,7 +66,7 @@ func mayCall(helper asm.BuiltinFunc) bool {
 }
 
 // wrapLoadError marks a loader's error as lockdown or as unsupported, where it is. It returns nil for nil.
-func explain(err error) error {
+func wrapLoadError(err error) error {
 	switch {
 	case err == nil:
 		return nil

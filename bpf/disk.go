@@ -24,9 +24,9 @@ type Changes struct {
 	Marks []Mark
 	// NeedsRescan says that marks are missing: the map was full, something was moved or linked into or out of the
 	// folder, or its tree reaches TooDeep.
-	Lost bool
+	NeedsRescan bool
 	// DirRenamed says that a subfolder was renamed, so a walk that is under way may miss it.
-	Shuffled bool
+	DirRenamed bool
 }
 
 // TooDeep is the depth at which a file can no longer be traced to its watched folder.
@@ -49,11 +49,11 @@ type Marks struct {
 
 	// These belong to Take. The first four are buffers for reading the maps. In src/disk.c, a folder's flag for
 	// NeedsRescan or DirRenamed is a "doubt", and the count of all changes is "stirs".
-	keys   []diskMarkKey
-	marks  []diskMark
-	doubts []diskDoubtKey
-	unused []uint32
-	stirs  [2]uint64 // at the last two calls, the earlier first
+	keys         []diskMarkKey
+	marks        []diskMark
+	flagKeys     []diskDoubtKey
+	flagValues   []uint32
+	changeCounts [2]uint64 // at the last two calls, the earlier first
 }
 
 // WatchFiles loads the programs, and attaches those that every filesystem needs.
@@ -78,8 +78,8 @@ func WatchFiles() (*Marks, error) {
 	flags := m.objects.Doubts.MaxEntries()
 	m.keys = make([]diskMarkKey, marks)
 	m.marks = make([]diskMark, marks)
-	m.doubts = make([]diskDoubtKey, flags)
-	m.unused = make([]uint32, flags)
+	m.flagKeys = make([]diskDoubtKey, flags)
+	m.flagValues = make([]uint32, flags)
 	return m, nil
 }
 
@@ -119,18 +119,18 @@ func (m *Marks) Take() (map[uint32]Changes, error) {
 		return nil, fmt.Errorf("take marks: %w", err)
 	}
 	// The maps are read once more after the count's last change, since on arm64 the count can show before its mark.
-	unchanged := changeCount == m.stirs[0]
-	m.stirs = [2]uint64{m.stirs[1], changeCount}
+	unchanged := changeCount == m.changeCounts[0]
+	m.changeCounts = [2]uint64{m.changeCounts[1], changeCount}
 	if unchanged {
 		return nil, nil
 	}
-	flags, flagsErr := drain(m.objects.Doubts, m.doubts, m.unused)
+	flags, flagsErr := drain(m.objects.Doubts, m.flagKeys, m.flagValues)
 	marks, marksErr := drain(m.objects.Marks, m.keys, m.marks)
 	all := map[uint32]Changes{}
-	for _, flag := range m.doubts[:flags] {
+	for _, flag := range m.flagKeys[:flags] {
 		changes := all[flag.Folder]
-		changes.Lost = changes.Lost || flag.Doubt == diskDoubtDOUBT_LOST
-		changes.Shuffled = changes.Shuffled || flag.Doubt == diskDoubtDOUBT_SHUFFLED
+		changes.NeedsRescan = changes.NeedsRescan || flag.Doubt == diskDoubtDOUBT_LOST
+		changes.DirRenamed = changes.DirRenamed || flag.Doubt == diskDoubtDOUBT_SHUFFLED
 		all[flag.Folder] = changes
 	}
 	for i, key := range m.keys[:marks] {

@@ -23,7 +23,7 @@ type Exit struct {
 	// Fatal is the signal that ended it, Stop the last other signal from outside the container, Child the death
 	// of another process whose signal matches the exit code, and OOM the last OOM kill of another process. A zero
 	// Signal means that there was none.
-	Fatal, Stop, Child, OOM Note
+	Fatal, Stop, Child, OOM SignalInfo
 }
 
 // Process names a process in the node's PID namespace.
@@ -33,7 +33,7 @@ type Process struct {
 }
 
 // SignalInfo describes a signal, or a child's death by one.
-type Note struct {
+type SignalInfo struct {
 	Time          time.Duration
 	Signal        int32
 	Origin        Origin
@@ -137,10 +137,10 @@ func (e *Exits) Next(deadline time.Time) (Exit, bool, error) {
 		Process:         process(raw.Process.Pid, raw.Process.Name),
 		PodCgroup:       unix.ByteSliceToString(raw.PodCgroup[:]),
 		ContainerCgroup: unix.ByteSliceToString(raw.ContainerCgroup[:]),
-		Fatal:           note(raw.Fatal),
-		Stop:            note(raw.Stop),
-		Child:           note(raw.Child),
-		OOM:             note(raw.Oom),
+		Fatal:           signalInfo(raw.Fatal),
+		Stop:            signalInfo(raw.Stop),
+		Child:           signalInfo(raw.Child),
+		OOM:             signalInfo(raw.Oom),
 		IsChild:         raw.IsChild,
 	}, true, nil
 }
@@ -149,8 +149,8 @@ func process(pid uint32, name [16]byte) Process {
 	return Process{PID: pid, Name: unix.ByteSliceToString(name[:])}
 }
 
-func note(raw exitsNote) Note {
-	return Note{
+func signalInfo(raw exitsNote) SignalInfo {
+	return SignalInfo{
 		Time:         time.Duration(raw.TimeNs),
 		Signal:       int32(raw.Signal),
 		Origin:       Origin(raw.Origin),

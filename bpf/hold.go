@@ -39,7 +39,7 @@ func (h *Hold) start(limit time.Duration) (err error) {
 	}
 	err = loadHoldObjects(&h.objects, nil)
 	if err != nil {
-		return explain(err)
+		return wrapLoadError(err)
 	}
 	h.closers = append(h.closers, &h.objects)
 	h.shared, err = gaspframe.MapShared(h.objects.Shared.FD())

@@ -18,7 +18,7 @@ const (
 	rounds    = 3
 	fileBytes = 256 << 20
 	// A round writes files until it has spent this much, so that a few interrupts do not decide it.
-	leastRound = 400 * time.Millisecond
+	minRound = 400 * time.Millisecond
 )
 
 type appendCost struct {
@@ -78,7 +78,7 @@ func median(times []time.Duration) time.Duration {
 // run returns the mean for a file.
 func (c *appendCost) run(written func()) time.Duration {
 	var spent, files time.Duration
-	for ; spent < leastRound; files++ {
+	for ; spent < minRound; files++ {
 		spent += c.writeFile(written)
 	}
 	return spent / files

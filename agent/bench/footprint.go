@@ -104,7 +104,7 @@ func get(path string) []byte {
 }
 
 // allWorking reports whether every source works, and eBPF tracks every folder.
-func settled() bool {
+func allWorking() bool {
 	var all map[string]sources.Status
 	var report struct {
 		Pods []struct{ Folders []diskusage.Usage }
@@ -161,7 +161,7 @@ func measureFootprint() (f footprint) {
 	check(agent.Start())
 	await("every source to work", func() bool {
 		time.Sleep(20 * time.Second)
-		return settled()
+		return allWorking()
 	})
 	time.Sleep(3 * time.Minute) // the runtime gives back what the start has left
 

@@ -25,7 +25,7 @@ type kernelLog struct {
 }
 
 func newKernelLog() *kernelLog {
-	return &kernelLog{records: touched(tailBytes + 2*maxRecordBytes)[:0], message: touched(gaspframe.MaxMessageBytes)[:0]}
+	return &kernelLog{records: prefaulted(tailBytes + 2*maxRecordBytes)[:0], message: prefaulted(gaspframe.MaxMessageBytes)[:0]}
 }
 
 // add appends a record's first line, and leaves out the KEY=value lines that follow it.

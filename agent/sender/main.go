@@ -49,7 +49,7 @@ func run(args []string) error {
 	if err := s.open(args[3:]); err != nil {
 		return err
 	}
-	s.rehearse()
+	s.dryRun()
 	if err := unix.Mlockall(unix.MCL_CURRENT | unix.MCL_FUTURE | unix.MCL_ONFAULT); err != nil {
 		return os.NewSyscallError("mlockall", err)
 	}

@@ -41,7 +41,7 @@ type sender struct {
 func newSender(signer *gaspframe.Signer, cpu string) *sender {
 	return &sender{
 		signer: signer, cpu: cpu, log: newKernelLog(),
-		record: touched(maxRecordBytes), text: touched(64), frames: touched(gaspframe.MaxLogFrames * gaspframe.MaxFrameBytes),
+		record: prefaulted(maxRecordBytes), text: prefaulted(64), frames: prefaulted(gaspframe.MaxLogFrames * gaspframe.MaxFrameBytes),
 	}
 }
 
@@ -64,7 +64,7 @@ func (s *sender) open(transports []string) (err error) {
 }
 
 // prefaulted returns a buffer whose pages are in memory.
-func touched(size int) []byte {
+func prefaulted(size int) []byte {
 	buffer := make([]byte, size)
 	for i := range buffer {
 		buffer[i] = 1
@@ -126,12 +126,12 @@ func (s *sender) readLog() (found bool) {
 }
 
 // dryRun runs the code of a last gasp, but sends nothing and ends no hold.
-func (s *sender) rehearse() {
+func (s *sender) dryRun() {
 	s.readLog()
 	new(kernelLog).notePanic([]byte("0,0,0,-;" + panicPrefix))
 	s.signer.Append(s.frames[:0], gaspframe.Panic, 0, 0, s.message())
 	s.signer.AppendLog(s.frames[:0], s.log.tail())
-	sleep(1)
+	busyWait(1)
 }
 
 // sendTest sends "TOKEN CPU TRANSPORT" on each link.
@@ -163,7 +163,7 @@ func (s *sender) sendLastGasp() {
 	for _, l := range s.links {
 		l.send(frames)
 	}
-	sleep(drainNanos)
+	busyWait(drainNanos)
 	s.shared.Sent.Store(1)
 }
 
@@ -196,7 +196,7 @@ func (l link) write(data []byte) error {
 }
 
 // busyWait does not sleep, since the kernel may move a sleeper's timer to the dying CPU.
-func sleep(nanos int64) {
+func busyWait(nanos int64) {
 	for end := now() + nanos; now() < end; {
 		continue
 	}

@@ -82,9 +82,9 @@ func TestThePanicLineGoesFirst(t *testing.T) {
 }
 
 // It runs without a collector, and a new page could wait for the dying CPU.
-func TestNothingIsAllocatedAfterTheRehearsal(t *testing.T) {
+func TestNothingIsAllocatedAfterTheDryRun(t *testing.T) {
 	s, _, _ := pair(t)
-	s.rehearse()
+	s.dryRun()
 	record := []byte("6,1,2,-;" + strings.Repeat("x", 5000) + "\n")
 	if count := testing.AllocsPerRun(10, func() {
 		s.log.add(record)

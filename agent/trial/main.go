@@ -23,19 +23,19 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	keeper := &ebpfgasp.Keeper{
+	manager := &ebpfgasp.Manager{
 		Node: "trial", BootID: os.Args[2], Root: "/", Sender: "/epitaph-last-gasp", Hold: ebpfgasp.DefaultHold, Source: new(sources.Board).Add("lastgasp"),
-		Aggregators: func() []netip.AddrPort { return []netip.AddrPort{listener} }, Needed: func() bool { return true }, Checked: func() {},
+		Aggregators: func() []netip.AddrPort { return []netip.AddrPort{listener} }, Needed: func() bool { return true }, OnChange: func() {},
 	}
-	keeper.Welcomed(make([]byte, gaspframe.KeyBytes))
+	manager.SetKey(make([]byte, gaspframe.KeyBytes))
 	go func() {
 		text := make([]byte, 64)
 		for {
 			n, err := confirmations.Read(text)
 			if err == nil {
-				keeper.Delivered(listener, string(text[:n]))
+				manager.ConfirmTest(listener, string(text[:n]))
 			}
 		}
 	}()
-	log.Fatal(keeper.Run(context.Background()))
+	log.Fatal(manager.Run(context.Background()))
 }

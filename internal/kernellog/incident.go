@@ -15,7 +15,7 @@ const (
 	maxMessageBytes, maxNameBytes = 512, 128
 	maxFrames                     = 16
 	// signatureFrames is how many callers go into a signature, to tell apart bugs in the same function.
-	signedFrames = 2
+	signatureFrames = 2
 )
 
 // incident is one report of the kernel's: a heading, and the dump that follows it.
@@ -41,7 +41,7 @@ var (
 	release  = regexp.MustCompile(`^(?:CPU: \d+ .*? |Pid: \d+, .*? )?(?:Not tainted|Tainted:[ A-Z-]*) (\d+\.\d+\S*)`)
 	ending   = regexp.MustCompile(`^---\[ end |^Kernel Offset:|^(?:SMP: stopping|CPU ?\d+: stopping)|^Rebooting in`)
 	// Frames that say how the kernel reported the trouble or waited, and not how it got there.
-	plumbing = regexp.MustCompile(`^_*(?:dump_|show_|v?panic|nmi_|die|oops_|warn|report_bug|handle_bug|handle_invalid_op|do_trap|do_error_trap|exc_|asm_|` +
+	genericFrame = regexp.MustCompile(`^_*(?:dump_|show_|v?panic|nmi_|die|oops_|warn|report_bug|handle_bug|handle_invalid_op|do_trap|do_error_trap|exc_|asm_|` +
 		`page_fault|do_user_addr_fault|switch_to|schedule|io_schedule|check_panic_on_warn|out_of_memory|oom_kill_process|ret_from_fork|kthread$)`)
 	compilerSuffix = regexp.MustCompile(`\..*`)
 	numbers        = regexp.MustCompile(`(?:0x)?\b[0-9a-f]{8,}\b|0x[0-9a-f]+|\d+`)
@@ -68,7 +68,7 @@ func (i *incident) add(l string) {
 		i.traces++
 	} else if i.traces == 1 && len(i.Trace) < maxFrames {
 		m := frame.FindStringSubmatch(l)
-		if m != nil && !plumbing.MatchString(m[1]) {
+		if m != nil && !genericFrame.MatchString(m[1]) {
 			i.Trace = append(i.Trace, text.Clean(m[1], maxNameBytes))
 		}
 	}
@@ -76,12 +76,12 @@ func (i *incident) add(l string) {
 }
 
 // setSignature leaves out all that differs between nodes and builds: addresses, offsets, tasks, the compiler's suffixes.
-func (r *Report) sign() {
+func (r *Report) setSignature() {
 	function := compilerSuffix.ReplaceAllString(r.Function, "")
 	var callers []string
 	for _, name := range r.Trace {
 		name = compilerSuffix.ReplaceAllString(name, "")
-		if name != function && len(callers) < signedFrames {
+		if name != function && len(callers) < signatureFrames {
 			callers = append(callers, name)
 		}
 	}

@@ -42,7 +42,7 @@ type Reader struct {
 	// OnReport, if set, gets each report that has ended.
 	OnReport func(Report)
 
-	held    *line // the last line, which the next may continue
+	pending *line // the last line, which the next may continue
 	current *incident
 	// latest has the last report of each cause; of a series of oopses, which feed on each other, the first.
 	latest       map[Cause]*incident
@@ -101,24 +101,24 @@ func (r *Reader) Add(raw string) {
 	switch {
 	case l.text == "":
 		return
-	case r.held == nil || len(r.held.text) >= maxLineBytes:
+	case r.pending == nil || len(r.pending.text) >= maxLineBytes:
 	case l.continues:
-		r.held.text += l.text
+		r.pending.text += l.text
 		return
-	case l.seconds < 0 && unfinished.MatchString(r.held.text):
-		r.held.text += " " + l.text
+	case l.seconds < 0 && unfinished.MatchString(r.pending.text):
+		r.pending.text += " " + l.text
 		return
 	}
-	r.takeHeld()
-	r.held = &l
+	r.takePending()
+	r.pending = &l
 }
 
-func (r *Reader) takeHeld() {
-	if r.held == nil {
+func (r *Reader) takePending() {
+	if r.pending == nil {
 		return
 	}
-	l := *r.held
-	r.held = nil
+	l := *r.pending
+	r.pending = nil
 	l.text = strings.TrimSpace(l.text)
 	if r.panic != nil && endsBoot(l.text) {
 		r.died = true
@@ -145,7 +145,7 @@ func endsBoot(text string) bool {
 
 // beginIfHeading begins a report at a panic line, or at a heading that does not continue the present report.
 func (r *Reader) beginIfHeading(l line) {
-	if m := panicLine.FindStringSubmatch(l.text); m != nil && (r.panic == nil || r.outlived(l)) {
+	if m := panicLine.FindStringSubmatch(l.text); m != nil && (r.panic == nil || r.supersedesPanic(l)) {
 		cause, _ := match(panics, m[1])
 		r.begin(cmp.Or(cause, Other), m[1], l.seconds)
 		r.current.Panic = true
@@ -162,7 +162,7 @@ func (r *Reader) beginIfHeading(l line) {
 
 // supersedesPanic reports whether a panic line comes over a second after the first, in the same boot. The kernel lived
 // on, so the first was not a real panic.
-func (r *Reader) outlived(l line) bool {
+func (r *Reader) supersedesPanic(l line) bool {
 	return strings.HasPrefix(l.text, PanicPrefix) && r.panic.seconds >= 0 && l.seconds > r.panic.seconds+1 && !r.died
 }
 
@@ -234,7 +234,7 @@ func (r *Reader) end() {
 
 // Flush ends the present report. Call it when the log has fallen quiet.
 func (r *Reader) Flush() {
-	r.takeHeld()
+	r.takePending()
 	r.end()
 }
 
@@ -271,6 +271,6 @@ func (r *Reader) Report() Report {
 
 func (r *Reader) finish(report Report) Report {
 	report.Release = cmp.Or(report.Release, r.release)
-	report.sign()
+	report.setSignature()
 	return report
 }

@@ -5,12 +5,9 @@
 package coverage
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"slices"
-
-	"github.com/prometheus/client_golang/prometheus"
 
 	"epitaph.dev/epitaph/internal/text"
 	"epitaph.dev/epitaph/internal/wire"
@@ -24,7 +21,7 @@ type Gap struct {
 }
 
 // NewGap returns a Gap with a formatted message.
-func Because(reason wire.Reason, format string, args ...any) error {
+func NewGap(reason wire.Reason, format string, args ...any) error {
 	return &Gap{reason, fmt.Sprintf(format, args...)}
 }
 
@@ -37,10 +34,10 @@ func (g *Gap) Is(target error) bool {
 
 // The gaps that both channels can have.
 var (
-	ErrStarting     = Because(wire.ReasonStarting, "the agent is starting")
-	ErrNoAggregator = Because(wire.ReasonNoAggregator, "no aggregator is ready")
-	ErrLocal        = Because(wire.ReasonLocalAggregator, "the only aggregator runs on this node, and would die with it")
-	ErrContainer    = Because(wire.ReasonContainer, "this node is a container, as in kind, and its kernel belongs to the machine around it")
+	ErrStarting     = NewGap(wire.ReasonStarting, "the agent is starting")
+	ErrNoAggregator = NewGap(wire.ReasonNoAggregator, "no aggregator is ready")
+	ErrLocal        = NewGap(wire.ReasonLocalAggregator, "the only aggregator runs on this node, and would die with it")
+	ErrContainer    = NewGap(wire.ReasonContainer, "this node is a container, as in kind, and its kernel belongs to the machine around it")
 )
 
 // Channel is the state of one channel.
@@ -107,33 +104,4 @@ func (c Coverage) Brief() *epitaphv1.Coverage {
 		brief.Channels = append(brief.Channels, &epitaphv1.Channel{Name: channel.Name, State: channel.State, Reason: string(channel.Reason)})
 	}
 	return brief
-}
-
-var (
-	stateMetric   = prometheus.NewDesc("epitaph_agent_netconsole_coverage", "1 for this node's coverage, by either channel.", []string{"coverage"}, nil)
-	riskMetric    = prometheus.NewDesc("epitaph_agent_netconsole_risk", "1 for each thing that may swallow this node's last gasp.", []string{"risk"}, nil)
-	channelMetric = prometheus.NewDesc("epitaph_agent_last_gasp_channel", "1 for the state of each channel, and the reason for it.", []string{"channel", "state", "reason"}, nil)
-)
-
-// Metrics is a prometheus.Collector of the present coverage.
-type Metrics func() Coverage
-
-// Describe implements prometheus.Collector.
-func (Metrics) Describe(to chan<- *prometheus.Desc) {
-	to <- stateMetric
-	to <- riskMetric
-	to <- channelMetric
-}
-
-// Collect implements prometheus.Collector.
-func (m Metrics) Collect(to chan<- prometheus.Metric) {
-	c := m()
-	to <- prometheus.MustNewConstMetric(stateMetric, prometheus.GaugeValue, 1, c.State)
-	for _, risk := range c.Risks {
-		to <- prometheus.MustNewConstMetric(riskMetric, prometheus.GaugeValue, 1, risk)
-	}
-	for _, channel := range c.Channels {
-		reason := cmp.Or(string(channel.Reason), "none")
-		to <- prometheus.MustNewConstMetric(channelMetric, prometheus.GaugeValue, 1, channel.Name, channel.State, reason)
-	}
 }

@@ -12,8 +12,8 @@ import (
 )
 
 func TestTheBetterChannelCounts(t *testing.T) {
-	noFlush := Because(wire.ReasonNoFlush, "7.0")
-	oneCPU := Because(wire.ReasonOneCPU, "one")
+	noFlush := NewGap(wire.ReasonNoFlush, "7.0")
+	oneCPU := NewGap(wire.ReasonOneCPU, "one")
 	for _, c := range []struct {
 		netconsole, ebpf error
 		want             string
@@ -22,7 +22,7 @@ func TestTheBetterChannelCounts(t *testing.T) {
 		{nil, oneCPU, "proven  [kdump]"},
 		{noFlush, oneCPU, "unsupported netconsole: 7.0; ebpf: one [kdump]"},
 		{fmt.Errorf("wrapped: %w", noFlush), errors.New("broken"), "unproven netconsole: wrapped: 7.0; ebpf: broken [kdump]"},
-		{ErrLocal, Because(wire.ReasonFlag, "off"), "unsupported netconsole: " + ErrLocal.Error() + "; ebpf: off [kdump]"},
+		{ErrLocal, NewGap(wire.ReasonFlag, "off"), "unsupported netconsole: " + ErrLocal.Error() + "; ebpf: off [kdump]"},
 	} {
 		got := Of(ChannelOf(wire.Netconsole, c.netconsole), ChannelOf(wire.EBPF, c.ebpf), []string{wire.RiskKdump})
 		if text := fmt.Sprint(got.State, " ", got.Why, " ", got.Risks); text != c.want || proto.Size(got.Brief()) > 256 {
@@ -34,8 +34,8 @@ func TestTheBetterChannelCounts(t *testing.T) {
 	}
 }
 
-func TestAProofNeedsAnAnswerAndLapses(t *testing.T) {
-	var tests Tests[string]
+func TestAPathNeedsAConfirmationAndThatExpires(t *testing.T) {
+	var tests SelfTests[string]
 	now := time.Unix(1e9, 0)
 	expect := func(step string, a, b bool) {
 		t.Helper()
@@ -58,11 +58,11 @@ func TestAProofNeedsAnAnswerAndLapses(t *testing.T) {
 	tests.Confirm("c", first, now)
 	expect("wrong answers", false, false)
 
-	now = now.Add(firstPause)
+	now = now.Add(firstRetryDelay)
 	second := due(true)
 	tests.Confirm("a", first, now)
 	expect("a late answer", true, false)
-	tests.Hurry()
+	tests.RetryNow()
 	due(true)
 	tests.Confirm("b", second, now)
 	expect("both", true, true)
@@ -74,7 +74,7 @@ func TestAProofNeedsAnAnswerAndLapses(t *testing.T) {
 	tests.Confirm("a", second, now)
 	tests.Confirm("b", third, now)
 	expect("within the next round", true, true)
-	now = now.Add(lapseAfter + time.Second)
+	now = now.Add(expireAfter + time.Second)
 	expect("a replayed answer has renewed nothing", false, true)
 
 	tests.Forget(func(path string) bool { return path == "b" })
@@ -85,8 +85,8 @@ func TestAProofNeedsAnAnswerAndLapses(t *testing.T) {
 	}
 }
 
-func TestALapsedProofStaysLapsedInTheNextRound(t *testing.T) {
-	var tests Tests[string]
+func TestAnExpiredPathStaysExpiredInTheNextRound(t *testing.T) {
+	var tests SelfTests[string]
 	now := time.Unix(1e9, 0)
 	tests.Expect([]string{"a"})
 	token, _ := tests.Due(now)

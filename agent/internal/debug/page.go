@@ -29,7 +29,7 @@ const shownExits = 20
 var pageSource string
 
 var pageTemplate = template.Must(template.New("page").Funcs(template.FuncMap{
-	"bytes": text.Bytes, "amount": amount, "percent": percent, "bar": bar, "line": line, "growth": growth,
+	"bytes": text.Bytes, "amount": amount, "percent": percent, "bar": bar, "line": sparkline, "growth": formatGrowth,
 	"span":  func(seconds *int64) string { return text.Span(time.Duration(*seconds) * time.Second) },
 	"share": func(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) },
 	"minus": func(a, b int64) int64 { return a - b },
@@ -82,7 +82,7 @@ func (p Pages) exits() (exits []exit) {
 		id := ended.GetContainerId()
 		one := exit{
 			Time: recent.event.GetTime().AsTime(), Pod: recent.event.GetPod().GetUid(), Container: id[:min(len(id), 12)],
-			Process: ended.GetProcess().GetName(), How: how(ended),
+			Process: ended.GetProcess().GetName(), How: describeExit(ended),
 		}
 		if i := slices.IndexFunc(pods, func(pod kube.Pod) bool { return pod.UID == one.Pod }); i >= 0 {
 			one.Pod = pods[i].Namespace + "/" + pods[i].Name
@@ -97,7 +97,7 @@ func (p Pages) exits() (exits []exit) {
 	return exits
 }
 
-func how(ended *epitaphv1.ContainerExit) string {
+func describeExit(ended *epitaphv1.ContainerExit) string {
 	signal := ended.GetFatalSignal()
 	name := unix.SignalName(unix.Signal(signal.GetNumber()))
 	switch {
@@ -147,8 +147,8 @@ func bar(fs diskmonitor.FilesystemReport, g diskmonitor.GaugeReport) (segments [
 	return segments
 }
 
-// line draws a history in a box of 180 by 28, from zero to its own peak.
-func line(history []int64) string {
+// sparkline draws a history in a box of 180 by 28, from zero to its own peak.
+func sparkline(history []int64) string {
 	var points strings.Builder
 	peak := slices.Max(append([]int64{1}, history...))
 	for i, value := range history {
@@ -159,7 +159,7 @@ func line(history []int64) string {
 	return points.String()
 }
 
-func growth(history []int64) string {
+func formatGrowth(history []int64) string {
 	if len(history) == 0 || history[len(history)-1] == slices.Min(history) {
 		return ""
 	}

@@ -14,7 +14,7 @@ import (
 type Layout struct{ KubeletRoot, PodLogs, ImageFS string }
 
 // podSnapshot is the pods and folders that the ledger was last given.
-type roster struct {
+type podSnapshot struct {
 	pods []kube.Pod
 	// missing are the containers whose layer cannot be found.
 	missing map[string]bool
@@ -31,7 +31,7 @@ func sameSlice(a, b []kube.Pod) bool {
 // Folders lists the folders of the node's pods, for the ledger.
 func (m *Monitor) Folders() []diskusage.Folder {
 	pods := m.Pods()
-	last := m.roster.Load()
+	last := m.snapshot.Load()
 	if last.complete && sameSlice(pods, last.pods) {
 		return last.folders
 	}
@@ -44,7 +44,7 @@ func (m *Monitor) Folders() []diskusage.Folder {
 	}
 	delete(containers, "")
 	found, missing := m.Layers.Find(containers, time.Now())
-	r := &roster{pods: pods, missing: missing, complete: true}
+	r := &podSnapshot{pods: pods, missing: missing, complete: true}
 	for id, running := range containers {
 		if _, ok := found[id]; running && !ok {
 			r.complete = false
@@ -53,7 +53,7 @@ func (m *Monitor) Folders() []diskusage.Folder {
 	for _, pod := range pods {
 		r.folders = append(r.folders, m.Layout.folders(pod, found)...)
 	}
-	m.roster.Store(r)
+	m.snapshot.Store(r)
 	return r.folders
 }
 

@@ -4,12 +4,12 @@ import (
 	"slices"
 	"time"
 
-	"epitaph.dev/epitaph/agent/internal/trend"
+	"epitaph.dev/epitaph/agent/internal/growth"
 )
 
 // Growth counts once it has lasted for three spans in a row, and only if it would reach the threshold within the horizon.
 // Short spans have short horizons, so that unpacking one file raises no warning for a disk that would take half an hour to fill.
-var outlooks = []struct{ span, horizon time.Duration }{
+var forecastWindows = []struct{ span, horizon time.Duration }{
 	{5 * time.Second, 150 * time.Second},
 	{20 * time.Second, 10 * time.Minute},
 	{time.Minute, 30 * time.Minute},
@@ -17,8 +17,8 @@ var outlooks = []struct{ span, horizon time.Duration }{
 }
 
 // forecast says how long the use will take to grow by room, if that is within a horizon.
-func forecast(used *trend.Series, room int64, now time.Time) (left time.Duration, soon bool) {
-	for _, o := range outlooks {
+func forecast(used *growth.Series, room int64, now time.Time) (left time.Duration, soon bool) {
+	for _, o := range forecastWindows {
 		var steps [3]int64 // the latest first
 		for i := range steps {
 			end := now.Add(-time.Duration(i) * o.span)

@@ -11,7 +11,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"epitaph.dev/epitaph/agent/internal/diskusage/layers"
-	"epitaph.dev/epitaph/agent/internal/shortage"
+	"epitaph.dev/epitaph/agent/internal/growth"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -40,16 +40,16 @@ type Reading struct {
 
 // gauge watches a filesystem's bytes or its inodes.
 type gauge struct {
-	shortage.Tracker
+	growth.Tracker
 	Reading
 
 	// The alarms: the share in use is above the level, the threshold is forecast to be met soon, and it is met.
-	level, soon, met latch
+	level, soon, met alarm
 	aboveSince       time.Time // since when the share, unused images included, has been above the level
 
-	said   string // the last warning's cause and pods
-	saidAt time.Time
-	due    time.Time // when the last warning predicted that the threshold would be met
+	lastWarningKey string // the last warning's cause and pods
+	lastWarningAt  time.Time
+	predictedAt    time.Time // when the last warning predicted that the threshold would be met
 }
 
 // cause is empty while there is no warning.
@@ -79,10 +79,10 @@ func (g *gauge) check(fs *filesystem, pods []pod, level float64, images func() l
 	passedLevel := g.level.update(now, known && share >= level, share < level-levelMargin)
 	becameSoon := g.soon.update(now, soon, !soon)
 	becameMet := g.met.update(now, g.Met, !g.Met)
-	muchSooner := soon && left < g.due.Sub(now)/2 && now.Sub(g.saidAt) >= correctAfter
+	muchSooner := soon && left < g.predictedAt.Sub(now)/2 && now.Sub(g.lastWarningAt) >= correctAfter
 	escalated := passedLevel && !soon || becameSoon || becameMet || muchSooner
 	stillHolds := (soon || share >= level) && g.cause() != ""
-	mayRepeat := stillHolds && now.Sub(g.saidAt) >= repeatInterval
+	mayRepeat := stillHolds && now.Sub(g.lastWarningAt) >= repeatInterval
 	event := &epitaphv1.Event{Time: timestamppb.New(now), Kind: &epitaphv1.Event_FilesystemWarning{FilesystemWarning: warning}}
 
 	switch {
@@ -102,12 +102,12 @@ func (g *gauge) check(fs *filesystem, pods []pod, level float64, images func() l
 		warning.EvictionOrder = append(warning.EvictionOrder, &epitaphv1.PodRef{Uid: c.UID})
 	}
 	key := warning.GetCause() + podsIn(warning)
-	g.saidAt = now
-	if !escalated && key == g.said {
+	g.lastWarningAt = now
+	if !escalated && key == g.lastWarningKey {
 		return nil
 	}
-	g.said = key
-	g.due = now.Add(left)
+	g.lastWarningKey = key
+	g.predictedAt = now.Add(left)
 	shorten(warning)
 	return event
 }

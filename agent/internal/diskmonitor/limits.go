@@ -23,7 +23,7 @@ type limit struct {
 }
 
 type limitState struct {
-	near, over latch
+	near, over alarm
 	share      float64
 }
 

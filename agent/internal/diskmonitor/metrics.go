@@ -7,32 +7,32 @@ import (
 	"epitaph.dev/epitaph/internal/wire"
 )
 
-func describe(name, help string, labels ...string) *prometheus.Desc {
+func newDesc(name, help string, labels ...string) *prometheus.Desc {
 	return prometheus.NewDesc("epitaph_agent_"+name, help, labels, nil)
 }
 
 var (
-	spaceMetric   = describe("filesystem_bytes", "A filesystem's space, by whose it is.", "filesystem", "owner")
-	warningMetric = describe("filesystem_warning", "Whether a filesystem has a warning.", "filesystem", "resource", "cause")
-	leftMetric    = describe("filesystem_time_to_eviction_seconds", "The time until the kubelet's threshold, where that is near.", "filesystem", "resource")
-	roomMetrics   = map[string]*prometheus.Desc{
-		wire.Disk:   describe("filesystem_headroom_bytes", "The space that is available above the kubelet's threshold.", "filesystem"),
-		wire.Inodes: describe("filesystem_headroom_inodes", "The inodes that are free above the kubelet's threshold.", "filesystem"),
+	spaceMetric     = newDesc("filesystem_bytes", "A filesystem's space, by whose it is.", "filesystem", "owner")
+	warningMetric   = newDesc("filesystem_warning", "Whether a filesystem has a warning.", "filesystem", "resource", "cause")
+	leftMetric      = newDesc("filesystem_time_to_eviction_seconds", "The time until the kubelet's threshold, where that is near.", "filesystem", "resource")
+	headroomMetrics = map[string]*prometheus.Desc{
+		wire.Disk:   newDesc("filesystem_headroom_bytes", "The space that is available above the kubelet's threshold.", "filesystem"),
+		wire.Inodes: newDesc("filesystem_headroom_inodes", "The inodes that are free above the kubelet's threshold.", "filesystem"),
 	}
 	// The labels have a prefix because Prometheus sets "namespace", "pod" and "container" to the agent's own.
-	bytesMetric   = describe("pod_disk_bytes", "What a pod holds in one place, deleted files included.", "pod_namespace", "pod_name", "kind", "name")
-	inodesMetric  = describe("pod_disk_inodes", "The inodes that it holds there.", "pod_namespace", "pod_name", "kind", "name")
-	deletedMetric = describe("pod_deleted_open_bytes", "What a pod holds on disks in files that are deleted but open.", "pod_namespace", "pod_name")
-	limitMetric   = describe("storage_limit_ratio", "A pod's use against one of its limits.", "pod_namespace", "pod_name", "volume", "pod_container")
-	foldersMetric = describe("disk_folders", "Measured folders, by method.", "method")
-	auditsMetric  = describe("disk_audits_total", "Walks that checked a figure of eBPF.")
-	driftMetric   = describe("disk_drift_total", "What those walks corrected, without its sign.", "unit")
+	bytesMetric   = newDesc("pod_disk_bytes", "What a pod holds in one place, deleted files included.", "pod_namespace", "pod_name", "kind", "name")
+	inodesMetric  = newDesc("pod_disk_inodes", "The inodes that it holds there.", "pod_namespace", "pod_name", "kind", "name")
+	deletedMetric = newDesc("pod_deleted_open_bytes", "What a pod holds on disks in files that are deleted but open.", "pod_namespace", "pod_name")
+	limitMetric   = newDesc("storage_limit_ratio", "A pod's use against one of its limits.", "pod_namespace", "pod_name", "volume", "pod_container")
+	foldersMetric = newDesc("disk_folders", "Measured folders, by method.", "method")
+	auditsMetric  = newDesc("disk_audits_total", "Walks that checked a figure of eBPF.")
+	driftMetric   = newDesc("disk_drift_total", "What those walks corrected, without its sign.", "unit")
 )
 
 // Describe implements prometheus.Collector.
 func (m *Monitor) Describe(to chan<- *prometheus.Desc) {
 	for _, metric := range []*prometheus.Desc{
-		spaceMetric, warningMetric, leftMetric, roomMetrics[wire.Disk], roomMetrics[wire.Inodes], bytesMetric, inodesMetric, deletedMetric, limitMetric,
+		spaceMetric, warningMetric, leftMetric, headroomMetrics[wire.Disk], headroomMetrics[wire.Inodes], bytesMetric, inodesMetric, deletedMetric, limitMetric,
 		foldersMetric, auditsMetric, driftMetric,
 	} {
 		to <- metric
@@ -56,7 +56,7 @@ func (m *Monitor) Collect(to chan<- prometheus.Metric) {
 			number := map[bool]float64{true: 1}
 			gauge(warningMetric, number[g.Level], fs.Name, g.Resource, wire.CauseLevel)
 			gauge(warningMetric, number[g.Forecast], fs.Name, g.Resource, wire.CauseForecast)
-			gauge(roomMetrics[g.Resource], float64(g.Available-g.Threshold), fs.Name)
+			gauge(headroomMetrics[g.Resource], float64(g.Available-g.Threshold), fs.Name)
 			if g.SecondsLeft != nil {
 				gauge(leftMetric, float64(*g.SecondsLeft), fs.Name, g.Resource)
 			}

@@ -43,16 +43,16 @@ type Config struct {
 type Monitor struct {
 	Config
 
-	roster  atomic.Pointer[roster]
-	changed chan struct{}
+	snapshot atomic.Pointer[podSnapshot]
+	changed  chan struct{}
 
 	mu          sync.Mutex
 	firstPods   time.Time // when a pod was first seen
 	measured    time.Time // when the filesystems last were
 	peaks       peaks
 	pods        []pod
-	joined      *roster // the snapshot that pods was built from
-	unsampled   bool    // the gauges have yet to sample these pods
+	joined      *podSnapshot // the snapshot that pods was built from
+	unsampled   bool         // the gauges have yet to sample these pods
 	limits      limitWatch
 	filesystems []*filesystem
 }
@@ -60,7 +60,7 @@ type Monitor struct {
 // New returns a monitor, and points the ledger at its pods.
 func New(config Config) *Monitor {
 	m := &Monitor{Config: config, changed: make(chan struct{}, 1), peaks: peaks{}}
-	m.roster.Store(&roster{})
+	m.snapshot.Store(&podSnapshot{})
 	m.Ledger.Folders = m.Folders
 	m.Ledger.Changed = func() {
 		select {
@@ -96,7 +96,7 @@ func (m *Monitor) Run(ctx context.Context) error {
 func (m *Monitor) check(filesystems bool, now time.Time) (events []*epitaphv1.Event) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	snapshot := m.roster.Load()
+	snapshot := m.snapshot.Load()
 	changed := !filesystems || snapshot != m.joined
 	if changed {
 		m.pods = join(snapshot, m.Ledger.Report())
@@ -105,15 +105,15 @@ func (m *Monitor) check(filesystems bool, now time.Time) (events []*epitaphv1.Ev
 		if m.firstPods.IsZero() && len(m.pods) > 0 {
 			m.firstPods = now
 		}
-		m.peaks.note(m.pods)
+		m.peaks.update(m.pods)
 	}
 	if filesystems {
 		if m.unsampled {
-			m.peaks.keep(m.pods)
+			m.peaks.dropGone(m.pods)
 		}
 		events = m.measureFilesystems(m.pods, now)
 		m.measured = now
-		m.unsampled = now.Sub(m.firstPods) <= settleFor
+		m.unsampled = now.Sub(m.firstPods) <= startupPeriod
 	}
 	if !changed {
 		return events

@@ -20,7 +20,7 @@ type pod struct {
 
 type folders []*diskusage.Usage
 
-func join(r *roster, report diskusage.Report) []pod {
+func join(r *podSnapshot, report diskusage.Report) []pod {
 	byPod := map[string]folders{}
 	for i := range report.Folders {
 		f := &report.Folders[i]

@@ -6,14 +6,14 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"epitaph.dev/epitaph/agent/internal/trend"
+	"epitaph.dev/epitaph/agent/internal/growth"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 const (
 	threatWithin = 2 * time.Minute
-	paceWindow   = 15 * time.Second
+	rateWindow   = 15 * time.Second
 )
 
 // Threats returns the filesystems that the kubelet is about to evict for.
@@ -32,12 +32,12 @@ func (m *Monitor) Threats() (threats []*epitaphv1.Threat) {
 	return threats
 }
 
-func growth(series *trend.Series, now time.Time) *epitaphv1.Growth {
-	return &epitaphv1.Growth{Amount: series.Rise(now.Add(-growthWindow)).Amount, PerSecond: pace(series, paceWindow, now)}
+func growthOf(series *growth.Series, now time.Time) *epitaphv1.Growth {
+	return &epitaphv1.Growth{Amount: series.Rise(now.Add(-growthWindow)).Amount, PerSecond: growthRate(series, rateWindow, now)}
 }
 
 // growthRate is the growth per second, and never negative.
-func pace(series *trend.Series, over time.Duration, now time.Time) int64 {
+func growthRate(series *growth.Series, over time.Duration, now time.Time) int64 {
 	return max(series.At(now)-series.At(now.Add(-over)), 0) / int64(over.Seconds())
 }
 
@@ -45,7 +45,7 @@ func pace(series *trend.Series, over time.Duration, now time.Time) int64 {
 func (g *gauge) threat(fs *filesystem, pods []pod, now time.Time) *epitaphv1.Threat {
 	t := &epitaphv1.Threat{
 		Filesystem: fs.Name, Resource: g.Resource, Capacity: g.Capacity, Room: g.Available - g.Threshold,
-		TimeLeft: durationpb.New(time.Duration(*g.SecondsLeft) * time.Second), Growth: growth(&g.Node, now),
+		TimeLeft: durationpb.New(time.Duration(*g.SecondsLeft) * time.Second), Growth: growthOf(&g.Node, now),
 	}
 	var most int64
 	for _, p := range pods {
@@ -55,7 +55,7 @@ func (g *gauge) threat(fs *filesystem, pods []pod, now time.Time) *epitaphv1.Thr
 		if p.Finished || held.Bytes <= p.DiskRequest || slices.ContainsFunc(here, isCounting) {
 			continue
 		}
-		own := growth(g.Pod(p.UID), now)
+		own := growthOf(g.Pod(p.UID), now)
 		holding := &epitaphv1.Holding{Held: amount(held, g.Resource)}
 		if g.Resource == wire.Disk {
 			holding.Request = p.DiskRequest

@@ -19,7 +19,7 @@ type place struct{ pod, kind, name string }
 // peaks has the most bytes that each place of a present pod has held.
 type peaks map[place]int64
 
-func (all peaks) note(pods []pod) {
+func (all peaks) update(pods []pod) {
 	for _, p := range pods {
 		var total int64
 		for _, f := range p.folders {
@@ -39,7 +39,7 @@ func (all peaks) note(pods []pod) {
 }
 
 // dropGone drops the pods that are gone.
-func (all peaks) keep(pods []pod) {
+func (all peaks) dropGone(pods []pod) {
 	present := make(map[string]bool, len(pods))
 	for _, p := range pods {
 		present[p.UID] = true
@@ -92,7 +92,7 @@ func (m *Monitor) use(p pod) *epitaphv1.PodUse {
 		Pod: &epitaphv1.PodRef{Uid: p.UID}, Held: named.Plus(deleted).Bytes, DeletedOpen: deleted.Bytes, Request: p.DiskRequest, Peak: m.peaks[place{pod: p.UID}],
 	}
 	for _, fs := range m.filesystems {
-		use.PerSecond += pace(fs.gauges[0].Pod(p.UID), time.Minute, m.measured)
+		use.PerSecond += growthRate(fs.gauges[0].Pod(p.UID), time.Minute, m.measured)
 	}
 	for at, held := range byPlace(p.UID, p.folders) {
 		use.Places = append(use.Places, &epitaphv1.PlaceUse{Place: &epitaphv1.Place{Kind: at.kind, Name: at.name}, Held: held.Bytes, Peak: max(m.peaks[at], held.Bytes)})

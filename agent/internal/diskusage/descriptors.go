@@ -23,7 +23,7 @@ import (
 const deletedSuffix = " (deleted)"
 
 // fsPath is a path from the root of its filesystem, so it is the same in every mount namespace.
-type origin struct {
+type fsPath struct {
 	device uint64
 	path   string
 }
@@ -42,30 +42,30 @@ type process struct {
 }
 
 // locate turns the link of one of the process's descriptors into an fsPath.
-func (p *process) locate(fd, link string) (origin, bool) {
+func (p *process) locate(fd, link string) (fsPath, bool) {
 	info, _ := os.ReadFile(p.dir + "/fdinfo/" + fd)
 	_, rest, _ := strings.Cut(string(info), "mnt_id:")
 	var id int
 	if _, err := fmt.Sscan(rest, &id); err != nil {
-		return origin{}, false
+		return fsPath{}, false
 	}
 	if p.mounts == nil {
 		p.mounts, _ = host.Mounts(p.dir) // a process that has gone has none
 	}
 	for _, mount := range p.mounts {
 		if rest, under := strings.CutPrefix(link, mount.Mountpoint); mount.ID == id && under {
-			return origin{host.Device(mount), path.Join(mount.Root, rest)}, true
+			return fsPath{host.Device(mount), path.Join(mount.Root, rest)}, true
 		}
 	}
-	return origin{}, false
+	return fsPath{}, false
 }
 
-func locateTargets(targets []target) map[origin]uint32 {
-	folders := map[origin]uint32{}
+func locateTargets(targets []target) map[fsPath]uint32 {
+	folders := map[fsPath]uint32{}
 	self := process{dir: "/proc/self"}
 	for _, t := range targets {
 		if t.overlay != 0 {
-			folders[origin{t.overlay, "/"}] = t.folder
+			folders[fsPath{t.overlay, "/"}] = t.folder
 			continue
 		}
 		dir, err := walk.Open(t.path)
@@ -87,13 +87,13 @@ type searchResult struct {
 
 // findDeleted reads every descriptor on the node. It calls stat only on files under a target, because a file on a
 // network filesystem might never answer.
-func findDeleted(ctx context.Context, root host.Root, pace *rate.Limiter, targets []target) searchResult {
+func findDeleted(ctx context.Context, root host.Root, limiter *rate.Limiter, targets []target) searchResult {
 	folders := locateTargets(targets)
 	found := map[uint32][]heldFile{}
 	var descriptors int
 	for pid, dir := range root.Processes() {
 		p := process{dir: dir}
-		for fd := range walk.Names(ctx, pace, dir+"/fd") {
+		for fd := range walk.Names(ctx, limiter, dir+"/fd") {
 			descriptors++
 			file := heldFile{descriptor: dir + "/fd/" + fd}
 			file.link, _ = os.Readlink(file.descriptor)
@@ -119,10 +119,10 @@ func findDeleted(ctx context.Context, root host.Root, pace *rate.Limiter, target
 }
 
 // enclosingFolder returns the ID of the nearest folder above a file, or zero, and the file's path within that.
-func enclosingFolder(folders map[origin]uint32, file origin) (folder uint32, relative string) {
+func enclosingFolder(folders map[fsPath]uint32, file fsPath) (folder uint32, relative string) {
 	for dir := file.path; dir != "/" && dir != "."; {
 		dir = path.Dir(dir)
-		if folder := folders[origin{file.device, dir}]; folder != 0 {
+		if folder := folders[fsPath{file.device, dir}]; folder != 0 {
 			return folder, strings.TrimPrefix(file.path[len(dir):], "/")
 		}
 	}
@@ -131,7 +131,7 @@ func enclosingFolder(folders map[origin]uint32, file origin) (folder uint32, rel
 
 // addHeld keeps the maxHeld largest files, each once, with the largest first.
 func addHeld(files []heldFile, file heldFile) []heldFile {
-	stillHeld := file.look()
+	stillHeld := file.refresh()
 	if !stillHeld || slices.ContainsFunc(files, func(f heldFile) bool { return f.inode == file.inode }) {
 		return files
 	}
@@ -141,7 +141,7 @@ func addHeld(files []heldFile, file heldFile) []heldFile {
 }
 
 // refresh updates the file's size. It returns false if the descriptor no longer holds the same deleted file.
-func (h *heldFile) look() bool {
+func (h *heldFile) refresh() bool {
 	if link, _ := os.Readlink(h.descriptor); link != h.link {
 		return false
 	}
@@ -153,7 +153,7 @@ func (h *heldFile) look() bool {
 		return false
 	}
 	holder := h.Holder
-	h.sighting = sight(&stat, h.Name)
+	h.fileStat = newFileStat(&stat, h.Name)
 	h.Holder = holder
 	return true
 }

@@ -15,7 +15,7 @@ import (
 const (
 	// A folder tracks at most maxFiles files of at least largeFileBytes: its keptLargest largest, and the latest to change.
 	maxFiles, keptLargest = 8, 4
-	notableBytes          = 256 << 10
+	largeFileBytes        = 256 << 10
 	// A file's growth is measured over one to two of these.
 	growthSpan = 150 * time.Second
 )
@@ -30,19 +30,19 @@ type File struct {
 }
 
 // fileStat is a file as one call of stat found it.
-type sighting struct {
+type fileStat struct {
 	File
 	inode    uint64
 	modified time.Time
 }
 
-func isNotable(stat *unix.Stat_t) bool {
-	return stat.Mode&unix.S_IFMT == unix.S_IFREG && walk.Of(stat).Bytes >= notableBytes
+func isLarge(stat *unix.Stat_t) bool {
+	return stat.Mode&unix.S_IFMT == unix.S_IFREG && walk.Of(stat).Bytes >= largeFileBytes
 }
 
-func sight(stat *unix.Stat_t, name string) sighting {
+func newFileStat(stat *unix.Stat_t, name string) fileStat {
 	file := File{Name: text.Clean(name, wire.MaxFileNameBytes), Bytes: walk.Of(stat).Bytes, Deleted: stat.Nlink == 0}
-	return sighting{file, stat.Ino, time.Unix(stat.Mtim.Unix())}
+	return fileStat{file, stat.Ino, time.Unix(stat.Mtim.Unix())}
 }
 
 type sample struct {
@@ -50,25 +50,25 @@ type sample struct {
 	bytes int64
 }
 
-type followedFile struct {
-	sighting
+type trackedFile struct {
+	fileStat
 	seen, deletedAt time.Time
 	older, newer    sample
 }
 
 // trackedFiles are a folder's large files, the largest first.
-type files []followedFile
+type trackedFiles []trackedFile
 
 // record adds or updates a file. For a new one, its growth is measured from the size before.
-func (all *files) see(s sighting, before int64, now time.Time) {
-	i := slices.IndexFunc(*all, func(f followedFile) bool {
+func (all *trackedFiles) record(s fileStat, before int64, now time.Time) {
+	i := slices.IndexFunc(*all, func(f trackedFile) bool {
 		// A search of descriptors sees a file through its overlay, where a copied-up file has another inode number.
 		sameThroughOverlay := f.Deleted && s.Holder != nil && f.Name == s.Name && f.modified.Equal(s.modified)
 		return f.inode == s.inode || sameThroughOverlay
 	})
 	if i < 0 {
 		i = len(*all)
-		*all = append(*all, followedFile{sighting: s, older: sample{now, before}, newer: sample{now, before}})
+		*all = append(*all, trackedFile{fileStat: s, older: sample{now, before}, newer: sample{now, before}})
 	}
 	f := &(*all)[i]
 	s.Name = cmp.Or(s.Name, f.Name)
@@ -79,27 +79,27 @@ func (all *files) see(s sighting, before int64, now time.Time) {
 	if s.Deleted && f.deletedAt.IsZero() {
 		f.deletedAt = now
 	}
-	f.sighting, f.seen = s, now
-	slices.SortStableFunc(*all, func(a, b followedFile) int { return cmp.Compare(b.Bytes, a.Bytes) })
+	f.fileStat, f.seen = s, now
+	slices.SortStableFunc(*all, func(a, b trackedFile) int { return cmp.Compare(b.Bytes, a.Bytes) })
 	if len(*all) > maxFiles {
-		stalest := slices.MinFunc((*all)[keptLargest:], func(a, b followedFile) int {
+		stalest := slices.MinFunc((*all)[keptLargest:], func(a, b trackedFile) int {
 			const precision = 10 * time.Second // among files that changed at about the same time, the smallest goes
 			byAge := a.modified.Truncate(precision).Compare(b.modified.Truncate(precision))
 			return cmp.Or(byAge, cmp.Compare(a.Bytes, b.Bytes))
 		})
-		all.forget(stalest.inode)
+		all.remove(stalest.inode)
 	}
 }
 
-func (all *files) forget(inode uint64) {
-	all.keep(func(f followedFile) bool { return f.inode != inode })
+func (all *trackedFiles) remove(inode uint64) {
+	all.retain(func(f trackedFile) bool { return f.inode != inode })
 }
 
-func (all *files) keep(want func(followedFile) bool) {
-	*all = slices.DeleteFunc(*all, func(f followedFile) bool { return !want(f) })
+func (all *trackedFiles) retain(want func(trackedFile) bool) {
+	*all = slices.DeleteFunc(*all, func(f trackedFile) bool { return !want(f) })
 }
 
-func (all *files) report(now time.Time) []File {
+func (all *trackedFiles) report(now time.Time) []File {
 	var report []File
 	for i := range *all {
 		f := &(*all)[i]

@@ -19,92 +19,92 @@ type folder struct {
 	id uint32
 
 	path        string // resolved; empty until the folder has been found
-	found       time.Time
+	foundAt     time.Time
 	at, staging bpf.Location
 	filesystem  int64 // its magic number
 
-	tally
-	files              files
+	totals
+	files              trackedFiles
 	held               []heldFile
 	counted            bool // a walk has finished
 	watched            bool // eBPF reports its changes
 	exact              bool // those reports have kept the total right since the last walk
 	whyWalked, problem error
-	shuffled           tick // when a subfolder was last renamed
+	dirRenamed         tick // when a subfolder was last renamed
 	published          published
 
 	schedule
 }
 
 // openDir is an open folder, with its device and inode number.
-type top struct {
+type openDir struct {
 	*os.File
 	at bpf.Location
 }
 
-func openTop(path string) (top, error) {
+func openFolder(path string) (openDir, error) {
 	file, err := walk.Open(path)
 	if err != nil {
-		return top{}, err
+		return openDir{}, err
 	}
 	var stat unix.Stat_t
 	if err := unix.Fstat(int(file.Fd()), &stat); err != nil {
-		return top{}, errors.Join(err, file.Close())
+		return openDir{}, errors.Join(err, file.Close())
 	}
-	return top{file, bpf.Location{Device: stat.Dev, Inode: stat.Ino}}, nil
+	return openDir{file, bpf.Location{Device: stat.Dev, Inode: stat.Ino}}, nil
 }
 
 // open finds a folder and, for a layer, its staging folder. It starts afresh if the folder is not the one that it was.
-func (l *Ledger) open(f *folder, now time.Time) ([]top, error) {
-	var tops []top
+func (l *Ledger) open(f *folder, now time.Time) ([]openDir, error) {
+	var dirs []openDir
 	var resolved string
 	for i, path := range []string{f.Path, f.Staging} {
 		if path == "" {
 			break
 		}
-		var opened top
+		var opened openDir
 		path, err := l.Root.Path(path)
 		if err == nil {
-			opened, err = openTop(path)
+			opened, err = openFolder(path)
 		}
 		switch {
 		case err == nil:
-			tops = append(tops, opened)
+			dirs = append(dirs, opened)
 			resolved = cmp.Or(resolved, path)
 		case i == 0:
-			l.forget(f)
+			l.reset(f)
 			return nil, err
 		}
 	}
-	if tops[0].at != f.at {
-		l.forget(f)
-		f.found = now
+	if dirs[0].at != f.at {
+		l.reset(f)
+		f.foundAt = now
 	}
-	f.path, f.at = resolved, tops[0].at
-	return tops, nil
+	f.path, f.at = resolved, dirs[0].at
+	return dirs, nil
 }
 
 // watch has eBPF report a folder's changes. Its total is exact again after the walk that follows.
-func (l *Ledger) watch(f *folder, tops []top) error {
+func (l *Ledger) watch(f *folder, dirs []openDir) error {
 	switch {
 	case l.marks == nil:
 		return l.whyNoMarks
 	case f.Kind == wire.MemoryEmptyDir: // for a moment it is a plain folder, which its mount then hides
 		return bpf.ErrOtherFilesystem
-	case f.unfit != nil:
-		return f.unfit
+	case f.whyNotEBPF != nil:
+		return f.whyNotEBPF
 	}
 	var filesystem unix.Statfs_t
-	if err := unix.Fstatfs(int(tops[0].Fd()), &filesystem); err != nil {
+	if err := unix.Fstatfs(int(dirs[0].Fd()), &filesystem); err != nil {
 		return err
 	}
 	f.watched = true
 	f.filesystem = filesystem.Type
-	if len(tops) > 1 {
-		f.staging = tops[1].at
+	if len(dirs) > 1 {
+		f.staging = dirs[1].at
 	}
-	for _, top := range tops {
-		if err := l.marks.Watch(top.at, &filesystem, f.id); err != nil {
+	for _, dir := range dirs {
+		if err := l.marks.Watch(dir.at, &filesystem, f.id); err != nil {
 			l.unwatch(f, err)
 			return err
 		}
@@ -123,11 +123,11 @@ func (l *Ledger) unwatch(f *folder, why error) {
 	f.exact = false
 	f.whyWalked = why
 	f.staging = bpf.Location{}
-	f.busy = nil
+	f.active = nil
 	f.deleted = walk.Sum{}
 }
 
-func (l *Ledger) forget(f *folder) {
+func (l *Ledger) reset(f *folder) {
 	l.unwatch(f, nil)
 	if f.walk != nil {
 		f.walk.cancel()
@@ -140,7 +140,7 @@ func (f *folder) usage(now time.Time) Usage {
 	if f.exact {
 		u.Method = MethodEBPF
 	} else {
-		u.WhyWalked = describe(f.whyWalked)
+		u.WhyWalked = errorText(f.whyWalked)
 	}
 	if !f.counted {
 		u.Sum = walk.Sum{}
@@ -156,6 +156,6 @@ func (f *folder) usage(now time.Time) Usage {
 		held = held.Plus(walk.Sum{Bytes: file.Bytes, Inodes: 1})
 	}
 	u.DeletedOpen = walk.Sum{Bytes: max(held.Bytes, f.deleted.Bytes), Inodes: max(held.Inodes, f.deleted.Inodes)}
-	u.Problem = describe(f.problem)
+	u.Problem = errorText(f.problem)
 	return u
 }

@@ -94,10 +94,10 @@ func TestWhatMarksCannotFollowIsWalked(t *testing.T) {
 	other := t.TempDir()
 	f := start(t, true, Folder{Path: dir}, Folder{Path: other})
 	f.await(t, equalsStat(MethodEBPF))
-	f.relapsed.Store(false)
+	f.fellBack.Store(false)
 	guest.Sh(t, "mkdir %[2]s/tree; head -c 5M /dev/zero > %[2]s/tree/f; mv %[2]s/tree %[1]s", dir, other)
 	f.await(t, equalsStat(MethodEBPF))
-	if !f.relapsed.Load() {
+	if !f.fellBack.Load() {
 		t.Error("a tree crossed the border without a walk")
 	}
 
@@ -119,7 +119,7 @@ func TestAFullMapFallsBackToAWalk(t *testing.T) {
 	}
 	f.paused.Unlock()
 	f.await(t, equalsStat(MethodEBPF))
-	if !f.relapsed.Load() {
+	if !f.fellBack.Load() {
 		t.Error("the marks did not overflow")
 	}
 }

@@ -9,9 +9,9 @@ import (
 const (
 	// A search reads every descriptor on the node. The pause after it is the first of a pair, or the second for each
 	// descriptor if that is longer.
-	searchRest, restPerDescriptor = 5 * time.Minute, 20 * time.Millisecond
+	searchPause, pausePerDescriptor = 5 * time.Minute, 20 * time.Millisecond
 	// The fast pair applies when a deleted file has no known holder, or a walked folder's filesystem loses space.
-	hurriedSearchRest, hurriedRestPerDescriptor = 5 * time.Second, time.Millisecond
+	fastSearchPause, fastPausePerDescriptor = 5 * time.Second, time.Millisecond
 	// maxHeld bounds the deleted files that a search keeps for one folder: the largest.
 	maxHeld = 256
 )
@@ -24,7 +24,7 @@ type Holder struct {
 
 // heldFile is a deleted file that a search has found.
 type heldFile struct {
-	sighting
+	fileStat
 	descriptor, link string // in /proc, and what that points to
 }
 
@@ -34,8 +34,8 @@ type search struct {
 	began       time.Time
 	descriptors int
 	// wanted says that the next search should come after the fast pause.
-	wanted bool
-	room   map[uint64]int64 // the bytes available then, by device
+	wanted           bool
+	availableAtStart map[uint64]int64 // the bytes available then, by device
 }
 
 // trackHolders keeps the known deleted files current, and searches for more when it is time.
@@ -51,15 +51,15 @@ func (l *Ledger) trackHolders(ctx context.Context, now time.Time) {
 	}
 	for _, f := range l.folders {
 		released := f.checkHeld(now) // another process may still hold such a file
-		lostBytes := s.room[f.at.Device] - l.room[f.at.Device].AvailableBytes
-		filling := !f.exact && lostBytes >= hurryBytes
+		lostBytes := s.availableAtStart[f.at.Device] - l.space[f.at.Device].AvailableBytes
+		filling := !f.exact && lostBytes >= fastAfterBytes
 		if released || filling || f.lacksHolder(s.began) {
 			s.wanted = true
 		}
 	}
-	pause := max(searchRest, restPerDescriptor*time.Duration(s.descriptors))
+	pause := max(searchPause, pausePerDescriptor*time.Duration(s.descriptors))
 	if s.wanted {
-		pause = max(hurriedSearchRest, hurriedRestPerDescriptor*time.Duration(s.descriptors))
+		pause = max(fastSearchPause, fastPausePerDescriptor*time.Duration(s.descriptors))
 	}
 	if s.results == nil && now.Sub(s.began) >= pause {
 		l.beginSearch(ctx, now)
@@ -77,17 +77,17 @@ func (l *Ledger) beginSearch(ctx context.Context, now time.Time) {
 		return
 	}
 	results := make(chan searchResult, 1)
-	l.search = search{results: results, began: now, room: map[uint64]int64{}}
-	for device, room := range l.room {
-		l.search.room[device] = room.AvailableBytes
+	l.search = search{results: results, began: now, availableAtStart: map[uint64]int64{}}
+	for device, room := range l.space {
+		l.search.availableAtStart[device] = room.AvailableBytes
 	}
-	l.walks.Go(func() { results <- findDeleted(ctx, l.Root, l.Pace, targets) })
+	l.walks.Go(func() { results <- findDeleted(ctx, l.Root, l.Limiter, targets) })
 }
 
 // lacksHolder reports whether a file was deleted since the last search and has no known holder. It is also true for a
 // folder that was found since then, which may have had deleted files already.
 func (f *folder) lacksHolder(searched time.Time) bool {
-	return f.found.After(searched) || slices.ContainsFunc(f.files, func(file followedFile) bool {
+	return f.foundAt.After(searched) || slices.ContainsFunc(f.files, func(file trackedFile) bool {
 		return file.Deleted && file.Holder == nil && !file.deletedAt.Before(searched)
 	})
 }
@@ -96,19 +96,19 @@ func (f *folder) lacksHolder(searched time.Time) bool {
 func (f *folder) checkHeld(now time.Time) (released bool) {
 	kept := f.held[:0]
 	for _, held := range f.held {
-		stillHeld := held.look()
+		stillHeld := held.refresh()
 		if !stillHeld {
 			continue
 		}
 		kept = append(kept, held)
-		if held.Bytes >= notableBytes {
-			f.files.see(held.sighting, held.Bytes, now)
+		if held.Bytes >= largeFileBytes {
+			f.files.record(held.fileStat, held.Bytes, now)
 		}
 	}
 	released = len(kept) < len(f.held)
 	f.held = kept
-	f.files.keep(func(file followedFile) bool {
-		return !file.Deleted || f.busy[file.inode] != nil || file.seen.Equal(now)
+	f.files.retain(func(file trackedFile) bool {
+		return !file.Deleted || f.active[file.inode] != nil || file.seen.Equal(now)
 	})
 	return released
 }

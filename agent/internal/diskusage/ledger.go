@@ -26,14 +26,14 @@ const (
 	// slowTicks is how often the folders are listed, filesystems measured, and deleted files looked at.
 	slowTicks = 4
 	// reportTicks is how often a Report is made while nothing changes.
-	quietTicks = 40
+	reportTicks = 40
 )
 
 // Ledger measures the folders that Folders names, which also bounds their number.
 type Ledger struct {
 	Root    host.Root
 	Folders func() []Folder
-	Pace    *rate.Limiter
+	Limiter *rate.Limiter
 	// Changed, if set, is called with each new Report. It must not wait.
 	Changed func()
 	Source  sources.Source
@@ -48,15 +48,15 @@ type Ledger struct {
 	auditNow   atomic.Bool
 
 	// The rest belongs to Run's goroutine.
-	tick    tick
-	lastID  uint32
-	folders []*folder
-	busy    int // in all folders
+	tick        tick
+	lastID      uint32
+	folders     []*folder
+	activeFiles int // in all folders
 	// everyTick says that a folder is being walked or looked for. Without that or a mark, only the slow ticks have work.
-	eager  bool
-	room   map[uint64]host.Filesystem // by device
-	audits Audits
-	search search
+	everyTick bool
+	space     map[uint64]host.Filesystem // by device
+	audits    Audits
+	search    search
 }
 
 // Run measures until the context ends.
@@ -81,14 +81,14 @@ func (l *Ledger) Run(ctx context.Context) error {
 // round is one tick's work.
 func (l *Ledger) round(ctx context.Context, now time.Time) {
 	slow := l.tick%slowTicks == 0
-	reportDue := l.tick%quietTicks == 0
+	reportDue := l.tick%reportTicks == 0
 	l.tick++
 	if slow {
 		foldersChanged := l.reconcile()
 		reportDue = reportDue || foldersChanged
 	}
 	// The walks' results are taken before the marks and applied after them; see totals.include.
-	results := map[*folder]findings{}
+	results := map[*folder]walkResults{}
 	for _, f := range l.folders {
 		if f.walk != nil {
 			results[f] = f.walk.take()
@@ -96,31 +96,31 @@ func (l *Ledger) round(ctx context.Context, now time.Time) {
 	}
 	audit := l.auditNow.Swap(false)
 	hadMarks := l.takeMarks(now, slow)
-	if !hadMarks && !slow && !l.eager && !audit {
+	if !hadMarks && !slow && !l.everyTick && !audit {
 		return
 	}
 	walking := 0
 	for f, found := range results {
-		l.absorb(f, found, now)
+		l.applyWalk(f, found, now)
 		if f.walk != nil {
 			walking++
 		}
 	}
-	l.eager = false
+	l.everyTick = false
 	for _, f := range l.folders {
 		if audit {
 			f.ended = time.Time{}
 		}
-		if walking < maxWalks && f.rested(now, f.exact && f.total.Inodes > 0, l.room[f.at.Device]) {
+		if walking < maxWalks && f.walkDue(now, f.exact && f.total.Inodes > 0, l.space[f.at.Device]) {
 			l.beginWalk(ctx, f, now)
 			if f.walk != nil {
 				walking++
 			}
 		}
-		l.eager = l.eager || f.walk != nil || f.sought()
+		l.everyTick = l.everyTick || f.walk != nil || f.expectedSoon()
 	}
 	if slow {
-		l.measureRoom()
+		l.measureSpace()
 		l.trackHolders(ctx, now)
 	}
 	l.publish(now, slow, reportDue)
@@ -147,17 +147,17 @@ func (l *Ledger) reconcile() (changed bool) {
 		l.folders = append(l.folders, f)
 	}
 	for _, f := range old {
-		l.forget(f)
+		l.reset(f)
 	}
 	return true
 }
 
 // measureSpace calls statfs on the filesystems of the folders that are walked.
-func (l *Ledger) measureRoom() {
-	l.room = map[uint64]host.Filesystem{}
+func (l *Ledger) measureSpace() {
+	l.space = map[uint64]host.Filesystem{}
 	for _, f := range l.folders {
-		if _, measured := l.room[f.at.Device]; !measured && f.path != "" && !f.exact {
-			l.room[f.at.Device], _ = host.Statfs(f.path) // a folder that has gone seems full, so a walk soon notices
+		if _, measured := l.space[f.at.Device]; !measured && f.path != "" && !f.exact {
+			l.space[f.at.Device], _ = host.Statfs(f.path) // a folder that has gone seems full, so a walk soon notices
 		}
 	}
 }
@@ -172,10 +172,10 @@ type published struct {
 // publish stores a new Report if one is due or anything has changed.
 func (l *Ledger) publish(now time.Time, slow, due bool) {
 	// An audit that finds no drift changes only the count of audits, which can wait until no walk is running.
-	changed := due || !l.eager && l.audits != l.Report().Audits
+	changed := due || !l.everyTick && l.audits != l.Report().Audits
 	for _, f := range l.folders {
 		state := published{f.total, f.deleted, len(f.held), f.exact}
-		moving := len(f.busy) > 0 || len(f.held) > 0 || f.deleted.Inodes > 0 // its files' growth and holders change by themselves
+		moving := len(f.active) > 0 || len(f.held) > 0 || f.deleted.Inodes > 0 // its files' growth and holders change by themselves
 		walked := !f.exact && (f.walk != nil || f.ended.Equal(now))
 		changed = changed || walked || state != f.published || slow && moving
 		f.published = state

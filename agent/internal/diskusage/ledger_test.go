@@ -20,19 +20,19 @@ import (
 type fixture struct {
 	*Ledger
 	board sources.Board
-	// relapsed says that the first folder was walked after eBPF had kept it.
-	kept, relapsed atomic.Bool
+	// fellBack says that the first folder was walked after eBPF had kept it.
+	kept, fellBack atomic.Bool
 	paused         sync.Mutex
 }
 
 func start(t *testing.T, withEBPF bool, folders ...Folder) *fixture {
 	f := &fixture{}
-	f.Ledger = &Ledger{Root: "/", Folders: func() []Folder { return folders }, Pace: walk.NewPace(100_000), Source: f.board.Add("disk"), NoEBPF: !withEBPF}
+	f.Ledger = &Ledger{Root: "/", Folders: func() []Folder { return folders }, Limiter: walk.NewLimiter(100_000), Source: f.board.Add("disk"), NoEBPF: !withEBPF}
 	f.Changed = func() {
 		f.paused.Lock()
 		defer f.paused.Unlock()
 		if all := f.Report().Folders; len(all) > 0 && f.kept.Swap(all[0].Method == MethodEBPF) && all[0].Method != MethodEBPF {
-			f.relapsed.Store(true)
+			f.fellBack.Store(true)
 		}
 	}
 	ctx, cancel := context.WithCancel(t.Context())

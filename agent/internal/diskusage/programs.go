@@ -48,7 +48,7 @@ func (l *Ledger) fallBack(why error) {
 		l.unwatch(f, why)
 	}
 	l.unload()
-	l.busy = 0
+	l.activeFiles = 0
 	l.whyNoMarks = why
 	l.retry.Failed(why)
 	l.Source.Fail(fmt.Errorf("every folder is walked: %w", why))
@@ -71,22 +71,22 @@ func (l *Ledger) takeMarks(now time.Time, slow bool) bool {
 		l.fallBack(err)
 		return true
 	}
-	if len(changes) == 0 && l.busy == 0 && !slow {
+	if len(changes) == 0 && l.activeFiles == 0 && !slow {
 		return false
 	}
 	var activeFiles int
 	var problem error
 	for _, f := range l.folders {
 		if f.watched {
-			l.follow(f, changes[f.id], now)
+			l.applyMarks(f, changes[f.id], now)
 		}
-		activeFiles += len(f.busy)
+		activeFiles += len(f.active)
 		driverFailed := !f.watched && errors.Is(f.whyWalked, bpf.ErrDriver)
 		if driverFailed || errors.Is(f.whyWalked, errors.ErrUnsupported) {
 			problem = fmt.Errorf("some folders are walked: %w", f.whyWalked)
 		}
 	}
-	l.busy = activeFiles
+	l.activeFiles = activeFiles
 	if problem != nil {
 		l.Source.Fail(problem)
 	} else {

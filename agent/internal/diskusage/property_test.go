@@ -45,8 +45,8 @@ func TestRandomOperationsKeepTheLedgerEqualToStat(t *testing.T) {
 	})
 }
 
-// mischief does random things to the files in a folder.
-type mischief struct {
+// fileMutator does random things to the files in a folder.
+type fileMutator struct {
 	*rand.Rand
 	t    *testing.T
 	top  string
@@ -55,8 +55,8 @@ type mischief struct {
 	done map[string]int
 }
 
-func newMischief(t *testing.T, top string, seed uint64) *mischief {
-	m := &mischief{Rand: rand.New(rand.NewPCG(seed, guest.Seed(t))), t: t, top: top, done: map[string]int{}}
+func newMischief(t *testing.T, top string, seed uint64) *fileMutator {
+	m := &fileMutator{Rand: rand.New(rand.NewPCG(seed, guest.Seed(t))), t: t, top: top, done: map[string]int{}}
 	t.Cleanup(func() {
 		m.closeAll()
 		if t.Failed() {
@@ -66,21 +66,21 @@ func newMischief(t *testing.T, top string, seed uint64) *mischief {
 	return m
 }
 
-func (m *mischief) closeAll() {
+func (m *fileMutator) closeAll() {
 	for _, file := range m.open {
 		must(m.t, file.Close())
 	}
 	m.open = nil
 }
 
-func (m *mischief) against(folder Folder) {
+func (m *fileMutator) against(folder Folder) {
 	f := start(m.t, true, folder)
 	for range 50 {
 		f.await(m.t, equalsStat(MethodEBPF), deletedOpen(m.open...))
 		m.do(1 + m.IntN(24))
 	}
 	f.await(m.t, equalsStat(MethodEBPF), deletedOpen(m.open...))
-	if f.relapsed.Load() || f.Report().Audits.Count > 0 {
+	if f.fellBack.Load() || f.Report().Audits.Count > 0 {
 		m.t.Error("a walk helped")
 	}
 	for _, op := range m.operations() {
@@ -91,7 +91,7 @@ func (m *mischief) against(folder Folder) {
 }
 
 // do overlooks the errors of operations that make no sense for their random target.
-func (m *mischief) do(count int) {
+func (m *fileMutator) do(count int) {
 	for range count {
 		ops := m.operations()
 		op := ops[m.IntN(len(ops))]
@@ -107,7 +107,7 @@ func (m *mischief) do(count int) {
 }
 
 // path is mostly one that exists.
-func (m *mischief) path() string {
+func (m *fileMutator) path() string {
 	files := []string{m.top + "/f"}
 	dirs := []string{}
 	must(m.t, filepath.WalkDir(m.top, func(path string, entry fs.DirEntry, err error) error {
@@ -125,7 +125,7 @@ func (m *mischief) path() string {
 	return fmt.Sprint(dirs[m.IntN(len(dirs))], "/", strings.Repeat("n", 1+m.IntN(2)*200), m.IntN(100))
 }
 
-func (m *mischief) size() int64 { return 1 + m.Int64N(1<<(8+m.IntN(13))) }
+func (m *fileMutator) size() int64 { return 1 + m.Int64N(1<<(8+m.IntN(13))) }
 
 type operation struct {
 	name string
@@ -133,7 +133,7 @@ type operation struct {
 }
 
 // onFile opens the path or, at times, takes a file that is being kept open and may have been deleted.
-func (m *mischief) onFile(flags int, use func(file *os.File, fd int) error) func(string) error {
+func (m *fileMutator) onFile(flags int, use func(file *os.File, fd int) error) func(string) error {
 	return func(path string) error {
 		if len(m.open) > 0 && flags == 0 && m.IntN(3) == 0 {
 			file := m.open[m.IntN(len(m.open))]
@@ -155,7 +155,7 @@ func openRegular(path string, flags int) (*os.File, error) {
 	return os.OpenFile(path, os.O_RDWR|os.O_CREATE|flags, 0o600)
 }
 
-func (m *mischief) operations() []operation {
+func (m *fileMutator) operations() []operation {
 	fallocate := func(mode uint32) func(string) error {
 		return m.onFile(0, func(_ *os.File, fd int) error { return unix.Fallocate(fd, mode, m.size()&^4095, m.size()&^4095+4096) })
 	}

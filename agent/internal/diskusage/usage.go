@@ -57,7 +57,7 @@ type Report struct {
 	Audits  Audits
 }
 
-func describe(err error) string {
+func errorText(err error) string {
 	if err == nil {
 		return ""
 	}

@@ -23,7 +23,7 @@ func TestAFailedLoadIsRetriedUnlessItIsUnsupported(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			loads := 0
-			k := &Keeper{load: func(time.Duration) (*bpf.Hold, error) {
+			m := &Manager{load: func(time.Duration) (*bpf.Hold, error) {
 				loads++
 				if loads == 1 {
 					return nil, test.failure
@@ -31,13 +31,13 @@ func TestAFailedLoadIsRetriedUnlessItIsUnsupported(t *testing.T) {
 				return &bpf.Hold{}, nil
 			}}
 			for range 2 {
-				if got := coverage.ChannelOf(wire.EBPF, k.attach()); got.Reason != test.firstReason || loads != 1 {
+				if got := coverage.ChannelOf(wire.EBPF, m.attach()); got.Reason != test.firstReason || loads != 1 {
 					t.Errorf("%v: got %+v after %d loads, before the delay", test.failure, got, loads)
 				}
 			}
 			for range 2 {
 				time.Sleep(time.Hour)
-				if got := coverage.ChannelOf(wire.EBPF, k.attach()); got.Reason != test.lastReason || loads != test.wantLoads {
+				if got := coverage.ChannelOf(wire.EBPF, m.attach()); got.Reason != test.lastReason || loads != test.wantLoads {
 					t.Errorf("%v: got %+v after %d loads", test.failure, got, loads)
 				}
 			}

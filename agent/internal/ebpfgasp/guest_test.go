@@ -63,15 +63,15 @@ func TestATestWakesASenderAndHoldsNothing(t *testing.T) {
 	}
 }
 
-// reasonOn runs a Keeper that has no key until it has looked once.
+// reasonOn runs a Manager that has no key until it has looked once.
 func reasonOn(t *testing.T, root host.Root) wire.Reason {
 	ctx, cancel := context.WithCancel(t.Context())
-	k := &Keeper{
-		Root: root, Hold: DefaultHold, Source: new(sources.Board).Add("lastgasp"), Needed: func() bool { return true }, Checked: cancel,
+	m := &Manager{
+		Root: root, Hold: DefaultHold, Source: new(sources.Board).Add("lastgasp"), Needed: func() bool { return true }, OnChange: cancel,
 		Aggregators: func() []netip.AddrPort { return []netip.AddrPort{netip.MustParseAddrPort("10.77.0.1:7777")} },
 	}
-	must(t, k.Run(ctx))
-	return k.Status().Reason
+	must(t, m.Run(ctx))
+	return m.Status().Reason
 }
 
 func TestReasons(t *testing.T) {

@@ -126,7 +126,7 @@ func dial(ctx context.Context, aggregator netip.AddrPort, transport string) (*li
 	if err != nil {
 		return nil, err
 	}
-	socket, err := detach(connection.(syscall.Conn), transport)
+	socket, err := duplicateSocket(connection.(syscall.Conn), transport)
 	if err != nil {
 		return nil, fmt.Errorf("open a socket to %s: %w", aggregator, err)
 	}
@@ -134,7 +134,7 @@ func dial(ctx context.Context, aggregator netip.AddrPort, transport string) (*li
 }
 
 // duplicateSocket returns a copy that stays non-blocking when a child inherits it, unlike the one from the File method.
-func detach(connection syscall.Conn, transport string) (socket *os.File, err error) {
+func duplicateSocket(connection syscall.Conn, transport string) (socket *os.File, err error) {
 	raw, err := connection.SyscallConn()
 	if err != nil {
 		return nil, err

@@ -41,7 +41,7 @@ func chooseCPUs() ([]int, error) {
 // nohz_full) while it can, because a sender's timer would disturb them.
 func pickCPUs(allowed []int, quietLists ...string) ([]int, error) {
 	if len(allowed) < 2 {
-		return nil, coverage.Because(wire.ReasonOneCPU, "the agent may use only one CPU, and it takes a second to send while the first is dying")
+		return nil, coverage.NewGap(wire.ReasonOneCPU, "the agent may use only one CPU, and it takes a second to send while the first is dying")
 	}
 	ordinary := cpuset.New(allowed...)
 	for _, list := range quietLists {
@@ -72,10 +72,10 @@ type process struct {
 	stderr bytes.Buffer // one line
 }
 
-func (k *Keeper) startSenders(wanted setup) (*senders, error) {
+func (m *Manager) startSenders(wanted setup) (*senders, error) {
 	s := &senders{setup: wanted}
 	for _, cpu := range wanted.cpus {
-		p, err := k.startSender(wanted, cpu)
+		p, err := m.startSender(wanted, cpu)
 		if err != nil {
 			s.stop()
 			return nil, fmt.Errorf("start the sender on CPU %d: %w", cpu, err)
@@ -86,19 +86,19 @@ func (k *Keeper) startSenders(wanted setup) (*senders, error) {
 }
 
 // startSender returns once the process is ready.
-func (k *Keeper) startSender(wanted setup, cpu int) (*process, error) {
-	shared, err := k.hold.Shared()
+func (m *Manager) startSender(wanted setup, cpu int) (*process, error) {
+	shared, err := m.hold.Shared()
 	if err != nil {
 		return nil, err
 	}
 	defer shared.Close()
-	timer, err := k.hold.Timer(cpu)
+	timer, err := m.hold.Timer(cpu)
 	if err != nil {
 		return nil, err
 	}
 	defer timer.Close()
 
-	command := exec.Command(k.Sender, k.Node, k.BootID, strconv.Itoa(cpu)) //nolint:gosec // the agent's own program
+	command := exec.Command(m.Sender, m.Node, m.BootID, strconv.Itoa(cpu)) //nolint:gosec // the agent's own program
 	p := &process{Cmd: command, exited: make(chan struct{})}
 	p.Env = []string{"GOMAXPROCS=1", "GOGC=off", "GODEBUG=disablethp=1,asyncpreemptoff=1"}
 	p.Stderr = &p.stderr
@@ -126,23 +126,23 @@ func (k *Keeper) startSender(wanted setup, cpu int) (*process, error) {
 	go func() {
 		_ = p.Wait() // the Manager starts another, and reports it if that fails
 		close(p.exited)
-		k.Wake()
+		m.Wake()
 	}()
 	return p, nil
 }
 
 // matches reports whether the senders are still running, with the wanted setup.
-func (s *senders) serves(wanted setup) bool {
-	return slices.Equal(s.links, wanted.links) && s.runAs(wanted)
+func (s *senders) matches(wanted setup) bool {
+	return slices.Equal(s.links, wanted.links) && s.runWith(wanted)
 }
 
 // keepsProof reports whether a path's confirmation is still valid with the new setup.
-func (s *senders) keeps(p path, wanted setup) bool {
-	return s.links.find(p.aggregator, p.transport) == wanted.links.find(p.aggregator, p.transport) && s.runAs(wanted)
+func (s *senders) keepsProof(p path, wanted setup) bool {
+	return s.links.find(p.aggregator, p.transport) == wanted.links.find(p.aggregator, p.transport) && s.runWith(wanted)
 }
 
 // runWith compares the CPUs and the key. It also checks each process's affinity, which a change of the pod's cpuset can undo.
-func (s *senders) runAs(wanted setup) bool {
+func (s *senders) runWith(wanted setup) bool {
 	if !slices.Equal(s.cpus, wanted.cpus) || !bytes.Equal(s.key, wanted.key) {
 		return false
 	}

@@ -9,7 +9,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 	"k8s.io/apimachinery/pkg/util/wait"
 
-	"epitaph.dev/epitaph/agent/internal/shortage"
+	"epitaph.dev/epitaph/agent/internal/growth"
 	"epitaph.dev/epitaph/internal/sources"
 	"epitaph.dev/epitaph/internal/watchdog"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
@@ -27,11 +27,11 @@ const (
 type Monitor struct {
 	Observe                        func() (map[string]Observation, error)
 	Config                         func(context.Context) (KubeletConfig, error)
-	Uses                           func(resource string) map[string]shortage.Use
+	Uses                           func(resource string) map[string]growth.Use
 	Emit                           func(*epitaphv1.Event)
 	SignalsSource, ThresholdSource sources.Source
 
-	resources []*followed // these belong to Run
+	resources []*trackedResource // these belong to Run
 
 	mu         sync.Mutex
 	thresholds []threshold

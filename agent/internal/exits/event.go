@@ -59,17 +59,17 @@ func toEvent(raw bpf.Exit, at time.Time) *epitaphv1.Event {
 	return event
 }
 
-func childDeath(note bpf.Note, exited time.Duration) *epitaphv1.ChildDeath {
-	if note.Signal == 0 {
+func childDeath(info bpf.SignalInfo, exited time.Duration) *epitaphv1.ChildDeath {
+	if info.Signal == 0 {
 		return nil
 	}
 	return &epitaphv1.ChildDeath{
-		Process:    process(note.Child),
-		Signal:     note.Signal,
-		BeforeExit: durationpb.New(exited - note.Time),
-		OomKill:    oomKill(note),
-		Origin:     origins[note.Origin],
-		Sender:     process(note.Sender),
+		Process:    process(info.Child),
+		Signal:     info.Signal,
+		BeforeExit: durationpb.New(exited - info.Time),
+		OomKill:    oomKill(info),
+		Origin:     origins[info.Origin],
+		Sender:     process(info.Sender),
 	}
 }
 
@@ -80,23 +80,23 @@ func process(raw bpf.Process) *epitaphv1.Process {
 	return &epitaphv1.Process{Pid: raw.PID, Name: text.Escape(raw.Name)}
 }
 
-func signal(note bpf.Note, exited time.Duration) *epitaphv1.Signal {
-	if note.Signal == 0 {
+func signal(info bpf.SignalInfo, exited time.Duration) *epitaphv1.Signal {
+	if info.Signal == 0 {
 		return nil
 	}
 	return &epitaphv1.Signal{
-		Number:       note.Signal,
-		Origin:       origins[note.Origin],
-		Sender:       process(note.Sender),
-		BeforeExit:   durationpb.New(exited - note.Time),
-		FaultAddress: note.FaultAddress,
-		OomKill:      oomKill(note),
+		Number:       info.Signal,
+		Origin:       origins[info.Origin],
+		Sender:       process(info.Sender),
+		BeforeExit:   durationpb.New(exited - info.Time),
+		FaultAddress: info.FaultAddress,
+		OomKill:      oomKill(info),
 	}
 }
 
-func oomKill(note bpf.Note) *epitaphv1.OOMKill {
-	if note.OOMScope == bpf.OOMNone {
+func oomKill(info bpf.SignalInfo) *epitaphv1.OOMKill {
+	if info.OOMScope == bpf.OOMNone {
 		return nil
 	}
-	return &epitaphv1.OOMKill{Scope: scopes[note.OOMScope], LimitBytes: note.OOMLimit, UsedBytes: note.OOMUsed, Victim: process(note.OOMVictim)}
+	return &epitaphv1.OOMKill{Scope: scopes[info.OOMScope], LimitBytes: info.OOMLimit, UsedBytes: info.OOMUsed, Victim: process(info.OOMVictim)}
 }

@@ -125,7 +125,7 @@ func (n *node) exitOf(t *testing.T, c container) *epitaphv1.ContainerExit {
 			t.Fatalf("want the exit of %s, got %v", c.id, event)
 		}
 		return event.GetContainerExit()
-	case <-time.After(guest.Patience):
+	case <-time.After(guest.Timeout):
 		t.Fatalf("no exit; the source is %+v", n.board.All())
 		return nil
 	}

@@ -17,8 +17,8 @@ import (
 	"epitaph.dev/epitaph/agent/internal/host"
 )
 
-// Patience is how long such a test waits for anything. It only ends a hang.
-const Patience = 6 * time.Minute
+// Timeout is how long such a test waits for anything. It only ends a hang.
+const Timeout = 6 * time.Minute
 
 // Main is TestMain for such tests.
 func Main(m *testing.M) {
@@ -43,7 +43,7 @@ func Sh(t testing.TB, format string, args ...any) string {
 // Eventually repeats a check until it returns nil.
 func Eventually(t testing.TB, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(Patience)
+	deadline := time.Now().Add(Timeout)
 	for err := check(); err != nil; err = check() {
 		if time.Now().After(deadline) {
 			t.Fatal(err)

@@ -31,7 +31,7 @@ func (c *Client) Aggregators(source sources.Source) *Aggregators {
 }
 
 // Run follows the endpoints until the context ends.
-func (a *Aggregators) Run(ctx context.Context) error { return follow(ctx, a.informer, a.source) }
+func (a *Aggregators) Run(ctx context.Context) error { return runInformer(ctx, a.informer, a.source) }
 
 // OnChange calls a function whenever the addresses may have changed.
 func (a *Aggregators) OnChange(changed func()) error {

@@ -72,7 +72,7 @@ func (c *Client) Authority(ctx context.Context) (*x509.CertPool, error) {
 }
 
 // runInformer also keeps a source's state. After a failure, that is OK again once the informer sees another resource version.
-func follow(ctx context.Context, informer cache.SharedIndexInformer, source sources.Source) error {
+func runInformer(ctx context.Context, informer cache.SharedIndexInformer, source sources.Source) error {
 	failures := make(chan error, 1)
 	err := informer.SetWatchErrorHandler(func(_ *cache.Reflector, err error) {
 		select {

@@ -69,7 +69,7 @@ func (p *Pods) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	return follow(ctx, p.informer, p.source)
+	return runInformer(ctx, p.informer, p.source)
 }
 
 func trim(object any) (any, error) {
@@ -89,7 +89,7 @@ func (p *Pods) changed(before, now *storedPod) {
 		earlier = before.last.Pod()
 	}
 	p.histories[string(now.UID)] = p.histories[string(now.UID)].After(earlier, now.last.Pod())
-	p.outdate()
+	p.invalidate()
 }
 
 func (p *Pods) deleted(stored *storedPod) {
@@ -97,10 +97,10 @@ func (p *Pods) deleted(stored *storedPod) {
 		p.gone(podstate.Remains(pod, p.histories[string(pod.UID)].After(nil, pod)))
 	}
 	delete(p.histories, string(stored.UID))
-	p.outdate()
+	p.invalidate()
 }
 
-func (p *Pods) outdate() {
+func (p *Pods) invalidate() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.list = nil

@@ -21,7 +21,7 @@ func TestOnlyANewLogOfKdumpsBelongsToThePreviousBoot(t *testing.T) {
 		}
 	}
 	logAfter := func(boot string) string {
-		got, err := Recall(file, boot, nil, KdumpPatterns(host.Root(root)))
+		got, err := Load(file, boot, nil, KdumpPatterns(host.Root(root)))
 		if err != nil {
 			t.Fatal(err)
 		}

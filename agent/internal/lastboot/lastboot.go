@@ -16,65 +16,65 @@ import (
 )
 
 // recentFor is how long into a boot the previous one is still reported.
-const newsFor = time.Hour
+const recentFor = time.Hour
 
-// memory is the file that carries a boot's ID over to the next. Format 1 is this JSON.
-type memory struct {
+// bootState is the file that carries a boot's ID over to the next. Format 1 is this JSON.
+type bootState struct {
 	Format   int    `json:"format"`
 	BootID   string `json:"bootID"`
 	Previous string `json:"previous,omitempty"`
 	// Dumps are the hashes of what pstore held in this boot, and Old of what it held in the one before.
-	Dumps []string `json:"dumps,omitempty"`
-	Old   []string `json:"old,omitempty"`
+	Dumps    []string `json:"dumps,omitempty"`
+	OldDumps []string `json:"old,omitempty"`
 	// These are the same for kdump's logs. Each is null where an earlier release wrote the file, and no log is then known to be new.
 	KdumpLogs    []string `json:"kdumpLogs"`
 	OldKdumpLogs []string `json:"oldKdumpLogs"`
 }
 
 // readState returns the zero state for a file that is missing or is not JSON.
-func readState(file string) (memory, error) {
-	var m memory
+func readState(file string) (bootState, error) {
+	var state bootState
 	content, err := os.ReadFile(file)
 	if errors.Is(err, os.ErrNotExist) {
-		return m, nil
+		return state, nil
 	}
 	if err != nil {
-		return m, err
+		return state, err
 	}
-	err = json.Unmarshal(content, &m)
-	if err == nil && m.Format != 1 {
-		return m, fmt.Errorf("%s has the format %d, which this release cannot read", file, m.Format)
+	err = json.Unmarshal(content, &state)
+	if err == nil && state.Format != 1 {
+		return state, fmt.Errorf("%s has the format %d, which this release cannot read", file, state.Format)
 	}
-	return m, nil
+	return state, nil
 }
 
 // Load returns the previous boot, or nil on a node that is new to the agent, and records this boot in the file. It looks
 // for dumps in pstore's folders and by kdump's patterns. It can return both a boot and an error.
-func Recall(file, bootID string, folders, kdumpPatterns []string) (*epitaphv1.PreviousBoot, error) {
-	m, err := readState(file)
+func Load(file, bootID string, folders, kdumpPatterns []string) (*epitaphv1.PreviousBoot, error) {
+	state, err := readState(file)
 	if err != nil {
 		return nil, err
 	}
 	dumps := findDumps(folders)
 	logs := findKdumpLogs(kdumpPatterns)
-	if m.BootID != bootID {
-		m = memory{Format: 1, BootID: bootID, Previous: m.BootID, Dumps: hashes(dumps), Old: m.Dumps, OldKdumpLogs: m.KdumpLogs}
+	if state.BootID != bootID {
+		state = bootState{Format: 1, BootID: bootID, Previous: state.BootID, Dumps: hashes(dumps), OldDumps: state.Dumps, OldKdumpLogs: state.KdumpLogs}
 	}
 	var saveErr error
-	if m.KdumpLogs == nil { // a new boot, or a file from an earlier release
-		m.KdumpLogs = hashes(logs)
-		saveErr = m.save(file)
+	if state.KdumpLogs == nil { // a new boot, or a file from an earlier release
+		state.KdumpLogs = hashes(logs)
+		saveErr = state.save(file)
 	}
 	var uptime unix.Timespec
 	clockErr := unix.ClockGettime(unix.CLOCK_BOOTTIME, &uptime)
-	if m.Previous == "" || clockErr != nil {
+	if state.Previous == "" || clockErr != nil {
 		return nil, errors.Join(saveErr, clockErr)
 	}
 	bootTime := time.Now().Add(-time.Duration(uptime.Nano()))
-	newDumps := slices.DeleteFunc(dumps, func(d dump) bool { return slices.Contains(m.Old, d.hash) })
-	newLogs := slices.DeleteFunc(logs, func(d dump) bool { return slices.Contains(m.OldKdumpLogs, d.hash) })
-	previous := &epitaphv1.PreviousBoot{BootId: m.Previous, Ended: timestamppb.New(bootTime), PstoreLog: join(newDumps)}
-	if m.OldKdumpLogs != nil && len(newLogs) > 0 {
+	newDumps := slices.DeleteFunc(dumps, func(d dump) bool { return slices.Contains(state.OldDumps, d.hash) })
+	newLogs := slices.DeleteFunc(logs, func(d dump) bool { return slices.Contains(state.OldKdumpLogs, d.hash) })
+	previous := &epitaphv1.PreviousBoot{BootId: state.Previous, Ended: timestamppb.New(bootTime), PstoreLog: join(newDumps)}
+	if state.OldKdumpLogs != nil && len(newLogs) > 0 {
 		previous.KdumpLog = join(newLogs[:1])
 	}
 	return previous, saveErr
@@ -90,15 +90,15 @@ func hashes(dumps []dump) []string {
 }
 
 // IsRecent reports whether a boot ended less than recentFor ago. It is false for nil.
-func IsNews(previous *epitaphv1.PreviousBoot) bool {
-	return previous != nil && time.Since(previous.GetEnded().AsTime()) < newsFor
+func IsRecent(previous *epitaphv1.PreviousBoot) bool {
+	return previous != nil && time.Since(previous.GetEnded().AsTime()) < recentFor
 }
 
 // save waits for the disk, since the next thing to happen may be a panic.
-func (m memory) save(name string) error {
+func (state bootState) save(name string) error {
 	file, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
 		return err
 	}
-	return errors.Join(json.NewEncoder(file).Encode(m), file.Sync(), file.Close())
+	return errors.Join(json.NewEncoder(file).Encode(state), file.Sync(), file.Close())
 }

@@ -19,7 +19,7 @@ func TestOnlyNewDumpsBelongToThePreviousBoot(t *testing.T) {
 	}
 	expect := func(boot, previous, log string) {
 		t.Helper()
-		got, err := Recall(file, boot, []string{live, moved}, nil)
+		got, err := Load(file, boot, []string{live, moved}, nil)
 		if err != nil || got.GetBootId() != previous || got.GetPstoreLog() != log {
 			t.Errorf("in %s: got %v, %v; want %q with %q", boot, got, err, previous, log)
 		}
@@ -39,7 +39,7 @@ func TestOnlyNewDumpsBelongToThePreviousBoot(t *testing.T) {
 	write(file, "") // as a crash can leave it
 	expect("d", "", "")
 	write(file, `{"format": 2}`)
-	if _, err := Recall(file, "e", nil, nil); err == nil || !strings.Contains(err.Error(), "format 2") {
+	if _, err := Load(file, "e", nil, nil); err == nil || !strings.Contains(err.Error(), "format 2") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -93,7 +93,7 @@ func (t target) create() error {
 }
 
 // hasSecret reports whether the target carries the secret that every aggregator can derive. Without keys, any will do.
-func (s settings) holds(keys *epitaphv1.BootKeys) bool {
+func (s settings) hasSecret(keys *epitaphv1.BootKeys) bool {
 	if keys == nil || s.secret == keys.GetSecret() {
 		return true
 	}

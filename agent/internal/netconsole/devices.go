@@ -19,9 +19,9 @@ func checkDevice(link netlink.Link) error {
 		attributes := link.Attrs()
 		switch link.Type() {
 		case "bridge":
-			return coverage.Because(wire.ReasonBridge, "the route to the aggregator goes through the bridge %s, which no pod could join while netconsole used it", attributes.Name)
+			return coverage.NewGap(wire.ReasonBridge, "the route to the aggregator goes through the bridge %s, which no pod could join while netconsole used it", attributes.Name)
 		case "openvswitch":
-			return coverage.Because(wire.ReasonOpenVSwitch,
+			return coverage.NewGap(wire.ReasonOpenVSwitch,
 				"the route to the aggregator goes through the Open vSwitch port %s, "+
 					"where a frame can wait for a daemon that a panic is about to stop", attributes.Name)
 		case "veth": // its parent is its peer
@@ -39,8 +39,8 @@ func checkDevice(link netlink.Link) error {
 	return nil
 }
 
-// leaveSwitch disables a target that is on a device which checkDevice refuses. Earlier releases armed those.
-func (t target) leaveSwitch() error {
+// disableIfOnSwitch disables a target that is on a device which checkDevice refuses. Earlier releases armed those.
+func (t target) disableIfOnSwitch() error {
 	if t.get("enabled") != "1" {
 		return nil
 	}

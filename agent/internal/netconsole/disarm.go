@@ -16,7 +16,7 @@ func targetOf(name string, n int) target {
 	return target(strings.TrimSuffix(numbered, "-1"))
 }
 
-// Disarm removes the targets of the Keeper with that name, and their secrets. It loads no module.
+// Disarm removes the targets of the Manager with that name, and their secrets. It loads no module.
 func Disarm(name string) error {
 	if !exists("/sys/module/netconsole") {
 		return nil
@@ -34,13 +34,13 @@ func Disarm(name string) error {
 }
 
 // disableAllOnSwitches disables the targets that are on a bridge or Open vSwitch, where they keep pods from starting. It loads no module.
-func leaveSwitches(name string) error {
+func disableAllOnSwitches(name string) error {
 	if !exists("/sys/module/netconsole") {
 		return nil
 	}
 	err := mountConfigFS()
 	for n := range wire.MaxAggregators {
-		err = errors.Join(err, targetOf(name, n).leaveSwitch())
+		err = errors.Join(err, targetOf(name, n).disableIfOnSwitch())
 	}
 	return err
 }

@@ -43,7 +43,7 @@ func TestAContainerLoadsNoModule(t *testing.T) {
 	}
 }
 
-func TestKeeperFollowsTheNetwork(t *testing.T) {
+func TestTargetsFollowTheNetwork(t *testing.T) {
 	if err := prepare(t.Context(), "/"); err != nil {
 		t.Fatal(err)
 	}
@@ -58,19 +58,19 @@ func TestKeeperFollowsTheNetwork(t *testing.T) {
 
 	var board sources.Board
 	var aggregator string
-	newKeeper := func() *Keeper {
-		return &Keeper{Name: "test", Source: board.Add("netconsole"), Checked: func() {}, Aggregators: func() (all []netip.AddrPort) {
+	newKeeper := func() *Manager {
+		return &Manager{Name: "test", Source: board.Add("netconsole"), OnChange: func() {}, Aggregators: func() (all []netip.AddrPort) {
 			for address := range strings.FieldsSeq(aggregator) {
 				all = append(all, netip.MustParseAddrPort(address))
 			}
 			return all
 		}}
 	}
-	keeper := newKeeper()
+	manager := newKeeper()
 	expect := func(want string) {
 		t.Helper()
 		guest.Eventually(t, func() error {
-			keeper.reconcile()
+			manager.reconcile()
 			got := strings.Fields(guest.Sh(t, "cd %s && cat enabled extended dev_name local_ip remote_ip remote_port remote_mac || true", ours))
 			if strings.Join(got, " ") != want {
 				return fmt.Errorf("got %q, want %q; the source is %+v", got, want, board.All())
@@ -83,7 +83,7 @@ func TestKeeperFollowsTheNetwork(t *testing.T) {
 	expect("1 1 test0 10.80.0.2 10.80.0.1 6666 02:00:00:00:00:01")
 	first := netip.MustParseAddrPort(aggregator)
 	behindGateway := netip.MustParseAddrPort("10.81.0.5:7777")
-	key := keeper.Key(first)
+	key := manager.Key(first)
 	if hasUserdata := exists(ours.file("userdata")); key.GetSourcePort() == defaultPort || hasUserdata != (len(key.GetSecret()) >= 26) {
 		t.Errorf("got the key %v on a kernel where userdata is %v", key, hasUserdata)
 	}
@@ -102,10 +102,10 @@ func TestKeeperFollowsTheNetwork(t *testing.T) {
 
 	t.Log("the agent restarts while no aggregator is ready")
 	aggregator = ""
-	keeper = newKeeper()
+	manager = newKeeper()
 	expect(routed)
-	if !proto.Equal(keeper.Key(behindGateway), key) {
-		t.Errorf("the key changed from %v to %v", key, keeper.Key(behindGateway))
+	if !proto.Equal(manager.Key(behindGateway), key) {
+		t.Errorf("the key changed from %v to %v", key, manager.Key(behindGateway))
 	}
 
 	t.Log("the route changes, to a gateway that has to be resolved")
@@ -119,7 +119,7 @@ func TestKeeperFollowsTheNetwork(t *testing.T) {
 	t.Log("the aggregator moves to this node")
 	aggregator = "10.80.0.2:6666"
 	expect("0 " + onEthernet)
-	if status := board.All()["netconsole"]; keeper.Key(behindGateway) != nil || !strings.Contains(status.Detail, "this node") {
+	if status := board.All()["netconsole"]; manager.Key(behindGateway) != nil || !strings.Contains(status.Detail, "this node") {
 		t.Errorf("got the status %+v", status)
 	}
 
@@ -133,15 +133,15 @@ func TestKeeperFollowsTheNetwork(t *testing.T) {
 	expect(tagged)
 	aggregator = "10.80.0.1:6666 10.83.0.1:6666"
 	expect(tagged)
-	if second := keeper.Key(first); second == nil || proto.Equal(second, key) || keeper.Status().Reason != unconfirmed() {
-		t.Errorf("got the key %v, the status %+v and the coverage %+v", second, board.All(), keeper.Status())
+	if second := manager.Key(first); second == nil || proto.Equal(second, key) || manager.Status().Reason != unconfirmed() {
+		t.Errorf("got the key %v, the status %+v and the coverage %+v", second, board.All(), manager.Status())
 	}
 
 	t.Log("an aggregator gives the boot's keys")
 	keys := &epitaphv1.BootKeys{Secret: strings.Repeat("K", 32), SourcePort: 7001}
-	keeper.Welcomed(keys)
+	manager.SetKeys(keys)
 	expect(tagged)
-	if got := keeper.Key(first); exists(ours.file("userdata")) != (got.GetSecret() == keys.GetSecret()) || (got.GetSecret() == "") != (got.GetSourcePort() == keys.GetSourcePort()) {
+	if got := manager.Key(first); exists(ours.file("userdata")) != (got.GetSecret() == keys.GetSecret()) || (got.GetSecret() == "") != (got.GetSourcePort() == keys.GetSourcePort()) {
 		t.Errorf("got the key %v", got)
 	}
 }
@@ -193,7 +193,7 @@ func TestABridgeIsNeverArmed(t *testing.T) {
 func runOnce(t *testing.T, root host.Root, off bool, aggregators string) Status {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	k := &Keeper{Name: "test", Root: root, Off: off, Source: new(sources.Board).Add("netconsole"), Checked: cancel, Aggregators: func() (all []netip.AddrPort) {
+	k := &Manager{Name: "test", Root: root, Off: off, Source: new(sources.Board).Add("netconsole"), OnChange: cancel, Aggregators: func() (all []netip.AddrPort) {
 		for address := range strings.FieldsSeq(aggregators) {
 			all = append(all, netip.MustParseAddrPort(address))
 		}

@@ -38,9 +38,9 @@ func prepare(ctx context.Context, root host.Root) error {
 	case exists(targets):
 		return nil
 	case loadErr != nil:
-		return coverage.Because(wire.ReasonNoModule, "the kernel has no netconsole (%v)", loadErr)
+		return coverage.NewGap(wire.ReasonNoModule, "the kernel has no netconsole (%v)", loadErr)
 	default:
-		return coverage.Because(wire.ReasonNoConfigFS, "netconsole cannot be set up at run time (CONFIG_NETCONSOLE_DYNAMIC)")
+		return coverage.NewGap(wire.ReasonNoConfigFS, "netconsole cannot be set up at run time (CONFIG_NETCONSOLE_DYNAMIC)")
 	}
 }
 

@@ -16,11 +16,11 @@ var (
 	killLine = regexp.MustCompile(`^oom-kill:constraint=\w+,.*?,(?:oom_memcg=([^,]*)|global_oom),task_memcg=([^,]*),task=(.*),pid=(\d+),uid=\d+$`)
 )
 
-// report reads the OOM killer's report, which is several records long.
-type report struct{ limit uint64 }
+// reportParser reads the OOM killer's report, which is several records long.
+type reportParser struct{ limit uint64 }
 
 // read takes one record of /dev/kmsg. If that reports the kill of a container's process, it returns the kill.
-func (r *report) read(record string) (podUID string, kill *epitaphv1.ProcessOOM) {
+func (r *reportParser) read(record string) (podUID string, kill *epitaphv1.ProcessOOM) {
 	header, line, _ := strings.Cut(record, ";")
 	line, _, _ = strings.Cut(line, "\n")
 	number, _, _ := strings.Cut(header, ",")

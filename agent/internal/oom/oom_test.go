@@ -20,7 +20,7 @@ func TestReport(t *testing.T) {
 		"oom_memcg=/kubepods.slice":             epitaphv1.OOMScope_OOM_SCOPE_NODE,
 		"global_oom":                            epitaphv1.OOMScope_OOM_SCOPE_NODE,
 	} {
-		var r report
+		var r reportParser
 		r.read("6,8,1,-;memory: usage 32768kB, limit 32768kB, failcnt 7\n")
 		uid, got := r.read(line("6", exhausted, container+"/container"))
 		kill := got.GetKill()
@@ -30,7 +30,7 @@ func TestReport(t *testing.T) {
 		}
 	}
 	for _, ignored := range []string{line("14", "global_oom", container), line("6", "global_oom", "/system.slice/x.service"), "", ";"} {
-		if _, got := new(report).read(ignored); got != nil {
+		if _, got := new(reportParser).read(ignored); got != nil {
 			t.Errorf("%q: got %v", ignored, got)
 		}
 	}

@@ -50,11 +50,11 @@ func (w *Watcher) emit(podUID string, kill *epitaphv1.ProcessOOM) {
 }
 
 func (w *Watcher) follow(ctx context.Context) error {
-	var current report
+	var current reportParser
 	return kmsg.Follow(ctx, func(record string) {
 		if record == "" {
 			w.Source.OK("")
-			current = report{}
+			current = reportParser{}
 			return
 		}
 		podUID, kill := current.read(record)

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	imagesRest = 20 * time.Second
+	measurePause = 20 * time.Second
 	// maxLayers bounds the sizes that are remembered. Further layers count as in use.
 	maxLayers = 16_384
 	// containerdBlobs is where containerd keeps each layer once more, packed, as seen from its store.
@@ -30,8 +30,8 @@ type Unused struct {
 
 // Images measures unused images. That walks every image once, so it happens only on demand.
 type Images struct {
-	Finder *Finder
-	Pace   *rate.Limiter
+	Finder  *Finder
+	Limiter *rate.Limiter
 
 	wanted atomic.Bool
 	unused atomic.Pointer[Unused]
@@ -58,7 +58,7 @@ func (i *Images) Run(ctx context.Context) error {
 	var ended time.Time
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		began := time.Now()
-		if began.Sub(ended) < imagesRest || !i.wanted.Load() {
+		if began.Sub(ended) < measurePause || !i.wanted.Load() {
 			return
 		}
 		i.wanted.Store(false)
@@ -94,7 +94,7 @@ func (i *Images) measure(ctx context.Context) walk.Sum {
 	}
 	var all, unused walk.Sum
 	sizes := map[string]layerSize{}
-	for name := range walk.Names(ctx, i.Pace, top) {
+	for name := range walk.Names(ctx, i.Limiter, top) {
 		onNode := path.Join(store, name)
 		dir := filepath.Join(top, name)
 		if writable[onNode] || i.Finder.owns(onNode) || len(sizes) == maxLayers {
@@ -102,7 +102,7 @@ func (i *Images) measure(ctx context.Context) walk.Sum {
 		}
 		size := i.sizes[dir]
 		if !size.final {
-			sum, _ := walk.Measure(ctx, i.Pace, dir)
+			sum, _ := walk.Measure(ctx, i.Limiter, dir)
 			size = layerSize{sum, sum == size.Sum}
 		}
 		sizes[dir], all = size, all.Plus(size.Sum)
@@ -112,7 +112,7 @@ func (i *Images) measure(ctx context.Context) walk.Sum {
 	}
 	i.sizes = sizes
 	// Only containerd's database ties a blob to its layer, so the blobs are shared out by the layers' sizes.
-	if blobs, err := walk.Measure(ctx, i.Pace, filepath.Join(top, containerdBlobs)); err == nil && all.Bytes > 0 {
+	if blobs, err := walk.Measure(ctx, i.Limiter, filepath.Join(top, containerdBlobs)); err == nil && all.Bytes > 0 {
 		unused.Bytes += int64(float64(blobs.Bytes) * float64(unused.Bytes) / float64(all.Bytes))
 	}
 	return unused

@@ -21,7 +21,7 @@ import (
 
 const (
 	// A container's status lags behind its exit, so a layer counts as missing only after this long.
-	patience = 15 * time.Second
+	missingAfter = 15 * time.Second
 	// The pause between searches is half of the time that a layer has been pending, and at most this.
 	retryInterval = time.Minute
 )
@@ -40,7 +40,7 @@ type Finder struct {
 
 	mu       sync.Mutex
 	known    map[string]Layer
-	sought   map[string]time.Time // running containers whose layer is not found yet, and since when
+	pending  map[string]time.Time // running containers whose layer is not found yet, and since when
 	searched time.Time
 	store    string
 	err      error
@@ -52,28 +52,28 @@ func (f *Finder) Find(containers map[string]bool, now time.Time) (found map[stri
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	known := map[string]Layer{}
-	sought := map[string]time.Time{}
+	pending := map[string]time.Time{}
 	due := false
 	for id, running := range containers {
 		if layer, ok := f.known[id]; ok {
 			known[id] = layer
 		} else if running {
-			sought[id] = f.sought[id]
-			if sought[id].IsZero() {
-				sought[id] = now
+			pending[id] = f.pending[id]
+			if pending[id].IsZero() {
+				pending[id] = now
 			}
-			pause := min(now.Sub(sought[id])/2, retryInterval)
+			pause := min(now.Sub(pending[id])/2, retryInterval)
 			due = due || now.Sub(f.searched) >= pause
 		}
 	}
-	f.known, f.sought = known, sought
+	f.known, f.pending = known, pending
 	if due {
 		f.searched = now
 		f.err = f.search()
 	}
 	missing = map[string]bool{}
-	for id, since := range f.sought {
-		if now.Sub(since) >= patience {
+	for id, since := range f.pending {
+		if now.Sub(since) >= missingAfter {
 			missing[id] = true
 		}
 	}
@@ -96,7 +96,7 @@ func (f *Finder) search() error {
 	for _, dir := range f.Root.Processes() {
 		membership, _ := os.ReadFile(dir + "/cgroup") // a process that has gone is in no container
 		id, _ := cgroups.ContainerOf(string(membership))
-		if _, pending := f.sought[id]; !pending {
+		if _, pending := f.pending[id]; !pending {
 			continue
 		}
 		var root unix.Stat_t
@@ -106,8 +106,8 @@ func (f *Finder) search() error {
 		if o, ok := mounted[root.Dev]; ok {
 			f.known[id] = Layer{Path: o.upper, Staging: path.Join(o.work, "work"), Overlay: root.Dev}
 			f.store = path.Dir(path.Dir(o.upper))
-			delete(f.sought, id)
-			if len(f.sought) == 0 {
+			delete(f.pending, id)
+			if len(f.pending) == 0 {
 				break
 			}
 		}

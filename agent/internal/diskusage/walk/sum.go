@@ -27,40 +27,40 @@ func HardLinked(stat *unix.Stat_t) bool {
 	return stat.Nlink > 1 && stat.Mode&unix.S_IFMT != unix.S_IFDIR
 }
 
-// maxRuns bounds a Set at about 2 MiB. Filesystems number a tree's inodes closely, so that holds up to 4 million.
-const maxRuns = 1 << 16
+// maxWords bounds a Set at about 2 MiB. Filesystems number a tree's inodes closely, so that holds up to 4 million.
+const maxWords = 1 << 16
 
-// Set holds inode numbers, at one bit each in runs of 64.
+// Set holds inode numbers, as a sparse bitmap of 64-bit words.
 type Set struct {
-	runs map[uint64]uint64
+	words map[uint64]uint64
 	// Overflowed says that some numbers did not fit, so Add will report them as new again.
 	Overflowed bool
 }
 
 // Add reports whether the number is new.
 func (s *Set) Add(inode uint64) bool {
-	run, known := s.runs[inode/64]
+	word, known := s.words[inode/64]
 	bit := uint64(1) << (inode % 64)
 	switch {
-	case s.runs == nil:
-		s.runs = map[uint64]uint64{inode / 64: bit}
-	case known || len(s.runs) < maxRuns:
-		s.runs[inode/64] = run | bit
+	case s.words == nil:
+		s.words = map[uint64]uint64{inode / 64: bit}
+	case known || len(s.words) < maxWords:
+		s.words[inode/64] = word | bit
 	default:
 		s.Overflowed = true
 	}
-	return run&bit == 0
+	return word&bit == 0
 }
 
 // Measure adds up a tree that is not changing, counting each inode once.
-func Measure(ctx context.Context, pace *rate.Limiter, path string) (sum Sum, err error) {
+func Measure(ctx context.Context, limiter *rate.Limiter, path string) (sum Sum, err error) {
 	top, err := Open(path)
 	if err != nil {
 		return sum, err
 	}
 	defer top.Close()
 	var seen Set
-	err = Tree(ctx, pace, top, func(e *Entry) {
+	err = Tree(ctx, limiter, top, func(e *Entry) {
 		if HardLinked(&e.Stat) {
 			isNew := seen.Add(e.Stat.Ino)
 			if !isNew {

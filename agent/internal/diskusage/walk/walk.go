@@ -21,17 +21,17 @@ const (
 	batch = 256
 	// A walk holds a descriptor for each level that it is in. To bound those, a folder below deferDepth waits in a queue of
 	// at most maxDeferred open folders. If that is full, the walk goes on down to maxNesting.
-	putOffDepth, maxPutOff, maxNesting = 64, 256, 256
+	deferDepth, maxDeferred, maxNesting = 64, 256, 256
 )
 
 var errTooDeep = fmt.Errorf(
-	"more than %d branches are more than %d folders deep, and the further ones are not counted", maxPutOff, maxNesting)
+	"more than %d branches are more than %d folders deep, and the further ones are not counted", maxDeferred, maxNesting)
 
 // DefaultRate is in names a second.
 const DefaultRate = 20_000
 
 // NewLimiter returns a rate limiter for walks to share.
-func NewPace(namesPerSecond int) *rate.Limiter {
+func NewLimiter(namesPerSecond int) *rate.Limiter {
 	return rate.NewLimiter(rate.Limit(namesPerSecond), batch)
 }
 
@@ -71,7 +71,7 @@ func openAt(parent int, name string) (*os.File, error) {
 }
 
 // Names yields the names in one folder, for as long as it can be read.
-func Names(ctx context.Context, pace *rate.Limiter, path string) iter.Seq[string] {
+func Names(ctx context.Context, limiter *rate.Limiter, path string) iter.Seq[string] {
 	return func(yield func(string) bool) {
 		dir, err := Open(path)
 		if err != nil {
@@ -83,7 +83,7 @@ func Names(ctx context.Context, pace *rate.Limiter, path string) iter.Seq[string
 			if err != nil {
 				return
 			}
-			if err := pace.WaitN(ctx, len(names)); err != nil {
+			if err := limiter.WaitN(ctx, len(names)); err != nil {
 				return
 			}
 			for _, name := range names {
@@ -102,49 +102,49 @@ type folder struct {
 }
 
 type walker struct {
-	pace   *rate.Limiter
-	visit  func(*Entry)
-	device uint64
-	entry  Entry
-	putOff []folder
-	missed error
+	limiter  *rate.Limiter
+	visit    func(*Entry)
+	device   uint64
+	entry    Entry
+	deferred []folder
+	firstErr error
 }
 
 // Tree visits top and everything under it. Unless the context ends it, the walk goes past what it cannot read, and
 // returns the first such error.
-func Tree(ctx context.Context, pace *rate.Limiter, top *os.File, visit func(*Entry)) error {
-	w := walker{pace: pace, visit: visit}
+func Tree(ctx context.Context, limiter *rate.Limiter, top *os.File, visit func(*Entry)) error {
+	w := walker{limiter: limiter, visit: visit}
 	if err := unix.Fstat(int(top.Fd()), &w.entry.Stat); err != nil {
 		return err
 	}
 	w.device = w.entry.Stat.Dev
 	visit(&w.entry)
 	w.children(ctx, folder{File: top}, 0)
-	for len(w.putOff) > 0 {
-		next := w.putOff[len(w.putOff)-1]
-		w.putOff = w.putOff[:len(w.putOff)-1]
+	for len(w.deferred) > 0 {
+		next := w.deferred[len(w.deferred)-1]
+		w.deferred = w.deferred[:len(w.deferred)-1]
 		w.children(ctx, next, 0)
 		err := next.Close()
-		w.miss(err)
+		w.noteError(err)
 	}
-	return errors.Join(ctx.Err(), w.missed)
+	return errors.Join(ctx.Err(), w.firstErr)
 }
 
 func (w *walker) children(ctx context.Context, dir folder, nesting int) {
 	for {
 		names, err := dir.Readdirnames(batch)
 		if err == nil {
-			err = w.pace.WaitN(ctx, len(names))
+			err = w.limiter.WaitN(ctx, len(names))
 		}
 		if err != nil {
-			w.miss(err)
+			w.noteError(err)
 			return
 		}
 		for _, name := range names {
 			e := &w.entry
 			err := unix.Fstatat(int(dir.Fd()), name, &e.Stat, unix.AT_SYMLINK_NOFOLLOW|unix.AT_NO_AUTOMOUNT)
 			if err != nil || e.Stat.Dev != w.device {
-				w.miss(err)
+				w.noteError(err)
 				continue
 			}
 			e.Depth = dir.depth + 1
@@ -161,30 +161,30 @@ func (w *walker) children(ctx context.Context, dir folder, nesting int) {
 func (w *walker) descend(ctx context.Context, parent folder, name string, nesting int) {
 	file, err := openAt(int(parent.Fd()), name)
 	if err != nil {
-		w.miss(err)
+		w.noteError(err)
 		return
 	}
 	dir := folder{file, Tail(parent.path + name + "/"), parent.depth + 1}
 	switch {
-	case nesting >= putOffDepth && len(w.putOff) < maxPutOff:
-		w.putOff = append(w.putOff, dir)
+	case nesting >= deferDepth && len(w.deferred) < maxDeferred:
+		w.deferred = append(w.deferred, dir)
 		return
 	case nesting >= maxNesting:
-		w.miss(errTooDeep)
+		w.noteError(errTooDeep)
 	default:
 		w.children(ctx, dir, nesting)
 	}
-	w.miss(dir.Close())
+	w.noteError(dir.Close())
 }
 
 // noteError keeps the first error, unless it only means that the tree changed during the walk.
-func (w *walker) miss(err error) {
+func (w *walker) noteError(err error) {
 	for _, harmless := range []error{io.EOF, unix.ENOENT, unix.ENOTDIR, unix.ELOOP} {
 		if errors.Is(err, harmless) {
 			return
 		}
 	}
-	if w.missed == nil {
-		w.missed = err
+	if w.firstErr == nil {
+		w.firstErr = err
 	}
 }

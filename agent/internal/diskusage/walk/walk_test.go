@@ -25,11 +25,11 @@ func TestLinksCountOnceAndLeadNowhere(t *testing.T) {
 	must(t, os.WriteFile(outside+"/big", make([]byte, 8<<20), 0o600), os.WriteFile(dir+"/file", make([]byte, 1<<20), 0o600),
 		os.Link(dir+"/file", dir+"/twin"), os.Symlink(outside, dir+"/out"), os.Symlink(".", dir+"/loop"), unix.Mkfifo(dir+"/fifo", 0o600),
 		os.WriteFile(dir+"/sparse", nil, 0o600), os.Truncate(dir+"/sparse", 1<<30))
-	sum, err := Measure(t.Context(), NewPace(1e6), dir)
+	sum, err := Measure(t.Context(), NewLimiter(1e6), dir)
 	if err != nil || sum.Inodes != 6 || sum.Bytes >= 2<<20 {
 		t.Errorf("got %+v, %v", sum, err)
 	}
-	if _, err := Measure(t.Context(), NewPace(1e6), dir+"/out"); err == nil {
+	if _, err := Measure(t.Context(), NewLimiter(1e6), dir+"/out"); err == nil {
 		t.Error("a symlink passed for a folder")
 	}
 }
@@ -41,7 +41,7 @@ func TestAFolderSwappedForASymlinkIsNotEntered(t *testing.T) {
 	top, err := Open(dir)
 	must(t, err)
 	defer top.Close()
-	must(t, Tree(t.Context(), NewPace(1e6), top, func(e *Entry) {
+	must(t, Tree(t.Context(), NewLimiter(1e6), top, func(e *Entry) {
 		if e.Path() == "bait" {
 			must(t, os.Remove(dir+"/bait"), os.Symlink(outside, dir+"/bait"))
 		} else if e.Depth > 0 {
@@ -72,7 +72,7 @@ func TestATreeTenThousandFoldersDeep(t *testing.T) {
 	defer top.Close()
 	var visits int
 	var last string
-	must(t, Tree(t.Context(), NewPace(1e6), top, func(e *Entry) {
+	must(t, Tree(t.Context(), NewLimiter(1e6), top, func(e *Entry) {
 		visits = visits + 1
 		last = e.Path()
 	}))
@@ -84,7 +84,7 @@ func TestATreeTenThousandFoldersDeep(t *testing.T) {
 func TestAWalkThatIsEndedSaysSo(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
-	if _, err := Measure(ctx, NewPace(1), t.TempDir()); !errors.Is(err, context.Canceled) {
+	if _, err := Measure(ctx, NewLimiter(1), t.TempDir()); !errors.Is(err, context.Canceled) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -1,4 +1,4 @@
-package shortage
+package growth
 
 import (
 	"testing"
@@ -43,7 +43,7 @@ func TestAShortage(t *testing.T) {
 
 func TestCountingIsNoGrowth(t *testing.T) {
 	var tracker Tracker
-	for i, use := range []Use{{Held: 0, Unsure: true}, {Held: 400, Unsure: true}, {Held: 900}} {
+	for i, use := range []Use{{Held: 0, Counting: true}, {Held: 400, Counting: true}, {Held: 900}} {
 		tracker.Add(time.Unix(int64(i), 0), Sample{Used: 1000, Short: true, Pods: map[string]Use{"a": use}})
 	}
 	if h := tracker.Pressure().GetPods()["a"]; h.GetHeld() != 900 || h.GetGrew() != 0 {

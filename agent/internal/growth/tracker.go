@@ -1,6 +1,6 @@
 // Package growth records how a node's and its pods' use of a resource changes over time, so that it can say which pods
 // grew when the node runs short.
-package shortage
+package growth
 
 import (
 	"cmp"
@@ -10,7 +10,6 @@ import (
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
-	"epitaph.dev/epitaph/agent/internal/trend"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -21,7 +20,7 @@ const (
 	// lingerFor is how long the Pressure outlasts the shortage, since the kubelet acts on older figures.
 	lingerFor = time.Minute
 	// maxDescribed is how many pods have their places and files named.
-	detailed = 8
+	maxDescribed = 8
 )
 
 // Use is one pod's part of a Sample.
@@ -29,7 +28,7 @@ type Use struct {
 	Held, Request int64
 	Started       time.Time
 	// Counting says that Held is still being counted, so its rise is not growth.
-	Unsure bool
+	Counting bool
 	// Describe, if set, fills in where the pod holds it.
 	Describe func(*epitaphv1.Holding)
 }
@@ -52,21 +51,21 @@ type peak struct {
 type Tracker struct {
 	Resource string
 	// Node is the use by pods and everything else together.
-	Node trend.Series
+	Node Series
 
 	began, sampled, lastShort time.Time
-	pods                      map[string]*trend.Series
+	pods                      map[string]*Series
 	node                      peak
 	peaks                     map[string]peak
 	pressure                  *epitaphv1.Pressure
 }
 
 // Pod returns a pod's series, which is empty for a pod that it does not know.
-func (t *Tracker) Pod(uid string) *trend.Series {
+func (t *Tracker) Pod(uid string) *Series {
 	if series := t.pods[uid]; series != nil {
 		return series
 	}
-	return &trend.Series{}
+	return &Series{}
 }
 
 // Pressure is nil unless the resource is short, or just was. The caller must not modify it.
@@ -78,18 +77,18 @@ func (t *Tracker) Add(now time.Time, s Sample) {
 		t.began = now
 	}
 	t.Node.Add(now, s.Used)
-	pods := make(map[string]*trend.Series, len(s.Pods))
+	pods := make(map[string]*Series, len(s.Pods))
 	for uid, use := range s.Pods {
 		series := t.pods[uid]
 		if series == nil {
-			series = &trend.Series{}
+			series = &Series{}
 			if use.Started.After(t.began) { // the pod is newer than the tracker, so all that it holds is growth
 				start := slices.MinFunc([]time.Time{use.Started, t.sampled}, time.Time.Compare)
 				series.Add(start, 0)
 			}
 		}
 		pods[uid] = series
-		if !use.Unsure {
+		if !use.Counting {
 			series.Add(now, use.Held)
 		}
 	}
@@ -144,7 +143,7 @@ func (t *Tracker) report(partial bool) *epitaphv1.Pressure {
 	}
 	for i, uid := range t.largest((*epitaphv1.Holding).GetGrew) {
 		p := t.peaks[uid]
-		if p.describe != nil && i < detailed { // only in its first report, before anyone else can read it
+		if p.describe != nil && i < maxDescribed { // only in its first report, before anyone else can read it
 			p.describe(p.holding)
 		}
 		p.describe = nil

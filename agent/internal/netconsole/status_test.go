@@ -45,17 +45,17 @@ func TestWhenNetconsoleSuffices(t *testing.T) {
 		"without userdata": {"", ordinary, nil, true, false, false},
 		"with kdump":       {"secret", kernel{release: "6.12.0", kdumpFirst: true}, nil, true, false, false},
 		"one cannot flush": {"secret", ordinary, errNoFlush, true, false, false},
-		"without a module": {"secret", ordinary, coverage.Because(wire.ReasonNoModule, ""), false, false, false},
+		"without a module": {"secret", ordinary, coverage.NewGap(wire.ReasonNoModule, ""), false, false, false},
 	} {
-		k := &Keeper{}
+		k := &Manager{}
 		now := time.Now()
 		k.setArmed([]settings{{path: path{remote: aggregator}, secret: c.secret}})
 		if token, _ := k.tests.Due(now); c.confirmed {
-			k.Delivered(aggregator, fmt.Sprint(token))
+			k.ConfirmTest(aggregator, fmt.Sprint(token))
 		}
-		k.assess(c.failure, c.on, now)
+		k.setStatus(c.failure, c.on, now)
 		first := k.Status()
-		k.assess(c.failure, c.on, now.Add(confirmWithin))
+		k.setStatus(c.failure, c.on, now.Add(confirmWithin))
 		if later := k.Status(); first.Suffices != c.first || later.Suffices != c.later || (later.State == wire.Proven) != (c.confirmed && c.failure == nil) {
 			t.Errorf("%s: got %+v, and then %+v", name, first, later)
 		}

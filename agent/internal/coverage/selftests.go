@@ -8,20 +8,20 @@ import (
 
 const (
 	// A test is repeated until every path has confirmed it. The delay doubles from firstRetryDelay.
-	firstPause = 2 * time.Second
+	firstRetryDelay = 2 * time.Second
 	// testInterval is how often a path that works is tested again.
 	testInterval = time.Hour
 	// A path stops being proven when a new round has gone unconfirmed for this long.
-	lapseAfter = 2 * time.Minute
+	expireAfter = 2 * time.Minute
 )
 
 // SelfTests schedules a channel's test messages, and records which paths to the aggregators have delivered one. A round
 // of tests begins each testInterval, and whenever there is a new path. The zero value is ready.
-type Tests[Path comparable] struct {
-	began   time.Time // of this round
-	next    time.Time // when the next test is due
-	changed bool
-	pause   time.Duration
+type SelfTests[Path comparable] struct {
+	began      time.Time // of this round
+	next       time.Time // when the next test is due
+	hasNewPath bool
+	retryDelay time.Duration
 	// The tokens sent in this round. Any of them counts, since a confirmation may be slower than the next try.
 	first, last uint64
 	// confirmed has an entry for each expected path: when it last delivered a test.
@@ -29,12 +29,12 @@ type Tests[Path comparable] struct {
 }
 
 // Expect sets the paths. A new one begins a round of tests.
-func (t *Tests[Path]) Expect(paths []Path) {
+func (t *SelfTests[Path]) Expect(paths []Path) {
 	confirmed := make(map[Path]time.Time, len(paths))
 	for _, path := range paths {
 		at, known := t.confirmed[path]
 		if !known {
-			t.changed = true
+			t.hasNewPath = true
 		}
 		confirmed[path] = at
 	}
@@ -42,19 +42,19 @@ func (t *Tests[Path]) Expect(paths []Path) {
 }
 
 // Forget discards the confirmations of the paths that match. The next call of Expect treats them as new.
-func (t *Tests[Path]) Forget(match func(Path) bool) {
+func (t *SelfTests[Path]) Forget(match func(Path) bool) {
 	maps.DeleteFunc(t.confirmed, func(path Path, _ time.Time) bool { return match(path) })
 }
 
 // RetryNow resets the back-off. Call it when an aggregator has connected, and so can confirm a test.
-func (t *Tests[Path]) Hurry() {
+func (t *SelfTests[Path]) RetryNow() {
 	t.next = time.Time{}
-	t.pause = firstPause
+	t.retryDelay = firstRetryDelay
 }
 
 // Due returns the token of a test that should be sent now.
-func (t *Tests[Path]) Due(now time.Time) (token uint64, due bool) {
-	if t.changed || now.Sub(t.began) >= testInterval {
+func (t *SelfTests[Path]) Due(now time.Time) (token uint64, due bool) {
+	if t.hasNewPath || now.Sub(t.began) >= testInterval {
 		for path := range t.confirmed {
 			if !t.Proven(path, now) { // or the new round would make it proven for another expireAfter
 				t.confirmed[path] = time.Time{}
@@ -63,20 +63,20 @@ func (t *Tests[Path]) Due(now time.Time) (token uint64, due bool) {
 		t.began = now
 		t.last = rand.Uint64N(1 << 62) //nolint:gosec // it only matches a confirmation to its test
 		t.first = t.last + 1
-		t.changed = false
-		t.Hurry()
+		t.hasNewPath = false
+		t.RetryNow()
 	}
 	if !t.waiting() || now.Before(t.next) {
 		return 0, false
 	}
-	t.next = now.Add(t.pause)
-	t.pause *= 2
+	t.next = now.Add(t.retryDelay)
+	t.retryDelay *= 2
 	t.last++
 	return t.last, true
 }
 
 // waiting reports whether a path has yet to confirm this round.
-func (t *Tests[Path]) waiting() bool {
+func (t *SelfTests[Path]) waiting() bool {
 	for _, at := range t.confirmed {
 		if at.Before(t.began) {
 			return true
@@ -86,19 +86,19 @@ func (t *Tests[Path]) waiting() bool {
 }
 
 // Confirm records that an aggregator has received a test by a path.
-func (t *Tests[Path]) Confirm(path Path, token uint64, now time.Time) {
+func (t *SelfTests[Path]) Confirm(path Path, token uint64, now time.Time) {
 	_, expected := t.confirmed[path]
-	inThisRound := token >= t.first && token <= t.last && !t.changed
+	inThisRound := token >= t.first && token <= t.last && !t.hasNewPath
 	if expected && inThisRound {
 		t.confirmed[path] = now
 	}
 }
 
 // Proven reports whether a path has confirmed this round, or the last one while this one is younger than expireAfter.
-func (t *Tests[Path]) Proven(path Path, now time.Time) bool {
+func (t *SelfTests[Path]) Proven(path Path, now time.Time) bool {
 	at := t.confirmed[path]
 	if at.IsZero() {
 		return false
 	}
-	return !at.Before(t.began) || now.Sub(t.began) <= lapseAfter
+	return !at.Before(t.began) || now.Sub(t.began) <= expireAfter
 }

@@ -31,8 +31,8 @@ const (
 	refusedInterval = 5 * time.Minute
 )
 
-// Keeper owns a netconsole target for each aggregator, and leaves any other alone. They stay armed when the agent stops.
-type Keeper struct {
+// Manager owns a netconsole target for each aggregator, and leaves any other alone. They stay armed when the agent stops.
+type Manager struct {
 	Name        string // of the first target
 	Root        host.Root
 	Aggregators func() []netip.AddrPort
@@ -40,7 +40,7 @@ type Keeper struct {
 	Off    bool
 	Source sources.Source
 	// OnChange is called whenever the status or a key may have changed.
-	Checked func()
+	OnChange func()
 
 	slots   [wire.MaxAggregators]slot // these and testErr belong to Run
 	testErr error
@@ -49,7 +49,7 @@ type Keeper struct {
 	mu     sync.Mutex
 	keys   *epitaphv1.BootKeys
 	armed  []settings
-	tests  coverage.Tests[netip.AddrPort]
+	tests  coverage.SelfTests[netip.AddrPort]
 	status Status
 	// unprovenSince does not count the time without an aggregator.
 	unprovenSince time.Time
@@ -64,10 +64,10 @@ type slot struct {
 }
 
 // Key returns what identifies this boot's datagrams to an aggregator, or nil while no target points there.
-func (k *Keeper) Key(aggregator netip.AddrPort) *epitaphv1.NetconsoleKey {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	for _, s := range k.armed {
+func (m *Manager) Key(aggregator netip.AddrPort) *epitaphv1.NetconsoleKey {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, s := range m.armed {
 		if s.remote == aggregator {
 			return &epitaphv1.NetconsoleKey{SourceAddress: s.source.String(), SourcePort: uint32(s.port), Secret: s.secret}
 		}
@@ -76,42 +76,42 @@ func (k *Keeper) Key(aggregator netip.AddrPort) *epitaphv1.NetconsoleKey {
 }
 
 // SetKeys takes the keys from an aggregator that has connected, and so can confirm a test. They may be nil.
-func (k *Keeper) Welcomed(keys *epitaphv1.BootKeys) {
-	k.mu.Lock()
-	k.keys = cmp.Or(keys, k.keys)
-	k.tests.Hurry()
-	k.mu.Unlock()
-	k.Wake()
+func (m *Manager) SetKeys(keys *epitaphv1.BootKeys) {
+	m.mu.Lock()
+	m.keys = cmp.Or(keys, m.keys)
+	m.tests.RetryNow()
+	m.mu.Unlock()
+	m.Wake()
 }
 
 // Wake makes Run check the aggregators now.
-func (k *Keeper) Wake() { k.wake.Notify() }
+func (m *Manager) Wake() { m.wake.Notify() }
 
 // Run keeps the targets right until the context ends.
-func (k *Keeper) Run(ctx context.Context) error {
-	err := coverage.CheckOwnKernel(k.Root)
-	if k.Off {
+func (m *Manager) Run(ctx context.Context) error {
+	err := coverage.CheckOwnKernel(m.Root)
+	if m.Off {
 		if err == nil {
-			if err := leaveSwitches(k.Name); err != nil {
+			if err := disableAllOnSwitches(m.Name); err != nil {
 				slog.Warn("cannot take netconsole off a bridge", "error", err)
 			}
 		}
 		return nil
 	}
 	if err != nil {
-		k.report(err, "")
+		m.report(err, "")
 		return nil
 	}
 	for {
 		pause := checkInterval
-		woken := k.wake.Next()
+		woken := m.wake.Next()
 		done := watchdog.Turn(ctx, "netconsole")
-		if err := prepare(ctx, k.Root); err != nil {
-			k.report(err, "")
+		if err := prepare(ctx, m.Root); err != nil {
+			m.report(err, "")
 			pause = refusedInterval
 			woken = nil // or each wake-up would run modprobe again
 		} else {
-			k.reconcile()
+			m.reconcile()
 		}
 		done()
 		select {
@@ -123,16 +123,16 @@ func (k *Keeper) Run(ctx context.Context) error {
 	}
 }
 
-func (k *Keeper) reconcile() {
+func (m *Manager) reconcile() {
 	var err error
-	for i := range k.slots {
-		k.slots[i].target = targetOf(k.Name, i)
-		err = errors.Join(err, k.slots[i].leaveSwitch())
+	for i := range m.slots {
+		m.slots[i].target = targetOf(m.Name, i)
+		err = errors.Join(err, m.slots[i].disableIfOnSwitch())
 	}
-	err = errors.Join(err, k.pointAll(k.Aggregators()))
+	err = errors.Join(err, m.pointAll(m.Aggregators()))
 	var armed []settings
 	var details []string
-	for _, slot := range k.slots {
+	for _, slot := range m.slots {
 		s := slot.read()
 		if !s.enabled {
 			continue
@@ -144,44 +144,44 @@ func (k *Keeper) reconcile() {
 		armed = append(armed, s)
 		details = append(details, fmt.Sprintf("from %s on %s to %s through %s; proof by %s", s.source, s.device, s.remote, s.nextHop, proof))
 	}
-	k.setArmed(armed)
-	k.test(time.Now())
-	k.report(err, strings.Join(details, ". "))
+	m.setArmed(armed)
+	m.test(time.Now())
+	m.report(err, strings.Join(details, ". "))
 }
 
 // report sets the status and the source. On a kernel that does not flush netconsole the targets stay armed, since they
 // still send the oopses that come before a panic.
-func (k *Keeper) report(failure error, detail string) {
+func (m *Manager) report(failure error, detail string) {
 	on := readKernel()
 	if !on.flushes() && !errors.Is(failure, errors.ErrUnsupported) {
 		failure = errNoFlush
 	}
-	k.assess(failure, on, time.Now())
+	m.setStatus(failure, on, time.Now())
 	if failure != nil {
-		k.Source.Fail(failure)
+		m.Source.Fail(failure)
 	} else {
-		k.Source.OK(detail)
+		m.Source.OK(detail)
 	}
-	k.Checked()
+	m.OnChange()
 }
 
 // pointAll keeps each target with its aggregator, so that a change of one never disarms the other. While there is no
 // aggregator, the targets stay as they are.
-func (k *Keeper) pointAll(aggregators []netip.AddrPort) (err error) {
+func (m *Manager) pointAll(aggregators []netip.AddrPort) (err error) {
 	if len(aggregators) == 0 {
 		return coverage.ErrNoAggregator
 	}
-	k.mu.Lock()
-	keys := k.keys
-	k.mu.Unlock()
+	m.mu.Lock()
+	keys := m.keys
+	m.mu.Unlock()
 	var free []*slot
 	taken := map[netip.AddrPort]*slot{}
-	for i := range k.slots {
-		remote := k.slots[i].read().remote
+	for i := range m.slots {
+		remote := m.slots[i].read().remote
 		if slices.Contains(aggregators, remote) && taken[remote] == nil {
-			taken[remote] = &k.slots[i]
+			taken[remote] = &m.slots[i]
 		} else {
-			free = append(free, &k.slots[i])
+			free = append(free, &m.slots[i])
 		}
 	}
 	for _, remote := range aggregators {
@@ -206,7 +206,7 @@ func (k *Keeper) pointAll(aggregators []netip.AddrPort) (err error) {
 
 // point arms the target unless it is right already. A path that the kernel refused is not tried for refusedInterval.
 func (s *slot) point(wanted path, keys *epitaphv1.BootKeys) error {
-	if current := s.read(); current.enabled && current.path == wanted && current.holds(keys) {
+	if current := s.read(); current.enabled && current.path == wanted && current.hasSecret(keys) {
 		return nil
 	}
 	if wanted != s.refused || time.Now().After(s.until) {

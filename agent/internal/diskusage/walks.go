@@ -16,98 +16,98 @@ const (
 	// A walk gives each folder its first total. It is repeated each auditInterval to check a total that eBPF keeps.
 	auditInterval = 10 * time.Minute
 	// Any other folder is walked again after walkPause, or walkPauseFactor times its last walk if that is longer.
-	restTime, restFactor = 10 * time.Second, 20
+	walkPause, walkPauseFactor = 10 * time.Second, 20
 	// The fast pair applies once its filesystem has lost fastAfterBytes or fastAfterInodes since the last walk began.
-	hurriedRestTime, hurriedRestFactor = time.Second, 2
-	hurryBytes, hurryInodes            = 4 << 20, 1000
+	fastWalkPause, fastWalkPauseFactor = time.Second, 2
+	fastAfterBytes, fastAfterInodes    = 4 << 20, 1000
 	// maxWalks run at once, so that a huge tree does not keep a new pod waiting.
 	maxWalks = 8
 	// A folder that does not exist yet is looked for on each of quickRetries ticks, and then after each walkPause.
-	eagerLooks = 120
+	quickRetries = 120
 )
 
 var errScattered = errors.New("the folder's inode numbers are too scattered to count each once")
 
 // schedule says when a folder is walked.
 type schedule struct {
-	walk   *pass // nil between walks
-	ended  time.Time
-	took   time.Duration
-	room   host.Filesystem // when the last walk began
-	misses int             // how often in a row the folder could not be opened
-	unfit  error           // why the last walk says not to try eBPF
+	walk         *runningWalk // nil between walks
+	ended        time.Time
+	took         time.Duration
+	spaceAtStart host.Filesystem // when the last walk began
+	misses       int             // how often in a row the folder could not be opened
+	whyNotEBPF   error           // why the last walk says not to try eBPF
 }
 
 // expectedSoon reports whether the folder is missing, and is still looked for on every tick.
-func (s *schedule) sought() bool { return s.misses > 0 && s.misses < eagerLooks }
+func (s *schedule) expectedSoon() bool { return s.misses > 0 && s.misses < quickRetries }
 
 // walkDue takes whether eBPF keeps the folder's total exact, and its filesystem's present space.
-func (s *schedule) rested(now time.Time, exact bool, space host.Filesystem) bool {
-	lostBytes := s.room.AvailableBytes - space.AvailableBytes
-	lostInodes := s.room.InodesFree - space.InodesFree
-	pause := max(restTime, restFactor*s.took)
+func (s *schedule) walkDue(now time.Time, exact bool, space host.Filesystem) bool {
+	lostBytes := s.spaceAtStart.AvailableBytes - space.AvailableBytes
+	lostInodes := s.spaceAtStart.InodesFree - space.InodesFree
+	pause := max(walkPause, walkPauseFactor*s.took)
 	switch {
-	case s.sought():
+	case s.expectedSoon():
 		pause = 0
 	case exact:
 		pause = max(pause, auditInterval)
-	case lostBytes >= hurryBytes || lostInodes >= hurryInodes:
-		pause = max(hurriedRestTime, hurriedRestFactor*s.took)
+	case lostBytes >= fastAfterBytes || lostInodes >= fastAfterInodes:
+		pause = max(fastWalkPause, fastWalkPauseFactor*s.took)
 	}
 	return s.walk == nil && now.Sub(s.ended) >= pause
 }
 
 // runningWalk is one walk, in a goroutine of its own.
-type pass struct {
+type runningWalk struct {
 	cancel  context.CancelFunc
 	began   time.Time
 	tick    tick
 	watched bool
 
-	mu       sync.Mutex
-	findings findings
+	mu      sync.Mutex
+	results walkResults
 }
 
 // walkResults are what a walk has found since the last tick. The walks' rate limit bounds them.
-type findings struct {
-	single    walk.Sum // of inodes that cannot be counted twice, and so need no entry in inodes
-	inodes    []found
-	sightings []sighting
-	depth     int
-	done      bool
-	err       error
+type walkResults struct {
+	single     walk.Sum // of inodes that cannot be counted twice, and so need no entry in inodes
+	inodes     []inodeSize
+	largeFiles []fileStat
+	depth      int
+	done       bool
+	err        error
 }
 
-type found struct {
+type inodeSize struct {
 	inode uint64
 	size  walk.Sum
 }
 
-func (p *pass) visit(e *walk.Entry) {
+func (p *runningWalk) visit(e *walk.Entry) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	f := &p.findings
+	f := &p.results
 	if p.watched || walk.HardLinked(&e.Stat) {
-		f.inodes = append(f.inodes, found{e.Stat.Ino, walk.Of(&e.Stat)})
+		f.inodes = append(f.inodes, inodeSize{e.Stat.Ino, walk.Of(&e.Stat)})
 	} else {
 		f.single = f.single.Plus(walk.Of(&e.Stat))
 	}
-	if isNotable(&e.Stat) {
-		f.sightings = append(f.sightings, sight(&e.Stat, e.Path()))
+	if isLarge(&e.Stat) {
+		f.largeFiles = append(f.largeFiles, newFileStat(&e.Stat, e.Path()))
 	}
 	f.depth = max(f.depth, e.Depth)
 }
 
-func (p *pass) take() findings {
+func (p *runningWalk) take() walkResults {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	taken := p.findings
-	p.findings = findings{depth: taken.depth}
+	taken := p.results
+	p.results = walkResults{depth: taken.depth}
 	return taken
 }
 
 func (l *Ledger) beginWalk(ctx context.Context, f *folder, now time.Time) {
-	tops, err := l.open(f, now)
+	dirs, err := l.open(f, now)
 	if err != nil {
 		f.misses++
 		f.ended = now
@@ -117,44 +117,44 @@ func (l *Ledger) beginWalk(ctx context.Context, f *folder, now time.Time) {
 		return
 	}
 	if !f.watched {
-		err := l.watch(f, tops)
+		err := l.watch(f, dirs)
 		if err != nil {
 			f.whyWalked = err
 		}
 	}
 	ctx, cancel := context.WithCancel(ctx)
-	p := &pass{cancel: cancel, began: now, tick: l.tick, watched: f.watched}
+	p := &runningWalk{cancel: cancel, began: now, tick: l.tick, watched: f.watched}
 	f.walk = p
 	f.misses = 0
-	f.room, _ = host.Statfs(f.path) // without it, the next walk gets the normal pause
+	f.spaceAtStart, _ = host.Statfs(f.path) // without it, the next walk gets the normal pause
 	f.beginRecount()
 	l.walks.Go(func() {
 		defer cancel()
 		var errs []error
-		for i, top := range tops {
-			err := walk.Tree(ctx, l.Pace, top.File, func(e *walk.Entry) {
+		for i, dir := range dirs {
+			err := walk.Tree(ctx, l.Limiter, dir.File, func(e *walk.Entry) {
 				if i == 0 || e.Depth > 0 { // the staging folder itself is the runtime's
 					p.visit(e)
 				}
 			})
-			errs = append(errs, err, top.Close())
+			errs = append(errs, err, dir.Close())
 		}
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.findings.done = true
-		p.findings.err = errors.Join(errs...)
+		p.results.done = true
+		p.results.err = errors.Join(errs...)
 	})
 }
 
 // applyWalk adds a walk's results to the recount. They must have been taken before the marks that were just applied.
-func (l *Ledger) absorb(f *folder, results findings, now time.Time) {
+func (l *Ledger) applyWalk(f *folder, results walkResults, now time.Time) {
 	f.recount.sum = f.recount.sum.Plus(results.single)
 	for _, found := range results.inodes {
 		f.include(found.inode, found.size)
 	}
-	for _, s := range results.sightings {
-		if f.busy[s.inode] == nil {
-			f.files.see(s, s.Bytes, now)
+	for _, s := range results.largeFiles {
+		if f.active[s.inode] == nil {
+			f.files.record(s, s.Bytes, now)
 		}
 	}
 	if results.done {
@@ -163,7 +163,7 @@ func (l *Ledger) absorb(f *folder, results findings, now time.Time) {
 }
 
 // endWalk replaces the folder's total with the recount, and decides whether eBPF can keep it from here on.
-func (l *Ledger) endWalk(f *folder, results findings, now time.Time) {
+func (l *Ledger) endWalk(f *folder, results walkResults, now time.Time) {
 	p, count := f.walk, f.recount
 	f.walk = nil
 	f.recount = nil
@@ -172,21 +172,21 @@ func (l *Ledger) endWalk(f *folder, results findings, now time.Time) {
 	f.problem = results.err
 	switch {
 	case results.depth >= bpf.TooDeep:
-		f.unfit = errDeep
+		f.whyNotEBPF = errDeep
 	case count.seen.Overflowed:
-		f.unfit = errScattered
-	case errors.Is(f.unfit, errDeep):
-		f.unfit = nil
+		f.whyNotEBPF = errScattered
+	case errors.Is(f.whyNotEBPF, errDeep):
+		f.whyNotEBPF = nil
 	}
-	if f.unfit != nil {
-		l.unwatch(f, f.unfit)
+	if f.whyNotEBPF != nil {
+		l.unwatch(f, f.whyNotEBPF)
 	}
 	if count.seen.Overflowed {
 		f.problem = errScattered
 	}
 
 	// A subfolder that was renamed during the walk may have been missed, with all that is in it.
-	renamedDuringWalk := f.shuffled != 0 && f.shuffled >= p.tick-1
+	renamedDuringWalk := f.dirRenamed != 0 && f.dirRenamed >= p.tick-1
 	whole := results.err == nil && !renamedDuringWalk
 	if f.exact && !whole {
 		return
@@ -203,7 +203,7 @@ func (l *Ledger) endWalk(f *folder, results findings, now time.Time) {
 	if f.watched && !whole {
 		f.whyWalked = errors.New("the tree changed shape during its walk")
 	}
-	f.files.keep(func(file followedFile) bool {
-		return file.Deleted || f.busy[file.inode] != nil || !file.seen.Before(p.began)
+	f.files.retain(func(file trackedFile) bool {
+		return file.Deleted || f.active[file.inode] != nil || !file.seen.Before(p.began)
 	})
 }

@@ -12,8 +12,8 @@ import (
 	"epitaph.dev/epitaph/agent/internal/diskusage"
 	"epitaph.dev/epitaph/agent/internal/diskusage/layers"
 	"epitaph.dev/epitaph/agent/internal/diskusage/walk"
+	"epitaph.dev/epitaph/agent/internal/growth"
 	"epitaph.dev/epitaph/agent/internal/kube"
-	"epitaph.dev/epitaph/agent/internal/shortage"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -58,7 +58,7 @@ func TestFolders(t *testing.T) {
 	}
 }
 
-func TestALimitWarnsOnceAtEachMark(t *testing.T) {
+func TestALimitWarnsOnceWhenNearAndOnceWhenPassed(t *testing.T) {
 	var w limitWatch
 	var got []string
 	for i, bytes := range []int64{79, 80, 75, 85, 100, 101, 95, 120, 10, 101, 10, 10, 10, 150} { // a minute apart
@@ -126,11 +126,11 @@ const capacity = 1_000_000_000
 // replay fills a filesystem whose threshold is at 90%, and returns its warnings.
 func replay(seconds int, unusedImages int64, podHolds func(second int) int64) (warnings []*epitaphv1.Event) {
 	fs := &filesystem{Space: Space{Name: NodeFS, Device: nodeDevice, Roles: []string{NodeFS, ImageFS}, NoPod: walk.Sum{Bytes: capacity / 2}}}
-	g := &gauge{Tracker: shortage.Tracker{Resource: wire.Disk}}
+	g := &gauge{Tracker: growth.Tracker{Resource: wire.Disk}}
 	for i := range seconds {
 		held := podHolds(i)
 		g.Reading = Reading{Available: capacity/2 - held, Capacity: capacity, Threshold: capacity / 10, Met: capacity/2-held < capacity/10}
-		g.Add(second(i), shortage.Sample{Used: capacity/2 + held, Pods: map[string]shortage.Use{"export": {Held: held}, "quiet": {Held: 9}}})
+		g.Add(second(i), growth.Sample{Used: capacity/2 + held, Pods: map[string]growth.Use{"export": {Held: held}, "quiet": {Held: 9}}})
 		work := folder(wire.EmptyDir, "work", held)
 		work.Files = []diskusage.File{{Name: "big"}, {Name: "out.csv", BytesPerSecond: 5}}
 		pods := []pod{podWith(kube.Pod{Name: "export", Priority: 1}, work), podWith(kube.Pod{Name: "quiet"}, folder(wire.Logs, "main", 9))}
