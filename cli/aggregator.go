@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,19 +22,17 @@ import (
 	authnv1 "k8s.io/api/authentication/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/portforward"
-	"k8s.io/client-go/transport/spdy"
-	"k8s.io/streaming/pkg/httpstream"
 	"k8s.io/utils/ptr"
 
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-// account is the service account whose token the plugin asks for, since a kubeconfig has none for the aggregator's audience.
-const account = "epitaph-cli"
+// serviceAccount is the one whose token the plugin requests, since a kubeconfig has no token for the aggregator's audience.
+const serviceAccount = "epitaph-cli"
 
-const greetingTimeout = 30 * time.Second
+// connectTimeout bounds the port-forward, and then the first health check.
+const connectTimeout = 30 * time.Second
 
 func (c *cluster) addAddress(command *cobra.Command) {
 	command.Flags().StringVar(&c.address, "aggregator", "", "an aggregator's HOST:PORT, in place of a port-forward")
@@ -44,46 +41,51 @@ func (c *cluster) addAddress(command *cobra.Command) {
 // withAggregator calls a function with a connection to the first replica that answers. Its context has the token.
 func (c *cluster) withAggregator(ctx context.Context, use func(context.Context, *grpc.ClientConn) error) error {
 	request := &authnv1.TokenRequest{Spec: authnv1.TokenRequestSpec{Audiences: []string{wire.Audience}, ExpirationSeconds: new(int64(3600))}}
-	token, err := c.CoreV1().ServiceAccounts(c.home).CreateToken(ctx, account, request, metav1.CreateOptions{})
+	token, err := c.CoreV1().ServiceAccounts(c.epitaphNamespace).CreateToken(ctx, serviceAccount, request, metav1.CreateOptions{})
 	if err != nil {
-		return c.operating(err)
+		return c.withInstallHint(err)
 	}
 	routes, err := c.routes(ctx)
 	if err != nil {
 		return err
 	}
-	authority, err := c.CoreV1().ConfigMaps(c.home).Get(ctx, wire.CAConfigMap, metav1.GetOptions{})
+	authority, err := c.CoreV1().ConfigMaps(c.epitaphNamespace).Get(ctx, wire.CAConfigMap, metav1.GetOptions{})
 	if err != nil {
-		return c.operating(err)
+		return c.withInstallHint(err)
 	}
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM([]byte(authority.Data[wire.CAKey]))
 
-	ctx, cancel := context.WithCancel(metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token.Status.Token))
+	ctx = metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+token.Status.Token)
+	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	for _, r := range routes {
 		connection, failed := c.dial(ctx, r, roots)
 		if failed == nil {
-			return errors.Join(use(ctx, connection), connection.Close())
+			useErr := use(ctx, connection)
+			return errors.Join(useErr, connection.Close())
 		}
 		err = errors.Join(err, failed)
 	}
 	return fmt.Errorf("cannot reach an aggregator: %w\nwhere port-forwards are not allowed, pass --aggregator HOST:PORT", err)
 }
 
-// route is a way to an aggregator: to a port of its pod, or to the address of one that is no pod.
+// route is a way to an aggregator: a port-forward to its pod or, if pod is empty, a direct connection to the address.
 type route struct{ pod, port, address string }
 
 func (c *cluster) routes(ctx context.Context) (routes []route, err error) {
 	if c.address != "" {
 		return []route{{address: c.address}}, nil
 	}
-	all, err := c.DiscoveryV1().EndpointSlices(c.home).List(ctx, metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + wire.Service})
+	options := metav1.ListOptions{LabelSelector: discoveryv1.LabelServiceName + "=" + wire.Service}
+	all, err := c.DiscoveryV1().EndpointSlices(c.epitaphNamespace).List(ctx, options)
 	if err != nil {
-		return nil, c.operating(err)
+		return nil, c.withInstallHint(err)
 	}
 	for _, slice := range all.Items {
-		i := slices.IndexFunc(slice.Ports, func(p discoveryv1.EndpointPort) bool { return ptr.Deref(p.Name, "") == "grpc" && p.Port != nil })
+		i := slices.IndexFunc(slice.Ports, func(p discoveryv1.EndpointPort) bool {
+			return ptr.Deref(p.Name, "") == "grpc" && p.Port != nil
+		})
 		for _, endpoint := range slice.Endpoints {
 			if i < 0 || len(endpoint.Addresses) == 0 || !ptr.Deref(endpoint.Conditions.Ready, true) {
 				continue
@@ -97,7 +99,7 @@ func (c *cluster) routes(ctx context.Context) (routes []route, err error) {
 		}
 	}
 	if len(routes) == 0 {
-		return nil, fmt.Errorf("no aggregator is ready; see: kubectl -n %s describe pods -l app.kubernetes.io/component=aggregator", c.home)
+		return nil, fmt.Errorf("no aggregator is ready; see: kubectl -n %s describe pods -l app.kubernetes.io/component=aggregator", c.epitaphNamespace)
 	}
 	return routes, nil
 }
@@ -110,54 +112,21 @@ func (c *cluster) dial(ctx context.Context, r route, roots *x509.CertPool) (_ *g
 		}
 	}
 	connection, err := grpc.NewClient("passthrough:///"+r.address, grpc.WithNoProxy(),
-		grpc.WithTransportCredentials(credentials.NewClientTLSFromCert(roots, wire.ServerName(c.home))),
+		grpc.WithTransportCredentials(credentials.NewClientTLSFromCert(roots, wire.ServerName(c.epitaphNamespace))),
 		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 20 * time.Second, Timeout: 20 * time.Second}))
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, greetingTimeout)
+	ctx, cancel := context.WithTimeout(ctx, connectTimeout)
 	defer cancel()
-	if _, err := grpc_health_v1.NewHealthClient(connection).Check(ctx, &grpc_health_v1.HealthCheckRequest{}); err != nil {
+	_, err = grpc_health_v1.NewHealthClient(connection).Check(ctx, &grpc_health_v1.HealthCheckRequest{})
+	if err != nil {
 		return nil, errors.Join(errors.New(status.Convert(err).Message()), connection.Close())
 	}
 	return connection, nil
 }
 
-// forward opens a port on loopback until the context ends.
-func (c *cluster) forward(ctx context.Context, r route) (address string, err error) {
-	url := c.CoreV1().RESTClient().Post().Namespace(c.home).Resource("pods").Name(r.pod).SubResource("portforward").URL()
-	transport, upgrader, err := spdy.RoundTripperFor(c.config)
-	if err != nil {
-		return "", err
-	}
-	websockets, err := portforward.NewSPDYOverWebsocketDialerForStreaming(url, c.config)
-	if err != nil {
-		return "", err
-	}
-	dialer := portforward.NewFallbackDialerForStreaming(websockets, spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, url),
-		func(err error) bool { return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err) })
-	ready := make(chan struct{})
-	failed := make(chan error, 1)
-	forwarder, err := portforward.NewOnAddressesForStreaming(dialer, []string{"127.0.0.1"}, []string{"0:" + r.port}, ctx.Done(), ready, io.Discard, io.Discard)
-	if err != nil {
-		return "", err
-	}
-	go func() { failed <- forwarder.ForwardPorts() }()
-	select {
-	case err := <-failed:
-		return "", errors.Join(err, ctx.Err())
-	case <-time.After(greetingTimeout):
-		return "", errors.New("the node does not answer")
-	case <-ready:
-	}
-	ports, err := forwarder.GetPorts()
-	if err != nil {
-		return "", err
-	}
-	return fmt.Sprint("127.0.0.1:", ports[0].Local), nil
-}
-
-// inspect asks the agents of the named nodes, or of all. The answers are in the order of their names.
+// inspect gets the state of the agents of the named nodes, or of all, sorted by node.
 func (c *cluster) inspect(ctx context.Context, request *epitaphv1.InspectRequest) (nodes []*epitaphv1.InspectResponse, err error) {
 	err = c.withAggregator(ctx, func(ctx context.Context, connection *grpc.ClientConn) error {
 		stream, err := epitaphv1.NewNodeServiceClient(connection).Inspect(ctx, request)

@@ -19,8 +19,8 @@ func TestNoOutputCarriesAnEscapeCode(t *testing.T) {
 	for _, format := range []string{"", "wide", "json", "yaml"} {
 		var out bytes.Buffer
 		p := &printer{out: &out, notes: &out, format: format}
-		answer{pods: []api.PodEpitaph{pod}, remark: evil}.print(p)
-		answer{about: evil, pods: []api.PodEpitaph{pod}, nodes: []api.NodeEpitaph{{Record: api.NodeRecord{Reason: evil}}}}.print(p)
+		explanation{pods: []api.PodEpitaph{pod}, note: evil}.print(p)
+		explanation{title: evil, pods: []api.PodEpitaph{pod}, nodes: []api.NodeEpitaph{{Record: api.NodeRecord{Reason: evil}}}}.print(p)
 		new(cluster).printDeaths(p, []api.PodEpitaph{pod})
 		printResponse(p, &epitaphv1.WatchResponse{Event: &epitaphv1.Event{Kind: &epitaphv1.Event_KernelReport{KernelReport: &epitaphv1.KernelReport{Message: evil}}}})
 		if p.err != nil || !strings.Contains(out.String(), "[2J") || strings.ContainsFunc(out.String(), func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
@@ -39,10 +39,10 @@ func TestEveryCodeHasAdvice(t *testing.T) {
 
 func TestExitCodes(t *testing.T) {
 	for deaths, want := range map[string]exitCode{"": 4, "true true": 0, "true unknown": 3, "unknown false true": 2, "true restart-false": 0, "restart-false": 2, "completed": 4} {
-		var a answer
+		var a explanation
 		for death := range strings.FieldsSeq(deaths) {
 			retryable, restart := strings.CutPrefix(death, "restart-")
-			a.pods = append(a.pods, api.PodEpitaph{Record: api.PodRecord{Retryable: api.Retryable(retryable), Restart: restart, ReasonCode: api.ReasonCode(when(death == "completed", "Completed"))}})
+			a.pods = append(a.pods, api.PodEpitaph{Record: api.PodRecord{Retryable: api.Retryable(retryable), Restart: restart, ReasonCode: api.ReasonCode(onlyIf(death == "completed", "Completed"))}})
 		}
 		if got := a.exitCode(); got != want {
 			t.Errorf("%q: got %d, want %d", deaths, got, want)

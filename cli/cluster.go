@@ -18,19 +18,17 @@ import (
 	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // as in kubectl
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
-
-	"epitaph.dev/epitaph/internal/text"
 )
 
 const howToInstall = "install it with: kubectl apply -k deploy/overlays/observe"
 
-// cluster is the one that kubectl's flags name.
+// cluster is the connection to the cluster that kubectl's flags name.
 type cluster struct {
 	kubernetes.Interface
-	config *rest.Config
-	// namespace is empty with -A. home is Epitaph's own.
-	namespace, home string
-	allNamespaces   bool
+	config           *rest.Config
+	namespace        string // empty with -A
+	epitaphNamespace string
+	allNamespaces    bool
 	// address is that of an aggregator that can be reached without a port-forward.
 	address string
 	loader  clientcmd.ClientConfig
@@ -43,11 +41,11 @@ func newCluster(root *cobra.Command) *cluster {
 	c := &cluster{loader: clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)}
 	names := clientcmd.RecommendedConfigOverrideFlags("")
 	clientcmd.BindOverrideFlags(overrides, flags, names)
-	flags.VisitAll(func(flag *pflag.Flag) { // the rarer ones work too, and would bury the help
+	flags.VisitAll(func(flag *pflag.Flag) { // the rarer ones still work, but would clutter the help
 		flag.Hidden = !slices.Contains([]string{"namespace", "context", "as", "request-timeout"}, flag.Name)
 	})
 	flags.StringVar(&rules.ExplicitPath, "kubeconfig", "", "a kubeconfig file")
-	flags.StringVar(&c.home, "epitaph-namespace", "epitaph-system", "where Epitaph is installed")
+	flags.StringVar(&c.epitaphNamespace, "epitaph-namespace", "epitaph-system", "where Epitaph is installed")
 	completeFlag(root, "namespace", c.completions(func(ctx context.Context) ([]string, error) { return c.names(ctx, "namespaces") }))
 	completeFlag(root, "context", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 		raw, _ := c.loader.RawConfig()
@@ -64,7 +62,8 @@ func (c *cluster) connect() (err error) {
 	c.config, err = c.loader.ClientConfig()
 	if clientcmd.IsEmptyConfig(err) {
 		return errors.New("there is no kubeconfig; set KUBECONFIG, or pass --kubeconfig")
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	c.config.QPS = 100
@@ -89,58 +88,34 @@ func (c *cluster) run(do func(ctx context.Context, p *printer, args []string) er
 		}
 		p := newPrinter(command)
 		err := do(command.Context(), p, args)
-		if _, unreachable := errors.AsType[*net.OpError](err); unreachable || apierrors.IsUnauthorized(err) {
+		_, unreachable := errors.AsType[*net.OpError](err)
+		if unreachable || apierrors.IsUnauthorized(err) {
 			return fmt.Errorf("%w\ncheck the context, and that kubectl itself can reach this cluster", err)
 		}
 		return cmp.Or(p.err, err)
 	}
 }
 
-// where names the namespace for a message.
-func (c *cluster) where() string {
+// inNamespace names the namespace for a message.
+func (c *cluster) inNamespace() string {
 	if c.namespace == "" {
 		return "in any namespace"
 	}
 	return "in the namespace " + c.namespace
 }
 
-// needs adds to a refusal the right that would lift it.
-func needs(right string, err error) error {
+// withPermissionHint adds to a Forbidden error the permission that the user lacks.
+func withPermissionHint(right string, err error) error {
 	if apierrors.IsForbidden(err) {
 		return fmt.Errorf("%w\nask an administrator for %s", err, right)
 	}
 	return err
 }
 
-// operating explains an error from Epitaph's own namespace.
-func (c *cluster) operating(err error) error {
+// withInstallHint adds advice to an error from Epitaph's own namespace: how to install it, or which Role is needed.
+func (c *cluster) withInstallHint(err error) error {
 	if apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
-		return fmt.Errorf("%w\nEpitaph is not installed in the namespace %s: pass --epitaph-namespace, or %s", err, c.home, howToInstall)
+		return fmt.Errorf("%w\nEpitaph is not installed in the namespace %s: pass --epitaph-namespace, or %s", err, c.epitaphNamespace, howToInstall)
 	}
-	return needs("the Role epitaph-operator in the namespace "+c.home, err)
-}
-
-// completions offers nothing where the cluster cannot be asked.
-func (c *cluster) completions(list func(context.Context) ([]string, error)) cobra.CompletionFunc {
-	return func(command *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
-		if c.connect() == nil {
-			names, _ = list(command.Context())
-		}
-		for i := range names {
-			names[i] = text.Escape(names[i])
-		}
-		return slices.Compact(slices.Sorted(slices.Values(names))), cobra.ShellCompDirectiveNoFileComp
-	}
-}
-
-func (c *cluster) completeNodes() cobra.CompletionFunc {
-	return c.completions(func(ctx context.Context) ([]string, error) { return c.names(ctx, "nodes") })
-}
-
-func completeFlag(command *cobra.Command, flag string, complete cobra.CompletionFunc) {
-	cobra.CheckErr(command.RegisterFlagCompletionFunc(flag, complete)) // it fails only for a flag that does not exist
-}
-
-func choices(all ...string) cobra.CompletionFunc {
-	return cobra.FixedCompletions(all, cobra.ShellCompDirectiveNoFileComp)
+	return withPermissionHint("the Role epitaph-operator in the namespace "+c.epitaphNamespace, err)
 }

@@ -8,7 +8,8 @@ import (
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-// channelSources are the agent's sources that keep a channel armed. Their trouble counts only while no channel is proven.
+// channelSources names the agent's source for each channel that can report a panic. Their failures matter only while no
+// channel is proven, which means that an aggregator has confirmed a test through it.
 var channelSources = map[string]string{wire.Netconsole: "netconsole", wire.EBPF: "lastgasp"}
 
 var channelRemedies = map[wire.Reason]string{
@@ -30,19 +31,21 @@ var channelRemedies = map[wire.Reason]string{
 	wire.ReasonUnconfirmed:     allowPort,
 }
 
-const allowPort = "Allow UDP 6666 to the aggregators' nodes, without NAT. eBPF can also use TCP 6666. A test takes up to 15 s after an agent or an aggregator starts."
+const allowPort = "Allow UDP 6666 to the aggregators' nodes, without NAT. eBPF can also use TCP 6666. " +
+	"A test takes up to 15 s after an agent or an aggregator starts."
 
 var riskRemedies = map[string]string{
 	wire.RiskKdump:  "kdump takes an oops before netconsole gets the panic line. Without eBPF such a panic is inferred, and the Node stays.",
 	wire.RiskKernel: "This kernel sends nothing by netconsole when it reboots after a panic. Without eBPF, only pstore or kdump can give the verdict.",
 }
 
-// addCoverage takes what is left to say after the sources. An agent that names no channels has only netconsole.
+// addCoverage adds the findings about a node's channels. An older agent names no channels, and has only netconsole.
 func (h *health) addCoverage(node string, c *epitaphv1.Coverage, netconsoleExplained bool) {
 	for _, channel := range c.GetChannels() {
 		if c.GetState() != wire.Proven {
 			remedy := cmp.Or(channelRemedies[wire.Reason(channel.GetReason())], "Read the agent's log.")
-			h.add(node, cmp.Or(channelSources[channel.GetName()], channel.GetName()), channel.GetState() == wire.Unproven, channel.GetWhy(), remedy)
+			part := cmp.Or(channelSources[channel.GetName()], channel.GetName())
+			h.add(node, part, channel.GetState() == wire.Unproven, channel.GetWhy(), remedy)
 		}
 	}
 	if len(c.GetChannels()) == 0 && c.GetState() == wire.Unproven && !netconsoleExplained {

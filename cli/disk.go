@@ -26,22 +26,32 @@ func diskCommand(c *cluster) *cobra.Command {
 		if err != nil {
 			return err
 		}
-		var list []message[*epitaphv1.InspectResponse]
+		var list []protoJSON[*epitaphv1.InspectResponse]
 		for _, node := range nodes {
-			if state := node.GetState(); state == nil && len(args) > 0 {
+			state := node.GetState()
+			switch {
+			case state == nil && len(args) > 0:
 				return fmt.Errorf("%s: %s; see: kubectl epitaph status", node.GetNode(), node.GetProblem())
-			} else if state == nil {
+			case state == nil:
 				p.note("%s is left out: %s.", node.GetNode(), node.GetProblem())
-			} else if state.Sources, state.Coverage = nil, nil; command.Flag("namespace").Changed {
-				state.Pods = slices.DeleteFunc(state.Pods, func(pod *epitaphv1.PodUse) bool { return pod.GetPod().GetNamespace() != c.namespace })
+			default:
+				state.Sources, state.Coverage = nil, nil
+				if command.Flag("namespace").Changed {
+					state.Pods = slices.DeleteFunc(state.Pods, func(pod *epitaphv1.PodUse) bool {
+						return pod.GetPod().GetNamespace() != c.namespace
+					})
+				}
 			}
-			list = append(list, message[*epitaphv1.InspectResponse]{node})
+			list = append(list, protoJSON[*epitaphv1.InspectResponse]{node})
 		}
-		if all := len(args) > 0 || p.wide(); !p.data(listOf(list)) {
-			printFilesystems(p, nodes, all)
-			p.line("")
-			printPodUses(p, nodes, all)
+		if p.structured() {
+			p.encode(listOf(list))
+			return nil
 		}
+		all := len(args) > 0 || p.wide()
+		printFilesystems(p, nodes, all)
+		p.line("")
+		printPodUses(p, nodes, all)
 		return nil
 	})
 	c.addAddress(command)
@@ -56,12 +66,18 @@ type onNode[T any] struct {
 	use  T
 }
 
-func ranked[T any](p *printer, nodes []*epitaphv1.InspectResponse, all bool, of func(*epitaphv1.NodeState) []T, order func(a, b T) int) (uses []onNode[T]) {
+// collect gathers one list from every node's state.
+func collect[T any](nodes []*epitaphv1.InspectResponse, list func(*epitaphv1.NodeState) []T) (uses []onNode[T]) {
 	for _, node := range nodes {
-		for _, use := range of(node.GetState()) {
+		for _, use := range list(node.GetState()) {
 			uses = append(uses, onNode[T]{node.GetNode(), use})
 		}
 	}
+	return uses
+}
+
+// ranked sorts, and keeps the first topOfCluster unless all are wanted.
+func ranked[T any](p *printer, uses []onNode[T], all bool, order func(a, b T) int) []onNode[T] {
 	slices.SortStableFunc(uses, func(a, b onNode[T]) int { return order(a.use, b.use) })
 	if !all && len(uses) > topOfCluster {
 		p.note("These are the first %d of %d; -o wide shows all.", topOfCluster, len(uses))
@@ -81,34 +97,55 @@ func printFilesystems(p *printer, nodes []*epitaphv1.InspectResponse, all bool) 
 		return used(fs)
 	}
 	rows := [][]string{{"NODE", "FILESYSTEM", "RESOURCE", "USED", "AVAILABLE", "EVICTS BELOW", "EVICTION IN"}}
-	for _, r := range ranked(p, nodes, all, (*epitaphv1.NodeState).GetFilesystems, func(a, b *epitaphv1.FilesystemUse) int { return cmp.Compare(urgency(b), urgency(a)) }) {
+	mostUrgent := func(a, b *epitaphv1.FilesystemUse) int { return cmp.Compare(urgency(b), urgency(a)) }
+	filesystems := collect(nodes, (*epitaphv1.NodeState).GetFilesystems)
+	for _, r := range ranked(p, filesystems, all, mostUrgent) {
 		fs := r.use
 		amount := text.Bytes
-		left := ""
 		if fs.GetResource() == wire.Inodes {
 			amount = func(n int64) string { return fmt.Sprint(n) }
 		}
-		if fs.GetTimeLeft() != nil {
-			left = cmp.Or(when(fs.GetTimeLeft().AsDuration() <= 0, "now"), text.Span(fs.GetTimeLeft().AsDuration()))
+		var left string
+		switch timeLeft := fs.GetTimeLeft(); {
+		case timeLeft == nil:
+		case timeLeft.AsDuration() <= 0:
+			left = "now"
+		default:
+			left = text.Span(timeLeft.AsDuration())
 		}
-		rows = append(rows, []string{
-			r.node, fs.GetFilesystem(), fs.GetResource(), fmt.Sprintf("%.0f%%", 100*used(fs)), amount(fs.GetAvailable()), when(fs.GetThreshold() > 0, amount(fs.GetThreshold())), left,
-		})
+		percent := fmt.Sprintf("%.0f%%", 100*used(fs))
+		threshold := onlyIf(fs.GetThreshold() > 0, amount(fs.GetThreshold()))
+		rows = append(rows, []string{r.node, fs.GetFilesystem(), fs.GetResource(), percent, amount(fs.GetAvailable()), threshold, left})
 	}
 	p.table(rows)
 }
 
-func printPodUses(p *printer, nodes []*epitaphv1.InspectResponse, all bool) {
-	size := func(n int64) string { return when(n > 0, text.Bytes(n)) }
-	rows := [][]string{{when(len(nodes) > 1, "NODE"), "NAMESPACE", "POD", "HELD", "GROWTH", "REQUEST", "EVICTION ORDER", "MOSTLY IN", "+DELETED OPEN", "+PEAK"}}
-	for _, r := range ranked(p, nodes, all, (*epitaphv1.NodeState).GetPods, func(a, b *epitaphv1.PodUse) int { return cmp.Compare(b.GetHeld(), a.GetHeld()) }) {
-		use, place := r.use, ""
-		if i := slices.IndexFunc(use.GetPlaces(), func(u *epitaphv1.PlaceUse) bool { return u.GetPlace().GetKind() != wire.MemoryEmptyDir }); i >= 0 {
-			place = use.GetPlaces()[i].GetPlace().GetKind() + "/" + use.GetPlaces()[i].GetPlace().GetName()
+// largestPlace names where a pod stores the most on disk. The agent sends the places with the largest first.
+func largestPlace(use *epitaphv1.PodUse) string {
+	for _, at := range use.GetPlaces() {
+		if place := at.GetPlace(); place.GetKind() != wire.MemoryEmptyDir {
+			return place.GetKind() + "/" + place.GetName()
 		}
+	}
+	return ""
+}
+
+func printPodUses(p *printer, nodes []*epitaphv1.InspectResponse, all bool) {
+	size := func(n int64) string { return onlyIf(n > 0, text.Bytes(n)) }
+	nodeHeading := onlyIf(len(nodes) > 1, "NODE")
+	rows := [][]string{
+		{nodeHeading, "NAMESPACE", "POD", "HELD", "GROWTH", "REQUEST", "EVICTION ORDER", "MOSTLY IN", "+DELETED OPEN", "+PEAK"},
+	}
+	largest := func(a, b *epitaphv1.PodUse) int { return cmp.Compare(b.GetHeld(), a.GetHeld()) }
+	pods := collect(nodes, (*epitaphv1.NodeState).GetPods)
+	for _, r := range ranked(p, pods, all, largest) {
+		use := r.use
+		name := cmp.Or(use.GetPod().GetName(), use.GetPod().GetUid())
+		growth := onlyIf(use.GetPerSecond() > 0, text.Bytes(use.GetPerSecond())+"/s")
+		rank := onlyIf(use.GetEvictionRank() > 0, fmt.Sprint(use.GetEvictionRank()))
 		rows = append(rows, []string{
-			r.node, use.GetPod().GetNamespace(), cmp.Or(use.GetPod().GetName(), use.GetPod().GetUid()), text.Bytes(use.GetHeld()), when(use.GetPerSecond() > 0, text.Bytes(use.GetPerSecond())+"/s"),
-			size(use.GetRequest()), when(use.GetEvictionRank() > 0, fmt.Sprint(use.GetEvictionRank())), place, size(use.GetDeletedOpen()), size(use.GetPeak()),
+			r.node, use.GetPod().GetNamespace(), name, text.Bytes(use.GetHeld()), growth,
+			size(use.GetRequest()), rank, largestPlace(use), size(use.GetDeletedOpen()), size(use.GetPeak()),
 		})
 	}
 	p.table(rows)

@@ -27,14 +27,21 @@ func kernelLogCommand() *cobra.Command {
 				return err
 			}
 			p := newPrinter(command)
-			if !p.data(report) {
-				describe(p, report)
+			if p.structured() {
+				p.encode(report)
+			} else {
+				printKernelReport(p, report)
 			}
 			return p.err
 		},
 	}
 	addOutput(command, "text")
 	return command
+}
+
+// unreadableFormats has the first bytes of files that users may mistake for a log.
+var unreadableFormats = map[string]string{
+	"xz": "\xfd7zXZ", "zstd": "\x28\xb5\x2f\xfd", "bzip2": "BZh9", "zip": "PK\x03\x04", "journal": "LPKSHHRH", "ELF": "\x7fELF", "kdump": "KDUMP",
 }
 
 func readLog(name string, source io.Reader) (kernellog.Report, error) {
@@ -47,8 +54,8 @@ func readLog(name string, source io.Reader) (kernellog.Report, error) {
 		source = file
 	}
 	buffered := bufio.NewReader(source)
-	start, _ := buffered.Peek(8) // reading tells of an error
-	for format, magic := range map[string]string{"xz": "\xfd7zXZ", "zstd": "\x28\xb5\x2f\xfd", "bzip2": "BZh9", "zip": "PK\x03\x04", "journal": "LPKSHHRH", "ELF": "\x7fELF", "kdump": "KDUMP"} {
+	start, _ := buffered.Peek(8) // the read below reports any error
+	for format, magic := range unreadableFormats {
 		if bytes.HasPrefix(start, []byte(magic)) {
 			return kernellog.Report{}, fmt.Errorf("%s is in the %s format; give the log as text", name, format)
 		}
@@ -69,7 +76,7 @@ func readLog(name string, source io.Reader) (kernellog.Report, error) {
 	return report, nil
 }
 
-func describe(p *printer, r kernellog.Report) {
+func printKernelReport(p *printer, r kernellog.Report) {
 	switch {
 	case r.Cause == "":
 		p.line("No panic, and no other report of trouble.")

@@ -4,64 +4,12 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
-	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/fields"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 )
-
-// since is the value of --since. Its zero is the beginning of time.
-type since struct{ time.Time }
-
-func (s *since) String() string { return when(!s.IsZero(), s.Format(time.RFC3339)) }
-func (s *since) Type() string   { return "time" }
-
-func (s *since) Set(value string) (err error) {
-	if days, err := strconv.ParseUint(strings.TrimSuffix(value, "d"), 10, 12); err == nil && strings.HasSuffix(value, "d") {
-		value = fmt.Sprint(24*days, "h")
-	}
-	if ago, err := time.ParseDuration(value); err == nil && ago > 0 {
-		s.Time = time.Now().Add(-ago)
-	} else if s.Time, err = time.Parse(time.RFC3339, value); err != nil {
-		return fmt.Errorf("want a time ago, such as 90m or 2d, or a time such as %s", time.Now().UTC().Format(time.RFC3339))
-	}
-	return nil
-}
-
-func addSince(command *cobra.Command, to *since, usage string) {
-	command.Flags().Var(to, "since", usage+": 90m, 2d, or a time in RFC 3339")
-}
-
-// codes is the value of --code.
-type codes []string
-
-func (c *codes) String() string { return strings.Join(*c, ",") }
-func (c *codes) Type() string   { return "codes" }
-
-func knownCodes() []string {
-	return distinct(api.ReasonCodes(), func(code api.ReasonCode) string { return string(code) })
-}
-
-func (c *codes) Set(value string) error {
-	known := knownCodes()
-	for code := range strings.SplitSeq(value, ",") {
-		i := slices.IndexFunc(known, func(k string) bool { return strings.EqualFold(k, code) })
-		if i < 0 {
-			return fmt.Errorf("want any of %s", strings.Join(known, ", "))
-		}
-		*c = append(*c, known[i])
-	}
-	return nil
-}
-
-func addCodes(command *cobra.Command, to *codes) {
-	command.Flags().Var(to, "code", "only these reason codes")
-	completeFlag(command, "code", choices(knownCodes()...))
-}
 
 func listCommand(c *cluster) *cobra.Command {
 	var (
@@ -88,10 +36,14 @@ func listCommand(c *cluster) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			c.printDeaths(p, slices.DeleteFunc(all, func(e api.PodEpitaph) bool {
+			matching := slices.DeleteFunc(all, func(e api.PodEpitaph) bool {
 				r := &e.Record
-				return r.Time.Time.Before(after.Time) || len(wanted) > 0 && !slices.Contains(wanted, string(r.ReasonCode)) || owner != "" && s.owning(r) == nil
-			}))
+				tooOld := r.Time.Time.Before(after.Time)
+				otherCode := len(wanted) > 0 && !slices.Contains(wanted, string(r.ReasonCode))
+				otherOwner := owner != "" && s.owning(r) == nil
+				return tooOld || otherCode || otherOwner
+			})
+			c.printDeaths(p, matching)
 			return nil
 		}),
 	}
@@ -106,18 +58,20 @@ func listCommand(c *cluster) *cobra.Command {
 }
 
 func (c *cluster) printDeaths(p *printer, all []api.PodEpitaph) {
-	if p.data(listOf(all)) {
+	if p.structured() {
+		p.encode(listOf(all))
 		return
 	}
 	if len(all) == 0 {
-		p.note("No deaths found %s.", c.where())
+		p.note("No deaths found %s.", c.inNamespace())
 		return
 	}
-	rows := [][]string{{when(c.namespace == "", "NAMESPACE"), "POD", "CODE", "FAULT", "RETRYABLE", "OWNER", "AGE", "+NODE", "+REASON"}}
+	rows := [][]string{{onlyIf(c.namespace == "", "NAMESPACE"), "POD", "CODE", "FAULT", "RETRYABLE", "OWNER", "AGE", "+NODE", "+REASON"}}
 	for _, e := range all {
 		r := &e.Record
+		code := string(r.ReasonCode) + onlyIf(r.Restart, "(restart)")
 		rows = append(rows, []string{
-			e.Namespace, r.PodName, string(r.ReasonCode) + when(r.Restart, "(restart)"), string(r.Fault), string(r.Retryable), ownerName(r.Owner), age(r.Time.Time), r.NodeName, r.Reason,
+			e.Namespace, r.PodName, code, string(r.Fault), string(r.Retryable), ownerName(r.Owner), age(r.Time.Time), r.NodeName, r.Reason,
 		})
 	}
 	p.table(rows)

@@ -35,9 +35,11 @@ func main() {
 	stop()
 	if code, ok := errors.AsType[exitCode](err); ok {
 		os.Exit(int(code))
-	} else if err != nil {
+	}
+	if err != nil {
+		plainSpaces := strings.NewReplacer("\n", "", "\t", "  ")
 		for line := range strings.Lines("error: " + err.Error()) {
-			fmt.Fprintln(os.Stderr, text.Escape(strings.NewReplacer("\n", "", "\t", "  ").Replace(line)))
+			fmt.Fprintln(os.Stderr, text.Escape(plainSpaces.Replace(line)))
 		}
 		os.Exit(1)
 	}
@@ -52,11 +54,17 @@ func newRoot() *cobra.Command {
 	c := newCluster(root)
 	root.AddCommand(
 		whyCommand(c), listCommand(c), panicsCommand(c), diskCommand(c), watchCommand(c), auditCommand(c), statusCommand(c),
-		pauseCommand(c), resumeCommand(c), restoreCommand(c), uninstallCommand(c), kernelLogCommand(),
-		&cobra.Command{Use: "version", Short: "Print the plugin's version", Args: cobra.NoArgs, Run: func(command *cobra.Command, _ []string) {
-			newPrinter(command).line("kubectl-epitaph %s", version.String())
-		}})
+		pauseCommand(c), resumeCommand(c), restoreCommand(c), uninstallCommand(c), kernelLogCommand(), versionCommand())
 	return root
+}
+
+func versionCommand() *cobra.Command {
+	return &cobra.Command{
+		Use: "version", Short: "Print the plugin's version", Args: cobra.NoArgs,
+		Run: func(command *cobra.Command, _ []string) {
+			newPrinter(command).line("kubectl-epitaph %s", version.String())
+		},
+	}
 }
 
 // oneArgument says what is missing, which cobra's own check does not.

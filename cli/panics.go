@@ -28,9 +28,10 @@ type nodeDeaths struct {
 }
 
 func groupNodeDeaths(all []api.NodeEpitaph) (groups []nodeDeaths) {
-	for _, group := range groupBy(all, func(e api.NodeEpitaph) [3]string {
+	key := func(e api.NodeEpitaph) [3]string {
 		return [3]string{e.Record.Signature, e.Record.KernelRelease, string(e.Record.ReasonCode)}
-	}) {
+	}
+	for _, group := range groupBy(all, key) {
 		var suspects []api.Suspect
 		for _, e := range group {
 			suspects = append(suspects, e.Record.Suspects...)
@@ -51,9 +52,16 @@ func panicsCommand(c *cluster) *cobra.Command {
 		Use: "panics", Short: "Group the deaths of nodes by signature and kernel release", Args: cobra.NoArgs,
 		RunE: c.run(func(ctx context.Context, p *printer, _ []string) error {
 			all, err := c.nodeRecords(ctx, "")
-			groups := groupNodeDeaths(slices.DeleteFunc(all, func(e api.NodeEpitaph) bool { return e.Record.Withdrawn() || e.Record.Time.Time.Before(after.Time) }))
-			if err != nil || p.data(listOf(groups)) {
+			if err != nil {
 				return err
+			}
+			shown := slices.DeleteFunc(all, func(e api.NodeEpitaph) bool {
+				return e.Record.Withdrawn() || e.Record.Time.Time.Before(after.Time)
+			})
+			groups := groupNodeDeaths(shown)
+			if p.structured() {
+				p.encode(listOf(groups))
+				return nil
 			}
 			if len(groups) == 0 {
 				p.note("No deaths of nodes found.")
@@ -61,8 +69,10 @@ func panicsCommand(c *cluster) *cobra.Command {
 			}
 			rows := [][]string{{"SIGNATURE", "KERNEL", "CODE", "DEATHS", "LATEST", "NODES", "WHAT", "+SUSPECTS", "+RECORD"}}
 			for _, g := range groups {
+				what := text.Clean(cmp.Or(g.Message, g.Function), 60)
 				rows = append(rows, []string{
-					g.Signature, g.KernelRelease, string(g.ReasonCode), fmt.Sprint(g.Deaths), age(g.Latest), some(g.Nodes, 3), text.Clean(cmp.Or(g.Message, g.Function), 60), some(g.Suspects, 3), g.Records[0],
+					g.Signature, g.KernelRelease, string(g.ReasonCode), fmt.Sprint(g.Deaths), age(g.Latest),
+					joinFirst(g.Nodes, 3), what, joinFirst(g.Suspects, 3), g.Records[0],
 				})
 			}
 			p.table(rows)

@@ -9,20 +9,18 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
-	"time"
 	"unicode"
 	"unicode/utf16"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
-	"k8s.io/apimachinery/pkg/util/duration"
 	"sigs.k8s.io/yaml"
 
 	"epitaph.dev/epitaph/internal/text"
 )
 
-// format is the value of -o.
+// format is the value of -o. other is the format that the command offers besides JSON and YAML.
 type format struct{ value, other string }
 
 func (f *format) String() string { return f.value }
@@ -41,7 +39,7 @@ func addOutput(command *cobra.Command, other string) {
 	completeFlag(command, "output", choices("json", "yaml", other))
 }
 
-// printer is the only way to the terminal, and lets nothing through that is not printable.
+// printer writes all of the commands' output. It escapes unprintable characters, since much of the text comes from pods.
 type printer struct {
 	out, notes io.Writer
 	format     string
@@ -88,12 +86,15 @@ func (p *printer) table(rows [][]string) {
 	for n, row := range rows {
 		var cells []string
 		for i, cell := range row {
-			if heading := rows[0][i]; heading != "" && (p.wide() || heading[0] != '+') {
-				if n == 0 {
-					cell = strings.TrimPrefix(cell, "+")
-				}
-				cells = append(cells, text.Escape(cmp.Or(cell, "-")))
+			heading := rows[0][i]
+			wideOnly := strings.HasPrefix(heading, "+")
+			if heading == "" || wideOnly && !p.wide() {
+				continue
 			}
+			if n == 0 {
+				cell = strings.TrimPrefix(cell, "+")
+			}
+			cells = append(cells, text.Escape(cmp.Or(cell, "-")))
 		}
 		_, _ = fmt.Fprintln(aligned, strings.Join(cells, "\t")) // to memory
 	}
@@ -101,11 +102,11 @@ func (p *printer) table(rows [][]string) {
 	p.write(out.Bytes())
 }
 
-// data prints a value, and returns true, if -o asks for JSON or YAML.
-func (p *printer) data(value any) bool {
-	if p.format != "json" && p.format != "yaml" {
-		return false
-	}
+// structured reports whether -o asks for JSON or YAML.
+func (p *printer) structured() bool { return p.format == "json" || p.format == "yaml" }
+
+// encode prints a value as YAML if -o asks for that, and otherwise as JSON.
+func (p *printer) encode(value any) {
 	encoded, err := json.MarshalIndent(value, "", "  ")
 	encoded = append(escapeUnicode(encoded), '\n')
 	if err == nil && p.format == "yaml" {
@@ -115,10 +116,9 @@ func (p *printer) data(value any) bool {
 	if err == nil {
 		p.write(escapeUnicode(encoded))
 	}
-	return true
 }
 
-// escapeUnicode is for what JSON and YAML let through in strings, such as the 8-bit controls.
+// escapeUnicode escapes the unprintable characters that JSON and YAML allow in strings, such as the 8-bit controls.
 func escapeUnicode(encoded []byte) []byte {
 	var out []byte
 	for _, r := range string(encoded) {
@@ -143,55 +143,7 @@ type items[T any] struct {
 
 func listOf[T any](all []T) items[T] { return items[T]{"v1", "List", append([]T{}, all...)} }
 
-// message is a protobuf message in its own JSON.
-type message[T proto.Message] struct{ Value T }
+// protoJSON makes encoding/json use protobuf's own JSON for a message.
+type protoJSON[T proto.Message] struct{ Value T }
 
-func (m message[T]) MarshalJSON() ([]byte, error) { return protojson.Marshal(m.Value) }
-
-func age(t time.Time) string { return duration.HumanDuration(max(time.Since(t), 0)) }
-
-func count(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
-}
-
-// some names the first few.
-func some(names []string, most int) string {
-	if len(names) <= most {
-		return strings.Join(names, ", ")
-	}
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-}
-
-// when returns a text only where a condition holds.
-func when(condition bool, s string) string {
-	if condition {
-		return s
-	}
-	return ""
-}
-
-// groupBy puts the largest group first, and otherwise keeps the order.
-func groupBy[T any, K comparable](all []T, key func(T) K) (groups [][]T) {
-	index := map[K]int{}
-	for _, item := range all {
-		k := key(item)
-		if _, seen := index[k]; !seen {
-			index[k] = len(groups)
-			groups = append(groups, nil)
-		}
-		groups[index[k]] = append(groups[index[k]], item)
-	}
-	slices.SortStableFunc(groups, func(a, b []T) int { return cmp.Compare(len(b), len(a)) })
-	return groups
-}
-
-// distinct lists one field of some items, without repeats.
-func distinct[T any](all []T, field func(T) string) (values []string) {
-	for _, group := range groupBy(all, field) {
-		values = append(values, field(group[0]))
-	}
-	return values
-}
+func (m protoJSON[T]) MarshalJSON() ([]byte, error) { return protojson.Marshal(m.Value) }

@@ -31,7 +31,8 @@ func restore(ctx context.Context, c *cluster, name string, dryRun bool, p *print
 	node, err := c.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return fmt.Errorf("there is no Node named %s; a kubelet registers when it starts", name)
-	} else if err != nil {
+	}
+	if err != nil {
 		return err
 	}
 	records, err := c.nodeRecords(ctx, name)
@@ -54,7 +55,7 @@ func restore(ctx context.Context, c *cluster, name string, dryRun bool, p *print
 	verb := "would restore"
 	if !dryRun {
 		if _, err := c.CoreV1().Nodes().Update(ctx, node, metav1.UpdateOptions{}); err != nil {
-			return needs("the right to update Nodes", err)
+			return withPermissionHint("the right to update Nodes", err)
 		}
 		verb = "restored"
 	}

@@ -22,15 +22,15 @@ const agentName = "epitaph-agent"
 
 // health is what status prints.
 type health struct {
-	Healthy          bool                                  `json:"healthy"`
-	Paused           bool                                  `json:"paused"`
-	AggregatorsReady int32                                 `json:"aggregatorsReady"`
-	Aggregators      int32                                 `json:"aggregators"`
-	Findings         []finding                             `json:"findings"`
-	Nodes            []message[*epitaphv1.InspectResponse] `json:"nodes"`
+	Healthy          bool                                    `json:"healthy"`
+	Paused           bool                                    `json:"paused"`
+	AggregatorsReady int32                                   `json:"aggregatorsReady"`
+	Aggregators      int32                                   `json:"aggregators"`
+	Findings         []finding                               `json:"findings"`
+	Nodes            []protoJSON[*epitaphv1.InspectResponse] `json:"nodes"`
 }
 
-// finding is something that does not work. It is no fault where the node was never able to.
+// finding is something that does not work. Fault is false if it never could on that node.
 type finding struct {
 	Node   string `json:"node,omitempty"`
 	Part   string `json:"part"`
@@ -48,7 +48,9 @@ func statusCommand(c *cluster) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			if !p.data(h) {
+			if p.structured() {
+				p.encode(h)
+			} else {
 				h.print(p)
 			}
 			if !h.Healthy {
@@ -62,54 +64,60 @@ func statusCommand(c *cluster) *cobra.Command {
 	return command
 }
 
-// agentPods returns them by node, with the newest where there are several.
+// agentPods returns the agent's pod on each node, or the newest where there are several.
 func (c *cluster) agentPods(ctx context.Context) (map[string]*corev1.Pod, error) {
-	pods, err := listAll[corev1.Pod](ctx, c, "v1", c.home, "pods", metav1.ListOptions{LabelSelector: "app.kubernetes.io/name=epitaph,app.kubernetes.io/component=agent"})
+	options := metav1.ListOptions{LabelSelector: "app.kubernetes.io/name=epitaph,app.kubernetes.io/component=agent"}
+	pods, err := listAll[corev1.Pod](ctx, c, "v1", c.epitaphNamespace, "pods", options)
 	slices.SortFunc(pods, func(a, b corev1.Pod) int { return a.CreationTimestamp.Compare(b.CreationTimestamp.Time) })
 	byNode := map[string]*corev1.Pod{}
 	for i := range pods {
 		byNode[pods[i].Spec.NodeName] = &pods[i]
 	}
-	return byNode, c.operating(err)
+	return byNode, c.withInstallHint(err)
 }
 
 func (c *cluster) health(ctx context.Context, names []string) (health, error) {
-	deployment, deploymentErr := c.AppsV1().Deployments(c.home).Get(ctx, wire.Service, metav1.GetOptions{})
-	set, setErr := c.AppsV1().DaemonSets(c.home).Get(ctx, agentName, metav1.GetOptions{})
+	deployment, deploymentErr := c.AppsV1().Deployments(c.epitaphNamespace).Get(ctx, wire.Service, metav1.GetOptions{})
+	set, setErr := c.AppsV1().DaemonSets(c.epitaphNamespace).Get(ctx, agentName, metav1.GetOptions{})
 	pods, podsErr := c.agentPods(ctx)
-	_, pauseErr := c.CoreV1().ConfigMaps(c.home).Get(ctx, api.PauseConfigMap, metav1.GetOptions{})
+	_, pauseErr := c.CoreV1().ConfigMaps(c.epitaphNamespace).Get(ctx, api.PauseConfigMap, metav1.GetOptions{})
 	h := health{Paused: pauseErr == nil, Findings: []finding{}}
 	if apierrors.IsNotFound(pauseErr) {
 		pauseErr = nil
 	}
-	if err := cmp.Or(c.operating(cmp.Or(deploymentErr, setErr, pauseErr)), podsErr); err != nil {
+	installErr := c.withInstallHint(cmp.Or(deploymentErr, setErr, pauseErr))
+	if err := cmp.Or(installErr, podsErr); err != nil {
 		return h, err
 	}
-	describe := "kubectl -n " + c.home + " describe "
+	describe := "kubectl -n " + c.epitaphNamespace + " describe "
 	h.AggregatorsReady, h.Aggregators = deployment.Status.ReadyReplicas, ptr.Deref(deployment.Spec.Replicas, 1)
 	if h.AggregatorsReady < h.Aggregators {
 		h.add("", "aggregator", true, fmt.Sprintf("%d of %d replicas are ready", h.AggregatorsReady, h.Aggregators),
 			"Each needs a node of its own. See: "+describe+"pods -l app.kubernetes.io/component=aggregator")
 	}
 	if missing := set.Status.DesiredNumberScheduled - set.Status.CurrentNumberScheduled; missing > 0 {
-		h.add("", "agent", true, "the DaemonSet lacks "+count(int(missing), "pod"), "See: "+describe+"daemonset "+agentName)
+		h.add("", "agent", true, "the DaemonSet lacks "+plural(int(missing), "pod"), "See: "+describe+"daemonset "+agentName)
 	}
 	nodes, err := c.inspect(ctx, &epitaphv1.InspectRequest{Nodes: names})
 	if apierrors.IsForbidden(err) {
 		return h, err
-	} else if err != nil {
+	}
+	if err != nil {
 		detail, remedy, _ := strings.Cut(err.Error(), "\n")
 		h.add("", "aggregator", true, detail, cmp.Or(remedy, "No verdicts are given until one runs."))
 	}
 	for _, node := range nodes {
-		h.Nodes = append(h.Nodes, message[*epitaphv1.InspectResponse]{node})
+		h.Nodes = append(h.Nodes, protoJSON[*epitaphv1.InspectResponse]{node})
 		switch pod := pods[node.GetNode()]; {
 		case node.GetState() != nil:
 			h.addSources(node.GetNode(), node.GetState())
 		case pod == nil:
-			h.add(node.GetNode(), "agent", len(names) > 0, "there is no agent: "+node.GetProblem(), "Its pods get verdicts from the API alone. The DaemonSet's nodeSelector decides where it runs.")
+			const remedy = "Its pods get verdicts from the API alone. The DaemonSet's nodeSelector decides where it runs."
+			h.add(node.GetNode(), "agent", len(names) > 0, "there is no agent: "+node.GetProblem(), remedy)
 		default:
-			h.add(node.GetNode(), "agent", true, node.GetProblem(), "Check that the node is up and can reach TCP 9470 on the aggregators' nodes. See: kubectl -n "+c.home+" logs "+pod.Name)
+			logs := "kubectl -n " + c.epitaphNamespace + " logs " + pod.Name
+			remedy := "Check that the node is up and can reach TCP 9470 on the aggregators' nodes. See: " + logs
+			h.add(node.GetNode(), "agent", true, node.GetProblem(), remedy)
 		}
 	}
 	h.Healthy = !slices.ContainsFunc(h.Findings, func(f finding) bool { return f.Fault })
@@ -130,31 +138,47 @@ var remedies = map[string]string{
 	"layers":      "Writable layers are measured only where the runtime uses overlays.",
 	"filesystems": "Set the agent's --kubelet-root, --pod-logs or --imagefs to this node's folders.",
 	"signals":     "Check the agent's --kubelet-root and --imagefs, and that the kubelet has a kubepods cgroup.",
-	"thresholds":  "It needs Kubernetes 1.33, and the kubelet's certificate: see the agent's --kubelet-ca and --kubelet-port. Until then there is no forecast.",
-	"lastboot":    "Make /var/lib/epitaph on the node writable.",
-	"spool":       "Make room for 4 MiB in /var/lib/epitaph on the node, or move a file of another format away, and restart the agent.",
-	"pods":        "Check that the node reaches the API server, and apply the manifests again for the agent's rights.",
-	"endpoints":   "Check that the node reaches the API server, and apply the manifests again for the agent's rights.",
-	"uplink":      "No leader takes this node's events. Allow TCP 9470 to both aggregators' nodes, and read the aggregators' logs.",
-	"netconsole":  "It needs CONFIG_NETCONSOLE_DYNAMIC, a device that supports it, and an aggregator on another node. Until then, this node is never deleted after a panic.",
+	"thresholds": "It needs Kubernetes 1.33, and the kubelet's certificate: see the agent's --kubelet-ca and --kubelet-port. " +
+		"Until then there is no forecast.",
+	"lastboot":  "Make /var/lib/epitaph on the node writable.",
+	"spool":     "Make room for 4 MiB in /var/lib/epitaph on the node, or move a file of another format away, and restart the agent.",
+	"pods":      "Check that the node reaches the API server, and apply the manifests again for the agent's rights.",
+	"endpoints": "Check that the node reaches the API server, and apply the manifests again for the agent's rights.",
+	"uplink":    "No leader takes this node's events. Allow TCP 9470 to both aggregators' nodes, and read the aggregators' logs.",
+	"netconsole": "It needs CONFIG_NETCONSOLE_DYNAMIC, a device that supports it, and an aggregator on another node. " +
+		"Until then, this node is never deleted after a panic.",
 }
 
 func (h *health) addSources(node string, state *epitaphv1.NodeState) {
 	coverage := state.GetCoverage()
-	explained := false
+	netconsoleExplained := false
 	for _, source := range state.GetSources() {
-		keepsChannel := slices.ContainsFunc(coverage.GetChannels(), func(c *epitaphv1.Channel) bool { return channelSources[c.GetName()] == source.GetName() })
-		if source.GetState() != "ok" && !keepsChannel {
-			explained = explained || source.GetName() == "netconsole"
-			h.add(node, source.GetName(), source.GetState() != "unsupported", cmp.Or(source.GetDetail(), source.GetState()), cmp.Or(remedies[source.GetName()], "Read the agent's log."))
+		name := source.GetName()
+		isChannel := slices.ContainsFunc(coverage.GetChannels(), func(c *epitaphv1.Channel) bool {
+			return channelSources[c.GetName()] == name
+		})
+		if source.GetState() == "ok" || isChannel { // addCoverage reports the channels
+			continue
 		}
+		netconsoleExplained = netconsoleExplained || name == "netconsole"
+		detail := cmp.Or(source.GetDetail(), source.GetState())
+		remedy := cmp.Or(remedies[name], "Read the agent's log.")
+		h.add(node, name, source.GetState() != "unsupported", detail, remedy)
 	}
-	h.addCoverage(node, coverage, explained)
+	h.addCoverage(node, coverage, netconsoleExplained)
 }
 
 func (h *health) print(p *printer) {
-	p.line("Aggregators: %s", cmp.Or(when(h.Aggregators == 0 && len(h.Nodes) > 0, "outside the cluster"), fmt.Sprintf("%d of %d ready", h.AggregatorsReady, h.Aggregators)))
-	p.line("Actions:     %s", cmp.Or(when(h.Paused, "paused; go on with: kubectl epitaph resume"), "not paused"))
+	if h.Aggregators == 0 && len(h.Nodes) > 0 {
+		p.line("Aggregators: outside the cluster")
+	} else {
+		p.line("Aggregators: %d of %d ready", h.AggregatorsReady, h.Aggregators)
+	}
+	if h.Paused {
+		p.line("Actions:     paused; go on with: kubectl epitaph resume")
+	} else {
+		p.line("Actions:     not paused")
+	}
 	rows := [][]string{{"NODE", "AGENT", "SOURCES", "PANICS", "+WORKING"}}
 	for _, node := range h.Nodes {
 		var working, others []string
@@ -166,18 +190,25 @@ func (h *health) print(p *printer) {
 				others = append(others, ", "+source.GetName()+" "+source.GetState())
 			}
 		}
-		rows = append(rows, []string{
-			node.Value.GetNode(), cmp.Or(state.GetVersion(), "absent"), when(state != nil, fmt.Sprint(len(working), " ok", strings.Join(others, ""))), describeCoverage(state.GetCoverage()), strings.Join(working, ","),
-		})
+		version := cmp.Or(state.GetVersion(), "absent")
+		sources := onlyIf(state != nil, fmt.Sprint(len(working), " ok", strings.Join(others, "")))
+		panics := describeCoverage(state.GetCoverage())
+		rows = append(rows, []string{node.Value.GetNode(), version, sources, panics, strings.Join(working, ",")})
 	}
 	if len(rows) > 1 {
 		p.line("")
 		p.table(rows)
 	}
-	for _, group := range groupBy(h.Findings, func(f finding) finding { return finding{Part: f.Part, Fault: f.Fault, Remedy: f.Remedy} }) {
+	alike := func(f finding) finding { return finding{Part: f.Part, Fault: f.Fault, Remedy: f.Remedy} }
+	for _, group := range groupBy(h.Findings, alike) {
 		f := group[0]
+		label := "Note"
+		if f.Fault {
+			label = "Problem"
+		}
+		nodes := distinct(group, func(f finding) string { return f.Node })
 		p.line("")
-		p.line("%s: %s%s", cmp.Or(when(f.Fault, "Problem"), "Note"), f.Part, when(f.Node != "", " on "+some(distinct(group, func(f finding) string { return f.Node }), 5)))
+		p.line("%s: %s%s", label, f.Part, onlyIf(f.Node != "", " on "+joinFirst(nodes, 5)))
 		p.field("Detail", f.Detail)
 		p.field("Remedy", f.Remedy)
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -34,13 +33,16 @@ func uninstallCommand(c *cluster) *cobra.Command {
 	)
 	command := &cobra.Command{
 		Use: "uninstall", Short: "Stop Epitaph, and clear its netconsole targets, taints and provisional conditions", Args: cobra.NoArgs,
-		Long: "It scales the aggregator to zero, and has each agent clean its node. It exits with 2 after listing nodes that it could not reach, and can be run again.\n" +
+		Long: "It scales the aggregator to zero, and has each agent clean its node. " +
+			"It exits with 2 after listing nodes that it could not reach, and can be run again.\n" +
 			"The records and the manifests stay until kubectl delete -k. Applying the manifests again undoes it, so suspend GitOps first.",
 		RunE: c.run(func(ctx context.Context, p *printer, _ []string) error {
-			if err := c.demandInstalled(ctx); err != nil {
+			if err := c.requireInstalled(ctx); err != nil {
 				return err
 			}
-			return needs("the rights of a cluster administrator", uninstall{c, p, dryRun, timeout}.run(ctx))
+			u := uninstall{cluster: c, p: p, dryRun: dryRun, timeout: timeout}
+			err := u.run(ctx)
+			return withPermissionHint("the rights of a cluster administrator", err)
 		}),
 	}
 	command.Flags().BoolVar(&dryRun, "dry-run", false, "only say what would be done")
@@ -55,13 +57,18 @@ type uninstall struct {
 	timeout time.Duration
 }
 
-func (u uninstall) did(format string, args ...any) {
-	u.p.line(format+when(u.dryRun, " (dry run)"), args...)
+func (u uninstall) report(format string, args ...any) {
+	u.p.line(format+onlyIf(u.dryRun, " (dry run)"), args...)
 }
 
-func (u uninstall) dry() []string { return strings.Fields(when(u.dryRun, metav1.DryRunAll)) }
+func (u uninstall) dryRunOption() []string {
+	if u.dryRun {
+		return []string{metav1.DryRunAll}
+	}
+	return nil
+}
 
-// await gives up without an error.
+// await polls until done. Reaching the timeout is no error.
 func (u uninstall) await(ctx context.Context, done wait.ConditionWithContextFunc) error {
 	err := wait.PollUntilContextTimeout(ctx, 2*time.Second, u.timeout, true, func(context.Context) (bool, error) { return done(ctx) })
 	if wait.Interrupted(err) {
@@ -75,7 +82,9 @@ func (u uninstall) run(ctx context.Context) error {
 	if err := u.stopAggregators(ctx); err != nil {
 		return err
 	}
-	if err := errors.Join(u.clearTaints(ctx), u.clearPods(ctx)); err != nil {
+	taintsErr := u.clearTaints(ctx)
+	podsErr := u.clearPods(ctx)
+	if err := errors.Join(taintsErr, podsErr); err != nil {
 		return err
 	}
 	unreached, err := u.cleanNodes(ctx)
@@ -83,7 +92,7 @@ func (u uninstall) run(ctx context.Context) error {
 		return err
 	}
 	if len(unreached) > 0 {
-		u.p.line("Could not reach %s. On each, the netconsole targets stay until it reboots or its agent runs again:", count(len(unreached), "node"))
+		u.p.line("Could not reach %s. On each, the netconsole targets stay until it reboots or its agent runs again:", plural(len(unreached), "node"))
 		for _, node := range unreached {
 			u.p.line("  %s", node)
 		}
@@ -94,17 +103,19 @@ func (u uninstall) run(ctx context.Context) error {
 }
 
 func (u uninstall) stopAggregators(ctx context.Context) error {
-	_, err := u.AppsV1().Deployments(u.home).Patch(ctx, wire.Service, types.MergePatchType, []byte(`{"spec": {"replicas": 0}}`), metav1.PatchOptions{DryRun: u.dry()})
+	patch := []byte(`{"spec": {"replicas": 0}}`)
+	_, err := u.AppsV1().Deployments(u.epitaphNamespace).Patch(ctx, wire.Service, types.MergePatchType, patch, metav1.PatchOptions{DryRun: u.dryRunOption()})
 	if err != nil {
 		return err
 	}
-	u.did("Scaled the aggregator to zero")
+	u.report("Scaled the aggregator to zero")
 	if u.dryRun {
 		return nil
 	}
 	var running []corev1.Pod
+	options := metav1.ListOptions{LabelSelector: "app.kubernetes.io/component=aggregator", FieldSelector: "status.phase=Running"}
 	err = u.await(ctx, func(ctx context.Context) (_ bool, err error) {
-		running, err = listAll[corev1.Pod](ctx, u.cluster, "v1", u.home, "pods", metav1.ListOptions{LabelSelector: "app.kubernetes.io/component=aggregator", FieldSelector: "status.phase=Running"})
+		running, err = listAll[corev1.Pod](ctx, u.cluster, "v1", u.epitaphNamespace, "pods", options)
 		return len(running) == 0, err
 	})
 	for _, pod := range running {
@@ -119,34 +130,43 @@ func (u uninstall) clearTaints(ctx context.Context) error {
 		if !slices.ContainsFunc(listed.Spec.Taints, api.IsOurs) {
 			continue
 		}
-		err = errors.Join(err, settle(func() error {
+		nodeErr := retryUpdate(func() error {
 			node, err := u.CoreV1().Nodes().Get(ctx, listed.Name, metav1.GetOptions{})
 			if err != nil {
 				return err
 			}
 			node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, api.IsOurs)
-			_, err = u.CoreV1().Nodes().Update(ctx, node, metav1.UpdateOptions{DryRun: u.dry()})
+			_, err = u.CoreV1().Nodes().Update(ctx, node, metav1.UpdateOptions{DryRun: u.dryRunOption()})
 			if err == nil {
-				u.did("Removed Epitaph's taint from %s", node.Name)
+				u.report("Removed Epitaph's taint from %s", node.Name)
 			}
 			return err
-		}))
+		})
+		err = errors.Join(err, nodeErr)
 	}
 	return err
 }
 
-// settle repeats a change that met a conflict. An object that is gone needs none.
-func settle(change func() error) error {
-	if err := retry.RetryOnConflict(retry.DefaultBackoff, change); !apierrors.IsNotFound(err) {
-		return err
+// retryUpdate repeats an update that met a conflict, and ignores an object that is gone.
+func retryUpdate(update func() error) error {
+	err := retry.RetryOnConflict(retry.DefaultBackoff, update)
+	if apierrors.IsNotFound(err) {
+		return nil
 	}
-	return nil
+	return err
 }
 
-// provisional is a condition or a verdict on a pod that lives on, which the aggregator would have had to take back.
+// provisional reports whether a pod that has not ended has a condition or a verdict that the aggregator might have withdrawn.
 func provisional(pod *corev1.Pod) bool {
+	if wire.Finished(pod) {
+		return false
+	}
 	reason := podstate.Condition(pod, api.RetryableCondition).Reason
-	return !wire.Finished(pod) && (reason == api.SilentReason || pod.DeletionTimestamp == nil && (reason == string(api.NodeLost) || pod.Annotations[api.RemedyBasisAnnotation] != ""))
+	if reason == api.SilentReason {
+		return true
+	}
+	awaitsDeletion := reason == string(api.NodeLost) || pod.Annotations[api.RemedyBasisAnnotation] != ""
+	return awaitsDeletion && pod.DeletionTimestamp == nil
 }
 
 func (u uninstall) clearPods(ctx context.Context) error {
@@ -154,7 +174,7 @@ func (u uninstall) clearPods(ctx context.Context) error {
 		if !provisional(&listed) {
 			return nil
 		}
-		return settle(func() error {
+		return retryUpdate(func() error {
 			pod, err := u.CoreV1().Pods(listed.Namespace).Get(ctx, listed.Name, metav1.GetOptions{})
 			if err != nil || !provisional(pod) {
 				return err
@@ -163,37 +183,38 @@ func (u uninstall) clearPods(ctx context.Context) error {
 			for _, key := range podstate.RemedyKeys(pod) {
 				delete(pod.Annotations, key)
 			}
-			_, err = u.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, pod, metav1.UpdateOptions{DryRun: u.dry()})
+			_, err = u.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, pod, metav1.UpdateOptions{DryRun: u.dryRunOption()})
 			if err == nil {
-				u.did("Removed the provisional condition from %s/%s", pod.Namespace, pod.Name)
+				u.report("Removed the provisional condition from %s/%s", pod.Namespace, pod.Name)
 			}
 			return err
 		})
 	})
 }
 
-// cleanNodes goes through the DaemonSet, and so needs no aggregator, no exec and no route to the nodes.
+// cleanNodes adds uninstallFlag to the DaemonSet, and so needs no aggregator, no exec and no route to the nodes.
 func (u uninstall) cleanNodes(ctx context.Context) (unreached []string, err error) {
-	sets := u.AppsV1().DaemonSets(u.home)
+	sets := u.AppsV1().DaemonSets(u.epitaphNamespace)
 	before, err := u.agentPods(ctx)
 	if err != nil {
 		return nil, err
 	}
 	err = retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		set, err := sets.Get(ctx, agentName, metav1.GetOptions{})
-		if err != nil || cleans(&set.Spec.Template.Spec) {
+		if err != nil || hasUninstallFlag(&set.Spec.Template.Spec) {
 			return err
 		}
 		agent := &set.Spec.Template.Spec.Containers[0]
 		agent.Args = append(agent.Args, uninstallFlag)
-		set.Spec.UpdateStrategy = appsv1.DaemonSetUpdateStrategy{RollingUpdate: &appsv1.RollingUpdateDaemonSet{MaxUnavailable: new(intstr.FromString("100%"))}}
-		_, err = sets.Update(ctx, set, metav1.UpdateOptions{DryRun: u.dry()})
+		allAtOnce := &appsv1.RollingUpdateDaemonSet{MaxUnavailable: new(intstr.FromString("100%"))}
+		set.Spec.UpdateStrategy = appsv1.DaemonSetUpdateStrategy{RollingUpdate: allAtOnce}
+		_, err = sets.Update(ctx, set, metav1.UpdateOptions{DryRun: u.dryRunOption()})
 		return err
 	})
 	if err != nil {
 		return nil, fmt.Errorf("tell the agents: %w", err)
 	}
-	u.did("Told the agents on %s to remove their netconsole targets and spools", count(len(before), "node"))
+	u.report("Told the agents on %s to remove their netconsole targets and spools", plural(len(before), "node"))
 	if u.dryRun {
 		return nil, nil
 	}
@@ -202,7 +223,8 @@ func (u uninstall) cleanNodes(ctx context.Context) (unreached []string, err erro
 		maps.Copy(before, now)
 		unreached = nil
 		for node, pod := range before {
-			if node != "" && (!cleans(&pod.Spec) || podstate.Condition(pod, corev1.PodReady).Status != corev1.ConditionTrue) {
+			cleaned := hasUninstallFlag(&pod.Spec) && podstate.Condition(pod, corev1.PodReady).Status == corev1.ConditionTrue
+			if node != "" && !cleaned {
 				unreached = append(unreached, node)
 			}
 		}
@@ -212,6 +234,6 @@ func (u uninstall) cleanNodes(ctx context.Context) (unreached []string, err erro
 	return unreached, err
 }
 
-func cleans(spec *corev1.PodSpec) bool {
+func hasUninstallFlag(spec *corev1.PodSpec) bool {
 	return slices.Contains(spec.Containers[0].Args, uninstallFlag)
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -13,12 +12,9 @@ import (
 	"google.golang.org/grpc"
 	grpccodes "google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/encoding/protojson"
-	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/types/known/timestamppb"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"epitaph.dev/epitaph/internal/text"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -56,97 +52,65 @@ func watchCommand(c *cluster) *cobra.Command {
 	return command
 }
 
-// watch gives up only on a failure before its first cursor, and on a refusal.
+// watch reconnects whenever the stream breaks. It gives up on a failure before the first cursor, and when access is denied.
 func (c *cluster) watch(ctx context.Context, p *printer, request *epitaphv1.WatchRequest) error {
 	for {
-		heard := false
-		err := c.withAggregator(ctx, func(ctx context.Context, connection *grpc.ClientConn) error {
-			stream, err := epitaphv1.NewWatchServiceClient(connection).Watch(ctx, request)
-			for err == nil && p.err == nil {
-				var response *epitaphv1.WatchResponse
-				response, err = stream.Recv()
-				if err == nil {
-					if !heard {
-						p.note("Watching %s.", when(c.namespace == "", "the whole cluster")+when(c.namespace != "", "the namespace "+c.namespace))
-					}
-					heard = true
-					request.Cursor = cmp.Or(response.GetCursor(), request.GetCursor())
-					printResponse(p, response)
-				}
-			}
+		var received bool
+		err := c.withAggregator(ctx, func(ctx context.Context, connection *grpc.ClientConn) (err error) {
+			received, err = c.printStream(ctx, p, connection, request)
 			return err
 		})
 		if ctx.Err() != nil || p.err != nil {
 			return nil
 		}
-		refusal, isRefusal := errors.AsType[interface {
-			error
-			GRPCStatus() *status.Status
-		}](err)
-		if request.GetCursor() == "" || apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || status.Code(err) == grpccodes.PermissionDenied {
-			if isRefusal {
-				return errors.New(refusal.GRPCStatus().Message())
-			} else if apierrors.IsForbidden(err) {
-				return fmt.Errorf("%w\nwithout it, follow the records: kubectl get podepitaphs --watch -o wide", err)
-			}
-			return err
+		denied := apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err) || status.Code(err) == grpccodes.PermissionDenied
+		if denied || request.GetCursor() == "" {
+			return describeWatchError(err)
 		}
-		if heard {
+		if received {
 			p.note("The stream broke; reconnecting.")
 		}
 		time.Sleep(reconnectPause)
 	}
 }
 
-func printResponse(p *printer, response *epitaphv1.WatchResponse) {
-	event := response.GetEvent()
-	switch {
-	case event == nil && response.GetGap() == nil:
-	case p.format == "json": // one on each line
-		encoded, err := json.Marshal(message[*epitaphv1.WatchResponse]{response})
-		p.err = cmp.Or(p.err, err)
-		p.write(append(escapeUnicode(encoded), '\n'))
-	case p.format == "yaml":
-		p.line("---")
-		p.data(message[*epitaphv1.WatchResponse]{response})
-	case event == nil:
-		p.line("Events may be missing here (%s). The stored verdicts since %s follow.", response.GetGap().GetReason(), response.GetGap().GetSince().AsTime().Local().Format(time.TimeOnly))
-	default:
-		subject := "node/" + event.GetNode()
-		kind := "unknown"
-		body := ""
-		if pod := event.GetPod(); pod != nil {
-			subject = cmp.Or(when(pod.GetName() != "", pod.GetNamespace()+"/"+pod.GetName()), pod.GetUid()) + when(p.wide(), " on "+event.GetNode())
-		}
-		if field := event.ProtoReflect().WhichOneof(wire.EventKinds); field != nil {
-			kind = field.JSONName()
-			body = summary(event, event.ProtoReflect().Get(field).Message())
-		}
-		p.line("%s  %-17s  %s  %s%s", event.GetTime().AsTime().Local().Format(time.TimeOnly), kind, subject, body, when(response.GetReplayed(), " (replayed)"))
+// printStream keeps the request's cursor current, until the stream or the output fails. It reports whether anything came.
+func (c *cluster) printStream(ctx context.Context, p *printer, connection *grpc.ClientConn, request *epitaphv1.WatchRequest) (bool, error) {
+	stream, err := epitaphv1.NewWatchServiceClient(connection).Watch(ctx, request)
+	if err != nil {
+		return false, err
 	}
+	scope := "the whole cluster"
+	if c.namespace != "" {
+		scope = "the namespace " + c.namespace
+	}
+	received := false
+	for p.err == nil {
+		response, err := stream.Recv()
+		if err != nil {
+			return received, err
+		}
+		if !received {
+			p.note("Watching %s.", scope)
+		}
+		received = true
+		request.Cursor = cmp.Or(response.GetCursor(), request.GetCursor())
+		printResponse(p, response)
+	}
+	return received, nil
 }
 
-func summary(event *epitaphv1.Event, body protoreflect.Message) string {
-	switch b := body.Interface().(type) {
-	case *epitaphv1.PodVerdict:
-		return b.GetReasonCode() + ": " + b.GetReason()
-	case *epitaphv1.NodeVerdict:
-		return b.GetReasonCode() + ", " + b.GetOutcome() + ": " + b.GetReason()
-	case *epitaphv1.ContainerExit:
-		return fmt.Sprintf(`Process "%s" ended with code %d.`, b.GetProcess().GetName(), b.GetExitCode())
-	case *epitaphv1.ProcessOOM:
-		return fmt.Sprintf(`The kernel killed process "%s".`, b.GetKill().GetVictim().GetName())
-	case *epitaphv1.StorageUse:
-		return fmt.Sprintf("%s holds %s of %s.", cmp.Or(b.GetVolume(), b.GetContainer(), "The pod"), text.Bytes(wire.Held(b)), text.Bytes(b.GetLimitBytes()))
-	case *epitaphv1.FilesystemWarning:
-		return fmt.Sprintf("%s has %d%% of its %s left%s%s.", b.GetFilesystem(), int(100*float64(b.GetAvailable())/float64(max(b.GetCapacity(), 1))), b.GetResource(), when(b.GetCleared(), ", and no longer fills"),
-			when(b.GetTimeLeft() != nil, ", and the kubelet evicts in "+text.Span(b.GetTimeLeft().AsDuration())))
-	case *epitaphv1.KernelReport:
-		return b.GetMessage()
-	case *epitaphv1.Remedy:
-		return b.GetMessage()
-	case *epitaphv1.Loss:
-		return fmt.Sprintf("The %s of node %s lost %s.", b.GetWhere(), event.GetNode(), count(int(b.GetCount()), "event"))
+type grpcError interface {
+	error
+	GRPCStatus() *status.Status
+}
+
+func describeWatchError(err error) error {
+	if fromAggregator, ok := errors.AsType[grpcError](err); ok {
+		return errors.New(fromAggregator.GRPCStatus().Message())
 	}
-	return protojson.MarshalOptions{}.Format(body.Interface())
+	if apierrors.IsForbidden(err) {
+		return fmt.Errorf("%w\nwithout it, follow the records: kubectl get podepitaphs --watch -o wide", err)
+	}
+	return err
 }

@@ -37,13 +37,13 @@ func whyCommand(c *cluster) *cobra.Command {
 			return nil
 		},
 		RunE: c.run(func(ctx context.Context, p *printer, args []string) error {
-			a, err := c.ask(ctx, args, selector)
+			ex, err := c.explain(ctx, args, selector)
 			if err != nil {
 				return err
 			}
-			a.print(p)
-			if withExitCode && a.exitCode() != 0 {
-				return a.exitCode()
+			ex.print(p)
+			if withExitCode && ex.exitCode() != 0 {
+				return ex.exitCode()
 			}
 			return nil
 		}),
@@ -55,20 +55,25 @@ func whyCommand(c *cluster) *cobra.Command {
 	return command
 }
 
-// exitCode passes over the restarts of pods that lived on, unless there is nothing else.
-func (a answer) exitCode() exitCode {
-	ends := slices.DeleteFunc(slices.Clone(a.pods), func(e api.PodEpitaph) bool { return e.Record.Restart })
+// exitCode is the status for --exit-code. If any pod has ended, it is about those pods, and ignores restarts.
+func (ex explanation) exitCode() exitCode {
+	ends := slices.DeleteFunc(slices.Clone(ex.pods), func(e api.PodEpitaph) bool { return e.Record.Restart })
 	if len(ends) == 0 {
-		ends = a.pods
+		ends = ex.pods
 	}
-	ends = slices.DeleteFunc(slices.Clone(ends), func(e api.PodEpitaph) bool { return e.Record.ReasonCode == api.Completed })
-	answers := distinct(ends, func(e api.PodEpitaph) string { return string(e.Record.Retryable) })
+	var retryable []api.Retryable
+	for _, e := range ends {
+		if e.Record.ReasonCode != api.Completed {
+			retryable = append(retryable, e.Record.Retryable)
+		}
+	}
+	nodeDied := slices.ContainsFunc(ex.nodes, func(e api.NodeEpitaph) bool { return !e.Record.Withdrawn() })
 	switch {
-	case slices.Contains(answers, string(api.RetryableFalse)):
+	case slices.Contains(retryable, api.RetryableFalse):
 		return exitNotRetryable
-	case slices.Contains(answers, string(api.RetryableUnknown)):
+	case slices.Contains(retryable, api.RetryableUnknown):
 		return exitUnknown
-	case len(answers) == 0 && !slices.ContainsFunc(a.nodes, func(e api.NodeEpitaph) bool { return !e.Record.Withdrawn() }):
+	case len(retryable) == 0 && !nodeDied:
 		return exitNoDeath
 	}
 	return 0

@@ -9,36 +9,37 @@ import (
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 )
 
-func (a answer) print(p *printer) {
+func (ex explanation) print(p *printer) {
 	var objects []runtime.Object
-	for i := range a.nodes {
-		objects = append(objects, &a.nodes[i])
+	for i := range ex.nodes {
+		objects = append(objects, &ex.nodes[i])
 	}
-	for i := range a.pods {
-		objects = append(objects, &a.pods[i])
+	for i := range ex.pods {
+		objects = append(objects, &ex.pods[i])
 	}
 	switch {
-	case p.data(listOf(objects)):
-	case a.about != "":
-		a.summarize(p)
-	case len(a.pods) > 0:
-		explainPod(p, a.pods[0])
+	case p.structured():
+		p.encode(listOf(objects))
+	case ex.title != "":
+		ex.summarize(p)
+	case len(ex.pods) > 0:
+		explainPod(p, ex.pods[0])
 	}
-	if a.remark != "" {
-		p.note("%s", a.remark)
+	if ex.note != "" {
+		p.note("%s", ex.note)
 	}
 }
 
-func moment(t time.Time) string {
-	return when(!t.IsZero(), fmt.Sprintf("%s (%s ago)", t.Local().Format(time.DateTime), age(t)))
+func timeAndAge(t time.Time) string {
+	return onlyIf(!t.IsZero(), fmt.Sprintf("%s (%s ago)", t.Local().Format(time.DateTime), age(t)))
 }
 
 func explainPod(p *printer, e api.PodEpitaph) {
 	r := &e.Record
-	p.line("Pod %s/%s: %s%s", e.Namespace, r.PodName, r.ReasonCode, when(r.Restart, " (a restart)"))
+	p.line("Pod %s/%s: %s%s", e.Namespace, r.PodName, r.ReasonCode, onlyIf(r.Restart, " (a restart)"))
 	p.line("  %s", r.Reason)
 	p.line("")
-	p.field("When", moment(r.Time.Time))
+	p.field("When", timeAndAge(r.Time.Time))
 	p.field("Node", r.NodeName)
 	p.field("Owner", ownerName(r.Owner))
 	p.field("Ended by", r.Caller)
@@ -52,7 +53,7 @@ func explainPod(p *printer, e api.PodEpitaph) {
 			for _, run := range container.Attempts {
 				row := []string{container.Name, run.ID, "", "", run.Signal, string(run.ReasonCode)}
 				if run.Finished != nil {
-					row[2] = moment(run.Finished.Time)
+					row[2] = timeAndAge(run.Finished.Time)
 				}
 				if run.ExitCode != nil {
 					row[3] = fmt.Sprint(*run.ExitCode)
@@ -75,25 +76,30 @@ func explainTimeline(p *printer, r *api.PodRecord) {
 }
 
 // summarize groups the deaths by cause, and explains the latest of each.
-func (a answer) summarize(p *printer) {
-	p.line("%s: %s%s", a.about, when(len(a.nodes) > 0, count(len(a.nodes), "death")+" of its own, and "), count(len(a.pods), "pod")+" with an abnormal end or restart")
-	for _, e := range a.nodes {
+func (ex explanation) summarize(p *printer) {
+	own := onlyIf(len(ex.nodes) > 0, plural(len(ex.nodes), "death")+" of its own, and ")
+	p.line("%s: %s%s with an abnormal end or restart", ex.title, own, plural(len(ex.pods), "pod"))
+	for _, e := range ex.nodes {
 		explainNode(p, e)
 	}
 	type cause struct {
 		code  api.ReasonCode
 		fault api.Fault
 	}
-	for _, group := range groupBy(a.pods, func(e api.PodEpitaph) cause { return cause{e.Record.ReasonCode, e.Record.Fault} }) {
-		r, most := &group[0].Record, 5
+	causeOf := func(e api.PodEpitaph) cause { return cause{e.Record.ReasonCode, e.Record.Fault} }
+	for _, group := range groupBy(ex.pods, causeOf) {
+		r := &group[0].Record
+		most := 5
 		if p.wide() {
 			most = len(group)
 		}
+		pods := distinct(group, func(e api.PodEpitaph) string { return e.Record.PodName })
+		nodes := distinct(group, func(e api.PodEpitaph) string { return e.Record.NodeName })
 		p.line("")
-		p.line("%s: %s, fault %s, retryable %s", r.ReasonCode, count(len(group), "pod"), r.Fault, r.Retryable)
-		p.field("Pods", some(distinct(group, func(e api.PodEpitaph) string { return e.Record.PodName }), most))
-		p.field("Nodes", some(distinct(group, func(e api.PodEpitaph) string { return e.Record.NodeName }), most))
-		p.field("Latest", moment(r.Time.Time))
+		p.line("%s: %s, fault %s, retryable %s", r.ReasonCode, plural(len(group), "pod"), r.Fault, r.Retryable)
+		p.field("Pods", joinFirst(pods, most))
+		p.field("Nodes", joinFirst(nodes, most))
+		p.field("Latest", timeAndAge(r.Time.Time))
 		p.field("Reason", r.Reason)
 		p.field("To change", advice(r))
 		explainTimeline(p, r)
@@ -104,15 +110,15 @@ func explainNode(p *printer, e api.NodeEpitaph) {
 	r := &e.Record
 	p.line("")
 	p.line("%s: %s", r.ReasonCode, r.Reason)
-	p.field("When", moment(r.Time.Time))
+	p.field("When", timeAndAge(r.Time.Time))
 	p.field("Kernel", r.KernelRelease)
 	p.field("Function", r.Function)
 	p.field("Signature", r.Signature)
 	p.field("Pods lost", fmt.Sprint(r.PodCount))
-	p.field("Suspects", some(distinct(r.Suspects, suspectName), len(r.Suspects)))
+	p.field("Suspects", joinFirst(distinct(r.Suspects, suspectName), len(r.Suspects)))
 	p.field("Outcome", string(r.Outcome)+". "+r.OutcomeReason)
-	p.field("Its log", when(r.KernelLog != "", "kubectl get nodeepitaph "+e.Name+" -o 'jsonpath={.record.kernelLog}'"))
-	p.field("To change", when(r.Signature != "", "See whether other nodes die this way, and on which kernels: kubectl epitaph panics"))
+	p.field("Its log", onlyIf(r.KernelLog != "", "kubectl get nodeepitaph "+e.Name+" -o 'jsonpath={.record.kernelLog}'"))
+	p.field("To change", onlyIf(r.Signature != "", "See whether other nodes die this way, and on which kernels: kubectl epitaph panics"))
 }
 
 func suspectName(s api.Suspect) string { return s.Namespace + "/" + s.Kind + "/" + s.Name }

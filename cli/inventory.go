@@ -1,0 +1,158 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/wire"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+// workload is a top-level owner of pods, with the spec that they get.
+type workload struct {
+	api.Workload
+	pod corev1.PodSpec
+	job *batchv1.JobSpec
+	// peaks are in bytes. The place with no name is the whole pod.
+	peaks map[place]int64
+}
+
+type place struct{ kind, name string }
+
+func (w *workload) recordPeak(at place, bytes int64) { w.peaks[at] = max(w.peaks[at], bytes) }
+
+// inventory is the workloads that an audit checks.
+type inventory struct {
+	workloads map[api.Workload]*workload
+	ofPod     map[types.UID]*workload
+	// topOwners has the owner of each ReplicaSet and Job that has one, by their UID.
+	topOwners map[types.UID]api.Workload
+	// defaulted has the namespaces whose LimitRange gives containers a request.
+	defaulted map[string]bool
+}
+
+func (inv *inventory) add(key api.Workload, pod corev1.PodSpec, job *batchv1.JobSpec) *workload {
+	if inv.workloads[key] == nil {
+		inv.workloads[key] = &workload{key, pod, job, map[place]int64{}}
+	}
+	return inv.workloads[key]
+}
+
+// controller is what the kinds with a template have in common.
+type controller struct {
+	Metadata metav1.ObjectMeta
+	Spec     struct {
+		batchv1.JobSpec
+		JobTemplate *batchv1.JobTemplateSpec
+	}
+	Status struct{ Conditions []batchv1.JobCondition }
+}
+
+// controllerKinds has the owners before the kinds that they own, so that a workload gets its top-level owner's template.
+var controllerKinds = []schema.GroupKind{
+	{Group: "apps", Kind: "Deployment"},
+	{Group: "apps", Kind: "StatefulSet"},
+	{Group: "apps", Kind: "DaemonSet"},
+	{Group: "batch", Kind: "CronJob"},
+	{Group: "apps", Kind: "ReplicaSet"},
+	{Group: "batch", Kind: "Job"},
+}
+
+func (c *cluster) takeInventory(ctx context.Context) (*inventory, error) {
+	inv := &inventory{
+		workloads: map[api.Workload]*workload{}, ofPod: map[types.UID]*workload{}, topOwners: map[types.UID]api.Workload{}, defaulted: map[string]bool{},
+	}
+	for _, kind := range controllerKinds {
+		resource := strings.ToLower(kind.Kind) + "s"
+		err := eachItem(ctx, c, kind.Group+"/v1", c.namespace, resource, metav1.ListOptions{}, func(o controller) error {
+			inv.addController(kind, &o)
+			return nil
+		})
+		if err != nil {
+			return nil, err
+		}
+	}
+	podsErr := eachItem(ctx, c, "v1", c.namespace, "pods", metav1.ListOptions{}, func(pod corev1.Pod) error {
+		inv.addPod(&pod)
+		return nil
+	})
+	rangesErr := eachItem(ctx, c, "v1", c.namespace, "limitranges", metav1.ListOptions{}, func(r corev1.LimitRange) error {
+		inv.addLimitRange(&r)
+		return nil
+	})
+	return inv, cmp.Or(podsErr, rangesErr)
+}
+
+func (inv *inventory) addController(kind schema.GroupKind, o *controller) {
+	key := api.Workload{Namespace: o.Metadata.Namespace, Kind: kind.Kind, Name: o.Metadata.Name}
+	owner := metav1.GetControllerOfNoCopy(&o.Metadata)
+	if owner != nil && (kind.Kind == "ReplicaSet" || kind.Kind == "Job") {
+		key.Kind, key.Name = owner.Kind, owner.Name
+		inv.topOwners[o.Metadata.UID] = key
+	}
+	spec := &o.Spec.JobSpec
+	if o.Spec.JobTemplate != nil {
+		spec = &o.Spec.JobTemplate.Spec
+	}
+	var job *batchv1.JobSpec
+	if kind.Group == "batch" {
+		job = spec
+	}
+	complete := slices.ContainsFunc(o.Status.Conditions, func(c batchv1.JobCondition) bool { return c.Type == batchv1.JobComplete })
+	if !complete {
+		inv.add(key, spec.Template.Spec, job)
+	}
+}
+
+func (inv *inventory) addPod(pod *corev1.Pod) {
+	key := api.Workload{Namespace: pod.Namespace, Kind: "Pod", Name: pod.Name}
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		direct := api.Workload{Namespace: pod.Namespace, Kind: owner.Kind, Name: owner.Name}
+		key = cmp.Or(inv.topOwners[owner.UID], direct)
+	}
+	if key.Kind != "Node" && !wire.Finished(pod) { // a static pod's manifest is not in the cluster
+		inv.ofPod[pod.UID] = inv.add(key, pod.Spec, nil)
+	}
+}
+
+func (inv *inventory) addLimitRange(r *corev1.LimitRange) {
+	for _, item := range r.Spec.Limits {
+		if item.Type == corev1.LimitTypeContainer && !item.DefaultRequest.StorageEphemeral().IsZero() {
+			inv.defaulted[r.Namespace] = true
+		}
+	}
+}
+
+// addPeaks takes peaks from the records and from the agents. If one of them fails, it still adds the other'inv.
+func (c *cluster) addPeaks(ctx context.Context, inv *inventory) error {
+	records, recordsErr := c.podRecords(ctx, nil)
+	for _, e := range records {
+		pod := api.LostPod{Namespace: e.Namespace, Name: e.Record.PodName, Owner: e.Record.Owner}
+		if w := inv.workloads[pod.Workload()]; w != nil {
+			for _, peak := range e.Record.Peaks {
+				w.recordPeak(place{onlyIf(peak.Volume != "", wire.EmptyDir), peak.Volume}, peak.Bytes)
+			}
+		}
+	}
+	nodes, err := c.inspect(ctx, &epitaphv1.InspectRequest{Disk: true})
+	for _, node := range nodes {
+		for _, use := range node.GetState().GetPods() {
+			if w := inv.ofPod[types.UID(use.GetPod().GetUid())]; w != nil {
+				w.recordPeak(place{}, use.GetPeak())
+				for _, at := range use.GetPlaces() {
+					w.recordPeak(place{at.GetPlace().GetKind(), at.GetPlace().GetName()}, at.GetPeak())
+				}
+			}
+		}
+	}
+	return cmp.Or(recordsErr, err)
+}

@@ -1,0 +1,51 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"time"
+
+	"k8s.io/client-go/tools/portforward"
+	"k8s.io/client-go/transport/spdy"
+	"k8s.io/streaming/pkg/httpstream"
+)
+
+// forward opens a port on loopback until the context ends.
+func (c *cluster) forward(ctx context.Context, r route) (address string, err error) {
+	url := c.CoreV1().RESTClient().Post().Namespace(c.epitaphNamespace).Resource("pods").Name(r.pod).SubResource("portforward").URL()
+	transport, upgrader, err := spdy.RoundTripperFor(c.config)
+	if err != nil {
+		return "", err
+	}
+	websockets, err := portforward.NewSPDYOverWebsocketDialerForStreaming(url, c.config)
+	if err != nil {
+		return "", err
+	}
+	plainSPDY := spdy.NewDialerForStreaming(upgrader, &http.Client{Transport: transport}, http.MethodPost, url)
+	shouldFallBack := func(err error) bool { return httpstream.IsUpgradeFailure(err) || httpstream.IsHTTPSProxyError(err) }
+	dialer := portforward.NewFallbackDialerForStreaming(websockets, plainSPDY, shouldFallBack)
+	ready := make(chan struct{})
+	failed := make(chan error, 1)
+	addresses := []string{"127.0.0.1"}
+	anyLocalPort := []string{"0:" + r.port}
+	forwarder, err := portforward.NewOnAddressesForStreaming(dialer, addresses, anyLocalPort, ctx.Done(), ready, io.Discard, io.Discard)
+	if err != nil {
+		return "", err
+	}
+	go func() { failed <- forwarder.ForwardPorts() }()
+	select {
+	case err := <-failed:
+		return "", errors.Join(err, ctx.Err())
+	case <-time.After(connectTimeout):
+		return "", errors.New("the node does not answer")
+	case <-ready:
+	}
+	ports, err := forwarder.GetPorts()
+	if err != nil {
+		return "", err
+	}
+	return fmt.Sprint("127.0.0.1:", ports[0].Local), nil
+}

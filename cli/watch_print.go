@@ -1,0 +1,83 @@
+package main
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"epitaph.dev/epitaph/internal/text"
+	"epitaph.dev/epitaph/internal/wire"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+func printResponse(p *printer, response *epitaphv1.WatchResponse) {
+	event := response.GetEvent()
+	switch {
+	case event == nil && response.GetGap() == nil:
+	case p.format == "json": // one on each line
+		encoded, err := json.Marshal(protoJSON[*epitaphv1.WatchResponse]{response})
+		p.err = cmp.Or(p.err, err)
+		p.write(append(escapeUnicode(encoded), '\n'))
+	case p.format == "yaml":
+		p.line("---")
+		p.encode(protoJSON[*epitaphv1.WatchResponse]{response})
+	case event == nil:
+		gap := response.GetGap()
+		p.line("Events may be missing here (%s). The stored verdicts since %s follow.", gap.GetReason(), clockTime(gap.GetSince()))
+	default:
+		printEvent(p, event, response.GetReplayed())
+	}
+}
+
+func clockTime(t *timestamppb.Timestamp) string { return t.AsTime().Local().Format(time.TimeOnly) }
+
+func printEvent(p *printer, event *epitaphv1.Event, replayed bool) {
+	subject := "node/" + event.GetNode()
+	if pod := event.GetPod(); pod != nil {
+		subject = pod.GetUid()
+		if pod.GetName() != "" {
+			subject = pod.GetNamespace() + "/" + pod.GetName()
+		}
+		subject += onlyIf(p.wide(), " on "+event.GetNode())
+	}
+	kind := "unknown"
+	body := ""
+	if field := event.ProtoReflect().WhichOneof(wire.EventKinds); field != nil {
+		kind = field.JSONName()
+		body = summary(event, event.ProtoReflect().Get(field).Message())
+	}
+	p.line("%s  %-17s  %s  %s%s", clockTime(event.GetTime()), kind, subject, body, onlyIf(replayed, " (replayed)"))
+}
+
+func summary(event *epitaphv1.Event, body protoreflect.Message) string {
+	switch b := body.Interface().(type) {
+	case *epitaphv1.PodVerdict:
+		return b.GetReasonCode() + ": " + b.GetReason()
+	case *epitaphv1.NodeVerdict:
+		return b.GetReasonCode() + ", " + b.GetOutcome() + ": " + b.GetReason()
+	case *epitaphv1.ContainerExit:
+		return fmt.Sprintf(`Process "%s" ended with code %d.`, b.GetProcess().GetName(), b.GetExitCode())
+	case *epitaphv1.ProcessOOM:
+		return fmt.Sprintf(`The kernel killed process "%s".`, b.GetKill().GetVictim().GetName())
+	case *epitaphv1.StorageUse:
+		holder := cmp.Or(b.GetVolume(), b.GetContainer(), "The pod")
+		return fmt.Sprintf("%s holds %s of %s.", holder, text.Bytes(wire.Held(b)), text.Bytes(b.GetLimitBytes()))
+	case *epitaphv1.FilesystemWarning:
+		percent := int(100 * float64(b.GetAvailable()) / float64(max(b.GetCapacity(), 1)))
+		cleared := onlyIf(b.GetCleared(), ", and no longer fills")
+		forecast := onlyIf(b.GetTimeLeft() != nil, ", and the kubelet evicts in "+text.Span(b.GetTimeLeft().AsDuration()))
+		return fmt.Sprintf("%s has %d%% of its %s left%s%s.", b.GetFilesystem(), percent, b.GetResource(), cleared, forecast)
+	case *epitaphv1.KernelReport:
+		return b.GetMessage()
+	case *epitaphv1.Remedy:
+		return b.GetMessage()
+	case *epitaphv1.Loss:
+		return fmt.Sprintf("The %s of node %s lost %s.", b.GetWhere(), event.GetNode(), plural(int(b.GetCount()), "event"))
+	}
+	return protojson.MarshalOptions{}.Format(body.Interface())
+}
