@@ -48,11 +48,23 @@ func (o *options) newLastGasp(bootID string, aggregators *kube.Aggregators, boar
 		}
 		g.changed.Notify()
 	}
-	g.netconsole = &netconsole.Manager{Name: targetName, Root: root, Aggregators: addresses, Off: !o.netconsole, OnChange: netconsoleChanged}
+	g.netconsole = &netconsole.Manager{
+		Name:        targetName,
+		Root:        root,
+		Aggregators: addresses,
+		Off:         !o.netconsole,
+		OnChange:    netconsoleChanged,
+	}
 	g.ebpf = &ebpfgasp.Manager{
-		Node: o.node, BootID: bootID, Root: root, Sender: filepath.Join(filepath.Dir(agent), senderName), Hold: o.hold,
-		Aggregators: addresses, Off: !o.ebpf || o.ebpfLastGasp == off, OnChange: g.changed.Notify,
-		Needed: func() bool { return o.ebpfLastGasp == on || !g.netconsole.Status().Suffices },
+		Node:        o.node,
+		BootID:      bootID,
+		Root:        root,
+		Sender:      filepath.Join(filepath.Dir(agent), senderName),
+		Hold:        o.hold,
+		Aggregators: addresses,
+		Off:         !o.ebpf || o.ebpfLastGasp == off,
+		OnChange:    g.changed.Notify,
+		Needed:      func() bool { return o.ebpfLastGasp == on || !g.netconsole.Status().Suffices },
 	}
 	if !g.netconsole.Off {
 		g.netconsole.Source = board.Add("netconsole")

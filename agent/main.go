@@ -38,8 +38,10 @@ import (
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-// targetName is that of the first netconsole target, and bootSuffix makes the name of the file beside the spool.
-const targetName, bootSuffix = "epitaph", ".boot"
+const (
+	targetName = "epitaph" // of the first netconsole target
+	bootSuffix = ".boot"   // after the spool's name, for the file that remembers the previous boot
+)
 
 func main() {
 	var o options
@@ -62,7 +64,7 @@ func (o *options) run(ctx context.Context) error {
 	healthPort, healthErr := program.Listen(ctx, "health-address", o.healthAddress)
 	bootID, bootErr := os.ReadFile("/proc/sys/kernel/random/boot_id")
 	root := host.Root(o.hostRoot)
-	node, nodeErr := o.signalsNode(root)
+	node, nodeErr := o.evictionNode(root)
 	if err := errors.Join(debugErr, healthErr, bootErr, nodeErr); err != nil {
 		return err
 	}
@@ -86,16 +88,27 @@ func (o *options) run(ctx context.Context) error {
 	}
 	node.Pods = pods.List
 	monitor := &eviction.Monitor{
-		Observe: node.Observe, Uses: node.Uses, Config: o.kubelet(root, config).Config, Emit: emit,
-		SignalsSource: board.Add("signals"), ThresholdSource: board.Add("thresholds"),
+		Observe:         node.Observe,
+		Uses:            node.Uses,
+		Config:          o.kubelet(root, config).Config,
+		Emit:            emit,
+		SignalsSource:   board.Add("signals"),
+		ThresholdSource: board.Add("thresholds"),
 	}
 	limiter := walk.NewLimiter(o.walkRate)
 	finder := &layers.Finder{Root: root, Source: board.Add("layers")}
 	disks := diskmonitor.New(diskmonitor.Config{
-		Root: root, Layout: diskmonitor.Layout{KubeletRoot: o.kubeletRoot, PodLogs: o.podLogs, ImageFS: o.imageFS}, Level: float64(o.diskLevel) / 100,
-		Pods: pods.List, Checks: func() []eviction.Check { return monitor.Report().Thresholds }, Emit: emit, Source: board.Add("filesystems"),
-		Ledger: &diskusage.Ledger{Root: root, Limiter: limiter, Source: board.Add("disk"), NoEBPF: !o.ebpf},
-		Layers: finder, Images: &layers.Images{Finder: finder, Limiter: limiter}, PodMetrics: o.podMetrics,
+		Root:       root,
+		Layout:     diskmonitor.Layout{KubeletRoot: o.kubeletRoot, PodLogs: o.podLogs, ImageFS: o.imageFS},
+		Level:      float64(o.diskLevel) / 100,
+		Pods:       pods.List,
+		Checks:     func() []eviction.Check { return monitor.Report().Thresholds },
+		Emit:       emit,
+		Source:     board.Add("filesystems"),
+		Ledger:     &diskusage.Ledger{Root: root, Limiter: limiter, Source: board.Add("disk"), NoEBPF: !o.ebpf},
+		Layers:     finder,
+		Images:     &layers.Images{Finder: finder, Limiter: limiter},
+		PodMetrics: o.podMetrics,
 	})
 	boot := strings.TrimSpace(string(bootID))
 	gasp, err := o.newLastGasp(boot, aggregators, board)
@@ -105,12 +118,29 @@ func (o *options) run(ctx context.Context) error {
 	present := state{board, gasp, disks, monitor}
 	dialer := &uplink.TLSDialer{ServerName: wire.ServerName(o.namespace), Authority: client.Authority, TokenFile: o.tokenFile}
 	link := &uplink.Uplink{
-		Node: o.node, BootID: boot, Dial: dialer.Dial,
-		Aggregators: aggregators.Current, Spool: events, PreviousBoot: o.previousBoot(root, boot, board.Add("lastboot")), Source: board.Add("uplink"),
-		LastGasp: gasp, Status: present.status, Inspect: present.inspect,
+		Node:         o.node,
+		BootID:       boot,
+		Dial:         dialer.Dial,
+		Aggregators:  aggregators.Current,
+		Spool:        events,
+		PreviousBoot: o.previousBoot(root, boot, board.Add("lastboot")),
+		Source:       board.Add("uplink"),
+		LastGasp:     gasp,
+		Status:       present.status,
+		Inspect:      present.inspect,
 	}
 	reporter := &kmsg.Reporter{Emit: emit, Source: board.Add("kmsg")}
-	pages := debug.Pages{Node: o.node, Level: o.diskLevel, Pods: pods.List, Disk: disks.Report, History: disks.History, Signals: monitor.Report, Sources: board.All, Coverage: gasp.coverage, Events: recent}
+	pages := debug.Pages{
+		Node:     o.node,
+		Level:    o.diskLevel,
+		Pods:     pods.List,
+		Disk:     disks.Report,
+		History:  disks.History,
+		Signals:  monitor.Report,
+		Sources:  board.All,
+		Coverage: gasp.coverage,
+		Events:   recent,
+	}
 	// Ready does not wait for the aggregator, so that its outage cannot stall a rollout of the agents.
 	ready := func() error { return board.Started("exits", "disk") }
 	dog, ctx := watchdog.New(ctx)
@@ -118,7 +148,9 @@ func (o *options) run(ctx context.Context) error {
 	health := program.Health(registry, dog.Check, ready)
 
 	return program.RunAll(ctx,
-		events.Run, pods.Run, aggregators.Run, watcher.Run, disks.Ledger.Run, disks.Images.Run, disks.Run, monitor.Run, link.Run, reporter.Run,
+		events.Run, pods.Run, aggregators.Run, link.Run,
+		watcher.Run, reporter.Run, monitor.Run,
+		disks.Ledger.Run, disks.Images.Run, disks.Run,
 		gasp.netconsole.Run, gasp.ebpf.Run,
 		func(ctx context.Context) error { return program.ServeHTTP(ctx, debugPort, pages.Handler()) },
 		func(ctx context.Context) error { return program.ServeHTTP(ctx, healthPort, health) })
@@ -139,7 +171,7 @@ func (o *options) previousBoot(root host.Root, bootID string, source sources.Sou
 	}
 }
 
-func (o *options) signalsNode(root host.Root) (*eviction.Node, error) {
+func (o *options) evictionNode(root host.Root) (*eviction.Node, error) {
 	cgroupMount, cgroupErr := root.Path("/sys/fs/cgroup")
 	nodeFS, nodeErr := root.Path(o.kubeletRoot)
 	// statfs on a container's root gives the filesystem of its writable layer, wherever the runtime keeps that.
@@ -177,7 +209,10 @@ func metrics(events *spool.Spool, others ...prometheus.Collector) *prometheus.Re
 		count, _ := events.Counts()
 		return float64(count)
 	})
-	lost := prometheus.CounterOpts{Name: "epitaph_agent_spool_lost_events_total", Help: "Events dropped because the spool was full or damaged."}
+	lost := prometheus.CounterOpts{
+		Name: "epitaph_agent_spool_lost_events_total",
+		Help: "Events dropped because the spool was full or damaged.",
+	}
 	promauto.With(registry).NewCounterFunc(lost, func() float64 {
 		_, count := events.Counts()
 		return float64(count)

@@ -34,28 +34,35 @@ func (o *options) flags() *pflag.FlagSet {
 	program.Checked(f, &o.node, "node-name", "", "this node's name (required)", program.ObjectName)
 	program.Checked(f, &o.namespace, "namespace", "epitaph-system", "where Epitaph is installed", program.ObjectName)
 	f.StringVar(&o.kubeconfig, "kubeconfig", "", "a kubeconfig file, in place of the pod's service account")
-	f.StringVar(&o.tokenFile, "token-file", "/var/run/secrets/epitaph.dev/token", "the projected token that proves this node to the aggregator")
+	f.StringVar(&o.tokenFile, "token-file", "/var/run/secrets/epitaph.dev/token",
+		"the projected token that proves this node to the aggregator")
 	program.Checked(f, &o.spool, "spool", "/var/lib/epitaph/spool", "the file for unacknowledged events", program.AbsolutePath)
 
 	program.Checked(f, &o.hostRoot, "host-root", "/host", "where the node's root filesystem is mounted", program.AbsolutePath)
 	program.Checked(f, &o.kubeletRoot, "kubelet-root", "/var/lib/kubelet", "the kubelet's folder on the node", program.AbsolutePath)
 	program.Checked(f, &o.podLogs, "pod-logs", "/var/log/pods", "the folder of the pods' logs on the node", program.AbsolutePath)
-	program.Checked(f, &o.imageFS, "imagefs", "", "a folder on the node's image filesystem (default: the filesystem of the agent's own container)", program.AbsolutePath)
+	program.Checked(f, &o.imageFS, "imagefs", "",
+		"a folder on the node's image filesystem (default: the filesystem of the agent's own container)", program.AbsolutePath)
 	f.IntVar(&o.diskLevel, "disk-warning-percent", 75, "warn when this much of a filesystem is in use, unused images apart")
 	f.IntVar(&o.walkRate, "walk-rate", walk.DefaultRate, "how many names all walks together may read in a second")
 
 	program.Checked(f, &o.kubeletIP, "kubelet-ip", "127.0.0.1", "the kubelet's address", program.IPAddress)
 	program.Checked(f, &o.kubeletPort, "kubelet-port", "10250", "the kubelet's HTTPS port", program.Port)
-	program.Checked(f, &o.kubeletCA, "kubelet-ca", "", "a PEM file on the node that vouches for the kubelet, beside the cluster's authority (default: pki/kubelet.crt in --kubelet-root)", program.AbsolutePath)
+	program.Checked(f, &o.kubeletCA, "kubelet-ca", "",
+		"a PEM file on the node that vouches for the kubelet, beside the cluster's authority (default: pki/kubelet.crt in --kubelet-root)",
+		program.AbsolutePath)
 	f.BoolVar(&o.kubeletInsecure, "kubelet-insecure-tls", false, "do not verify the kubelet's certificate")
 
 	f.BoolVar(&o.ebpf, "ebpf", true, "load eBPF programs; without them only OOM kills are seen, and disks are walked")
 	f.BoolVar(&o.netconsole, "netconsole", true, "point the kernel's netconsole at the aggregator")
-	program.Checked(f, &o.ebpfLastGasp, "ebpf-last-gasp", auto, "send a last gasp from eBPF: on, off, or auto for wherever netconsole cannot deliver a panic with its secret", program.OneOf(auto, on, off))
+	program.Checked(f, &o.ebpfLastGasp, "ebpf-last-gasp", auto,
+		"send a last gasp from eBPF: on, off, or auto for wherever netconsole cannot deliver a panic with its secret",
+		program.OneOf(auto, on, off))
 	f.DurationVar(&o.hold, "last-gasp-hold", ebpfgasp.DefaultHold, "how long that may hold a dying kernel")
 	f.BoolVar(&o.podMetrics, "pod-metrics", true, "export series for each pod")
 	f.BoolVar(&o.uninstall, "uninstall", false, "only remove the netconsole targets and the spool, and then stay ready")
-	program.Checked(f, &o.debugAddress, "debug-address", "127.0.0.1:9473", "where to serve the debug pages, which have no authentication", program.ListenAddress)
+	program.Checked(f, &o.debugAddress, "debug-address", "127.0.0.1:9473",
+		"where to serve the debug pages, which have no authentication", program.ListenAddress)
 	program.Checked(f, &o.healthAddress, "health-address", ":9472", "where to serve /healthz, /readyz and /metrics", program.ListenAddress)
 	return f
 }

@@ -24,7 +24,9 @@ type state struct {
 
 func (s state) status() *epitaphv1.Status {
 	return &epitaphv1.Status{
-		Overruns: s.disks.Overruns(), Pressures: slices.Concat(s.signals.Pressures(), s.disks.Pressures()), Threats: s.disks.Threats(),
+		Overruns:  s.disks.Overruns(),
+		Pressures: slices.Concat(s.signals.Pressures(), s.disks.Pressures()),
+		Threats:   s.disks.Threats(),
 	}
 }
 

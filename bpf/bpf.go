@@ -58,11 +58,22 @@ func lockedDown() bool { return mayCall(asm.FnKtimeGetNs) && !mayCall(asm.FnProb
 // mayCall loads a program that calls the helper, with the arguments for reading memory. cilium/ebpf's own feature probe
 // parses the verifier's messages, which differ between kernels.
 func mayCall(helper asm.BuiltinFunc) bool {
-	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{Type: ebpf.Kprobe, License: "Dual BSD/GPL", Instructions: asm.Instructions{
-		asm.Mov.Reg(asm.R1, asm.RFP), asm.Add.Imm(asm.R1, -8), asm.Mov.Imm(asm.R2, 8), asm.Mov.Imm(asm.R3, 0),
-		helper.Call(), asm.Return(),
-	}})
-	return err == nil && program.Close() == nil
+	program, err := ebpf.NewProgram(&ebpf.ProgramSpec{
+		Type:    ebpf.Kprobe,
+		License: "Dual BSD/GPL",
+		Instructions: asm.Instructions{
+			asm.Mov.Reg(asm.R1, asm.RFP),
+			asm.Add.Imm(asm.R1, -8),
+			asm.Mov.Imm(asm.R2, 8),
+			asm.Mov.Imm(asm.R3, 0),
+			helper.Call(),
+			asm.Return(),
+		},
+	})
+	if err != nil {
+		return false
+	}
+	return program.Close() == nil
 }
 
 // wrapLoadError marks a loader's error as lockdown or as unsupported, where it is. It returns nil for nil.

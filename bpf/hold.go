@@ -62,9 +62,12 @@ func (h *Hold) start(limit time.Duration) (err error) {
 		program *ebpf.Program
 		name    string
 	}{
-		{h.objects.HoldPanic, "__crash_kexec"}, {h.objects.HoldPanic, "crash_smp_send_stop"}, {h.objects.HoldCrash, "machine_crash_shutdown"},
+		{h.objects.HoldPanic, "__crash_kexec"},
+		{h.objects.HoldPanic, "crash_smp_send_stop"},
+		{h.objects.HoldCrash, "machine_crash_shutdown"},
 	} {
-		if err := h.closers.probe(hook.program, hook.name); err != nil && !errors.Is(err, os.ErrNotExist) {
+		err := h.closers.probe(hook.program, hook.name)
+		if err != nil && !errors.Is(err, os.ErrNotExist) {
 			return err
 		}
 	}
@@ -83,8 +86,12 @@ func (h *Hold) Shared() (*os.File, error) {
 // Timer returns a perf event of one CPU, which becomes readable when the kernel is dying or a test has begun.
 func (h *Hold) Timer(cpu int) (*os.File, error) {
 	attributes := unix.PerfEventAttr{
-		Type: unix.PERF_TYPE_SOFTWARE, Config: unix.PERF_COUNT_SW_CPU_CLOCK, Size: uint32(unsafe.Sizeof(unix.PerfEventAttr{})),
-		Sample: uint64(WakeInterval), Wakeup: 1, Bits: unix.PerfBitDisabled,
+		Type:   unix.PERF_TYPE_SOFTWARE,
+		Config: unix.PERF_COUNT_SW_CPU_CLOCK,
+		Size:   uint32(unsafe.Sizeof(unix.PerfEventAttr{})),
+		Sample: uint64(WakeInterval),
+		Wakeup: 1,
+		Bits:   unix.PerfBitDisabled,
 	}
 	fd, err := unix.PerfEventOpen(&attributes, -1, cpu, -1, unix.PERF_FLAG_FD_CLOEXEC)
 	if err != nil {

@@ -40,7 +40,9 @@ func (c *cluster) addAddress(command *cobra.Command) {
 
 // withAggregator calls a function with a connection to the first replica that answers. Its context has the token.
 func (c *cluster) withAggregator(ctx context.Context, use func(context.Context, *grpc.ClientConn) error) error {
-	request := &authnv1.TokenRequest{Spec: authnv1.TokenRequestSpec{Audiences: []string{wire.Audience}, ExpirationSeconds: new(int64(3600))}}
+	request := &authnv1.TokenRequest{
+		Spec: authnv1.TokenRequestSpec{Audiences: []string{wire.Audience}, ExpirationSeconds: new(int64(3600))},
+	}
 	token, err := c.CoreV1().ServiceAccounts(c.epitaphNamespace).CreateToken(ctx, serviceAccount, request, metav1.CreateOptions{})
 	if err != nil {
 		return c.withInstallHint(err)
@@ -99,7 +101,8 @@ func (c *cluster) routes(ctx context.Context) (routes []route, err error) {
 		}
 	}
 	if len(routes) == 0 {
-		return nil, fmt.Errorf("no aggregator is ready; see: kubectl -n %s describe pods -l app.kubernetes.io/component=aggregator", c.epitaphNamespace)
+		return nil, fmt.Errorf(
+			"no aggregator is ready; see: kubectl -n %s describe pods -l app.kubernetes.io/component=aggregator", c.epitaphNamespace)
 	}
 	return routes, nil
 }

@@ -115,7 +115,8 @@ func withPermissionHint(right string, err error) error {
 // withInstallHint adds advice to an error from Epitaph's own namespace: how to install it, or which Role is needed.
 func (c *cluster) withInstallHint(err error) error {
 	if apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
-		return fmt.Errorf("%w\nEpitaph is not installed in the namespace %s: pass --epitaph-namespace, or %s", err, c.epitaphNamespace, howToInstall)
+		return fmt.Errorf(
+			"%w\nEpitaph is not installed in the namespace %s: pass --epitaph-namespace, or %s", err, c.epitaphNamespace, howToInstall)
 	}
 	return withPermissionHint("the Role epitaph-operator in the namespace "+c.epitaphNamespace, err)
 }

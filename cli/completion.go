@@ -13,7 +13,8 @@ import (
 // completions completes from a list in the cluster. It offers nothing if the cluster cannot be reached.
 func (c *cluster) completions(list func(context.Context) ([]string, error)) cobra.CompletionFunc {
 	return func(command *cobra.Command, _ []string, _ string) (names []string, _ cobra.ShellCompDirective) {
-		if err := c.connect(); err == nil {
+		err := c.connect()
+		if err == nil {
 			names, _ = list(command.Context())
 		}
 		for i := range names {

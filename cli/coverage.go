@@ -35,8 +35,10 @@ const allowPort = "Allow UDP 6666 to the aggregators' nodes, without NAT. eBPF c
 	"A test takes up to 15 s after an agent or an aggregator starts."
 
 var riskRemedies = map[string]string{
-	wire.RiskKdump:  "kdump takes an oops before netconsole gets the panic line. Without eBPF such a panic is inferred, and the Node stays.",
-	wire.RiskKernel: "This kernel sends nothing by netconsole when it reboots after a panic. Without eBPF, only pstore or kdump can give the verdict.",
+	wire.RiskKdump: "kdump takes an oops before netconsole gets the panic line. " +
+		"Without eBPF such a panic is inferred, and the Node stays.",
+	wire.RiskKernel: "This kernel sends nothing by netconsole when it reboots after a panic. " +
+		"Without eBPF, only pstore or kdump can give the verdict.",
 }
 
 // addCoverage adds the findings about a node's channels. An older agent names no channels, and has only netconsole.

@@ -18,8 +18,12 @@ const topOfCluster = 20
 
 func diskCommand(c *cluster) *cobra.Command {
 	command := &cobra.Command{
-		Use: "disk [NODE]", Short: "Show pods by disk use and growth, the time to eviction and the eviction order", Args: cobra.MaximumNArgs(1), ValidArgsFunction: c.completeNodes(),
-		Long: "Without a node, it shows the 20 fullest filesystems and the 20 largest pods of the cluster. -n keeps to one namespace's pods.",
+		Use:               "disk [NODE]",
+		Short:             "Show pods by disk use and growth, the time to eviction and the eviction order",
+		Args:              cobra.MaximumNArgs(1),
+		ValidArgsFunction: c.completeNodes(),
+		Long: "Without a node, it shows the 20 fullest filesystems and the 20 largest pods of the cluster. " +
+			"-n keeps to one namespace's pods.",
 	}
 	command.RunE = c.run(func(ctx context.Context, p *printer, args []string) error {
 		nodes, err := c.inspect(ctx, &epitaphv1.InspectRequest{Nodes: args, Disk: true})

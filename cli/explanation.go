@@ -94,10 +94,16 @@ func (c *cluster) whyPod(ctx context.Context, name string) (ex explanation, err 
 // fromAnnotations builds a record from the pod's verdict, since a pod that ended cleanly has no stored one.
 func fromAnnotations(pod *corev1.Pod) api.PodEpitaph {
 	e := api.PodEpitaph{
-		TypeMeta: metav1.TypeMeta{APIVersion: api.GroupVersion.String(), Kind: "PodEpitaph"}, ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace},
+		TypeMeta:   metav1.TypeMeta{APIVersion: api.GroupVersion.String(), Kind: "PodEpitaph"},
+		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace},
 		Record: api.PodRecord{
-			PodName: pod.Name, PodUID: pod.UID, NodeName: pod.Spec.NodeName, ReasonCode: api.ReasonCode(pod.Annotations[api.PodCodeAnnotation]),
-			Reason: pod.Annotations[api.PodReasonAnnotation], Caller: pod.Annotations[api.PodCallerAnnotation], Retryable: api.Retryable(pod.Annotations[api.PodRetryableAnnotation]),
+			PodName:    pod.Name,
+			PodUID:     pod.UID,
+			NodeName:   pod.Spec.NodeName,
+			ReasonCode: api.ReasonCode(pod.Annotations[api.PodCodeAnnotation]),
+			Reason:     pod.Annotations[api.PodReasonAnnotation],
+			Caller:     pod.Annotations[api.PodCallerAnnotation],
+			Retryable:  api.Retryable(pod.Annotations[api.PodRetryableAnnotation]),
 		},
 	}
 	for _, status := range podstate.Statuses(pod) {

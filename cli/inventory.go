@@ -69,7 +69,10 @@ var controllerKinds = []schema.GroupKind{
 
 func (c *cluster) takeInventory(ctx context.Context) (*inventory, error) {
 	inv := &inventory{
-		workloads: map[api.Workload]*workload{}, ofPod: map[types.UID]*workload{}, topOwners: map[types.UID]api.Workload{}, defaulted: map[string]bool{},
+		workloads: map[api.Workload]*workload{},
+		ofPod:     map[types.UID]*workload{},
+		topOwners: map[types.UID]api.Workload{},
+		defaulted: map[string]bool{},
 	}
 	for _, kind := range controllerKinds {
 		resource := strings.ToLower(kind.Kind) + "s"

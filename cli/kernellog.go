@@ -18,8 +18,11 @@ import (
 
 func kernelLogCommand() *cobra.Command {
 	command := &cobra.Command{
-		Use: "kernel-log FILE|-", Short: "Say what a kernel's log holds: a panic, its cause and its signature", Args: oneArgument("a file, or - for standard input"),
-		Long:    "Reads the output of dmesg, syslog, the journal, netconsole, pstore or a serial console, also gzipped. It needs no cluster.",
+		Use:   "kernel-log FILE|-",
+		Short: "Say what a kernel's log holds: a panic, its cause and its signature",
+		Args:  oneArgument("a file, or - for standard input"),
+		Long: "Reads the output of dmesg, syslog, the journal, netconsole, pstore or a serial console, also gzipped. " +
+			"It needs no cluster.",
 		Example: "  journalctl -k -b -1 | kubectl epitaph kernel-log -",
 		RunE: func(command *cobra.Command, args []string) error {
 			report, err := readLog(args[0], command.InOrStdin())
@@ -41,7 +44,13 @@ func kernelLogCommand() *cobra.Command {
 
 // unreadableFormats has the first bytes of files that users may mistake for a log.
 var unreadableFormats = map[string]string{
-	"xz": "\xfd7zXZ", "zstd": "\x28\xb5\x2f\xfd", "bzip2": "BZh9", "zip": "PK\x03\x04", "journal": "LPKSHHRH", "ELF": "\x7fELF", "kdump": "KDUMP",
+	"xz":      "\xfd7zXZ",
+	"zstd":    "\x28\xb5\x2f\xfd",
+	"bzip2":   "BZh9",
+	"zip":     "PK\x03\x04",
+	"journal": "LPKSHHRH",
+	"ELF":     "\x7fELF",
+	"kdump":   "KDUMP",
 }
 
 func readLog(name string, source io.Reader) (kernellog.Report, error) {

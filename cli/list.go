@@ -18,7 +18,9 @@ func listCommand(c *cluster) *cobra.Command {
 		owner, node string
 	)
 	command := &cobra.Command{
-		Use: "list", Short: "List recent deaths of pods, the latest first", Args: cobra.NoArgs,
+		Use:     "list",
+		Short:   "List recent deaths of pods, the latest first",
+		Args:    cobra.NoArgs,
 		Example: "  kubectl epitaph list -A --since 2h --code ContainerOOM,PodOOM",
 		RunE: c.run(func(ctx context.Context, p *printer, _ []string) (err error) {
 			selector := fields.Set{}

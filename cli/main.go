@@ -47,8 +47,12 @@ func main() {
 
 func newRoot() *cobra.Command {
 	root := &cobra.Command{
-		Use: "kubectl-epitaph", Short: "Why pods and nodes died", Version: version.String(), SilenceErrors: true, SilenceUsage: true,
-		Annotations: map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl epitaph"},
+		Use:           "kubectl-epitaph",
+		Short:         "Why pods and nodes died",
+		Version:       version.String(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+		Annotations:   map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl epitaph"},
 	}
 	root.SetVersionTemplate("kubectl-epitaph {{.Version}}\n")
 	c := newCluster(root)
@@ -60,7 +64,9 @@ func newRoot() *cobra.Command {
 
 func versionCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "version", Short: "Print the plugin's version", Args: cobra.NoArgs,
+		Use:   "version",
+		Short: "Print the plugin's version",
+		Args:  cobra.NoArgs,
 		Run: func(command *cobra.Command, _ []string) {
 			newPrinter(command).line("kubectl-epitaph %s", version.String())
 		},

@@ -12,7 +12,9 @@ import (
 	"k8s.io/client-go/tools/pager"
 )
 
-func listAll[T any](ctx context.Context, c *cluster, groupVersion, namespace, resource string, options metav1.ListOptions) (all []T, err error) {
+func listAll[T any](
+	ctx context.Context, c *cluster, groupVersion, namespace, resource string, options metav1.ListOptions,
+) (all []T, err error) {
 	err = eachItem(ctx, c, groupVersion, namespace, resource, options, func(item T) error {
 		all = append(all, item)
 		return nil

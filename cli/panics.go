@@ -38,9 +38,16 @@ func groupNodeDeaths(all []api.NodeEpitaph) (groups []nodeDeaths) {
 		}
 		r := &group[0].Record
 		groups = append(groups, nodeDeaths{
-			Signature: r.Signature, KernelRelease: r.KernelRelease, ReasonCode: r.ReasonCode, Deaths: len(group), Latest: r.Time.Time, Function: r.Function, Message: r.Message,
-			Nodes: distinct(group, func(e api.NodeEpitaph) string { return e.Record.NodeName }), Suspects: distinct(suspects, suspectName),
-			Records: distinct(group, func(e api.NodeEpitaph) string { return e.Name }),
+			Signature:     r.Signature,
+			KernelRelease: r.KernelRelease,
+			ReasonCode:    r.ReasonCode,
+			Deaths:        len(group),
+			Latest:        r.Time.Time,
+			Function:      r.Function,
+			Message:       r.Message,
+			Nodes:         distinct(group, func(e api.NodeEpitaph) string { return e.Record.NodeName }),
+			Suspects:      distinct(suspects, suspectName),
+			Records:       distinct(group, func(e api.NodeEpitaph) string { return e.Name }),
 		})
 	}
 	return groups
@@ -49,7 +56,9 @@ func groupNodeDeaths(all []api.NodeEpitaph) (groups []nodeDeaths) {
 func panicsCommand(c *cluster) *cobra.Command {
 	var after since
 	command := &cobra.Command{
-		Use: "panics", Short: "Group the deaths of nodes by signature and kernel release", Args: cobra.NoArgs,
+		Use:   "panics",
+		Short: "Group the deaths of nodes by signature and kernel release",
+		Args:  cobra.NoArgs,
 		RunE: c.run(func(ctx context.Context, p *printer, _ []string) error {
 			all, err := c.nodeRecords(ctx, "")
 			if err != nil {

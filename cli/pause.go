@@ -20,7 +20,9 @@ func (c *cluster) requireInstalled(ctx context.Context) error {
 
 func pauseCommand(c *cluster) *cobra.Command {
 	return &cobra.Command{
-		Use: "pause", Short: "Stop every deletion, taint and eviction; verdicts go on", Args: cobra.NoArgs,
+		Use:   "pause",
+		Short: "Stop every deletion, taint and eviction; verdicts go on",
+		Args:  cobra.NoArgs,
 		RunE: c.run(func(ctx context.Context, p *printer, _ []string) error {
 			if err := c.requireInstalled(ctx); err != nil {
 				return err
@@ -38,7 +40,9 @@ func pauseCommand(c *cluster) *cobra.Command {
 
 func resumeCommand(c *cluster) *cobra.Command {
 	return &cobra.Command{
-		Use: "resume", Short: "End a pause", Args: cobra.NoArgs,
+		Use:   "resume",
+		Short: "End a pause",
+		Args:  cobra.NoArgs,
 		RunE: c.run(func(ctx context.Context, p *printer, _ []string) error {
 			if err := c.requireInstalled(ctx); err != nil {
 				return err

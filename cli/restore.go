@@ -17,8 +17,11 @@ import (
 func restoreCommand(c *cluster) *cobra.Command {
 	var dryRun bool
 	command := &cobra.Command{
-		Use: "restore NODE", Short: "Put back the labels and taints that a node lost when its Node was deleted", Args: oneArgument("the node's name"),
-		Long: "Adds what the latest record of a deleted Node has and the present Node lacks. It changes and removes nothing.", ValidArgsFunction: c.completeNodes(),
+		Use:               "restore NODE",
+		Short:             "Put back the labels and taints that a node lost when its Node was deleted",
+		Args:              oneArgument("the node's name"),
+		Long:              "Adds what the latest record of a deleted Node has and the present Node lacks. It changes and removes nothing.",
+		ValidArgsFunction: c.completeNodes(),
 		RunE: c.run(func(ctx context.Context, p *printer, args []string) error {
 			return retry.RetryOnConflict(retry.DefaultRetry, func() error { return restore(ctx, c, args[0], dryRun, p) })
 		}),

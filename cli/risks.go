@@ -56,7 +56,11 @@ func (inv *inventory) risks() (risks []risk) {
 		risks = append(risks, inv.missingDefault(namespace))
 	}
 	slices.SortFunc(risks, func(a, b risk) int {
-		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Problem, b.Problem))
+		return cmp.Or(
+			cmp.Compare(a.Namespace, b.Namespace),
+			cmp.Compare(a.Kind, b.Kind),
+			cmp.Compare(a.Name, b.Name),
+			cmp.Compare(a.Problem, b.Problem))
 	})
 	return risks
 }
@@ -87,9 +91,12 @@ func (w *workload) unlimitedVolumes() (risks []risk) {
 		peak := max(w.peaks[place{wire.EmptyDir, volume.Name}], w.peaks[place{wire.MemoryEmptyDir, volume.Name}])
 		size, basis := suggestSize(peak, 2, guessedLimit)
 		risks = append(risks, risk{
-			Workload: w.Workload, Check: "emptydir-size-limit", PeakBytes: peak, Problem: `emptyDir "` + volume.Name + `" has no sizeLimit`,
-			Fix:     "set sizeLimit: " + size + ", " + basis,
-			Command: w.patch(`{"volumes":[{"name":"` + volume.Name + `","emptyDir":{"sizeLimit":"` + size + `"}}]}`),
+			Workload:  w.Workload,
+			Check:     "emptydir-size-limit",
+			PeakBytes: peak,
+			Problem:   `emptyDir "` + volume.Name + `" has no sizeLimit`,
+			Fix:       "set sizeLimit: " + size + ", " + basis,
+			Command:   w.patch(`{"volumes":[{"name":"` + volume.Name + `","emptyDir":{"sizeLimit":"` + size + `"}}]}`),
 		})
 	}
 	return risks
@@ -131,10 +138,14 @@ func (w *workload) missingRequests() (risks []risk) {
 			list = "initContainers"
 		}
 		size, basis := suggestSize(peak, 1.25, minSize)
+		podSpec := `{"` + list + `":[{"name":"` + c.Name + `","resources":{"requests":{"ephemeral-storage":"` + size + `"}}}]}`
 		risks = append(risks, risk{
-			Workload: w.Workload, Check: "storage-request", PeakBytes: peak, Problem: `container "` + c.Name + `" requests no ephemeral-storage, so it is among the first to be evicted`,
-			Fix:     "request ephemeral-storage: " + size + ", " + basis,
-			Command: w.patch(`{"` + list + `":[{"name":"` + c.Name + `","resources":{"requests":{"ephemeral-storage":"` + size + `"}}}]}`),
+			Workload:  w.Workload,
+			Check:     "storage-request",
+			PeakBytes: peak,
+			Problem:   `container "` + c.Name + `" requests no ephemeral-storage, so it is among the first to be evicted`,
+			Fix:       "request ephemeral-storage: " + size + ", " + basis,
+			Command:   w.patch(podSpec),
 		})
 	}
 	return risks
@@ -157,9 +168,12 @@ func (inv *inventory) missingDefault(namespace string) risk {
 	manifest := `{"apiVersion":"v1","kind":"LimitRange","metadata":{"name":"ephemeral-storage"},` +
 		`"spec":{"limits":[{"type":"Container","defaultRequest":{"ephemeral-storage":"` + size + `"}}]}}`
 	return risk{
-		Workload: api.Workload{Namespace: namespace, Kind: "Namespace", Name: namespace}, Check: "limit-range", PeakBytes: typical,
-		Problem: "no LimitRange gives containers a default ephemeral-storage request", Fix: "add one with " + size + ", " + basis + onlyIf(typical > 0, " in the median workload"),
-		Command: "echo '" + manifest + "' | kubectl -n " + namespace + " create -f -",
+		Workload:  api.Workload{Namespace: namespace, Kind: "Namespace", Name: namespace},
+		Check:     "limit-range",
+		PeakBytes: typical,
+		Problem:   "no LimitRange gives containers a default ephemeral-storage request",
+		Fix:       "add one with " + size + ", " + basis + onlyIf(typical > 0, " in the median workload"),
+		Command:   "echo '" + manifest + "' | kubectl -n " + namespace + " create -f -",
 	}
 }
 
@@ -172,8 +186,10 @@ func (w *workload) nodeDeathRisk() []risk {
 		`{action: Ignore, onPodConditions: [{type: epitaph.dev/Retryable, status: "True"}]}`
 	first := onlyIf(w.pod.RestartPolicy != corev1.RestartPolicyNever, "set restartPolicy: Never, and ")
 	return []risk{{
-		Workload: w.Workload, Check: "job-node-death", Problem: "it fails if a node dies under it: " + why,
-		Fix: first + "begin podFailurePolicy.rules with " + rules,
+		Workload: w.Workload,
+		Check:    "job-node-death",
+		Problem:  "it fails if a node dies under it: " + why,
+		Fix:      first + "begin podFailurePolicy.rules with " + rules,
 	}}
 }
 

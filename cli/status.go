@@ -41,8 +41,11 @@ type finding struct {
 
 func statusCommand(c *cluster) *cobra.Command {
 	command := &cobra.Command{
-		Use: "status [NODE...]", Short: "Check each node's agent, its sources and whether its panic would be heard, and say how to mend them", ValidArgsFunction: c.completeNodes(),
-		Long: "It exits with 2 if something that should work does not. What a node's kernel cannot do is shown, and is no failure.",
+		Use:               "status [NODE...]",
+		Short:             "Check each node's agent, its sources and whether its panic would be heard, and say how to mend them",
+		ValidArgsFunction: c.completeNodes(),
+		Long: "It exits with 2 if something that should work does not. " +
+			"What a node's kernel cannot do is shown, and is no failure.",
 		RunE: c.run(func(ctx context.Context, p *printer, args []string) error {
 			h, err := c.health(ctx, args)
 			if err != nil {

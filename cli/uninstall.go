@@ -32,7 +32,9 @@ func uninstallCommand(c *cluster) *cobra.Command {
 		timeout time.Duration
 	)
 	command := &cobra.Command{
-		Use: "uninstall", Short: "Stop Epitaph, and clear its netconsole targets, taints and provisional conditions", Args: cobra.NoArgs,
+		Use:   "uninstall",
+		Short: "Stop Epitaph, and clear its netconsole targets, taints and provisional conditions",
+		Args:  cobra.NoArgs,
 		Long: "It scales the aggregator to zero, and has each agent clean its node. " +
 			"It exits with 2 after listing nodes that it could not reach, and can be run again.\n" +
 			"The records and the manifests stay until kubectl delete -k. Applying the manifests again undoes it, so suspend GitOps first.",
@@ -92,7 +94,8 @@ func (u uninstall) run(ctx context.Context) error {
 		return err
 	}
 	if len(unreached) > 0 {
-		u.p.line("Could not reach %s. On each, the netconsole targets stay until it reboots or its agent runs again:", plural(len(unreached), "node"))
+		u.p.line("Could not reach %s. On each, the netconsole targets stay until it reboots or its agent runs again:",
+			plural(len(unreached), "node"))
 		for _, node := range unreached {
 			u.p.line("  %s", node)
 		}
@@ -104,7 +107,8 @@ func (u uninstall) run(ctx context.Context) error {
 
 func (u uninstall) stopAggregators(ctx context.Context) error {
 	patch := []byte(`{"spec": {"replicas": 0}}`)
-	_, err := u.AppsV1().Deployments(u.epitaphNamespace).Patch(ctx, wire.Service, types.MergePatchType, patch, metav1.PatchOptions{DryRun: u.dryRunOption()})
+	deployments := u.AppsV1().Deployments(u.epitaphNamespace)
+	_, err := deployments.Patch(ctx, wire.Service, types.MergePatchType, patch, metav1.PatchOptions{DryRun: u.dryRunOption()})
 	if err != nil {
 		return err
 	}
@@ -179,7 +183,9 @@ func (u uninstall) clearPods(ctx context.Context) error {
 			if err != nil || !provisional(pod) {
 				return err
 			}
-			pod.Status.Conditions = slices.DeleteFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == api.RetryableCondition })
+			pod.Status.Conditions = slices.DeleteFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+				return c.Type == api.RetryableCondition
+			})
 			for _, key := range podstate.RemedyKeys(pod) {
 				delete(pod.Annotations, key)
 			}

@@ -28,7 +28,9 @@ func watchCommand(c *cluster) *cobra.Command {
 	)
 	request := &epitaphv1.WatchRequest{FillGaps: true}
 	command := &cobra.Command{
-		Use: "watch", Short: "Follow verdicts, exits and warnings as they happen", Args: cobra.NoArgs,
+		Use:     "watch",
+		Short:   "Follow verdicts, exits and warnings as they happen",
+		Args:    cobra.NoArgs,
 		Long:    "It reconnects by itself, and replays the stored verdicts that it has missed. Events about nodes need -A.",
 		Example: "  kubectl epitaph watch -A --kind podVerdict,nodeVerdict",
 		RunE: c.run(func(ctx context.Context, p *printer, _ []string) error {

@@ -18,7 +18,8 @@ func whyCommand(c *cluster) *cobra.Command {
 	var selector string
 	var withExitCode bool
 	command := &cobra.Command{
-		Use: "why POD | KIND/NAME | -l SELECTOR", Short: "Say why a pod, an owner's pods or a node died, and what to change",
+		Use:     "why POD | KIND/NAME | -l SELECTOR",
+		Short:   "Say why a pod, an owner's pods or a node died, and what to change",
 		Example: "  kubectl epitaph why export-7x\n  kubectl epitaph why job/export --exit-code\n  kubectl epitaph why node/worker-3",
 		ValidArgsFunction: c.completions(func(ctx context.Context) (names []string, err error) {
 			all, err := c.podRecords(ctx, nil)
@@ -49,7 +50,8 @@ func whyCommand(c *cluster) *cobra.Command {
 		}),
 	}
 	command.Flags().StringVarP(&selector, "selector", "l", "", "a selector on the pods' labels")
-	command.Flags().BoolVar(&withExitCode, "exit-code", false, "exit with 0 if every death is retryable, 2 if one is not, 3 if that is unknown, and 4 if nothing died")
+	command.Flags().BoolVar(&withExitCode, "exit-code", false,
+		"exit with 0 if every death is retryable, 2 if one is not, 3 if that is unknown, and 4 if nothing died")
 	c.addAllNamespaces(command)
 	addOutput(command, "wide")
 	return command

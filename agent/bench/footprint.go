@@ -58,14 +58,25 @@ func startPod(n int) corev1.Pod {
 	id := fmt.Sprintf("%064x", n)
 	limit := resource.MustParse("1Gi")
 	pod := corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{Namespace: "bench", Name: fmt.Sprint("shop-7c5ddbdf54-", n), UID: types.UID(fmt.Sprintf("00000000-0000-0000-0000-%012x", n))},
-		Spec: corev1.PodSpec{
-			Containers: []corev1.Container{{Name: "main", Resources: corev1.ResourceRequirements{Limits: corev1.ResourceList{corev1.ResourceEphemeralStorage: limit}}}},
-			Volumes:    []corev1.Volume{{Name: "work", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{SizeLimit: &limit}}}},
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: "bench",
+			Name:      fmt.Sprint("shop-7c5ddbdf54-", n),
+			UID:       types.UID(fmt.Sprintf("00000000-0000-0000-0000-%012x", n)),
 		},
-		Status: corev1.PodStatus{Phase: corev1.PodRunning, ContainerStatuses: []corev1.ContainerStatus{
-			{Name: "main", ContainerID: "containerd://" + id, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}},
-		}},
+		Spec: corev1.PodSpec{
+			Containers: []corev1.Container{
+				{Name: "main", Resources: corev1.ResourceRequirements{Limits: corev1.ResourceList{corev1.ResourceEphemeralStorage: limit}}},
+			},
+			Volumes: []corev1.Volume{
+				{Name: "work", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{SizeLimit: &limit}}},
+			},
+		},
+		Status: corev1.PodStatus{
+			Phase: corev1.PodRunning,
+			ContainerStatuses: []corev1.ContainerStatus{
+				{Name: "main", ContainerID: "containerd://" + id, State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}},
+			},
+		},
 	}
 	volume := fmt.Sprint(ext4Disk, "/pods/", pod.UID, "/volumes/kubernetes.io~empty-dir/work")
 	layer := fmt.Sprint(ext4Disk, "/snapshots/", n)

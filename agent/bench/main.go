@@ -84,12 +84,17 @@ func startAgent(kubeletRoot string) *agent {
 	finder := &layers.Finder{Root: "/", Source: board.Add("layers")}
 	limiter := walk.NewLimiter(walk.DefaultRate)
 	a.Monitor = diskmonitor.New(diskmonitor.Config{
-		Root: "/", Layout: diskmonitor.Layout{KubeletRoot: kubeletRoot, PodLogs: kubeletRoot}, Level: 0.75, Source: board.Add("filesystems"),
+		Root:   "/",
+		Layout: diskmonitor.Layout{KubeletRoot: kubeletRoot, PodLogs: kubeletRoot},
+		Level:  0.75,
+		Source: board.Add("filesystems"),
 		Pods: func() []kube.Pod {
 			return []kube.Pod{{UID: "bench", EmptyDirs: []kube.EmptyDir{{Name: "work", LimitBytes: a.limit.Load()}}}}
 		},
 		Checks: func() []eviction.Check { return nil },
-		Ledger: &diskusage.Ledger{Root: "/", Limiter: limiter, Source: board.Add("disk")}, Layers: finder, Images: &layers.Images{Finder: finder, Limiter: limiter},
+		Ledger: &diskusage.Ledger{Root: "/", Limiter: limiter, Source: board.Add("disk")},
+		Layers: finder,
+		Images: &layers.Images{Finder: finder, Limiter: limiter},
 		Emit: func(event *epitaphv1.Event) {
 			if event.GetStorageOverrun() != nil {
 				a.overruns <- time.Now()

@@ -40,8 +40,12 @@ type sender struct {
 
 func newSender(signer *gaspframe.Signer, cpu string) *sender {
 	return &sender{
-		signer: signer, cpu: cpu, log: newKernelLog(),
-		record: prefaulted(maxRecordBytes), text: prefaulted(64), frames: prefaulted(gaspframe.MaxLogFrames * gaspframe.MaxFrameBytes),
+		signer: signer,
+		cpu:    cpu,
+		log:    newKernelLog(),
+		record: prefaulted(maxRecordBytes),
+		text:   prefaulted(64),
+		frames: prefaulted(gaspframe.MaxLogFrames * gaspframe.MaxFrameBytes),
 	}
 }
 
@@ -82,7 +86,8 @@ func (s *sender) watch() error {
 		if paused {
 			watched, timeout = files[:2], logPauseMillis
 		}
-		if _, err := unix.Poll(watched, timeout); err != nil && !errors.Is(err, unix.EINTR) {
+		_, err := unix.Poll(watched, timeout)
+		if err != nil && !errors.Is(err, unix.EINTR) {
 			return os.NewSyscallError("poll", err)
 		}
 		test := s.shared.Test.Load()

@@ -24,8 +24,15 @@ func main() {
 		log.Fatal(err)
 	}
 	manager := &ebpfgasp.Manager{
-		Node: "trial", BootID: os.Args[2], Root: "/", Sender: "/epitaph-last-gasp", Hold: ebpfgasp.DefaultHold, Source: new(sources.Board).Add("lastgasp"),
-		Aggregators: func() []netip.AddrPort { return []netip.AddrPort{listener} }, Needed: func() bool { return true }, OnChange: func() {},
+		Node:        "trial",
+		BootID:      os.Args[2],
+		Root:        "/",
+		Sender:      "/epitaph-last-gasp",
+		Hold:        ebpfgasp.DefaultHold,
+		Source:      new(sources.Board).Add("lastgasp"),
+		Aggregators: func() []netip.AddrPort { return []netip.AddrPort{listener} },
+		Needed:      func() bool { return true },
+		OnChange:    func() {},
 	}
 	manager.SetKey(make([]byte, gaspframe.KeyBytes))
 	go func() {

@@ -52,16 +52,20 @@ var headings = []pattern{
 	on(PageFault, `^(?:BUG: u|U)nable to handle (?:page fault|kernel )`),
 	on(ProtectionFault, `^(?:Oops: )?general protection fault\b.*\[#\d+\]`),
 	on(Bug, `^[Kk]ernel BUG at `),
-	on(StackOverflow, `^BUG: (?:\w+ )?stack guard page was hit|^Insufficient stack space to handle exception|^(?:traps: )?PANIC: double fault`),
+	on(StackOverflow,
+		`^BUG: (?:\w+ )?stack guard page was hit|^Insufficient stack space to handle exception|^(?:traps: )?PANIC: double fault`),
 	on(Oops, `^[\w ,:-]+: [0-9a-f]{1,16} \[#\d+\]`),
 	on(SoftLockup, `^(?:(?:NMI )?watchdog: )?BUG: soft lockup - (?:.*? \[(.*):\d+\])?`),
 	on(HardLockup, `^(?:(?:NMI )?watchdog: )?(?:CPU ?\d+: )?Watchdog detected hard LOCKUP`),
 	on(HungTask, `^INFO: task (.*):\d+ blocked (?:in I/O wait )?for more than`),
 	on(RCUStall, `^(?:rcu: )?INFO: rcu_\w+ (?:self-)?detected (?:expedited )?stall`),
 	on(OutOfMemory, `^.{1,64} invoked oom-killer: |^(?:Memory cgroup o|O)ut of memory\b.*: Kill`),
-	on(MachineCheck, `^(?:mce: |\{\d+\})?\[Hardware Error\]: (?:Machine check|CPU \d+: Machine Check|Hardware error from)|^SError Interrupt on CPU`),
-	on(FilesystemError, `^(?:EXT[234]-fs error|BTRFS:? (?:error|critical)|Aborting journal on|XFS \(\S+\): .*(?:[Cc]orruption|Shutting down filesystem|shut down due|I/O [Ee]rror))`),
-	on(Warning, `^WARNING: (?:CPU: \d+ PID: \d+ at |at |\S+:\d+ at )|^BUG: (?:scheduling while atomic|sleeping function|Bad page|KASAN|KFENCE|workqueue lockup)`),
+	on(MachineCheck,
+		`^(?:mce: |\{\d+\})?\[Hardware Error\]: (?:Machine check|CPU \d+: Machine Check|Hardware error from)|^SError Interrupt on CPU`),
+	on(FilesystemError, `^(?:EXT[234]-fs error|BTRFS:? (?:error|critical)|Aborting journal on|`+
+		`XFS \(\S+\): .*(?:[Cc]orruption|Shutting down filesystem|shut down due|I/O [Ee]rror))`),
+	on(Warning, `^WARNING: (?:CPU: \d+ PID: \d+ at |at |\S+:\d+ at )|`+
+		`^BUG: (?:scheduling while atomic|sleeping function|Bad page|KASAN|KFENCE|workqueue lockup)`),
 }
 
 // panics give the cause in a panic's message. Oops stands for whichever oops came before.

@@ -41,8 +41,9 @@ var (
 	release  = regexp.MustCompile(`^(?:CPU: \d+ .*? |Pid: \d+, .*? )?(?:Not tainted|Tainted:[ A-Z-]*) (\d+\.\d+\S*)`)
 	ending   = regexp.MustCompile(`^---\[ end |^Kernel Offset:|^(?:SMP: stopping|CPU ?\d+: stopping)|^Rebooting in`)
 	// Frames that say how the kernel reported the trouble or waited, and not how it got there.
-	genericFrame = regexp.MustCompile(`^_*(?:dump_|show_|v?panic|nmi_|die|oops_|warn|report_bug|handle_bug|handle_invalid_op|do_trap|do_error_trap|exc_|asm_|` +
-		`page_fault|do_user_addr_fault|switch_to|schedule|io_schedule|check_panic_on_warn|out_of_memory|oom_kill_process|ret_from_fork|kthread$)`)
+	genericFrame = regexp.MustCompile(`^_*(?:dump_|show_|v?panic|nmi_|die|oops_|warn|report_bug|handle_bug|` +
+		`handle_invalid_op|do_trap|do_error_trap|exc_|asm_|page_fault|do_user_addr_fault|switch_to|schedule|io_schedule|` +
+		`check_panic_on_warn|out_of_memory|oom_kill_process|ret_from_fork|kthread$)`)
 	compilerSuffix = regexp.MustCompile(`\..*`)
 	numbers        = regexp.MustCompile(`(?:0x)?\b[0-9a-f]{8,}\b|0x[0-9a-f]+|\d+`)
 )

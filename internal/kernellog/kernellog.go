@@ -53,9 +53,10 @@ type Reader struct {
 
 var (
 	// Old kernels send each piece of a line in a datagram of its own.
-	unfinished = regexp.MustCompile(`^(?:RIP(?:: 0010:(?:\[<[0-9a-f]+>\])?)?|IP:|pc :|Kernel panic - not syncing:|WARNING: CPU: \d+ PID: \d+ at \S+)\s*$`)
-	panicLine  = regexp.MustCompile(`^(?:---\[ end )?Kernel panic - not syncing: ?(.*?)(?:\\x0a)*(?: ?\]---)?\s*$`)
-	banner     = regexp.MustCompile(`^Linux version (\d\S+)`)
+	unfinished = regexp.MustCompile(
+		`^(?:RIP(?:: 0010:(?:\[<[0-9a-f]+>\])?)?|IP:|pc :|Kernel panic - not syncing:|WARNING: CPU: \d+ PID: \d+ at \S+)\s*$`)
+	panicLine = regexp.MustCompile(`^(?:---\[ end )?Kernel panic - not syncing: ?(.*?)(?:\\x0a)*(?: ?\]---)?\s*$`)
+	banner    = regexp.MustCompile(`^Linux version (\d\S+)`)
 )
 
 // Read reads a whole log.

@@ -19,7 +19,8 @@ var (
 	syslogHost = regexp.MustCompile(`^(?:[A-Z][a-z]{2} +\d{1,2} [\d:.]{8,}|\d{4}-\d\d-\d\d[T ][\d:.]{8,}[^\s,]*)(?: [\w.:-]*\w)?(?: |$)`)
 	uptime     = regexp.MustCompile(`\[ *(\d+\.\d{3,9})\] ?`)
 	// dmesg's level and other clocks, the caller's ID, and the quotes of a mail.
-	decoration = regexp.MustCompile(`^(?:\s+|>+ |<\d>|kern +: ?\w+ *: |\[ *[CT]\d+\]|\[[^\]]*\d\d:\d\d[^\]]*\]|\[ *[<+ \d.>]+\.\d{6}>?\]|\d{4}-\d\d-\d\dT\S+ )`)
+	decoration = regexp.MustCompile(
+		`^(?:\s+|>+ |<\d>|kern +: ?\w+ *: |\[ *[CT]\d+\]|\[[^\]]*\d\d:\d\d[^\]]*\]|\[ *[<+ \d.>]+\.\d{6}>?\]|\d{4}-\d\d-\d\dT\S+ )`)
 )
 
 // line is a line of a log without its prefixes.

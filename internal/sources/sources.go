@@ -72,7 +72,7 @@ func (b *Board) Started(names ...string) error {
 	return nil
 }
 
-// Remove takes the source off the board, for a part that has stopped for good or until it is added again.
+// Remove takes the source off the board, for a part that has stopped. Call Add to start it again.
 func (s Source) Remove() {
 	s.board.mu.Lock()
 	defer s.board.mu.Unlock()

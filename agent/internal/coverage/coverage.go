@@ -101,7 +101,11 @@ func (c Coverage) Detailed() *epitaphv1.Coverage {
 func (c Coverage) Brief() *epitaphv1.Coverage {
 	brief := &epitaphv1.Coverage{State: c.State, Risks: c.Risks}
 	for _, channel := range c.Channels {
-		brief.Channels = append(brief.Channels, &epitaphv1.Channel{Name: channel.Name, State: channel.State, Reason: string(channel.Reason)})
+		brief.Channels = append(brief.Channels, &epitaphv1.Channel{
+			Name:   channel.Name,
+			State:  channel.State,
+			Reason: string(channel.Reason),
+		})
 	}
 	return brief
 }

@@ -7,9 +7,12 @@ import (
 )
 
 var (
-	stateMetric   = prometheus.NewDesc("epitaph_agent_netconsole_coverage", "1 for this node's coverage, by either channel.", []string{"coverage"}, nil)
-	riskMetric    = prometheus.NewDesc("epitaph_agent_netconsole_risk", "1 for each thing that may swallow this node's last gasp.", []string{"risk"}, nil)
-	channelMetric = prometheus.NewDesc("epitaph_agent_last_gasp_channel", "1 for the state of each channel, and the reason for it.", []string{"channel", "state", "reason"}, nil)
+	stateMetric = prometheus.NewDesc("epitaph_agent_netconsole_coverage",
+		"1 for this node's coverage, by either channel.", []string{"coverage"}, nil)
+	riskMetric = prometheus.NewDesc("epitaph_agent_netconsole_risk",
+		"1 for each thing that may swallow this node's last gasp.", []string{"risk"}, nil)
+	channelMetric = prometheus.NewDesc("epitaph_agent_last_gasp_channel",
+		"1 for the state of each channel, and the reason for it.", []string{"channel", "state", "reason"}, nil)
 )
 
 // Metrics is a prometheus.Collector of the present coverage.

@@ -29,10 +29,15 @@ const shownExits = 20
 var pageSource string
 
 var pageTemplate = template.Must(template.New("page").Funcs(template.FuncMap{
-	"bytes": text.Bytes, "amount": amount, "percent": percent, "bar": bar, "line": sparkline, "growth": formatGrowth,
-	"span":  func(seconds *int64) string { return text.Span(time.Duration(*seconds) * time.Second) },
-	"share": func(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) },
-	"minus": func(a, b int64) int64 { return a - b },
+	"bytes":   text.Bytes,
+	"amount":  amount,
+	"percent": percent,
+	"bar":     bar,
+	"line":    sparkline,
+	"growth":  formatGrowth,
+	"span":    func(seconds *int64) string { return text.Span(time.Duration(*seconds) * time.Second) },
+	"share":   func(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) },
+	"minus":   func(a, b int64) int64 { return a - b },
 	"first": func(order []diskmonitor.Candidate) []diskmonitor.Candidate {
 		return order[:min(len(order), wire.MaxEvictionOrder)]
 	},
@@ -59,8 +64,16 @@ type exit struct {
 
 func (p Pages) servePage(w http.ResponseWriter, _ *http.Request) {
 	v := view{
-		Node: p.Node, Level: p.Level, Time: time.Now().UTC(), Disk: p.Disk(), Signals: p.Signals(), Sources: p.Sources(),
-		Coverage: p.Coverage(), Exits: p.exits(), Minutes: diskmonitor.HistorySpan.Minutes(), History: p.History,
+		Node:     p.Node,
+		Level:    p.Level,
+		Time:     time.Now().UTC(),
+		Disk:     p.Disk(),
+		Signals:  p.Signals(),
+		Sources:  p.Sources(),
+		Coverage: p.Coverage(),
+		Exits:    p.exits(),
+		Minutes:  diskmonitor.HistorySpan.Minutes(),
+		History:  p.History,
 	}
 	var page bytes.Buffer
 	if err := pageTemplate.Execute(&page, v); err != nil {
@@ -81,8 +94,11 @@ func (p Pages) exits() (exits []exit) {
 		}
 		id := ended.GetContainerId()
 		one := exit{
-			Time: recent.event.GetTime().AsTime(), Pod: recent.event.GetPod().GetUid(), Container: id[:min(len(id), 12)],
-			Process: ended.GetProcess().GetName(), How: describeExit(ended),
+			Time:      recent.event.GetTime().AsTime(),
+			Pod:       recent.event.GetPod().GetUid(),
+			Container: id[:min(len(id), 12)],
+			Process:   ended.GetProcess().GetName(),
+			How:       describeExit(ended),
 		}
 		if i := slices.IndexFunc(pods, func(pod kube.Pod) bool { return pod.UID == one.Pod }); i >= 0 {
 			one.Pod = pods[i].Namespace + "/" + pods[i].Name

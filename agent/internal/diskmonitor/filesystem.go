@@ -101,7 +101,8 @@ func (m *Monitor) sample(fs *filesystem, g *gauge, pods []pod, now time.Time) gr
 		here := p.folders.on(fs.Device)
 		named, deleted := here.sum()
 		use := growth.Use{
-			Held: amount(named.Plus(deleted), g.Resource), Started: p.Started,
+			Held:     amount(named.Plus(deleted), g.Resource),
+			Started:  p.Started,
 			Counting: starting || slices.ContainsFunc(here, isCounting),
 			Describe: func(h *epitaphv1.Holding) { here.describe(g.Resource, h) },
 		}

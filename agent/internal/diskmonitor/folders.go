@@ -82,7 +82,13 @@ func (l Layout) folders(pod kube.Pod, found map[string]layers.Layer) []diskusage
 		for _, id := range []string{c.ID, c.LastID} {
 			if layer, ok := found[id]; ok {
 				folders = append(folders, diskusage.Folder{
-					PodUID: pod.UID, Kind: wire.Layer, Name: c.Name, Path: layer.Path, ContainerID: id, Staging: layer.Staging, Overlay: layer.Overlay,
+					PodUID:      pod.UID,
+					Kind:        wire.Layer,
+					Name:        c.Name,
+					Path:        layer.Path,
+					ContainerID: id,
+					Staging:     layer.Staging,
+					Overlay:     layer.Overlay,
 				})
 			}
 		}

@@ -70,7 +70,14 @@ func (g *gauge) check(fs *filesystem, pods []pod, level float64, images func() l
 	if !soon && g.Threshold > 0 {
 		left, soon = forecast(&g.Node, g.Available-g.Threshold, now)
 	}
-	warning := &epitaphv1.FilesystemWarning{Filesystem: fs.Name, Resource: g.Resource, Cause: g.cause(), Available: g.Available, Capacity: g.Capacity, Threshold: g.Threshold}
+	warning := &epitaphv1.FilesystemWarning{
+		Filesystem: fs.Name,
+		Resource:   g.Resource,
+		Cause:      g.cause(),
+		Available:  g.Available,
+		Capacity:   g.Capacity,
+		Threshold:  g.Threshold,
+	}
 	if soon {
 		g.SecondsLeft = new(int64(left.Seconds()))
 		warning.TimeLeft = durationpb.New(left)
@@ -160,7 +167,13 @@ func (all folders) growingFiles() []*epitaphv1.GrowingFile {
 	for _, f := range all {
 		for _, file := range f.Files {
 			if file.BytesPerSecond > 0 {
-				files = append(files, &epitaphv1.GrowingFile{Place: placeOf(f), Name: file.Name, Bytes: file.Bytes, BytesPerSecond: file.BytesPerSecond, Deleted: file.Deleted})
+				files = append(files, &epitaphv1.GrowingFile{
+					Place:          placeOf(f),
+					Name:           file.Name,
+					Bytes:          file.Bytes,
+					BytesPerSecond: file.BytesPerSecond,
+					Deleted:        file.Deleted,
+				})
 			}
 		}
 	}

@@ -98,7 +98,13 @@ func (w *limitWatch) check(pods []pod, nodeFS uint64, now time.Time) (events []*
 
 func (l limit) use() *epitaphv1.StorageUse {
 	named, deleted := l.folders.sum()
-	use := &epitaphv1.StorageUse{Volume: l.volume, Container: l.container, LimitBytes: l.bytes, UsedBytes: named.Bytes, DeletedOpenBytes: deleted.Bytes}
+	use := &epitaphv1.StorageUse{
+		Volume:           l.volume,
+		Container:        l.container,
+		LimitBytes:       l.bytes,
+		UsedBytes:        named.Bytes,
+		DeletedOpenBytes: deleted.Bytes,
+	}
 	if file := l.folders.dominantFile(); file.Name != "" {
 		use.LargestFile = file.Name
 		use.LargestFileBytes = file.Bytes

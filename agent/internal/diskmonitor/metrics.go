@@ -12,18 +12,22 @@ func newDesc(name, help string, labels ...string) *prometheus.Desc {
 }
 
 var (
-	spaceMetric     = newDesc("filesystem_bytes", "A filesystem's space, by whose it is.", "filesystem", "owner")
-	warningMetric   = newDesc("filesystem_warning", "Whether a filesystem has a warning.", "filesystem", "resource", "cause")
-	leftMetric      = newDesc("filesystem_time_to_eviction_seconds", "The time until the kubelet's threshold, where that is near.", "filesystem", "resource")
+	spaceMetric   = newDesc("filesystem_bytes", "A filesystem's space, by whose it is.", "filesystem", "owner")
+	warningMetric = newDesc("filesystem_warning", "Whether a filesystem has a warning.", "filesystem", "resource", "cause")
+	leftMetric    = newDesc("filesystem_time_to_eviction_seconds",
+		"The time until the kubelet's threshold, where that is near.", "filesystem", "resource")
 	headroomMetrics = map[string]*prometheus.Desc{
 		wire.Disk:   newDesc("filesystem_headroom_bytes", "The space that is available above the kubelet's threshold.", "filesystem"),
 		wire.Inodes: newDesc("filesystem_headroom_inodes", "The inodes that are free above the kubelet's threshold.", "filesystem"),
 	}
 	// The labels have a prefix because Prometheus sets "namespace", "pod" and "container" to the agent's own.
-	bytesMetric   = newDesc("pod_disk_bytes", "What a pod holds in one place, deleted files included.", "pod_namespace", "pod_name", "kind", "name")
+	bytesMetric = newDesc("pod_disk_bytes",
+		"What a pod holds in one place, deleted files included.", "pod_namespace", "pod_name", "kind", "name")
 	inodesMetric  = newDesc("pod_disk_inodes", "The inodes that it holds there.", "pod_namespace", "pod_name", "kind", "name")
-	deletedMetric = newDesc("pod_deleted_open_bytes", "What a pod holds on disks in files that are deleted but open.", "pod_namespace", "pod_name")
-	limitMetric   = newDesc("storage_limit_ratio", "A pod's use against one of its limits.", "pod_namespace", "pod_name", "volume", "pod_container")
+	deletedMetric = newDesc("pod_deleted_open_bytes",
+		"What a pod holds on disks in files that are deleted but open.", "pod_namespace", "pod_name")
+	limitMetric = newDesc("storage_limit_ratio",
+		"A pod's use against one of its limits.", "pod_namespace", "pod_name", "volume", "pod_container")
 	foldersMetric = newDesc("disk_folders", "Measured folders, by method.", "method")
 	auditsMetric  = newDesc("disk_audits_total", "Walks that checked a figure of eBPF.")
 	driftMetric   = newDesc("disk_drift_total", "What those walks corrected, without its sign.", "unit")
@@ -32,8 +36,8 @@ var (
 // Describe implements prometheus.Collector.
 func (m *Monitor) Describe(to chan<- *prometheus.Desc) {
 	for _, metric := range []*prometheus.Desc{
-		spaceMetric, warningMetric, leftMetric, headroomMetrics[wire.Disk], headroomMetrics[wire.Inodes], bytesMetric, inodesMetric, deletedMetric, limitMetric,
-		foldersMetric, auditsMetric, driftMetric,
+		spaceMetric, warningMetric, leftMetric, headroomMetrics[wire.Disk], headroomMetrics[wire.Inodes],
+		bytesMetric, inodesMetric, deletedMetric, limitMetric, foldersMetric, auditsMetric, driftMetric,
 	} {
 		to <- metric
 	}
@@ -47,7 +51,10 @@ func (m *Monitor) Collect(to chan<- prometheus.Metric) {
 	report := m.Report()
 	for _, fs := range report.Filesystems {
 		byOwner := map[string]int64{
-			"pods": fs.Pods.Bytes, "deleted_open": fs.DeletedOpen.Bytes, "no_pod": fs.NoPod.Bytes, "available": fs.AvailableBytes,
+			"pods":         fs.Pods.Bytes,
+			"deleted_open": fs.DeletedOpen.Bytes,
+			"no_pod":       fs.NoPod.Bytes,
+			"available":    fs.AvailableBytes,
 		}
 		for owner, bytes := range byOwner {
 			gauge(spaceMetric, float64(bytes), fs.Name, owner)

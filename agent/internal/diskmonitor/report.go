@@ -71,7 +71,10 @@ func (m *Monitor) Report() Report {
 			g := &fs.gauges[i]
 			if g.Capacity > 0 {
 				one.Gauges = append(one.Gauges, GaugeReport{
-					Resource: g.Resource, Reading: g.Reading, Level: g.level.raised, Forecast: g.soon.raised,
+					Resource:      g.Resource,
+					Reading:       g.Reading,
+					Level:         g.level.raised,
+					Forecast:      g.soon.raised,
 					EvictionOrder: evictionOrder(m.pods, fs, g.Resource),
 				})
 			}

@@ -44,8 +44,12 @@ func growthRate(series *growth.Series, over time.Duration, now time.Time) int64 
 // threat also names the pod that has grown the most beyond its request, if there is one.
 func (g *gauge) threat(fs *filesystem, pods []pod, now time.Time) *epitaphv1.Threat {
 	t := &epitaphv1.Threat{
-		Filesystem: fs.Name, Resource: g.Resource, Capacity: g.Capacity, Room: g.Available - g.Threshold,
-		TimeLeft: durationpb.New(time.Duration(*g.SecondsLeft) * time.Second), Growth: growthOf(&g.Node, now),
+		Filesystem: fs.Name,
+		Resource:   g.Resource,
+		Capacity:   g.Capacity,
+		Room:       g.Available - g.Threshold,
+		TimeLeft:   durationpb.New(time.Duration(*g.SecondsLeft) * time.Second),
+		Growth:     growthOf(&g.Node, now),
 	}
 	var most int64
 	for _, p := range pods {

@@ -64,7 +64,14 @@ func (m *Monitor) Uses() (filesystems []*epitaphv1.FilesystemUse, pods []*epitap
 			if g.Capacity == 0 {
 				continue
 			}
-			use := &epitaphv1.FilesystemUse{Filesystem: fs.Name, Resource: g.Resource, Available: g.Available, Capacity: g.Capacity, Threshold: g.Threshold, Warning: g.cause() != ""}
+			use := &epitaphv1.FilesystemUse{
+				Filesystem: fs.Name,
+				Resource:   g.Resource,
+				Available:  g.Available,
+				Capacity:   g.Capacity,
+				Threshold:  g.Threshold,
+				Warning:    g.cause() != "",
+			}
 			room := float64(g.Available-g.Threshold) / float64(g.Capacity)
 			if g.SecondsLeft != nil {
 				use.TimeLeft = durationpb.New(time.Duration(*g.SecondsLeft) * time.Second)
@@ -89,13 +96,21 @@ func (m *Monitor) Uses() (filesystems []*epitaphv1.FilesystemUse, pods []*epitap
 func (m *Monitor) use(p pod) *epitaphv1.PodUse {
 	named, deleted := p.folders.where(onDisk).sum()
 	use := &epitaphv1.PodUse{
-		Pod: &epitaphv1.PodRef{Uid: p.UID}, Held: named.Plus(deleted).Bytes, DeletedOpen: deleted.Bytes, Request: p.DiskRequest, Peak: m.peaks[place{pod: p.UID}],
+		Pod:         &epitaphv1.PodRef{Uid: p.UID},
+		Held:        named.Plus(deleted).Bytes,
+		DeletedOpen: deleted.Bytes,
+		Request:     p.DiskRequest,
+		Peak:        m.peaks[place{pod: p.UID}],
 	}
 	for _, fs := range m.filesystems {
 		use.PerSecond += growthRate(fs.gauges[0].Pod(p.UID), time.Minute, m.measured)
 	}
 	for at, held := range byPlace(p.UID, p.folders) {
-		use.Places = append(use.Places, &epitaphv1.PlaceUse{Place: &epitaphv1.Place{Kind: at.kind, Name: at.name}, Held: held.Bytes, Peak: max(m.peaks[at], held.Bytes)})
+		use.Places = append(use.Places, &epitaphv1.PlaceUse{
+			Place: &epitaphv1.Place{Kind: at.kind, Name: at.name},
+			Held:  held.Bytes,
+			Peak:  max(m.peaks[at], held.Bytes),
+		})
 	}
 	slices.SortFunc(use.Places, func(a, b *epitaphv1.PlaceUse) int {
 		return cmp.Or(cmp.Compare(b.GetHeld(), a.GetHeld()), cmp.Compare(a.GetPlace().GetName(), b.GetPlace().GetName()))

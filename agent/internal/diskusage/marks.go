@@ -118,7 +118,8 @@ func (f *folder) statFile(dir *os.File, inode uint64, tick tick, now time.Time) 
 // Only a deleted file's time is needed, to find its holder.
 func statWithoutTimes(fd int) (stat unix.Stat_t, err error) {
 	var x unix.Statx_t
-	if err := unix.Statx(fd, "", unix.AT_EMPTY_PATH, unix.STATX_TYPE|unix.STATX_NLINK|unix.STATX_INO|unix.STATX_BLOCKS, &x); err != nil {
+	const fields = unix.STATX_TYPE | unix.STATX_NLINK | unix.STATX_INO | unix.STATX_BLOCKS
+	if err := unix.Statx(fd, "", unix.AT_EMPTY_PATH, fields, &x); err != nil {
 		return stat, err
 	}
 	if x.Nlink == 0 {

@@ -38,7 +38,7 @@ func newFakeKernel(t *testing.T) *fakeKernel {
 	k.Root = host.Root(t.TempDir())
 	must(t, unix.Mkdir(string(k.Root)+"/work", 0o700))
 	k.Folders = func() []Folder { return []Folder{{Path: "/work"}} }
-	k.Pace = walk.NewPace(walk.DefaultRate)
+	k.Limiter = walk.NewLimiter(walk.DefaultRate)
 	k.Source = k.board.Add("disk")
 	k.load = func() (_ programs, err error) {
 		k.locked(func() { k.loads, err = k.loads+1, k.loadErr })
@@ -150,8 +150,8 @@ func TestAPacedWalkIsNotStuck(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		k := newFakeKernel(t)
 		must(t, write(string(k.Root)+"/work/file", 1))
-		k.Pace.SetLimit(1.0 / 3600)
-		k.Pace.ReserveN(time.Now(), k.Pace.Burst())
+		k.Limiter.SetLimit(1.0 / 3600)
+		k.Limiter.ReserveN(time.Now(), k.Limiter.Burst())
 		k.start(t)
 		k.after(t, 2*watchdog.Grace, "ok walk inodes=1 loads=1 closes=0")
 		if !k.Report().Folders[0].Counting {

@@ -31,7 +31,8 @@ const (
 
 var (
 	errNotNeeded = coverage.NewGap(wire.ReasonNotNeeded, "netconsole suffices")
-	errNoKey     = coverage.NewGap(wire.ReasonNoKey, "no aggregator has given this boot's key; none is connected, or they are older than the agent")
+	errNoKey     = coverage.NewGap(wire.ReasonNoKey,
+		"no aggregator has given this boot's key; none is connected, or they are older than the agent")
 )
 
 // Manager owns the probes and the senders. They end with the agent.

@@ -70,5 +70,6 @@ func (m *Manager) confirmed() (detail string, err error) {
 	case m.testErr != nil:
 		return "", fmt.Errorf("cannot begin a test: %w", m.testErr)
 	}
-	return "", coverage.NewGap(wire.ReasonUnconfirmed, "%v has confirmed no test; a firewall may drop both UDP and TCP to that port", unconfirmed)
+	return "", coverage.NewGap(wire.ReasonUnconfirmed,
+		"%v has confirmed no test; a firewall may drop both UDP and TCP to that port", unconfirmed)
 }

@@ -41,7 +41,8 @@ func chooseCPUs() ([]int, error) {
 // nohz_full) while it can, because a sender's timer would disturb them.
 func pickCPUs(allowed []int, quietLists ...string) ([]int, error) {
 	if len(allowed) < 2 {
-		return nil, coverage.NewGap(wire.ReasonOneCPU, "the agent may use only one CPU, and it takes a second to send while the first is dying")
+		return nil, coverage.NewGap(wire.ReasonOneCPU,
+			"the agent may use only one CPU, and it takes a second to send while the first is dying")
 	}
 	ordinary := cpuset.New(allowed...)
 	for _, list := range quietLists {

@@ -40,7 +40,8 @@ func (k Kubelet) Config(ctx context.Context) (KubeletConfig, error) {
 	}
 	defer response.Body.Close()
 	if response.StatusCode == http.StatusForbidden {
-		return KubeletConfig{}, errors.New("the kubelet refuses /configz; it needs the feature gate KubeletFineGrainedAuthz, which is on from Kubernetes 1.33")
+		return KubeletConfig{}, errors.New(
+			"the kubelet refuses /configz; it needs the feature gate KubeletFineGrainedAuthz, which is on from Kubernetes 1.33")
 	}
 	if response.StatusCode != http.StatusOK {
 		return KubeletConfig{}, fmt.Errorf("the kubelet answers /configz with %s", response.Status)

@@ -123,7 +123,12 @@ func (m *Monitor) sample(ctx context.Context) {
 	m.mu.Unlock()
 	for _, c := range crossed {
 		crossing := &epitaphv1.SignalCrossing{
-			Signal: c.Signal, Hard: c.Hard, Met: c.Met, Available: c.Available, Capacity: c.Capacity, Threshold: c.Threshold,
+			Signal:    c.Signal,
+			Hard:      c.Hard,
+			Met:       c.Met,
+			Available: c.Available,
+			Capacity:  c.Capacity,
+			Threshold: c.Threshold,
 		}
 		m.Emit(&epitaphv1.Event{Time: timestamppb.Now(), Kind: &epitaphv1.Event_SignalCrossing{SignalCrossing: crossing}})
 	}

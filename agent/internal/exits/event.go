@@ -98,5 +98,10 @@ func oomKill(info bpf.SignalInfo) *epitaphv1.OOMKill {
 	if info.OOMScope == bpf.OOMNone {
 		return nil
 	}
-	return &epitaphv1.OOMKill{Scope: scopes[info.OOMScope], LimitBytes: info.OOMLimit, UsedBytes: info.OOMUsed, Victim: process(info.OOMVictim)}
+	return &epitaphv1.OOMKill{
+		Scope:      scopes[info.OOMScope],
+		LimitBytes: info.OOMLimit,
+		UsedBytes:  info.OOMUsed,
+		Victim:     process(info.OOMVictim),
+	}
 }

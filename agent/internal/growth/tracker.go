@@ -119,7 +119,12 @@ func (t *Tracker) takePeaks(now time.Time, s Sample) {
 	for uid, use := range s.Pods {
 		if use.Held >= t.peaks[uid].holding.GetHeld() {
 			own := t.pods[uid].Rise(rise.From)
-			holding := &epitaphv1.Holding{Held: use.Held, Request: use.Request, Grew: own.Amount, Over: durationpb.New(own.Over.Round(time.Second))}
+			holding := &epitaphv1.Holding{
+				Held:    use.Held,
+				Request: use.Request,
+				Grew:    own.Amount,
+				Over:    durationpb.New(own.Over.Round(time.Second)),
+			}
 			t.peaks[uid] = peak{now, holding, use.Describe}
 		}
 	}
@@ -139,7 +144,11 @@ func (t *Tracker) largest(by func(*epitaphv1.Holding) int64) []string {
 
 func (t *Tracker) report(partial bool) *epitaphv1.Pressure {
 	pressure := &epitaphv1.Pressure{
-		Resource: t.Resource, Used: t.node.holding.GetHeld(), Grew: t.node.holding.GetGrew(), Partial: partial, Pods: map[string]*epitaphv1.Holding{},
+		Resource: t.Resource,
+		Used:     t.node.holding.GetHeld(),
+		Grew:     t.node.holding.GetGrew(),
+		Partial:  partial,
+		Pods:     map[string]*epitaphv1.Holding{},
 	}
 	for i, uid := range t.largest((*epitaphv1.Holding).GetGrew) {
 		p := t.peaks[uid]

@@ -63,7 +63,8 @@ func HideBTF(t testing.TB) {
 func Filesystem(t testing.TB, kind, size string) (dir string) {
 	t.Helper()
 	dir = t.TempDir()
-	Sh(t, "modprobe -a loop %[2]s; truncate -s %[3]s %[1]s.img; mkfs.%[2]s -q %[1]s.img; mount -o loop %[1]s.img %[1]s; rm %[1]s.img", dir, kind, size)
+	Sh(t, "modprobe -a loop %[2]s; truncate -s %[3]s %[1]s.img; mkfs.%[2]s -q %[1]s.img; mount -o loop %[1]s.img %[1]s; rm %[1]s.img",
+		dir, kind, size)
 	t.Cleanup(func() { Sh(t, "umount -l %s", dir) })
 	return dir
 }

@@ -61,7 +61,13 @@ func (r *Reporter) report(report kernellog.Report, now time.Time) {
 		return
 	}
 	body := &epitaphv1.KernelReport{
-		Cause: string(report.Cause), Message: report.Message, Function: report.Function, Module: report.Module, Task: report.Task, Signature: report.Signature, LeftOut: r.leftOut,
+		Cause:     string(report.Cause),
+		Message:   report.Message,
+		Function:  report.Function,
+		Module:    report.Module,
+		Task:      report.Task,
+		Signature: report.Signature,
+		LeftOut:   r.leftOut,
 	}
 	r.Emit(&epitaphv1.Event{Time: timestamppb.New(now), Kind: &epitaphv1.Event_KernelReport{KernelReport: body}})
 	r.reported[report.Signature] = now

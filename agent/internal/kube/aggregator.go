@@ -36,7 +36,9 @@ func (a *Aggregators) Run(ctx context.Context) error { return runInformer(ctx, a
 // OnChange calls a function whenever the addresses may have changed.
 func (a *Aggregators) OnChange(changed func()) error {
 	_, err := a.informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc: func(any) { changed() }, UpdateFunc: func(_, _ any) { changed() }, DeleteFunc: func(any) { changed() },
+		AddFunc:    func(any) { changed() },
+		UpdateFunc: func(_, _ any) { changed() },
+		DeleteFunc: func(any) { changed() },
 	})
 	return err
 }
@@ -70,7 +72,10 @@ func ready(slice *discoveryv1.EndpointSlice) []wire.Aggregator {
 			continue
 		}
 		if address, err := netip.ParseAddr(endpoint.Addresses[0]); err == nil {
-			found = append(found, wire.Aggregator{GRPC: netip.AddrPortFrom(address, ports["grpc"]), Netconsole: netip.AddrPortFrom(address, ports["netconsole"])})
+			found = append(found, wire.Aggregator{
+				GRPC:       netip.AddrPortFrom(address, ports["grpc"]),
+				Netconsole: netip.AddrPortFrom(address, ports["netconsole"]),
+			})
 		}
 	}
 	return found

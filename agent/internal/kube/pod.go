@@ -51,9 +51,16 @@ func podOf(full *corev1.Pod) Pod {
 	requests := resource.PodRequests(full, resource.PodResourcesOptions{})
 	limits := resource.PodLimits(full, resource.PodResourcesOptions{})
 	pod := Pod{
-		Namespace: full.Namespace, Name: full.Name, UID: wire.PodUID(full), Phase: full.Status.Phase, Finished: wire.Finished(full),
-		MemoryRequest: requests.Memory().Value(), DiskRequest: requests.StorageEphemeral().Value(), DiskLimit: limits.StorageEphemeral().Value(),
-		Containers: containersOf(full), Critical: wire.Critical(full),
+		Namespace:     full.Namespace,
+		Name:          full.Name,
+		UID:           wire.PodUID(full),
+		Phase:         full.Status.Phase,
+		Finished:      wire.Finished(full),
+		MemoryRequest: requests.Memory().Value(),
+		DiskRequest:   requests.StorageEphemeral().Value(),
+		DiskLimit:     limits.StorageEphemeral().Value(),
+		Containers:    containersOf(full),
+		Critical:      wire.Critical(full),
 	}
 	if full.Status.StartTime != nil {
 		pod.Started = full.Status.StartTime.Time

@@ -39,7 +39,12 @@ type Pods struct {
 // Pods returns a watcher of the node's pods. gone is called for each pod that is deleted before it has a verdict.
 func (c *Client) Pods(node string, gone func(*epitaphv1.GonePod), source sources.Source) *Pods {
 	list := cache.NewListWatchFromClient(c.core, "pods", metav1.NamespaceAll, fields.OneTermEqualSelector("spec.nodeName", node))
-	return &Pods{informer: cache.NewSharedIndexInformer(list, &corev1.Pod{}, 0, nil), source: source, gone: gone, histories: map[string]podstate.History{}}
+	return &Pods{
+		informer:  cache.NewSharedIndexInformer(list, &corev1.Pod{}, 0, nil),
+		source:    source,
+		gone:      gone,
+		histories: map[string]podstate.History{},
+	}
 }
 
 // Run follows the pods until the context ends.

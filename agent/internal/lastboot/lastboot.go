@@ -58,7 +58,14 @@ func Load(file, bootID string, folders, kdumpPatterns []string) (*epitaphv1.Prev
 	dumps := findDumps(folders)
 	logs := findKdumpLogs(kdumpPatterns)
 	if state.BootID != bootID {
-		state = bootState{Format: 1, BootID: bootID, Previous: state.BootID, Dumps: hashes(dumps), OldDumps: state.Dumps, OldKdumpLogs: state.KdumpLogs}
+		state = bootState{
+			Format:       1,
+			BootID:       bootID,
+			Previous:     state.BootID,
+			Dumps:        hashes(dumps),
+			OldDumps:     state.Dumps,
+			OldKdumpLogs: state.KdumpLogs,
+		}
 	}
 	var saveErr error
 	if state.KdumpLogs == nil { // a new boot, or a file from an earlier release

@@ -65,7 +65,8 @@ func (t target) port(name string) uint16 {
 // create makes the target, its secret and its source port, or whichever is missing. The last two are random, so only an
 // aggregator that the agent has registered them with can check them.
 func (t target) create() error {
-	if err := os.Mkdir(string(t), 0o700); err != nil && !errors.Is(err, os.ErrExist) {
+	err := os.Mkdir(string(t), 0o700)
+	if err != nil && !errors.Is(err, os.ErrExist) {
 		return err
 	}
 	if err := os.Chmod(string(t), 0o700); err != nil { //nolint:gosec // a folder; configfs lets anyone read it by default

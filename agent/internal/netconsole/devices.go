@@ -19,7 +19,8 @@ func checkDevice(link netlink.Link) error {
 		attributes := link.Attrs()
 		switch link.Type() {
 		case "bridge":
-			return coverage.NewGap(wire.ReasonBridge, "the route to the aggregator goes through the bridge %s, which no pod could join while netconsole used it", attributes.Name)
+			return coverage.NewGap(wire.ReasonBridge,
+				"the route to the aggregator goes through the bridge %s, which no pod could join while netconsole used it", attributes.Name)
 		case "openvswitch":
 			return coverage.NewGap(wire.ReasonOpenVSwitch,
 				"the route to the aggregator goes through the Open vSwitch port %s, "+

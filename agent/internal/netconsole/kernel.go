@@ -9,7 +9,8 @@ import (
 	"epitaph.dev/epitaph/internal/wire"
 )
 
-var errNoFlush = coverage.NewGap(wire.ReasonNoFlush, "this kernel reboots after a panic before it flushes netconsole, as Linux does from 7.0")
+var errNoFlush = coverage.NewGap(wire.ReasonNoFlush,
+	"this kernel reboots after a panic before it flushes netconsole, as Linux does from 7.0")
 
 // kernel is what decides whether netconsole gets a panic out.
 type kernel struct {
@@ -19,9 +20,13 @@ type kernel struct {
 }
 
 func readKernel() kernel {
+	kdumpLoaded := host.Setting("/sys/kernel/kexec_crash_loaded") == "1"
+	notifiersFirst := host.Setting("/sys/module/kernel/parameters/crash_kexec_post_notifiers") == "Y"
 	return kernel{
-		release: host.Setting("/proc/sys/kernel/osrelease"), consoles: host.Setting("/proc/consoles"), rebootAfter: host.Setting("/proc/sys/kernel/panic"),
-		kdumpFirst: host.Setting("/sys/kernel/kexec_crash_loaded") == "1" && host.Setting("/sys/module/kernel/parameters/crash_kexec_post_notifiers") != "Y",
+		release:     host.Setting("/proc/sys/kernel/osrelease"),
+		consoles:    host.Setting("/proc/consoles"),
+		rebootAfter: host.Setting("/proc/sys/kernel/panic"),
+		kdumpFirst:  kdumpLoaded && !notifiersFirst,
 	}
 }
 

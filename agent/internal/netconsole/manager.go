@@ -142,7 +142,8 @@ func (m *Manager) reconcile() {
 			proof = "source port"
 		}
 		armed = append(armed, s)
-		details = append(details, fmt.Sprintf("from %s on %s to %s through %s; proof by %s", s.source, s.device, s.remote, s.nextHop, proof))
+		detail := fmt.Sprintf("from %s on %s to %s through %s; proof by %s", s.source, s.device, s.remote, s.nextHop, proof)
+		details = append(details, detail)
 	}
 	m.setArmed(armed)
 	m.test(time.Now())

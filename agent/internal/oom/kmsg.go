@@ -13,7 +13,8 @@ import (
 var (
 	limitLine = regexp.MustCompile(`^memory: usage \d+kB, limit (\d+)kB,`)
 	// A process chooses its name, which may hold commas. So that field matches anything, and the pattern is anchored at the end.
-	killLine = regexp.MustCompile(`^oom-kill:constraint=\w+,.*?,(?:oom_memcg=([^,]*)|global_oom),task_memcg=([^,]*),task=(.*),pid=(\d+),uid=\d+$`)
+	killLine = regexp.MustCompile(
+		`^oom-kill:constraint=\w+,.*?,(?:oom_memcg=([^,]*)|global_oom),task_memcg=([^,]*),task=(.*),pid=(\d+),uid=\d+$`)
 )
 
 // reportParser reads the OOM killer's report, which is several records long.
@@ -45,7 +46,11 @@ func (r *reportParser) read(record string) (podUID string, kill *epitaphv1.Proce
 		if !ok {
 			continue
 		}
-		found := &epitaphv1.OOMKill{Scope: epitaphv1.OOMScope_OOM_SCOPE_NODE, LimitBytes: limit, Victim: &epitaphv1.Process{Pid: uint32(pid), Name: text.Clean(m[3], 64)}}
+		found := &epitaphv1.OOMKill{
+			Scope:      epitaphv1.OOMScope_OOM_SCOPE_NODE,
+			LimitBytes: limit,
+			Victim:     &epitaphv1.Process{Pid: uint32(pid), Name: text.Clean(m[3], 64)},
+		}
 		if exhausted == strings.Join(path[:i], "/") {
 			found.Scope = epitaphv1.OOMScope_OOM_SCOPE_POD
 		} else if strings.HasPrefix(exhausted, strings.Join(path[:i+1], "/")) {

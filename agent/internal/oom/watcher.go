@@ -46,7 +46,11 @@ func (w *Watcher) Run(ctx context.Context) error {
 }
 
 func (w *Watcher) emit(podUID string, kill *epitaphv1.ProcessOOM) {
-	w.Emit(&epitaphv1.Event{Time: timestamppb.Now(), Pod: &epitaphv1.PodRef{Uid: podUID}, Kind: &epitaphv1.Event_ProcessOom{ProcessOom: kill}})
+	w.Emit(&epitaphv1.Event{
+		Time: timestamppb.Now(),
+		Pod:  &epitaphv1.PodRef{Uid: podUID},
+		Kind: &epitaphv1.Event_ProcessOom{ProcessOom: kill},
+	})
 }
 
 func (w *Watcher) follow(ctx context.Context) error {

@@ -112,7 +112,8 @@ func (i *Images) measure(ctx context.Context) walk.Sum {
 	}
 	i.sizes = sizes
 	// Only containerd's database ties a blob to its layer, so the blobs are shared out by the layers' sizes.
-	if blobs, err := walk.Measure(ctx, i.Limiter, filepath.Join(top, containerdBlobs)); err == nil && all.Bytes > 0 {
+	blobs, err := walk.Measure(ctx, i.Limiter, filepath.Join(top, containerdBlobs))
+	if err == nil && all.Bytes > 0 {
 		unused.Bytes += int64(float64(blobs.Bytes) * float64(unused.Bytes) / float64(all.Bytes))
 	}
 	return unused
