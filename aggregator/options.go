@@ -8,90 +8,85 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"epitaph.dev/epitaph/aggregator/internal/panics"
-	"epitaph.dev/epitaph/aggregator/internal/remedy"
+	"epitaph.dev/epitaph/aggregator/internal/app"
+	"epitaph.dev/epitaph/aggregator/internal/fencing"
+	"epitaph.dev/epitaph/aggregator/internal/server"
 	"epitaph.dev/epitaph/internal/program"
 )
 
 type options struct {
-	kubeconfig, namespace, agentAccount           string
-	grpcAddress, netconsoleAddress, healthAddress string
-	clusterName, peerIP                           string
-	titus, nameNeighbors, pprof                   bool
-	recordLabels                                  []string
-	recordAge, nodeRecordAge                      time.Duration
-	recordCount, nodeRecordCount                  int
-	policy                                        panics.Policy
-	remedies                                      remedy.Options
-	budget                                        panics.Budget
+	app.Options
+	addresses                 server.Addresses
+	kubeconfig, healthAddress string
+	pprof                     bool
 }
 
 func (o *options) flags() *pflag.FlagSet {
 	f := pflag.NewFlagSet("epitaph-aggregator", pflag.ContinueOnError)
 	f.StringVar(&o.kubeconfig, "kubeconfig", "", "a kubeconfig file, in place of the pod's service account")
-	program.Checked(f, &o.namespace, "namespace", "epitaph-system", "where Epitaph is installed", program.ObjectName)
-	program.Checked(f, &o.agentAccount, "agent-service-account", "epitaph-agent", "the agents' service account, in that namespace", program.ObjectName)
+	program.Checked(f, &o.Namespace, "namespace", "epitaph-system", "where Epitaph is installed", program.ObjectName)
+	program.Checked(f, &o.AgentAccount, "agent-service-account", "epitaph-agent", "the agents' service account, in that namespace", program.ObjectName)
 
-	program.Checked(f, &o.grpcAddress, "grpc-address", ":9470", "where to serve agents and watchers", program.ListenAddress)
-	program.Checked(f, &o.netconsoleAddress, "netconsole-address", ":6666", "where to receive last gasps, by UDP and by TCP", program.ListenAddress)
+	program.Checked(f, &o.addresses.GRPC, "grpc-address", ":9470", "where to serve agents and watchers", program.ListenAddress)
+	program.Checked(f, &o.addresses.Netconsole, "netconsole-address", ":6666", "where to receive last gasps, by UDP and by TCP", program.ListenAddress)
 	program.Checked(f, &o.healthAddress, "health-address", ":9471", "where to serve /healthz, /readyz and /metrics", program.ListenAddress)
 	f.BoolVar(&o.pprof, "pprof", false, "also serve Go's profiles there, under /debug/pprof/")
-	program.Checked(f, &o.peerIP, "peer-ip", "", "the address at which the other replica reaches this one, to pass watchers on to the leader", program.IPAddress)
+	program.Checked(f, &o.addresses.PeerIP, "peer-ip", "", "the address at which the other replica reaches this one, to pass watchers on to the leader", program.IPAddress)
 
-	f.StringVar(&o.clusterName, "cluster-name", "kubernetes", "the cluster's name in the log line of each abnormal end")
-	f.BoolVar(&o.titus, "titus-annotations", false, "also write Titus's annotations")
-	f.BoolVar(&o.nameNeighbors, "name-neighbors", false, "name a culprit to victims in other namespaces too, and name pods in a Node's Events")
-	f.StringSliceVar(&o.recordLabels, "record-labels", []string{"app", "app.kubernetes.io/name", "app.kubernetes.io/component", "batch.kubernetes.io/job-name"},
+	f.StringVar(&o.ClusterName, "cluster-name", "kubernetes", "the cluster's name in the log line of each abnormal end")
+	f.BoolVar(&o.Titus, "titus-annotations", false, "also write Titus's annotations")
+	f.BoolVar(&o.NameNeighbors, "name-neighbors", false, "name a culprit to victims in other namespaces too, and name pods in a Node's Events")
+	f.StringSliceVar(&o.RecordLabels, "record-labels", []string{"app", "app.kubernetes.io/name", "app.kubernetes.io/component", "batch.kubernetes.io/job-name"},
 		"the pod labels to keep in a PodEpitaph, at most 8")
-	f.DurationVar(&o.recordAge, "record-max-age", 7*24*time.Hour, "how long to keep a PodEpitaph")
-	f.IntVar(&o.recordCount, "record-max-count", 10_000, "how many PodEpitaphs to keep; the namespace with the most loses its oldest first")
-	f.DurationVar(&o.nodeRecordAge, "node-record-max-age", 30*24*time.Hour, "how long to keep a NodeEpitaph; that of a panic is kept three times as long")
-	f.IntVar(&o.nodeRecordCount, "node-record-max-count", 1000, "how many NodeEpitaphs to keep; those of panics go last")
+	f.DurationVar(&o.PodRecordAge, "record-max-age", 7*24*time.Hour, "how long to keep a PodEpitaph")
+	f.IntVar(&o.PodRecords, "record-max-count", 10_000, "how many PodEpitaphs to keep; the namespace with the most loses its oldest first")
+	f.DurationVar(&o.NodeRecordAge, "node-record-max-age", 30*24*time.Hour, "how long to keep a NodeEpitaph; that of a panic is kept three times as long")
+	f.IntVar(&o.NodeRecords, "node-record-max-count", 1000, "how many NodeEpitaphs to keep; those of panics go last")
 
-	f.IntVar(&o.budget.Percent, "budget-percent", 10, "on what part of the nodes to act in one window; always on at least one")
-	f.IntVar(&o.budget.Max, "budget-max", 20, "on how many nodes to act in one window at most")
-	f.DurationVar(&o.budget.Window, "budget-window", 10*time.Minute, "the budget's window")
-	program.Checked(f, &o.policy.Mode, "on-panic", panics.ModeDelete, "what to do with a panicked Node: delete, taint or annotate",
-		program.OneOf(panics.ModeDelete, panics.ModeTaint, panics.ModeAnnotate))
-	f.StringSliceVar(&o.policy.DeleteDespite, "delete-despite", nil, "delete, and do not just taint, a Node that has any of: finalizers, cordon, local-volumes")
-	f.BoolVar(&o.policy.TrustUnproven, "trust-unauthenticated-panics", false,
+	f.IntVar(&o.Budget.Percent, "budget-percent", 10, "on what part of the nodes to act in one window; always on at least one")
+	f.IntVar(&o.Budget.Max, "budget-max", 20, "on how many nodes to act in one window at most")
+	f.DurationVar(&o.Budget.Window, "budget-window", 10*time.Minute, "the budget's window")
+	program.Checked(f, &o.Policy.Mode, "on-panic", fencing.ModeDelete, "what to do with a panicked Node: delete, taint or annotate",
+		program.OneOf(fencing.ModeDelete, fencing.ModeTaint, fencing.ModeAnnotate))
+	f.StringSliceVar(&o.Policy.DeleteDespite, "delete-despite", nil, "delete, and do not just taint, a Node that has any of: finalizers, cordon, local-volumes")
+	f.BoolVar(&o.Policy.TrustUnproven, "trust-unauthenticated-panics", false,
 		"act on a panic line without the boot's secret; any pod can then have its node deleted during a partition")
 
-	f.BoolVar(&o.remedies.Culprits, "evict-culprits", false, "evict a pod that breaks a storage limit, or is about to fill its node")
-	f.BoolVar(&o.remedies.BackOff, "end-back-off", false, "replace a pod whose clean exits have earned it a longer back-off than its epitaph.dev/max-backoff")
-	f.BoolVar(&o.remedies.DryRun, "remedy-dry-run", false, "only record what those two would do")
-	f.IntVar(&o.remedies.PerMinute, "remedy-rate", 20, "how many pods they may evict in a minute, across the cluster; --end-back-off leaves half of it free")
+	f.BoolVar(&o.Remedies.Culprits, "evict-culprits", false, "evict a pod that breaks a storage limit, or is about to fill its node")
+	f.BoolVar(&o.Remedies.BackOff, "end-back-off", false, "replace a pod whose clean exits have earned it a longer back-off than its epitaph.dev/max-backoff")
+	f.BoolVar(&o.Remedies.DryRun, "remedy-dry-run", false, "only record what those two would do")
+	f.IntVar(&o.Remedies.PerMinute, "remedy-rate", 20, "how many pods they may evict in a minute, across the cluster; --end-back-off leaves half of it free")
 	return f
 }
 
 func (o *options) validate() error {
 	switch {
-	case o.recordAge <= 0:
+	case o.PodRecordAge <= 0:
 		return errors.New("--record-max-age must be above zero")
-	case o.recordCount <= 0:
+	case o.PodRecords <= 0:
 		return errors.New("--record-max-count must be above zero")
-	case o.nodeRecordAge <= 0:
+	case o.NodeRecordAge <= 0:
 		return errors.New("--node-record-max-age must be above zero")
-	case o.nodeRecordCount <= 0:
+	case o.NodeRecords <= 0:
 		return errors.New("--node-record-max-count must be above zero")
-	case o.budget.Percent < 1 || o.budget.Percent > 100:
+	case o.Budget.Percent < 1 || o.Budget.Percent > 100:
 		return errors.New("--budget-percent must be from 1 to 100")
-	case o.budget.Max < 1:
+	case o.Budget.Max < 1:
 		return errors.New("--budget-max must be at least 1; to act on no node, use --on-panic=annotate")
-	case o.budget.Window < time.Second:
+	case o.Budget.Window < time.Second:
 		return errors.New("--budget-window must be at least 1s")
-	case o.remedies.PerMinute < 1 || o.remedies.PerMinute > 480:
+	case o.Remedies.PerMinute < 1 || o.Remedies.PerMinute > 480:
 		return errors.New("--remedy-rate must be from 1 to 480")
-	case len(o.recordLabels) > 8:
+	case len(o.RecordLabels) > 8:
 		return errors.New("--record-labels takes at most 8")
 	}
-	for _, label := range o.recordLabels {
+	for _, label := range o.RecordLabels {
 		if problems := validation.IsQualifiedName(label); len(problems) > 0 {
 			return fmt.Errorf("--record-labels: %q: %s", label, problems[0])
 		}
 	}
-	for _, value := range o.policy.DeleteDespite {
-		if err := program.OneOf(panics.Finalizers, panics.Cordon, panics.LocalVolumes)(value); err != nil {
+	for _, value := range o.Policy.DeleteDespite {
+		if err := program.OneOf(fencing.Finalizers, fencing.Cordon, fencing.LocalVolumes)(value); err != nil {
 			return fmt.Errorf(`invalid argument %q for "--delete-despite" flag: %w`, value, err)
 		}
 	}

@@ -9,8 +9,11 @@ import (
 )
 
 var annotations = []string{
-	api.PodBasisAnnotation, api.RestartBasisAnnotation, api.RemedyBasisAnnotation, api.PodReasonAnnotation, api.PodCodeAnnotation, api.RestartReasonAnnotation,
-	api.MaxBackOffAnnotation, api.CleanExitCodesAnnotation, api.TitusPodReasonAnnotation, api.TitusPodCallerAnnotation, corev1.MirrorPodAnnotationKey,
+	api.PodBasisAnnotation, api.RestartBasisAnnotation, api.RemedyBasisAnnotation, api.SilentBootAnnotation,
+	api.PodReasonAnnotation, api.PodCodeAnnotation, api.RestartReasonAnnotation,
+	api.MaxBackOffAnnotation, api.CleanExitCodesAnnotation,
+	api.TitusPodReasonAnnotation, api.TitusPodCallerAnnotation,
+	corev1.MirrorPodAnnotationKey,
 }
 
 // TrimMeta keeps an object's identity, its owners and its deletion.

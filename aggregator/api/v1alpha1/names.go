@@ -22,6 +22,8 @@ const (
 	PodBasisAnnotation     = "epitaph.dev/pod-termination-basis"
 	RestartBasisAnnotation = "epitaph.dev/last-restart-basis"
 	RemedyBasisAnnotation  = "epitaph.dev/remedy-basis"
+	// SilentBootAnnotation is the ID of the boot that had fallen silent when RetryableCondition got SilentReason.
+	SilentBootAnnotation = "epitaph.dev/pod-termination-silent-boot"
 )
 
 // Annotations on nodes.
@@ -30,7 +32,7 @@ const (
 	NodeCallerAnnotation = "epitaph.dev/node-termination-by-caller"
 )
 
-// Titus's annotations, which --titus-annotations writes too.
+// The annotations of Titus, Netflix's container platform. --titus-annotations writes them too.
 const (
 	TitusPodReasonAnnotation  = "pod.titus.netflix.com/pod-termination-reason"
 	TitusPodCodeAnnotation    = "pod.titus.netflix.com/pod-termination-reason-code"
@@ -48,7 +50,7 @@ const SilentReason = "NodeSilent"
 // PanickedTaint keeps new pods off a node while its old ones are failed.
 const PanickedTaint = "epitaph.dev/panicked"
 
-// IsOurs tells the taints that Epitaph has set: PanickedTaint, and an out-of-service taint with the value "epitaph".
+// IsOurs reports whether Epitaph has set a taint: PanickedTaint, and an out-of-service taint with the value "epitaph".
 func IsOurs(taint corev1.Taint) bool {
 	return taint.Key == PanickedTaint || taint.Key == corev1.TaintNodeOutOfService && taint.Value == OurTaintValue
 }
@@ -69,47 +71,6 @@ func LeftAlone(labels map[string]string) bool {
 // PauseConfigMap pauses every action while it exists in Epitaph's namespace.
 const PauseConfigMap = "epitaph-pause"
 
-// ReasonCode names a cause of death. Later releases add codes.
-type ReasonCode string
-
-// The reason codes.
-const (
-	Completed              ReasonCode = "Completed"
-	ApplicationError       ReasonCode = "ApplicationError"
-	Crashed                ReasonCode = "Crashed"
-	Killed                 ReasonCode = "Killed"
-	StartError             ReasonCode = "StartError"
-	ContainerOOM           ReasonCode = "ContainerOOM"
-	PodOOM                 ReasonCode = "PodOOM"
-	NodeOOM                ReasonCode = "NodeOOM"
-	ProbeFailed            ReasonCode = "ProbeFailed"
-	DeadlineExceeded       ReasonCode = "DeadlineExceeded"
-	StorageLimitExceeded   ReasonCode = "StorageLimitExceeded"
-	DiskPressureEviction   ReasonCode = "DiskPressureEviction"
-	MemoryPressureEviction ReasonCode = "MemoryPressureEviction"
-	PIDPressureEviction    ReasonCode = "PIDPressureEviction"
-	Preempted              ReasonCode = "Preempted"
-	EvictedByAPI           ReasonCode = "EvictedByAPI"
-	TaintEviction          ReasonCode = "TaintEviction"
-	Deleted                ReasonCode = "Deleted"
-	AdmissionRejected      ReasonCode = "AdmissionRejected"
-	NodeShutdown           ReasonCode = "NodeShutdown"
-	NodeKernelPanic        ReasonCode = "NodeKernelPanic"
-	NodeRebooted           ReasonCode = "NodeRebooted"
-	NodeLost               ReasonCode = "NodeLost"
-	Remedied               ReasonCode = "Remedied"
-	Unknown                ReasonCode = "Unknown"
-)
-
-// ReasonCodes returns all that this release knows.
-func ReasonCodes() []ReasonCode {
-	return []ReasonCode{
-		Completed, ApplicationError, Crashed, Killed, StartError, ContainerOOM, PodOOM, NodeOOM, ProbeFailed, DeadlineExceeded,
-		StorageLimitExceeded, DiskPressureEviction, MemoryPressureEviction, PIDPressureEviction, Preempted, EvictedByAPI,
-		TaintEviction, Deleted, AdmissionRejected, NodeShutdown, NodeKernelPanic, NodeRebooted, NodeLost, Remedied, Unknown,
-	}
-}
-
 // Fault says whose fault a death was.
 type Fault string
 
@@ -118,6 +79,7 @@ const (
 	FaultNone     Fault = "None"
 	FaultWorkload Fault = "Workload"
 	FaultNeighbor Fault = "Neighbor"
+	// FaultOperator is a decision by those who run the cluster, or by their tools: a drain, a preemption, a deletion.
 	FaultOperator Fault = "Operator"
 	FaultNode     Fault = "Node"
 	FaultUnknown  Fault = "Unknown"

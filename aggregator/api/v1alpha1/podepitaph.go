@@ -60,6 +60,9 @@ type PodRecord struct {
 	Caller     string     `json:"caller"`
 	Fault      Fault      `json:"fault"`
 	Retryable  Retryable  `json:"retryable"`
+	// APIOnly where the verdict lacked an agent's evidence, so that evidence which comes late may replace it. Otherwise
+	// Complete. Older records have neither.
+	Evidence Evidence `json:"evidence,omitempty"`
 	// Another pod that caused the end.
 	Culprit *Culprit `json:"culprit,omitempty"`
 	// The most that it was seen to store, where it passed a limit or its node ran short.
@@ -69,6 +72,15 @@ type PodRecord struct {
 	// The evidence, oldest first.
 	Timeline []Moment `json:"timeline,omitempty"`
 }
+
+// Evidence says what a verdict could draw on.
+type Evidence string
+
+// The values of Evidence.
+const (
+	EvidenceComplete Evidence = "Complete"
+	EvidenceAPIOnly  Evidence = "APIOnly"
+)
 
 // Owner is an object that owns a pod.
 type Owner struct {

@@ -1,4 +1,3 @@
-// Package announce turns the agents' warnings into Kubernetes Events.
 package announce
 
 import (
@@ -6,12 +5,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/record"
 
-	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
 	"epitaph.dev/epitaph/internal/text"
 	"epitaph.dev/epitaph/internal/wire"
@@ -20,35 +15,23 @@ import (
 
 // The reasons of the Events.
 const (
-	limitNear   = "StorageLimitNear"
-	limitPassed = "StorageLimitPassed"
-	diskFilling = "DiskFilling"
-	diskCalm    = "DiskNoLongerFilling"
-	fillingDisk = "FillingDisk"
-	evictionDue = "EvictionLikely"
+	limitNear     = "StorageLimitNear"
+	limitPassed   = "StorageLimitPassed"
+	diskFilling   = "DiskFilling"
+	diskRecovered = "DiskNoLongerFilling"
+	fillingDisk   = "FillingDisk"
+	evictionDue   = "EvictionLikely"
 )
 
-// Reasons are those that are counted.
-var Reasons = []string{limitNear, limitPassed, diskFilling}
+// WarningReasons are those that are counted.
+var WarningReasons = []string{limitNear, limitPassed, diskFilling}
 
-const (
-	// stale is the age beyond which a warning, replayed after an outage, warns of nothing.
-	stale = time.Hour
-	// nextInLine is how many pods are told that they would be evicted.
-	nextInLine = 3
-)
+// nextInLine is how many pods are told that they would be evicted.
+const nextInLine = 3
 
-// Announcer puts warnings on their pods and nodes.
-type Announcer struct {
-	Events        record.EventRecorder
-	Count         *prometheus.CounterVec
-	KernelReports prometheus.Counter
-	// NameNeighbors names pods in a Node's Events, which are kept in the namespace "default".
-	NameNeighbors bool
-}
-
-// Announce takes an event whose pods are named, and ignores one that is no warning.
-func (a *Announcer) Announce(event *epitaphv1.Event) {
+// AgentEvent streams an event whose pods are named. A warning also becomes Events on its pods or its node.
+func (a *Announcer) AgentEvent(event *epitaphv1.Event) {
+	a.Publish(event)
 	if event.Time != nil && time.Since(event.GetTime().AsTime()) > stale {
 		return
 	}
@@ -70,14 +53,7 @@ func (a *Announcer) kernel(node string, r *epitaphv1.KernelReport) {
 		message += fmt.Sprintf("; %d earlier reports were left out", r.GetLeftOut())
 	}
 	a.KernelReports.Inc()
-	a.Events.Event(apiclient.NodeReference(node), corev1.EventTypeWarning, "KernelReport", message)
-}
-
-func (a *Announcer) warn(pod *epitaphv1.PodRef, reason, message string) {
-	if pod.GetName() != "" {
-		subject := &corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: pod.GetNamespace(), Name: pod.GetName(), UID: types.UID(pod.GetUid())}
-		a.Events.Event(subject, corev1.EventTypeWarning, reason, text.Clean(message, 1024))
-	}
+	a.WarnNode(node, "KernelReport", message)
 }
 
 func (a *Announcer) limit(pod *epitaphv1.PodRef, reason string, use *epitaphv1.StorageUse) {
@@ -89,24 +65,24 @@ func (a *Announcer) limit(pod *epitaphv1.PodRef, reason string, use *epitaphv1.S
 		subject = `Container "` + key.Container + `"`
 	}
 	held := wire.Held(use)
-	message := fmt.Sprintf("%s holds %s, %.0f%% of its %s of %s.", subject, text.Bytes(held), 100*float64(held)/float64(use.GetLimitBytes()), limit, text.Bytes(use.GetLimitBytes()))
+	percent := 100 * float64(held) / float64(use.GetLimitBytes())
+	message := fmt.Sprintf("%s holds %s, %.0f%% of its %s of %s.", subject, text.Bytes(held), percent, limit, text.Bytes(use.GetLimitBytes()))
 	if use.GetLargestFile() != "" {
 		message += fmt.Sprintf(` The file "%s" takes %s.`, use.GetLargestFile(), text.Bytes(use.GetLargestFileBytes()))
 	}
 	if use.GetDeletedOpenBytes() > 0 {
 		message += fmt.Sprintf(" Deleted files that are still open take %s, which the kubelet does not count.", text.Bytes(use.GetDeletedOpenBytes()))
 	}
-	a.Count.WithLabelValues(reason).Inc()
-	a.warn(pod, reason, message)
+	a.Warnings.WithLabelValues(reason).Inc()
+	a.warnRef(pod, reason, message)
 }
 
 func (a *Announcer) filesystem(name string, w *epitaphv1.FilesystemWarning) {
-	node := apiclient.NodeReference(name)
 	amount := func(n int64) string { return verdict.Amount(w.GetResource(), n) }
 	state := fmt.Sprintf("%s of node %s has %s left of %s", w.GetFilesystem(), name, amount(w.GetAvailable()), amount(w.GetCapacity()))
 	switch left := w.GetTimeLeft(); {
 	case w.GetCleared():
-		a.Events.Event(node, corev1.EventTypeNormal, diskCalm, state+".")
+		a.Events.Event(nodeReference(name), corev1.EventTypeNormal, diskRecovered, state+".")
 		return
 	case left == nil:
 		state += "."
@@ -118,17 +94,17 @@ func (a *Announcer) filesystem(name string, w *epitaphv1.FilesystemWarning) {
 
 	var growing, order []string
 	for _, grower := range w.GetGrowers() {
-		growing = append(growing, fmt.Sprintf("%s (%s/s)", a.name(grower.GetPod()), amount(grower.GetPerSecond())))
+		growing = append(growing, fmt.Sprintf("%s (%s/s)", a.podName(grower.GetPod()), amount(grower.GetPerSecond())))
 		message := fmt.Sprintf("%s This pod grows by %s/s.", state, amount(grower.GetPerSecond()))
 		for _, file := range grower.GetFiles() {
 			message += " " + describe(file)
 		}
-		a.warn(grower.GetPod(), fillingDisk, message)
+		a.warnRef(grower.GetPod(), fillingDisk, message)
 	}
 	for i, pod := range w.GetEvictionOrder() {
-		order = append(order, a.name(pod))
+		order = append(order, a.podName(pod))
 		if i < nextInLine && w.GetCause() == wire.CauseForecast {
-			a.warn(pod, evictionDue, fmt.Sprintf("%s This pod is number %d in the kubelet's eviction order.", state, i+1))
+			a.warnRef(pod, evictionDue, fmt.Sprintf("%s This pod is number %d in the kubelet's eviction order.", state, i+1))
 		}
 	}
 	if len(growing) > 0 {
@@ -137,11 +113,11 @@ func (a *Announcer) filesystem(name string, w *epitaphv1.FilesystemWarning) {
 	if len(order) > 0 {
 		state += " The kubelet would evict: " + strings.Join(order, ", ") + "."
 	}
-	a.Count.WithLabelValues(diskFilling).Inc()
-	a.Events.Event(node, corev1.EventTypeWarning, diskFilling, text.Clean(state, 1024))
+	a.Warnings.WithLabelValues(diskFilling).Inc()
+	a.WarnNode(name, diskFilling, state)
 }
 
-func (a *Announcer) name(pod *epitaphv1.PodRef) string {
+func (a *Announcer) podName(pod *epitaphv1.PodRef) string {
 	if a.NameNeighbors && pod.GetName() != "" {
 		return pod.GetNamespace() + "/" + pod.GetName()
 	}

@@ -1,7 +1,10 @@
 package ingest
 
 import (
+	"google.golang.org/protobuf/reflect/protoreflect"
+
 	"epitaph.dev/epitaph/internal/text"
+	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -11,54 +14,77 @@ const maxNameBytes = 64
 // identifier fits UIDs, boot and container IDs, and the names of volumes and signals.
 func identifier(s string) bool {
 	for i, c := range []byte(s) {
-		if alphanumeric := c >= '0' && c <= '9' || c >= 'A' && c <= 'Z' || c >= 'a' && c <= 'z'; !alphanumeric && (i == 0 || c != '.' && c != '_' && c != '-') {
+		alphanumeric := c >= '0' && c <= '9' || c >= 'A' && c <= 'Z' || c >= 'a' && c <= 'z'
+		punctuation := c == '.' || c == '_' || c == '-'
+		if !alphanumeric && (i == 0 || !punctuation) {
 			return false
 		}
 	}
 	return s != "" && len(s) <= 128
 }
 
+// eventRule says how one kind of event is checked.
+type eventRule struct {
+	// aboutPod demands a pod. An event of any other kind must name none.
+	aboutPod bool
+	// clean escapes and bounds the free text, and reports whether the rest is valid. It is nil for a kind that only the
+	// aggregator may make.
+	clean func(*epitaphv1.Event) bool
+}
+
+// eventRules has a row for each kind of event. A test fails for a kind that has none, and for any text field that its
+// row lets through unchecked.
+var eventRules = map[protoreflect.Name]eventRule{
+	"container_exit":     {aboutPod: true, clean: func(e *epitaphv1.Event) bool { return cleanExit(e.GetContainerExit()) }},
+	"process_oom":        {aboutPod: true, clean: func(e *epitaphv1.Event) bool { return cleanOOM(e.GetProcessOom()) }},
+	"storage_overrun":    {aboutPod: true, clean: func(e *epitaphv1.Event) bool { return cleanUse(e.GetStorageOverrun()) }},
+	"storage_warning":    {aboutPod: true, clean: func(e *epitaphv1.Event) bool { return cleanUse(e.GetStorageWarning()) }},
+	"filesystem_warning": {clean: func(e *epitaphv1.Event) bool { return cleanWarning(e.GetFilesystemWarning()) }},
+	"kernel_report":      {clean: func(e *epitaphv1.Event) bool { return cleanKernelReport(e.GetKernelReport()) }},
+	"signal_crossing":    {clean: func(e *epitaphv1.Event) bool { return identifier(e.GetSignalCrossing().GetSignal()) }},
+	"loss":               {clean: func(e *epitaphv1.Event) bool { return identifier(e.GetLoss().GetWhere()) }},
+	"pod_verdict":        {},
+	"node_verdict":       {},
+	"remedy":             {},
+}
+
 // clean reports whether an agent may send this event, and escapes and bounds its free text.
 func clean(event *epitaphv1.Event) bool {
-	if event == nil || event.Time != nil && !event.GetTime().IsValid() {
+	if event.GetKind() == nil || event.Time != nil && !event.GetTime().IsValid() {
 		return false
 	}
-	aboutPod := cleanRef(event.GetPod())
-	switch kind := event.GetKind().(type) {
-	case *epitaphv1.Event_ContainerExit:
-		exit := kind.ContainerExit
-		cleanNames(exit.GetProcess())
-		for _, signal := range []*epitaphv1.Signal{exit.GetFatalSignal(), exit.GetStopSignal()} {
-			cleanNames(signal.GetSender(), signal.GetOomKill().GetVictim())
-		}
-		for _, child := range []*epitaphv1.ChildDeath{exit.GetChildDeath(), exit.GetChildOom()} {
-			cleanNames(child.GetProcess(), child.GetSender(), child.GetOomKill().GetVictim())
-		}
-		return aboutPod && identifier(exit.GetContainerId())
-	case *epitaphv1.Event_ProcessOom:
-		oom := kind.ProcessOom
-		cleanNames(oom.GetKill().GetVictim())
-		return aboutPod && identifier(oom.GetSource()) && optional(oom.GetContainerId())
-	case *epitaphv1.Event_StorageOverrun:
-		return aboutPod && cleanUse(kind.StorageOverrun)
-	case *epitaphv1.Event_StorageWarning:
-		return aboutPod && cleanUse(kind.StorageWarning)
-	case *epitaphv1.Event_FilesystemWarning:
-		return event.Pod == nil && cleanWarning(kind.FilesystemWarning)
-	case *epitaphv1.Event_KernelReport:
-		r := kind.KernelReport
-		for _, name := range []*string{&r.Function, &r.Module, &r.Task, &r.Signature} {
-			*name = text.Clean(*name, 192)
-		}
-		r.Message = text.Clean(r.GetMessage(), 512)
-		return event.Pod == nil && identifier(r.GetCause())
-	case *epitaphv1.Event_SignalCrossing:
-		return event.Pod == nil && identifier(kind.SignalCrossing.GetSignal())
-	case *epitaphv1.Event_Loss:
-		return event.Pod == nil && identifier(kind.Loss.GetWhere())
-	default: // a verdict among them: only the aggregator judges
+	rule := eventRules[event.ProtoReflect().WhichOneof(wire.EventKinds).Name()]
+	if rule.clean == nil || !rule.clean(event) {
 		return false
 	}
+	if rule.aboutPod {
+		return cleanRef(event.GetPod())
+	}
+	return event.Pod == nil
+}
+
+func cleanExit(exit *epitaphv1.ContainerExit) bool {
+	cleanNames(exit.GetProcess())
+	for _, signal := range []*epitaphv1.Signal{exit.GetFatalSignal(), exit.GetStopSignal()} {
+		cleanNames(signal.GetSender(), signal.GetOomKill().GetVictim())
+	}
+	for _, child := range []*epitaphv1.ChildDeath{exit.GetChildDeath(), exit.GetChildOom()} {
+		cleanNames(child.GetProcess(), child.GetSender(), child.GetOomKill().GetVictim())
+	}
+	return identifier(exit.GetContainerId())
+}
+
+func cleanOOM(oom *epitaphv1.ProcessOOM) bool {
+	cleanNames(oom.GetKill().GetVictim())
+	return identifier(oom.GetSource()) && optional(oom.GetContainerId())
+}
+
+func cleanKernelReport(r *epitaphv1.KernelReport) bool {
+	for _, name := range []*string{&r.Function, &r.Module, &r.Task, &r.Signature} {
+		*name = text.Clean(*name, 192)
+	}
+	r.Message = text.Clean(r.GetMessage(), 512)
+	return identifier(r.GetCause())
 }
 
 func cleanNames(processes ...*epitaphv1.Process) {

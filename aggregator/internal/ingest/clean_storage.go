@@ -35,39 +35,60 @@ func cleanUse(use *epitaphv1.StorageUse) bool {
 		amounts(use.GetUsedBytes(), use.GetDeletedOpenBytes(), use.GetLargestFileBytes())
 }
 
-func cleanWarning(w *epitaphv1.FilesystemWarning) bool {
-	ok := identifier(w.GetFilesystem()) && slices.Contains([]string{wire.Disk, wire.Inodes}, w.GetResource()) &&
-		slices.Contains([]string{wire.CauseLevel, wire.CauseForecast}, w.GetCause()) && w.GetCapacity() > 0 && w.GetAvailable() >= 0 &&
-		len(w.GetGrowers()) <= wire.MaxGrowers && len(w.GetEvictionOrder()) <= wire.MaxEvictionOrder
-	for _, ref := range w.GetEvictionOrder() {
-		ok = ok && cleanRef(ref)
-	}
-	for _, grower := range w.GetGrowers() {
-		ok = ok && cleanRef(grower.GetPod()) && len(grower.GetFiles()) <= wire.MaxGrowingFiles
-		for _, file := range grower.GetFiles() {
-			file.Name, ok = text.Clean(file.GetName(), wire.MaxFileNameBytes), ok && validPlace(file.GetPlace())
-		}
-	}
-	return ok
+func every[T any](all []T, ok func(T) bool) bool {
+	return !slices.ContainsFunc(all, func(one T) bool { return !ok(one) })
 }
 
-// cleanStatus leaves the overruns to clean.
-func cleanStatus(report *epitaphv1.Status) bool {
-	resources := []string{wire.Memory, wire.Disk, wire.Inodes, wire.PIDs}
-	ok := len(report.GetOverruns()) <= wire.MaxOverruns && len(report.GetPressures()) <= len(resources)
-	for _, p := range report.GetPressures() {
-		ok = ok && slices.Contains(resources, p.GetResource()) && p.GetUsed() > 0 && amounts(p.GetUsed(), p.GetGrew()) && len(p.GetPods()) <= wire.MaxPressurePods
-		for uid, h := range p.GetPods() {
-			ok = ok && identifier(uid) && cleanHolding(h)
+func diskResource(name string) bool { return name == wire.Disk || name == wire.Inodes }
+
+func cleanWarning(w *epitaphv1.FilesystemWarning) bool {
+	return identifier(w.GetFilesystem()) &&
+		diskResource(w.GetResource()) &&
+		(w.GetCause() == wire.CauseLevel || w.GetCause() == wire.CauseForecast) &&
+		w.GetCapacity() > 0 && w.GetAvailable() >= 0 &&
+		len(w.GetGrowers()) <= wire.MaxGrowers && every(w.GetGrowers(), cleanGrower) &&
+		len(w.GetEvictionOrder()) <= wire.MaxEvictionOrder && every(w.GetEvictionOrder(), cleanRef)
+}
+
+func cleanGrower(grower *epitaphv1.Grower) bool {
+	for _, file := range grower.GetFiles() {
+		file.Name = text.Clean(file.GetName(), wire.MaxFileNameBytes)
+		if !validPlace(file.GetPlace()) {
+			return false
 		}
 	}
-	ok = ok && len(report.GetThreats()) <= wire.MaxThreats
-	for _, t := range report.GetThreats() {
-		ok = ok && identifier(t.GetFilesystem()) && slices.Contains([]string{wire.Disk, wire.Inodes}, t.GetResource()) &&
-			amounts(t.GetCapacity(), max(t.GetRoom(), -t.GetRoom()), t.GetGrowth().GetAmount(), t.GetGrowth().GetPerSecond(), t.GetPodGrowth().GetAmount(), t.GetPodGrowth().GetPerSecond()) &&
-			(t.GetPodUid() == "" || identifier(t.GetPodUid()) && cleanHolding(t.GetPodHolding()))
+	return cleanRef(grower.GetPod()) && len(grower.GetFiles()) <= wire.MaxGrowingFiles
+}
+
+var resources = []string{wire.Memory, wire.Disk, wire.Inodes, wire.PIDs}
+
+// cleanStatus leaves the overruns, which are events, to clean.
+func cleanStatus(report *epitaphv1.Status) bool {
+	return len(report.GetOverruns()) <= wire.MaxOverruns &&
+		len(report.GetPressures()) <= len(resources) && every(report.GetPressures(), cleanPressure) &&
+		len(report.GetThreats()) <= wire.MaxThreats && every(report.GetThreats(), cleanThreat)
+}
+
+func cleanPressure(p *epitaphv1.Pressure) bool {
+	for uid, holding := range p.GetPods() {
+		if !identifier(uid) || !cleanHolding(holding) {
+			return false
+		}
 	}
-	return ok
+	return slices.Contains(resources, p.GetResource()) &&
+		p.GetUsed() > 0 && amounts(p.GetUsed(), p.GetGrew()) &&
+		len(p.GetPods()) <= wire.MaxPressurePods
+}
+
+func cleanThreat(t *epitaphv1.Threat) bool {
+	if t.GetPodUid() != "" && (!identifier(t.GetPodUid()) || !cleanHolding(t.GetPodHolding())) {
+		return false
+	}
+	return identifier(t.GetFilesystem()) &&
+		diskResource(t.GetResource()) &&
+		amounts(t.GetCapacity(), max(t.GetRoom(), -t.GetRoom())) &&
+		amounts(t.GetGrowth().GetAmount(), t.GetGrowth().GetPerSecond()) &&
+		amounts(t.GetPodGrowth().GetAmount(), t.GetPodGrowth().GetPerSecond())
 }
 
 func cleanHolding(h *epitaphv1.Holding) bool {

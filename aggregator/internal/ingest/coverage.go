@@ -26,11 +26,11 @@ func (s *Service) register(from *session, key *epitaphv1.NetconsoleKey, coverage
 	}
 	if key == nil {
 		if lacksNetconsole(coverage) {
-			s.Senders.Unarmed(from.node)
+			s.LastGasps.Unarmed(from.node)
 		}
 		return
 	}
-	if err := s.Senders.Register(from.node, from.bootID, key); err != nil {
+	if err := s.LastGasps.Register(from.node, from.bootID, key); err != nil {
 		reason := "malformed"
 		if errors.Is(err, lastgasp.ErrForeignAddress) {
 			reason = "foreign"

@@ -34,7 +34,7 @@ type inquiry struct {
 	answer chan *epitaphv1.NodeState
 }
 
-func (s *session) found(findings *epitaphv1.Findings) {
+func (s *session) takeFindings(findings *epitaphv1.Findings) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if i := slices.IndexFunc(s.inquiries, func(i *inquiry) bool { return i.GetId() == findings.GetId() }); i >= 0 && findings.GetState() != nil {
@@ -116,7 +116,7 @@ func (s *Inspector) inspect(ctx context.Context, node string, disk bool) *epitap
 	cleanStrings(state.ProtoReflect())
 	for _, pod := range state.GetPods() {
 		if cleanRef(pod.GetPod()) {
-			s.Cache.Name(node, pod.GetPod())
+			s.Cache.NamePod(node, pod.GetPod())
 		}
 	}
 	return &epitaphv1.InspectResponse{Node: node, State: state}

@@ -10,24 +10,15 @@ import (
 )
 
 func (s *Service) handle(from *session, request *epitaphv1.ReportRequest) {
-	s.Sessions.hear(from, request.GetAnswer() != nil)
+	s.Sessions.noteMessage(from, request.GetAnswer() != nil)
 	switch kind := request.GetKind().(type) {
 	case *epitaphv1.ReportRequest_Heartbeat, *epitaphv1.ReportRequest_Answer:
 	case *epitaphv1.ReportRequest_Event:
-		if gone := kind.Event.GetGone(); s.leads() && gone != nil {
-			s.handleGone(from, kind.Event.GetSequence(), gone)
-		} else if s.leads() {
-			s.handleEvent(from, kind.Event.GetSequence(), kind.Event.GetEvent())
-		}
+		s.handleSpooled(from, kind.Event)
 	case *epitaphv1.ReportRequest_Findings:
-		from.found(kind.Findings)
+		from.takeFindings(kind.Findings)
 	case *epitaphv1.ReportRequest_PreviousBoot:
-		if previous := kind.PreviousBoot; !identifier(previous.GetBootId()) || previous.GetBootId() == from.bootID || !previous.GetEnded().IsValid() {
-			s.Dropped.WithLabelValues("malformed").Inc()
-		} else if s.leads() {
-			previous.PstoreLog, previous.KdumpLog = lastgasp.CleanLog(previous.GetPstoreLog()), lastgasp.CleanLog(previous.GetKdumpLog())
-			s.Rebooted(from.node, previous)
-		}
+		s.handlePreviousBoot(from, kind.PreviousBoot)
 	case *epitaphv1.ReportRequest_Registration:
 		s.register(from, kind.Registration.GetNetconsole(), kind.Registration.GetCoverage())
 	case *epitaphv1.ReportRequest_Status:
@@ -37,45 +28,67 @@ func (s *Service) handle(from *session, request *epitaphv1.ReportRequest) {
 	}
 }
 
+func (s *Service) handlePreviousBoot(from *session, previous *epitaphv1.PreviousBoot) {
+	if !identifier(previous.GetBootId()) || previous.GetBootId() == from.bootID || !previous.GetEnded().IsValid() {
+		s.Dropped.WithLabelValues("malformed").Inc()
+		return
+	}
+	if s.leads() {
+		previous.PstoreLog = lastgasp.CleanLog(previous.GetPstoreLog())
+		previous.KdumpLog = lastgasp.CleanLog(previous.GetKdumpLog())
+		s.Rebooted(from.node, previous)
+	}
+}
+
+// handleSpooled does nothing on a standby. The agent sends its whole spool again to a new leader.
+func (s *Service) handleSpooled(from *session, entry *epitaphv1.SequencedEvent) {
+	switch {
+	case !s.leads():
+	case entry.GetGone() != nil:
+		s.handleTombstone(from, entry.GetSequence(), entry.GetGone())
+	default:
+		s.handleEvent(from, entry.GetSequence(), entry.GetEvent())
+	}
+}
+
 // handleEvent acknowledges even what it drops, which the agent would otherwise send for ever.
 func (s *Service) handleEvent(from *session, sequence uint64, event *epitaphv1.Event) {
-	key, ok := s.admit(from, event)
+	key, ok := s.validate(from, event)
 	if !ok {
 		from.ack(sequence)
 		return
 	}
-	first := s.Sessions.firstSight(from, sequence)
+	first := s.Sessions.isNew(from, sequence)
 	if first {
-		s.Publish(event) // before the verdict that it leads to
-		s.Warnings.Announce(event)
+		s.Announcer.AgentEvent(event) // before the verdict that it leads to
 	}
 	switch {
 	case event.GetContainerExit() != nil:
-		s.Judge.AddExit(key, event.GetContainerExit(), sequence, func() { from.ack(sequence) })
+		s.Pods.AddExit(key, event.GetContainerExit(), sequence, func() { from.ack(sequence) })
 		return
 	case event.GetStorageOverrun() != nil:
-		s.Judge.AddPassing(key, event.GetStorageOverrun(), sequence, func() { from.ack(sequence) })
+		s.Pods.AddOverrunEvent(key, event.GetStorageOverrun(), sequence, func() { from.ack(sequence) })
 		return
 	case event.GetProcessOom() != nil && first:
-		s.Judge.AddOOM(key, verdict.OOM{Time: event.GetTime().AsTime(), ProcessOOM: event.GetProcessOom()})
+		s.Pods.AddOOM(key, verdict.OOM{Time: event.GetTime().AsTime(), ProcessOOM: event.GetProcessOom()})
 	}
 	from.ack(sequence)
 }
 
-func (s *Service) handleGone(from *session, sequence uint64, gone *epitaphv1.GonePod) {
-	release := func() { from.ack(sequence) }
+func (s *Service) handleTombstone(from *session, sequence uint64, gone *epitaphv1.GonePod) {
+	ack := func() { from.ack(sequence) }
 	pod, history, err := podstate.Recall(gone)
 	if err != nil || !identifier(gone.GetUid()) {
 		s.Dropped.WithLabelValues("malformed").Inc()
-		release()
+		ack()
 		return
 	}
-	if node, exists := s.Cache.Holds(pod); pod.Spec.NodeName != from.node || exists && node != from.node {
+	if node, exists := s.Cache.NodeOf(pod); pod.Spec.NodeName != from.node || exists && node != from.node {
 		s.Dropped.WithLabelValues("foreign").Inc()
-		release()
+		ack()
 		return
 	}
-	s.Judge.AddGone(kube.KeyOf(pod), pod, history, release)
+	s.Pods.AddTombstone(kube.KeyOf(pod), pod, history, ack)
 }
 
 func (s *Service) handleStatus(from *session, report *epitaphv1.Status) {
@@ -89,36 +102,36 @@ func (s *Service) handleStatus(from *session, report *epitaphv1.Status) {
 		report.Pressures = nil
 		report.Threats = nil
 	}
-	trouble := remedy.Trouble{Threats: report.GetThreats()}
+	disks := remedy.DiskReport{Threats: report.GetThreats()}
 	for _, event := range report.GetOverruns() {
-		if key, ok := s.admit(from, event); ok && event.GetStorageOverrun() != nil {
-			s.Judge.AddOverrun(key, event.GetStorageOverrun())
-			trouble.Overruns = append(trouble.Overruns, remedy.Overrun{UID: key.UID, StorageUse: event.GetStorageOverrun()})
+		if key, ok := s.validate(from, event); ok && event.GetStorageOverrun() != nil {
+			s.Pods.AddOverrun(key, event.GetStorageOverrun())
+			disks.Overruns = append(disks.Overruns, remedy.Overrun{UID: key.UID, StorageUse: event.GetStorageOverrun()})
 		}
 	}
-	s.Remedies.Note(from.node, trouble)
+	s.Remedies.SetDiskReport(from.node, disks)
 	for _, pressure := range report.GetPressures() {
-		s.Judge.AddPressure(from.node, pressure)
+		s.Pods.AddPressure(from.node, pressure)
 	}
 }
 
-// admit checks an event, and replaces what it says of its node and its pod with what the aggregator knows.
-func (s *Service) admit(from *session, event *epitaphv1.Event) (kube.PodKey, bool) {
+// validate checks an event, and replaces what it says of its node and its pod with what the aggregator knows.
+func (s *Service) validate(from *session, event *epitaphv1.Event) (kube.PodKey, bool) {
 	if !clean(event) {
 		s.Dropped.WithLabelValues("malformed").Inc()
 		return kube.PodKey{}, false
 	}
 	key := kube.PodKey{Node: from.node, UID: event.GetPod().GetUid()}
-	if s.Judge.Name(from.node, event.GetPod()) || event.GetNode() != "" && event.GetNode() != from.node {
+	if s.Pods.NamePod(from.node, event.GetPod()) || event.GetNode() != "" && event.GetNode() != from.node {
 		s.Dropped.WithLabelValues("foreign").Inc()
 		return kube.PodKey{}, false
 	}
 	event.Node = from.node
 	for _, ref := range event.GetFilesystemWarning().GetEvictionOrder() {
-		s.Judge.Name(from.node, ref)
+		s.Pods.NamePod(from.node, ref)
 	}
 	for _, grower := range event.GetFilesystemWarning().GetGrowers() {
-		s.Judge.Name(from.node, grower.GetPod())
+		s.Pods.NamePod(from.node, grower.GetPod())
 	}
 	return key, true
 }

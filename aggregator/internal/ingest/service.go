@@ -1,4 +1,4 @@
-// Package ingest receives the agents' streams.
+// Package ingest receives the agents' streams, checks what they say, and passes it on.
 package ingest
 
 import (
@@ -35,14 +35,13 @@ type Service struct {
 	Sessions *Sessions
 	Cache    *kube.Cache
 	// Leading is closed once this aggregator leads. Until then it takes only keys and signs of life.
-	Leading  <-chan struct{}
-	Judge    *podcontroller.Judge
-	Rebooted func(node string, previous *epitaphv1.PreviousBoot)
-	Senders  *lastgasp.Senders
-	Keys     func(node, bootID string) *epitaphv1.BootKeys
-	Warnings *announce.Announcer
-	Remedies *remedy.Controller
-	Publish  func(*epitaphv1.Event)
+	Leading   <-chan struct{}
+	Pods      *podcontroller.Controller
+	Rebooted  func(node string, previous *epitaphv1.PreviousBoot)
+	LastGasps *lastgasp.Receiver
+	Keys      func(node, bootID string) *epitaphv1.BootKeys
+	Announcer *announce.Announcer
+	Remedies  *remedy.Controller
 	// Dropped counts messages by reason: "malformed" or "foreign".
 	Dropped *prometheus.CounterVec
 }
@@ -77,7 +76,7 @@ func (s *Service) Report(stream stream) error {
 	}
 	session := s.Sessions.open(node, hello.GetBootId(), hello.GetSpoolId())
 	defer s.Sessions.close(session)
-	s.Senders.Boot(node, session.bootID)
+	s.LastGasps.Boot(node, session.bootID)
 	go func() { broken <- s.listen(stream, session) }()
 
 	welcome := &epitaphv1.Welcome{Keys: s.Keys(node, session.bootID)}

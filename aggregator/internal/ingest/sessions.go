@@ -135,8 +135,8 @@ func (s *Sessions) close(ended *session) {
 	})
 }
 
-// hear notes a message, which may be an answer.
-func (s *Sessions) hear(from *session, answer bool) {
+// noteMessage notes a message, which may be an answer.
+func (s *Sessions) noteMessage(from *session, answer bool) {
 	s.with(from.node, func(a *agent) {
 		a.heard = time.Now()
 		if answer {
@@ -145,8 +145,8 @@ func (s *Sessions) hear(from *session, answer bool) {
 	})
 }
 
-// firstSight tells an event from its replay.
-func (s *Sessions) firstSight(from *session, sequence uint64) (first bool) {
+// isNew tells an event from its replay.
+func (s *Sessions) isNew(from *session, sequence uint64) (first bool) {
 	s.with(from.node, func(a *agent) {
 		first = a.session == from && sequence > a.published
 		if first {
@@ -201,8 +201,8 @@ func (s *Sessions) SendKeys(derive func(node, bootID string) *epitaphv1.BootKeys
 	}
 }
 
-// Streaming returns the boot ID of a node whose stream has not missed a heartbeat, and otherwise nothing.
-func (s *Sessions) Streaming(node string) (bootID string) {
+// StreamingBoot returns the boot ID of a node whose stream has not missed a heartbeat, and otherwise nothing.
+func (s *Sessions) StreamingBoot(node string) (bootID string) {
 	s.with(node, func(a *agent) {
 		if a.session != nil && time.Since(a.heard) < wire.HeartbeatInterval+2*time.Second {
 			bootID = a.session.bootID
@@ -211,8 +211,8 @@ func (s *Sessions) Streaming(node string) (bootID string) {
 	return bootID
 }
 
-// Settled reports whether a node's stream has been open for long enough to have replayed its spool.
-func (s *Sessions) Settled(node string) (settled bool) {
+// Synced reports whether a node's stream has been open for long enough to have replayed its spool.
+func (s *Sessions) Synced(node string) (settled bool) {
 	s.with(node, func(a *agent) { settled = a.session != nil && time.Since(a.opened) > 2*time.Second })
 	return settled
 }

@@ -1,4 +1,5 @@
-// Package kube caches the objects that verdicts rest on. Its size follows the cluster's.
+// Package kube is the informers' cache of the cluster, whose size follows the cluster's. It holds no policy: its users
+// say which Events to keep and how to index pods.
 package kube
 
 import (
@@ -8,53 +9,63 @@ import (
 	"sync"
 	"sync/atomic"
 
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
-	appsinformers "k8s.io/client-go/informers/apps/v1"
-	batchinformers "k8s.io/client-go/informers/batch/v1"
-	coordinationinformers "k8s.io/client-go/informers/coordination/v1"
-	coreinformers "k8s.io/client-go/informers/core/v1"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 )
 
 const (
 	byKey     = "key"
 	byAddress = "address"
 	byNode    = "node"
-	byMark    = "mark"
+	byIndex   = "index"
 )
+
+// Options say what the cache keeps.
+type Options struct {
+	// PodLabels are the labels to keep of each pod.
+	PodLabels []string
+	// PodIndexes are those that PodsIn can look up.
+	PodIndexes []PodIndex
+	// KeepEvent picks the Events to keep, among those about pods.
+	KeepEvent func(*corev1.Event) bool
+}
 
 // Cache holds trimmed objects, which nobody may change.
 type Cache struct {
+	options Options
+
 	pods, nodes, volumes, events, jobs, replicaSets, leases, records cache.SharedIndexInformer
-	watched                                                          *atomic.Pointer[string]
-	imagesRemoved                                                    sync.Map // by the name of a Node that exists
+
+	podsVersion   atomic.Pointer[string]
+	imagesRemoved sync.Map // by the name of a Node that exists
 }
 
-// NewCache returns an empty cache. Of a pod's labels, it keeps the named ones.
-func NewCache(client kubernetes.Interface, records cache.ListerWatcher, labels []string) (*Cache, error) {
-	watched := new(atomic.Pointer[string])
-	pods, err := newPodInformer(client, labels, watched)
-	c := &Cache{
-		watched:     watched,
-		pods:        pods,
-		leases:      coordinationinformers.NewLeaseInformer(client, corev1.NamespaceNodeLease, 0, nil),
-		records:     cache.NewSharedIndexInformer(records, &api.NodeEpitaph{}, 0, cache.Indexers{byKey: index(lostUIDs)}),
-		nodes:       coreinformers.NewNodeInformer(client, 0, cache.Indexers{byAddress: index(addresses)}),
-		volumes:     coreinformers.NewPersistentVolumeInformer(client, 0, nil),
-		events:      newEventInformer(client),
-		jobs:        batchinformers.NewJobInformer(client, "", 0, nil),
-		replicaSets: appsinformers.NewReplicaSetInformer(client, "", 0, nil),
-	}
-	return c, errors.Join(err,
+// NewCache returns an empty cache.
+func NewCache(client *apiclient.Client, options Options) (*Cache, error) {
+	c := &Cache{options: options}
+	watches := client.Watches(eventSelector)
+	c.pods = c.newPodInformer(client)
+	c.leases = cache.NewSharedIndexInformer(watches.NodeLeases, &coordinationv1.Lease{}, 0, nil)
+	c.records = cache.NewSharedIndexInformer(watches.NodeRecords, &api.NodeEpitaph{}, 0, cache.Indexers{byKey: index(lostUIDs)})
+	c.nodes = cache.NewSharedIndexInformer(watches.Nodes, &corev1.Node{}, 0, cache.Indexers{byAddress: index(addresses)})
+	c.volumes = cache.NewSharedIndexInformer(watches.Volumes, &corev1.PersistentVolume{}, 0, nil)
+	c.events = cache.NewSharedIndexInformer(watches.Events, &corev1.Event{}, 0, cache.Indexers{byKey: index(subjectUID)})
+	c.jobs = cache.NewSharedIndexInformer(watches.Jobs, &batchv1.Job{}, 0, nil)
+	c.replicaSets = cache.NewSharedIndexInformer(watches.ReplicaSets, &appsv1.ReplicaSet{}, 0, nil)
+	return c, errors.Join(
 		c.followImages(),
+		c.pods.SetTransform(c.transformPod),
 		c.leases.SetTransform(transform(trimLease)),
 		c.records.SetTransform(transform(trimRecord)),
 		c.nodes.SetTransform(transform(trimNode)),
 		c.volumes.SetTransform(transform(trimVolume)),
-		c.events.SetTransform(transform(trimEvent)),
+		c.events.SetTransform(transform(c.trimEvent)),
 		c.jobs.SetTransform(transform(trimJob)),
 		c.replicaSets.SetTransform(transform(trimReplicaSet)))
 }
@@ -135,15 +146,15 @@ func indexed[T any](informer cache.SharedIndexInformer, index, key string) []T {
 	return listed[T](objects)
 }
 
-// stored returns the zero value where there is no such object.
-func stored[T any](informer cache.SharedIndexInformer, namespace, name string) T {
+// get returns the zero value where there is no such object.
+func get[T any](informer cache.SharedIndexInformer, namespace, name string) T {
 	object, _, _ := informer.GetStore().GetByKey(cache.NewObjectName(namespace, name).String())
 	typed, _ := object.(T)
 	return typed
 }
 
 // Node returns a Node, or nil.
-func (c *Cache) Node(name string) *corev1.Node { return stored[*corev1.Node](c.nodes, "", name) }
+func (c *Cache) Node(name string) *corev1.Node { return get[*corev1.Node](c.nodes, "", name) }
 
 // NodesAt returns the Nodes that have the address. A Node that outlives its machine can share one.
 func (c *Cache) NodesAt(address netip.Addr) []string {

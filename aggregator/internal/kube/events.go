@@ -7,11 +7,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	coreinformers "k8s.io/client-go/informers/core/v1"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
-	"epitaph.dev/epitaph/aggregator/internal/verdict"
 	"epitaph.dev/epitaph/internal/text"
 	"epitaph.dev/epitaph/internal/wire"
 )
@@ -20,21 +17,17 @@ import (
 const eventSelector = "involvedObject.kind=Pod,source!=epitaph,reason!=Scheduled,reason!=FailedScheduling,reason!=Pulling," +
 	"reason!=Pulled,reason!=Created,reason!=Started,reason!=BackOff,reason!=Failed"
 
-func newEventInformer(client kubernetes.Interface) cache.SharedIndexInformer {
-	subject := index(func(event *corev1.Event) []string {
-		if event.Reason == "" {
-			return nil
-		}
-		return []string{string(event.InvolvedObject.UID)}
-	})
-	return coreinformers.NewFilteredEventInformer(client, "", 0, cache.Indexers{byKey: subject},
-		func(options *metav1.ListOptions) { options.FieldSelector = eventSelector })
+func subjectUID(event *corev1.Event) []string {
+	if event.Reason == "" {
+		return nil
+	}
+	return []string{string(event.InvolvedObject.UID)}
 }
 
 // trimEvent also turns the fields of events.k8s.io into those of the core API.
-func trimEvent(event *corev1.Event) *corev1.Event {
+func (c *Cache) trimEvent(event *corev1.Event) *corev1.Event {
 	trimmed := &corev1.Event{ObjectMeta: metav1.ObjectMeta{Namespace: event.Namespace, Name: event.Name, ResourceVersion: event.ResourceVersion}}
-	if !slices.Contains(verdict.EventReasons, event.Reason) || strings.HasPrefix(event.Message, "Readiness probe") {
+	if !c.options.KeepEvent(event) {
 		return trimmed
 	}
 	trimmed.InvolvedObject = corev1.ObjectReference{UID: event.InvolvedObject.UID, FieldPath: event.InvolvedObject.FieldPath}
@@ -54,25 +47,19 @@ func trimEvent(event *corev1.Event) *corev1.Event {
 	return trimmed
 }
 
-// Events returns the Events that are evidence about a pod. The kubelet names a static pod by its own UID.
-func (c *Cache) Events(pod *corev1.Pod) []verdict.Event {
-	var events []verdict.Event
+// Events returns the kept Events about a pod. The kubelet names a static pod by its own UID, and not its mirror's.
+func (c *Cache) Events(pod *corev1.Pod) (events []*corev1.Event) {
 	for _, uid := range slices.Compact([]string{string(pod.UID), wire.PodUID(pod)}) {
 		for _, event := range indexed[*corev1.Event](c.events, byKey, uid) {
-			if event.Namespace != pod.Namespace { // whoever wrote it has no rights here
-				continue
+			if event.Namespace == pod.Namespace { // the author of any other may have no rights in the pod's namespace
+				events = append(events, event)
 			}
-			_, container, _ := strings.Cut(strings.TrimSuffix(event.InvolvedObject.FieldPath, "}"), "{")
-			events = append(events, verdict.Event{
-				Reason: event.Reason, Message: event.Message, Source: event.Source.Component, Container: container,
-				Count: event.Count, First: event.FirstTimestamp.Time, Last: event.LastTimestamp.Time,
-			})
 		}
 	}
 	return events
 }
 
-// OnEvent calls a function for the pod of each new or repeated Event that is evidence.
+// OnEvent calls a function for the pod of each new or repeated Event that is kept.
 func (c *Cache) OnEvent(about func(PodKey)) error {
 	notify := func(object any) {
 		for _, s := range c.podsWith(string(object.(*corev1.Event).InvolvedObject.UID)) {

@@ -24,17 +24,21 @@ func imageBytes(node *corev1.Node) (sum int64) {
 // collection that succeeds.
 func (c *Cache) followImages() error {
 	return c.OnNodeChange(func(before, node *corev1.Node) {
-		if node == nil || diskPressure(before).Status != corev1.ConditionTrue && diskPressure(node).Status == corev1.ConditionTrue {
+		if node == nil {
+			c.imagesRemoved.Delete(before.Name)
+			return
+		}
+		if diskPressure(before).Status != corev1.ConditionTrue && diskPressure(node).Status == corev1.ConditionTrue {
 			c.imagesRemoved.Delete(before.Name)
 		}
 		// A kubelet that has just started lists no images at all.
-		if node != nil && imageBytes(node) > 0 && imageBytes(node) < imageBytes(before) && pressed(node, imagesLag) {
+		if imageBytes(node) > 0 && imageBytes(node) < imageBytes(before) && underDiskPressure(node, imagesLag) {
 			c.imagesRemoved.Store(node.Name, true)
 		}
 	})
 }
 
-func pressed(node *corev1.Node, within time.Duration) bool {
+func underDiskPressure(node *corev1.Node, within time.Duration) bool {
 	c := diskPressure(node)
 	return c.Status == corev1.ConditionTrue || time.Since(c.LastTransitionTime.Time) < within
 }
@@ -43,5 +47,5 @@ func pressed(node *corev1.Node, within time.Duration) bool {
 func (c *Cache) ImagesRemoved(name string) bool {
 	_, removed := c.imagesRemoved.Load(name)
 	node := c.Node(name)
-	return removed && node != nil && pressed(node, 2*imagesLag)
+	return removed && node != nil && underDiskPressure(node, 2*imagesLag)
 }

@@ -27,19 +27,20 @@ func Condition(node *corev1.Node, kind corev1.NodeConditionType) corev1.NodeCond
 	return corev1.NodeCondition{}
 }
 
-// Renewal is how long a node's Lease must stand still to have missed a renewal. The kubelet renews at a quarter of
+// RenewalTimeout is how long a node's Lease must stand still to have missed a renewal. The kubelet renews at a quarter of
 // the duration, plus up to 4%. Two more seconds are for the request.
-func Renewal(lease *coordinationv1.Lease) time.Duration {
-	return time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 40))*time.Second*26/100 + 2*time.Second
+func RenewalTimeout(lease *coordinationv1.Lease) time.Duration {
+	duration := time.Duration(ptr.Deref(lease.Spec.LeaseDurationSeconds, 40)) * time.Second
+	return duration*26/100 + 2*time.Second
 }
 
 // Lease returns a node's Lease, or nil.
 func (c *Cache) Lease(node string) *coordinationv1.Lease {
-	return stored[*coordinationv1.Lease](c.leases, corev1.NamespaceNodeLease, node)
+	return get[*coordinationv1.Lease](c.leases, corev1.NamespaceNodeLease, node)
 }
 
-// Spread is the share of the nodes that a workload is on, or will be once its pods are bound.
-func (c *Cache) Spread(w api.Workload) float64 {
+// NodeShare is the share of the nodes that a workload is on, or will be once its pods are bound.
+func (c *Cache) NodeShare(w api.Workload) float64 {
 	places := map[string]bool{}
 	for _, pod := range c.PodsOf(w) {
 		if wire.Finished(pod) {
@@ -61,24 +62,18 @@ func lostUIDs(e *api.NodeEpitaph) (uids []string) {
 	return uids
 }
 
-// Records returns the NodeEpitaphs, without their logs.
-func (c *Cache) Records() []*api.NodeEpitaph {
+// NodeRecords returns the NodeEpitaphs, without their logs.
+func (c *Cache) NodeRecords() []*api.NodeEpitaph {
 	return listed[*api.NodeEpitaph](c.records.GetStore().List())
 }
 
-// Death returns the latest certain or inferred death of a node under the pod, or nil.
-func (c *Cache) Death(pod *corev1.Pod) (latest *api.NodeRecord, lost api.LostPod) {
-	for _, e := range indexed[*api.NodeEpitaph](c.records, byKey, string(pod.UID)) {
-		if r := &e.Record; r.ReasonCode != api.Unknown && (latest == nil || r.Time.After(latest.Time.Time)) {
-			latest = r
-			lost = r.Pods[slices.IndexFunc(r.Pods, func(p api.LostPod) bool { return p.UID == pod.UID })]
-		}
-	}
-	return latest, lost
+// NodeRecordsOf returns the NodeEpitaphs that list a pod.
+func (c *Cache) NodeRecordsOf(pod *corev1.Pod) []*api.NodeEpitaph {
+	return indexed[*api.NodeEpitaph](c.records, byKey, string(pod.UID))
 }
 
-// OnDeath calls a function for each pod in a NodeEpitaph that is new or has changed.
-func (c *Cache) OnDeath(about func(PodKey)) error {
+// OnNodeRecord calls a function for each pod in a NodeEpitaph that is new or has changed.
+func (c *Cache) OnNodeRecord(about func(PodKey)) error {
 	notify := func(object any) {
 		r := &object.(*api.NodeEpitaph).Record
 		for _, lost := range r.Pods {

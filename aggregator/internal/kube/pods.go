@@ -1,28 +1,24 @@
 package kube
 
 import (
-	"context"
 	"slices"
-	"sync/atomic"
 	"unique"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/cache"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
-	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/internal/podstate"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-// PodKey names a pod as its node knows it. Evidence is filed under the node that sent it, so no agent can reach
+// PodKey names a pod as its node knows it. Evidence is kept under the node that sent it, so no agent can reach
 // another node's pods.
 type PodKey struct{ Node, UID string }
 
@@ -34,14 +30,29 @@ type storedPod struct {
 	key                      PodKey
 	namespace, name, version string
 	uid, controller          types.UID
-	marks                    []string
+	indexes                  []string
 	packed                   podstate.Packed
 }
 
-func store(pod *corev1.Pod, labels []string) *storedPod {
+// PodIndex finds the pods that match without a look at all others. Match gets the pod before it is trimmed.
+type PodIndex struct {
+	Name  string
+	Match func(*corev1.Pod) bool
+}
+
+func (c *Cache) pack(pod *corev1.Pod) *storedPod {
 	s := &storedPod{
-		key: KeyOf(pod), namespace: unique.Make(pod.Namespace).Value(), name: pod.Name, version: pod.ResourceVersion, uid: pod.UID,
-		marks: marksOf(pod), packed: podstate.Pack(podstate.Trim(pod, labels)),
+		key:       KeyOf(pod),
+		namespace: unique.Make(pod.Namespace).Value(),
+		name:      pod.Name,
+		version:   pod.ResourceVersion,
+		uid:       pod.UID,
+		packed:    podstate.Pack(podstate.Trim(pod, c.options.PodLabels)),
+	}
+	for _, index := range c.options.PodIndexes {
+		if index.Match(pod) {
+			s.indexes = append(s.indexes, index.Name)
+		}
 	}
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
 		s.controller = owner.UID
@@ -49,7 +60,7 @@ func store(pod *corev1.Pod, labels []string) *storedPod {
 	return s
 }
 
-// These three let an informer hold it.
+// These three methods let an informer hold a storedPod.
 
 func (s *storedPod) GetObjectMeta() metav1.Object {
 	return &metav1.ObjectMeta{Namespace: s.namespace, Name: s.name, UID: s.uid, ResourceVersion: s.version}
@@ -57,37 +68,28 @@ func (s *storedPod) GetObjectMeta() metav1.Object {
 func (s *storedPod) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
 func (s *storedPod) DeepCopyObject() runtime.Object   { return s }
 
-func newPodInformer(client kubernetes.Interface, labels []string, watched *atomic.Pointer[string]) (cache.SharedIndexInformer, error) {
-	pods := client.CoreV1().Pods("")
-	// Where the API server cannot stream a list, an informer would hold every pod in full before it trimmed any.
-	listInPages := func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
-		all := &internalversion.List{}
-		for options := (metav1.ListOptions{Limit: 1000}); ; {
-			page, err := pods.List(ctx, options)
-			if err != nil {
-				return nil, err
-			}
-			for i := range page.Items {
-				all.Items = append(all.Items, store(&page.Items[i], labels))
-			}
-			all.ResourceVersion, options.Continue = page.ResourceVersion, page.Continue
-			if options.Continue == "" {
-				return all, nil
-			}
-		}
-	}
-	informer := cache.NewSharedIndexInformer(&cache.ListWatch{ListWithContextFunc: listInPages, WatchFuncWithContext: pods.Watch}, &corev1.Pod{}, 0, cache.Indexers{
-		byKey:  index(func(s *storedPod) []string { return []string{bucket(s.key.UID)} }),
-		byNode: index(func(s *storedPod) []string { return []string{s.key.Node} }),
-		byMark: index(func(s *storedPod) []string { return s.marks }),
+func (c *Cache) newPodInformer(client *apiclient.Client) cache.SharedIndexInformer {
+	pods := client.PodWatch(func(pod *corev1.Pod) runtime.Object { return c.pack(pod) })
+	return cache.NewSharedIndexInformer(pods, &corev1.Pod{}, 0, cache.Indexers{
+		byKey:   index(func(s *storedPod) []string { return []string{bucket(s.key.UID)} }),
+		byNode:  index(func(s *storedPod) []string { return []string{s.key.Node} }),
+		byIndex: index(func(s *storedPod) []string { return s.indexes }),
 	})
-	return informer, informer.SetTransform(func(object any) (any, error) {
-		if pod, ok := object.(*corev1.Pod); ok {
-			watched.Store(new(pod.ResourceVersion))
-			return store(pod, labels), nil
-		}
+}
+
+// transformPod packs the pods that a watch brings. Those of a list are packed already.
+func (c *Cache) transformPod(object any) (any, error) {
+	pod, ok := object.(*corev1.Pod)
+	if !ok {
 		return object, nil
-	})
+	}
+	c.podsVersion.Store(new(pod.ResourceVersion))
+	return c.pack(pod), nil
+}
+
+// PodsIn returns the pods that match one of Options.PodIndexes.
+func (c *Cache) PodsIn(index PodIndex) []*corev1.Pod {
+	return unpack(indexed[*storedPod](c.pods, byIndex, index.Name))
 }
 
 // OnPodChange calls a function for each bound pod, and again when it changes or goes. before is nil the first time.
@@ -118,7 +120,7 @@ func (c *Cache) podsWith(uid string) []*storedPod {
 	return slices.DeleteFunc(indexed[*storedPod](c.pods, byKey, bucket(uid)), func(s *storedPod) bool { return s.key.UID != uid })
 }
 
-// bucket is what pods are indexed by. An index takes 400 bytes for each of its keys.
+// bucket is the end of a UID. An index takes 400 bytes for each of its keys, so pods are not indexed by their whole UID.
 func bucket(uid string) string { return uid[max(len(uid)-4, 0):] }
 
 func (c *Cache) find(key PodKey) (found *storedPod, elsewhere bool) {
@@ -139,8 +141,8 @@ func (c *Cache) Pod(key PodKey) *corev1.Pod {
 	return nil
 }
 
-// Name fills in a reference to one of a node's pods. Where it is not known, elsewhere says whether it is another node's.
-func (c *Cache) Name(node string, ref *epitaphv1.PodRef) (known, elsewhere bool) {
+// NamePod fills in a reference to one of a node's pods. Where it is not known, elsewhere says whether it is another node's.
+func (c *Cache) NamePod(node string, ref *epitaphv1.PodRef) (known, elsewhere bool) {
 	s, elsewhere := c.find(PodKey{node, ref.GetUid()})
 	if s != nil {
 		ref.Uid = string(s.uid)
@@ -150,20 +152,20 @@ func (c *Cache) Name(node string, ref *epitaphv1.PodRef) (known, elsewhere bool)
 	return s != nil, elsewhere
 }
 
-// Holds reports whether a pod with this name and UID exists, and on which node.
-func (c *Cache) Holds(pod *corev1.Pod) (node string, ok bool) {
-	if s := stored[*storedPod](c.pods, pod.Namespace, pod.Name); s != nil && s.uid == pod.UID {
+// NodeOf returns the node of the pod with this name and UID, if that pod exists.
+func (c *Cache) NodeOf(pod *corev1.Pod) (node string, ok bool) {
+	if s := get[*storedPod](c.pods, pod.Namespace, pod.Name); s != nil && s.uid == pod.UID {
 		return s.key.Node, true
 	}
 	return "", false
 }
 
-// Neighbor names the pod with that UID, where there is one.
-func (c *Cache) Neighbor(uid string) verdict.Neighbor {
+// PodName returns the namespace and the name of the pod with that UID, or two empty strings.
+func (c *Cache) PodName(uid string) (namespace, name string) {
 	for _, s := range c.podsWith(uid) {
-		return verdict.Neighbor{UID: uid, Namespace: s.namespace, Name: s.name}
+		return s.namespace, s.name
 	}
-	return verdict.Neighbor{UID: uid}
+	return "", ""
 }
 
 func unpack(all []*storedPod) []*corev1.Pod {
@@ -177,7 +179,7 @@ func unpack(all []*storedPod) []*corev1.Pod {
 // PodsVersion is that of the last pod that a watch has brought, or "0". A list's own version can be ahead of the API
 // server's cache for as long as no pod changes.
 func (c *Cache) PodsVersion() string {
-	if version := c.watched.Load(); version != nil {
+	if version := c.podsVersion.Load(); version != nil {
 		return *version
 	}
 	return "0"

@@ -10,14 +10,14 @@ import (
 
 // batch is room for one turn's datagrams, which one recvmmsg fills. x/sys lacks that call, and x/net's needs Go's poller.
 type batch struct {
-	headers [turn]struct { // struct mmsghdr
+	headers [batchSize]struct { // struct mmsghdr
 		unix.Msghdr
 		length uint32
 	}
-	vectors [turn]unix.Iovec
-	senders [turn][unix.SizeofSockaddrInet6]byte
+	vectors [batchSize]unix.Iovec
+	senders [batchSize][unix.SizeofSockaddrInet6]byte
 	// One byte more shows a datagram that is too long.
-	buffers [turn][maxDatagramBytes + 1]byte
+	buffers [batchSize][maxDatagramBytes + 1]byte
 }
 
 // read returns how many datagrams were waiting, and does not wait for one.
@@ -28,7 +28,7 @@ func (b *batch) read(socket int32) (int, error) {
 		b.headers[i].Msghdr = unix.Msghdr{Name: &b.senders[i][0], Namelen: unix.SizeofSockaddrInet6, Iov: &b.vectors[i], Iovlen: 1}
 	}
 	//nolint:gosec // the headers point only into the batch itself
-	n, _, errno := unix.Syscall6(unix.SYS_RECVMMSG, uintptr(socket), uintptr(unsafe.Pointer(&b.headers)), turn, unix.MSG_DONTWAIT, 0, 0)
+	n, _, errno := unix.Syscall6(unix.SYS_RECVMMSG, uintptr(socket), uintptr(unsafe.Pointer(&b.headers)), batchSize, unix.MSG_DONTWAIT, 0, 0)
 	switch errno {
 	case 0:
 		return int(n), nil

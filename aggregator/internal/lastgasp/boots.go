@@ -4,6 +4,7 @@ import (
 	"crypto/subtle"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -41,28 +42,32 @@ func (c *Cluster) presumedPort(name, bootID string) uint16 {
 
 // mayBeIn reports whether the node can be in a boot: the sender's, or a later one that so far only its kubelet has named.
 func (s *sender) mayBeIn(bootID string) bool {
-	return bootID != "" && (bootID == s.bootID || bootID != s.ended && bootID == s.cluster.reportedBoot(s.node))
+	return bootID != "" && (bootID == s.bootID || bootID != s.earlierBoot && bootID == s.cluster.reportedBoot(s.node))
 }
 
-// enter makes it the sender of a boot that has just proven itself.
-func (s *sender) enter(bootID string) {
+// confirmBoot makes it the sender of a boot that has just proven itself.
+func (s *sender) confirmBoot(bootID string) {
 	if bootID != s.bootID {
 		next := newSender(s.cluster, s.node, bootID)
-		next.address, next.ended = s.address, s.bootID
+		next.address, next.earlierBoot = s.address, s.bootID
 		*s = *next
 	}
-	s.named = true
+	s.bootConfirmed = true
 }
 
-// knows reports whether a secret from userdata is the registered one, or the one derived for the node's boot.
-func (s *sender) knows(secret string) bool {
-	same := func(known string) bool { return subtle.ConstantTimeCompare([]byte(secret), []byte(known)) == 1 }
-	if secret == "" || same(s.secret) {
-		return secret != ""
+// acceptSecret reports whether a secret from userdata is the registered one, or the one derived for the node's boot.
+// A derived one confirms that boot.
+func (s *sender) acceptSecret(secret string) bool {
+	if secret == "" {
+		return false
 	}
-	for _, bootID := range []string{s.bootID, s.cluster.reportedBoot(s.node)} {
+	same := func(known string) bool { return subtle.ConstantTimeCompare([]byte(secret), []byte(known)) == 1 }
+	if same(s.secret) {
+		return true
+	}
+	for _, bootID := range slices.Compact([]string{s.bootID, s.cluster.reportedBoot(s.node)}) {
 		if s.mayBeIn(bootID) && same(s.cluster.Keys(s.node, bootID).GetSecret()) {
-			s.enter(bootID)
+			s.confirmBoot(bootID)
 			s.secret = secret
 			return true
 		}

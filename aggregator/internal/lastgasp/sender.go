@@ -13,12 +13,13 @@ import (
 )
 
 const (
-	provenLogBytes  = wire.MaxKernelLogBytes
-	claimedLogBytes = 8 << 10
+	provenLogBytes   = wire.MaxKernelLogBytes
+	unprovenLogBytes = 8 << 10
 	// Until their kernels report trouble, all nodes' proven logs share fleetLogBytes.
-	fleetLogBytes   = 40 << 20
-	maxLineBytes    = 2048
-	maxMessageBytes = 512
+	fleetLogBytes = 40 << 20
+	maxLineBytes  = 2048
+	// MaxMessageBytes bounds the message of a Panic.
+	MaxMessageBytes = 512
 	maxTokenBytes   = 64
 )
 
@@ -40,7 +41,7 @@ func (p Panic) Strong() bool {
 	return !p.Inferred && (p.Proof == api.ProofSignature || p.Proof == api.ProofUserdata)
 }
 
-// Weight puts a claim below an oops that carried the secret, and that below a proven panic.
+// Weight puts an unproven line below an oops that carried the secret, and that below a proven panic.
 func (p Panic) Weight() int {
 	switch {
 	case p.Proven():
@@ -55,25 +56,25 @@ func (p Panic) Weight() int {
 type sender struct {
 	cluster      *Cluster
 	node, bootID string
-	// ended is an earlier boot, which the Node may still show.
-	ended string
-	// named says that the node's agent, or a proof, has given the boot. Otherwise it is only the Node's.
-	named   bool
-	address netip.Addr // invalid until the agent has registered
-	port    uint16     // zero where none is registered or presumed
-	secret  string
-	// guessed is set once a panic line or an oops has come from the wrong port. A port has only 16 bits, so one guess is all
+	// earlierBoot is an earlier boot, which the Node may still show.
+	earlierBoot string
+	// bootConfirmed says that the node's agent, or a proof, has given the boot. Otherwise it is only the Node's.
+	bootConfirmed bool
+	address       netip.Addr // invalid until the agent has registered
+	port          uint16     // zero where none is registered or presumed
+	secret        string
+	// portGuessed is set once a panic line or an oops has come from the wrong port. A port has only 16 bits, so one guess is all
 	// that anyone gets.
-	guessed bool
-	// troubled is set once the kernel has begun an oops or a panic.
-	troubled bool
-	// tested is the token of a test line that has yet to be confirmed to the agent.
-	tested string
+	portGuessed bool
+	// dying is set once the kernel has begun an oops or a panic.
+	dying bool
+	// pendingTest is the token of a test line that has yet to be confirmed to the agent.
+	pendingTest string
 
 	// What comes from the registered port is kept apart, so that a flood from other ports cannot push it out.
 	fragments, strayFragments fragments
 	lines                     lines
-	proven, claimed           tail
+	proven, unproven          tail
 	signed                    signedGasp
 	// relayed is the log that a standby has heard.
 	relayed string
@@ -82,7 +83,7 @@ type sender struct {
 func newSender(cluster *Cluster, node, bootID string) *sender {
 	return &sender{
 		cluster: cluster, node: node, bootID: bootID, port: cluster.presumedPort(node, bootID),
-		proven: tail{limit: provenLogBytes}, claimed: tail{limit: claimedLogBytes},
+		proven: tail{limit: provenLogBytes}, unproven: tail{limit: unprovenLogBytes},
 	}
 }
 
@@ -102,44 +103,44 @@ func (s *sender) receive(d datagram, port uint16, senders int) (Panic, bool) {
 	}
 	line, secret := splitRecord(body)
 
-	proof, log := api.ProofNone, &s.claimed
+	proof, log := api.ProofNone, &s.unproven
 	switch {
-	case s.knows(secret):
+	case s.acceptSecret(secret):
 		proof, log = api.ProofUserdata, &s.proven
-	case s.secret == "" && rightPort && !s.guessed:
+	case s.secret == "" && rightPort && !s.portGuessed:
 		proof, log = api.ProofSourcePort, &s.proven
 	}
 	if token, isTest := strings.CutPrefix(line, wire.TestLine); isTest {
 		if proof != api.ProofNone {
-			s.tested = text.Clean(token, maxTokenBytes)
+			s.pendingTest = text.Clean(token, maxTokenBytes)
 		}
 		return Panic{}, false
 	}
 	byKernel := d.byKernel()
 	message, isPanic := panicMessage(line)
 	isOops := byKernel && !isPanic && kernellog.BeginsOops(line)
-	s.troubled = s.troubled || proof != api.ProofNone && (isOops || isPanic && byKernel)
-	if s.troubled {
+	s.dying = s.dying || proof != api.ProofNone && (isOops || isPanic && byKernel)
+	if s.dying {
 		s.proven.limit = provenLogBytes
 	} else {
-		s.proven.limit = min(max(fleetLogBytes/senders, claimedLogBytes), provenLogBytes)
+		s.proven.limit = min(max(fleetLogBytes/senders, unprovenLogBytes), provenLogBytes)
 	}
 	log.add(d.appendStamp(make([]byte, 0, 40)), s.redact(line, maxLineBytes))
 	if !isOops && (!isPanic || d.priority != 0) {
 		return Panic{}, false
 	}
-	s.guessed = s.guessed || s.port != 0 && !rightPort
-	return Panic{s.node, s.bootID, proof, s.redact(message, maxMessageBytes), isOops}, !isOops || proof != api.ProofNone
+	s.portGuessed = s.portGuessed || s.port != 0 && !rightPort
+	return Panic{s.node, s.bootID, proof, s.redact(message, MaxMessageBytes), isOops}, !isOops || proof != api.ProofNone
 }
 
 func (s *sender) receiveBasic(body string) (found Panic, ok bool) {
 	for _, line := range s.lines.add(body) {
-		s.claimed.add(nil, s.redact(line, maxLineBytes))
+		s.unproven.add(nil, s.redact(line, maxLineBytes))
 		if !strings.Contains(line, kernellog.PanicPrefix) {
 			continue
 		}
 		if message, isPanic := panicMessage(basicPrefix.ReplaceAllString(line, "")); isPanic {
-			found = Panic{s.node, s.bootID, api.ProofNone, s.redact(message, maxMessageBytes), false}
+			found = Panic{s.node, s.bootID, api.ProofNone, s.redact(message, MaxMessageBytes), false}
 			ok = true
 		}
 	}

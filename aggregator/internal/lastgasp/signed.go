@@ -17,7 +17,7 @@ type signedGasp struct {
 
 // receiveFrame takes a frame from any address, since its signature says whose it is. It reports a boot's panic once,
 // so a copy from another sender, another transport or an eavesdropper does nothing.
-func (s *Senders) receiveFrame(packet []byte) (found Panic, valid bool) {
+func (s *Receiver) receiveFrame(packet []byte) (found Panic, valid bool) {
 	frame, err := gaspframe.Parse(packet)
 	if err != nil {
 		s.malformed.Inc()
@@ -33,7 +33,7 @@ func (s *Senders) receiveFrame(packet []byte) (found Panic, valid bool) {
 		return Panic{}, false
 	}
 	s.accepted.Inc()
-	sender.enter(frame.BootID)
+	sender.confirmBoot(frame.BootID)
 	switch gasp := &sender.signed; frame.Kind {
 	case gaspframe.Test:
 		s.deliver(sender.node, text.Clean(string(frame.Text), maxTokenBytes))
@@ -42,7 +42,7 @@ func (s *Senders) receiveFrame(packet []byte) (found Panic, valid bool) {
 	case gaspframe.Panic:
 		if !gasp.reported {
 			gasp.reported = true
-			found = Panic{Node: sender.node, BootID: sender.bootID, Proof: api.ProofSignature, Message: sender.redact(string(frame.Text), maxMessageBytes)}
+			found = Panic{Node: sender.node, BootID: sender.bootID, Proof: api.ProofSignature, Message: sender.redact(string(frame.Text), MaxMessageBytes)}
 		}
 	}
 	return found, true

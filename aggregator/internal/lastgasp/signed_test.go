@@ -22,9 +22,9 @@ import (
 var root = certs.Root("the secret of the aggregators in these tests")
 
 // freshSenders know of the Node "n" only what its status says.
-func freshSenders(bootID, kernel string) (*Senders, *corev1.NodeSystemInfo) {
+func freshSenders(bootID, kernel string) (*Receiver, *corev1.NodeSystemInfo) {
 	node := &corev1.Node{Status: corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{BootID: bootID, KernelVersion: kernel}}}
-	return NewSenders(Cluster{
+	return NewReceiver(Cluster{
 		NodesAt: func(at netip.Addr) []string { return map[netip.Addr][]string{address: {"n"}}[at] },
 		Node:    func(name string) *corev1.Node { return map[string]*corev1.Node{"n": node}[name] },
 		Keys:    root.BootKeys,
@@ -74,10 +74,10 @@ func TestProofWithNoWordFromTheAgent(t *testing.T) {
 
 func TestAPresumedPortGetsOneGuessAtMost(t *testing.T) {
 	derivedPort := uint16(root.BootKeys("n", "boot").GetSourcePort())
-	for name, before := range map[string]func(*Senders){
-		"a wrong guess":       func(s *Senders) { s.send(derivedPort+1, "0,5,9,-;"+gasp) },
-		"no netconsole":       func(s *Senders) { s.Boot("n", "boot"); s.Unarmed("n") },
-		"a registered secret": func(s *Senders) { s.Boot("n", "boot"); register(t, s, secret) },
+	for name, before := range map[string]func(*Receiver){
+		"a wrong guess":       func(s *Receiver) { s.send(derivedPort+1, "0,5,9,-;"+gasp) },
+		"no netconsole":       func(s *Receiver) { s.Boot("n", "boot"); s.Unarmed("n") },
+		"a registered secret": func(s *Receiver) { s.Boot("n", "boot"); register(t, s, secret) },
 	} {
 		s, _ := freshSenders("boot", "6.1.0")
 		before(s)
@@ -94,7 +94,7 @@ func TestWhichBootAProofMayComeFrom(t *testing.T) {
 		s, status := freshSenders("first", "6.12.0")
 		expect := func(step, boot string, want bool) {
 			t.Helper()
-			found, _ := s.receive([]byte(proofOf(boot)), netip.AddrPortFrom(address, 1))
+			found, _ := s.Receive([]byte(proofOf(boot)), netip.AddrPortFrom(address, 1))
 			if found.Proven() != want || want && (found.BootID != boot || found.Proof != channel) {
 				t.Errorf("%s, %s: got %+v", channel, step, found)
 			}

@@ -12,6 +12,8 @@ import (
 
 	"golang.org/x/net/bpf"
 	"golang.org/x/sys/unix"
+
+	"epitaph.dev/epitaph/internal/watchdog"
 )
 
 const (
@@ -20,10 +22,10 @@ const (
 	shards = 16
 	// receiveBufferBytes is for each socket. The kernel caps it at net.core.rmem_max.
 	receiveBufferBytes = 2 << 20
-	// turn is how many datagrams are read from one socket before the next.
-	turn = 64
+	// batchSize is how many datagrams are read from one socket before the next.
+	batchSize = 64
 	// A reader that has caught up rests, so that it is not woken for each datagram. The least buffer holds 200.
-	rest = 2 * time.Millisecond
+	idlePause = 2 * time.Millisecond
 	// stopWithin is how often a reader with nothing to read looks at its context.
 	stopWithin = 250 * time.Millisecond
 )
@@ -111,7 +113,7 @@ func (p *Port) Dropped() (count int) {
 }
 
 // Serve reads datagrams until the context ends. report must not wait.
-func (s *Senders) Serve(ctx context.Context, port *Port, report func(Panic)) error {
+func (s *Receiver) Serve(ctx context.Context, port *Port, report func(Panic)) error {
 	room := &batch{}
 	polled := make([]unix.PollFd, len(port.sockets))
 	for i, socket := range port.sockets {
@@ -121,25 +123,34 @@ func (s *Senders) Serve(ctx context.Context, port *Port, report func(Panic)) err
 		if _, err := unix.Poll(polled, int(stopWithin.Milliseconds())); err != nil && !errors.Is(err, unix.EINTR) {
 			return fmt.Errorf("wait for netconsole: %w", err)
 		}
-		behind := false
-		for _, socket := range polled {
-			if socket.Revents == 0 {
-				continue
-			}
-			n, err := room.read(socket.Fd)
-			if err != nil {
-				return fmt.Errorf("receive netconsole: %w", err)
-			}
-			for i := range n {
-				if found, ok := s.receive(room.datagram(i)); ok {
-					report(found)
-				}
-			}
-			behind = behind || n == turn
+		behind, err := s.readReady(ctx, polled, room, report)
+		if err != nil {
+			return err
 		}
 		if !behind {
-			time.Sleep(rest)
+			time.Sleep(idlePause)
 		}
 	}
 	return nil
+}
+
+// readReady reads one batch from each socket that has datagrams, and reports whether any may have more.
+func (s *Receiver) readReady(ctx context.Context, polled []unix.PollFd, room *batch, report func(Panic)) (behind bool, err error) {
+	defer watchdog.Turn(ctx, "last gasps")()
+	for _, socket := range polled {
+		if socket.Revents == 0 {
+			continue
+		}
+		n, err := room.read(socket.Fd)
+		if err != nil {
+			return false, fmt.Errorf("receive netconsole: %w", err)
+		}
+		for i := range n {
+			if found, ok := s.Receive(room.datagram(i)); ok {
+				report(found)
+			}
+		}
+		behind = behind || n == batchSize
+	}
+	return behind, nil
 }

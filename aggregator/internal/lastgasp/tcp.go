@@ -19,7 +19,7 @@ const (
 
 // ServeTCP reads frames from connections until the context ends. They are for networks that drop UDP between nodes.
 // The listener must bound them. report must not wait.
-func (s *Senders) ServeTCP(ctx context.Context, listener net.Listener, report func(Panic)) error {
+func (s *Receiver) ServeTCP(ctx context.Context, listener net.Listener, report func(Panic)) error {
 	var reading sync.WaitGroup
 	defer reading.Wait()
 	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
@@ -42,7 +42,7 @@ func (s *Senders) ServeTCP(ctx context.Context, listener net.Listener, report fu
 }
 
 // readFrames returns at the first frame that is not valid.
-func (s *Senders) readFrames(connection net.Conn, report func(Panic)) {
+func (s *Receiver) readFrames(connection net.Conn, report func(Panic)) {
 	packet := make([]byte, gaspframe.MaxFrameBytes)
 	for deadline := time.Now().Add(proofTimeout); connection.SetReadDeadline(deadline) == nil; deadline = (time.Time{}) {
 		if _, err := io.ReadFull(connection, packet[:gaspframe.PrefixBytes]); err != nil {

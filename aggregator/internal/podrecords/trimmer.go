@@ -9,41 +9,31 @@ import (
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/metadata"
-	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/cache"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/internal/watchdog"
 )
 
 // trimInterval is how long the records can be over their bounds.
 const trimInterval = 5 * time.Second
 
+const trimTimeout = time.Minute
+
 // Trimmer keeps the PodEpitaphs within their bounds. It holds only their names and ages.
 type Trimmer struct {
-	Config   *rest.Config
-	Writer   *apiclient.Writer
+	Client   *apiclient.Client
 	MaxAge   time.Duration
 	MaxCount int
 }
 
 // Run trims until the context ends.
 func (t *Trimmer) Run(ctx context.Context) error {
-	client, err := metadata.NewForConfig(t.Config)
-	if err != nil {
-		return err
-	}
-	records := client.Resource(api.GroupVersion.WithResource("podepitaphs"))
 	store, informer := cache.NewInformerWithOptions(cache.InformerOptions{
-		ListerWatcher: &cache.ListWatch{
-			ListWithContextFunc:  func(ctx context.Context, o metav1.ListOptions) (runtime.Object, error) { return records.List(ctx, o) },
-			WatchFuncWithContext: records.Watch,
-		},
-		ObjectType: &metav1.PartialObjectMetadata{},
-		Handler:    cache.ResourceEventHandlerFuncs{},
+		ListerWatcher: t.Client.PodRecordWatch(),
+		ObjectType:    &metav1.PartialObjectMetadata{},
+		Handler:       cache.ResourceEventHandlerFuncs{},
 		Transform: func(object any) (any, error) {
 			if record, ok := object.(*metav1.PartialObjectMetadata); ok {
 				record.ManagedFields = nil
@@ -53,6 +43,8 @@ func (t *Trimmer) Run(ctx context.Context) error {
 	})
 	go informer.RunWithContext(ctx)
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		ctx, done := watchdog.TurnWithTimeout(ctx, "pod records", trimTimeout)
+		defer done()
 		var all []metav1.Object
 		for _, object := range store.List() {
 			if record := object.(metav1.Object); record.GetDeletionTimestamp() == nil {
@@ -60,7 +52,7 @@ func (t *Trimmer) Run(ctx context.Context) error {
 			}
 		}
 		for _, record := range surplus(all, time.Now().Add(-t.MaxAge), t.MaxCount) {
-			if err := t.Writer.DeletePodRecord(ctx, record); err != nil {
+			if err := t.Client.DeletePodRecord(ctx, record); err != nil {
 				slog.Warn("cannot trim the records yet", "error", err)
 				return
 			}
@@ -71,19 +63,19 @@ func (t *Trimmer) Run(ctx context.Context) error {
 
 // surplus returns the records to delete: those made before the cutoff, and then, one at a time, the oldest of
 // whichever namespace has the most. So a noisy namespace pushes out only its own.
-func surplus(records []metav1.Object, cutoff time.Time, limit int) (doomed []metav1.Object) {
+func surplus(records []metav1.Object, cutoff time.Time, limit int) (surplus []metav1.Object) {
 	byNamespace := map[string][]metav1.Object{}
 	kept := 0
 	for _, record := range records {
 		if record.GetCreationTimestamp().Time.Before(cutoff) {
-			doomed = append(doomed, record)
+			surplus = append(surplus, record)
 		} else {
 			byNamespace[record.GetNamespace()] = append(byNamespace[record.GetNamespace()], record)
 			kept++
 		}
 	}
 	if kept <= limit {
-		return doomed
+		return surplus
 	}
 	older := func(a, b metav1.Object) int {
 		return cmp.Or(a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time), cmp.Compare(a.GetName(), b.GetName()))
@@ -99,8 +91,8 @@ func surplus(records []metav1.Object, cutoff time.Time, limit int) (doomed []met
 				most = &queues[i]
 			}
 		}
-		doomed = append(doomed, (*most)[0])
+		surplus = append(surplus, (*most)[0])
 		*most = (*most)[1:]
 	}
-	return doomed
+	return surplus
 }

@@ -23,46 +23,46 @@ const leastBackOff = 10 * time.Second
 // recreating are the controllers that are known to replace an evicted pod, at no cost to a count of failures.
 var recreating = []string{"apps/v1 ReplicaSet", "apps/v1 StatefulSet", "apps/v1 DaemonSet", "v1 ReplicationController"}
 
-// wish is what a pod's annotations ask for.
-type wish struct {
+// backOffLimit is what a pod's annotations ask for.
+type backOffLimit struct {
 	longest time.Duration
 	clean   []int32
 }
 
-func hasWish(pod *corev1.Pod) bool {
+func asksForLimit(pod *corev1.Pod) bool {
 	return metav1.HasAnnotation(pod.ObjectMeta, api.MaxBackOffAnnotation) || metav1.HasAnnotation(pod.ObjectMeta, api.CleanExitCodesAnnotation)
 }
 
-func wishOf(pod *corev1.Pod) (wish, error) {
+func backOffLimitOf(pod *corev1.Pod) (backOffLimit, error) {
 	value := pod.Annotations[api.MaxBackOffAnnotation]
 	longest, err := time.ParseDuration(value)
 	if err != nil || longest < leastBackOff {
-		return wish{}, fmt.Errorf(`%s must be a time of at least 10s, such as "30s", and is "%s"`, api.MaxBackOffAnnotation, text.Clean(value, 64))
+		return backOffLimit{}, fmt.Errorf(`%s must be a time of at least 10s, such as "30s", and is "%s"`, api.MaxBackOffAnnotation, text.Clean(value, 64))
 	}
-	w := wish{longest, []int32{0}}
+	w := backOffLimit{longest, []int32{0}}
 	if list, ok := pod.Annotations[api.CleanExitCodesAnnotation]; ok {
 		w.clean = nil
 		for field := range strings.SplitSeq(list, ",") {
 			code, err := strconv.ParseUint(strings.TrimSpace(field), 10, 8)
 			w.clean = append(w.clean, int32(code))
 			if err != nil || len(w.clean) > 256 {
-				return wish{}, fmt.Errorf(`%s must list codes from 0 to 255, such as "0,3", and is "%s"`, api.CleanExitCodesAnnotation, text.Clean(list, 64))
+				return backOffLimit{}, fmt.Errorf(`%s must list codes from 0 to 255, such as "0,3", and is "%s"`, api.CleanExitCodesAnnotation, text.Clean(list, 64))
 			}
 		}
 	}
 	if owner := metav1.GetControllerOfNoCopy(pod); owner == nil || !slices.Contains(recreating, owner.APIVersion+" "+owner.Kind) {
-		return wish{}, errors.New(api.MaxBackOffAnnotation + " is only for the pods of a Deployment, ReplicaSet, StatefulSet, DaemonSet or ReplicationController")
+		return backOffLimit{}, errors.New(api.MaxBackOffAnnotation + " is only for the pods of a Deployment, ReplicaSet, StatefulSet, DaemonSet or ReplicationController")
 	}
 	return w, nil
 }
 
-func looping(pod *corev1.Pod, e verdict.Evidence) (charge, bool) {
-	w, err := wishOf(pod)
+func looping(pod *corev1.Pod, e verdict.Evidence) (candidate, bool) {
+	w, err := backOffLimitOf(pod)
 	if err != nil {
-		return charge{}, false
+		return candidate{}, false
 	}
 	loop, ok := verdict.CleanLoop(pod, e, w.clean)
-	return charge{pod: kube.KeyOf(pod), cause: causeBackOff, version: pod.ResourceVersion, because: fmt.Sprintf(
+	return candidate{pod: kube.KeyOf(pod), cause: causeBackOff, version: pod.ResourceVersion, because: fmt.Sprintf(
 		`container "%s" keeps exiting with code %d, and its back-off of %s is longer than its max-backoff of %s.`,
 		loop.Container, loop.ExitCode, text.Span(loop.BackOff), text.Span(w.longest))}, ok && loop.BackOff > w.longest
 }

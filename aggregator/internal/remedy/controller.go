@@ -9,19 +9,16 @@ import (
 	"sync"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/kubernetes"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/aggregator/internal/announce"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
-	"epitaph.dev/epitaph/aggregator/internal/podrecords"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
 	"epitaph.dev/epitaph/internal/wire"
-	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 const (
@@ -51,23 +48,21 @@ type Options struct {
 // Config is what a Controller works with.
 type Config struct {
 	Options
-	Titus     bool
-	Cache     *kube.Cache
-	Client    kubernetes.Interface // for live reads
-	Writer    *apiclient.Writer
-	Herald    *podrecords.Herald
-	Evidence  func(kube.PodKey) verdict.Evidence
-	Streaming func(node string) string
-	Paused    func(context.Context) (bool, error)
-	Tries     *prometheus.CounterVec
+	Titus         bool
+	Cache         *kube.Cache
+	Client        *apiclient.Client
+	Announcer     *announce.Announcer
+	Evidence      func(kube.PodKey) verdict.Evidence
+	StreamingBoot func(node string) string
+	Paused        func(context.Context) (bool, error)
 }
 
-// charge is a reason to evict a pod.
-type charge struct {
+// candidate is a pod, and a reason to evict it.
+type candidate struct {
 	pod     kube.PodKey
 	cause   string
 	because string
-	// version is the pod's, where the charge rests on its status.
+	// version is the pod's, where the reason rests on its status.
 	version string
 	// grace shortens the pod's own grace period, unless it is zero.
 	grace time.Duration
@@ -75,48 +70,48 @@ type charge struct {
 	futile string
 }
 
-// hold delays a pod's next try.
-type hold struct {
+// nextTry delays a pod's next try.
+type nextTry struct {
 	until time.Time
 	pause time.Duration
 }
 
-// Controller works on one pod at a time. Its maps have an entry for each troubled node, each pod that was lately
-// charged, and each owner that lately lost a pod.
+// Controller works on one pod at a time. Its maps have an entry for each node with a disk report, each pod that was
+// lately a candidate, and each owner that lately lost a pod.
 type Controller struct {
 	Config
 
-	mu       sync.Mutex
-	troubles map[string]Trouble
+	mu          sync.Mutex
+	diskReports map[string]DiskReport
 
 	// The rest belongs to Run.
 	limit     *rate.Limiter
-	holds     map[kube.PodKey]hold
+	nextTries map[kube.PodKey]nextTry
 	evictions map[api.Workload]eviction
 }
 
 // New returns a controller.
 func New(config Config) *Controller {
 	return &Controller{
-		Config: config, troubles: map[string]Trouble{}, holds: map[kube.PodKey]hold{}, evictions: map[api.Workload]eviction{},
+		Config: config, diskReports: map[string]DiskReport{}, nextTries: map[kube.PodKey]nextTry{}, evictions: map[api.Workload]eviction{},
 		limit: rate.NewLimiter(rate.Limit(config.PerMinute)/60, config.PerMinute),
 	}
 }
 
-// Note replaces what is known of a node's disks. It never waits.
-func (c *Controller) Note(node string, trouble Trouble) {
+// SetDiskReport replaces what is known of a node's disks. It never waits.
+func (c *Controller) SetDiskReport(node string, report DiskReport) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.troubles, node)
-	if c.Culprits && len(trouble.Overruns)+len(trouble.Threats) > 0 {
-		c.troubles[node] = trouble
+	delete(c.diskReports, node)
+	if c.Culprits && len(report.Overruns)+len(report.Threats) > 0 {
+		c.diskReports[node] = report
 	}
 }
 
 // Run works until the context ends. With both remedies off it only takes back what an earlier leader left half done.
 func (c *Controller) Run(ctx context.Context) error {
 	if c.BackOff {
-		if err := c.Cache.OnPodChange(c.checkWish); err != nil {
+		if err := c.Cache.OnPodChange(c.checkAnnotations); err != nil {
 			return err
 		}
 	}
@@ -124,81 +119,74 @@ func (c *Controller) Run(ctx context.Context) error {
 	return nil
 }
 
-func (c *Controller) checkWish(before, pod *corev1.Pod, gone bool) {
+func (c *Controller) checkAnnotations(before, pod *corev1.Pod, gone bool) {
 	same := func(key string) bool { return before.Annotations[key] == pod.Annotations[key] }
-	if gone || wire.Ending(pod) || !hasWish(pod) || before != nil && hasWish(before) && same(api.MaxBackOffAnnotation) && same(api.CleanExitCodesAnnotation) {
+	unchanged := before != nil && asksForLimit(before) && same(api.MaxBackOffAnnotation) && same(api.CleanExitCodesAnnotation)
+	if gone || wire.Ending(pod) || !asksForLimit(pod) || unchanged {
 		return
 	}
-	if _, err := wishOf(pod); err != nil {
-		c.Herald.Warn(pod, "InvalidAnnotation", "Epitaph leaves this pod's back-off alone: "+err.Error()+".")
+	if _, err := backOffLimitOf(pod); err != nil {
+		c.Announcer.WarnPod(pod, "InvalidAnnotation", "Epitaph leaves this pod's back-off alone: "+err.Error()+".")
 	}
 }
 
 func (c *Controller) round(ctx context.Context) {
-	for _, pod := range c.Cache.Marked(kube.Condemned) {
-		if err := c.pardon(ctx, pod); err != nil && ctx.Err() == nil {
+	for _, pod := range c.Cache.PodsIn(UnevictedPods) {
+		if err := c.rollBack(ctx, pod); err != nil && ctx.Err() == nil {
 			slog.Warn("cannot take back a verdict yet", "namespace", pod.Namespace, "pod", pod.Name, "error", err)
 		}
 	}
 	now := time.Now()
 	tries := 0
-	maps.DeleteFunc(c.holds, func(_ kube.PodKey, h hold) bool { return now.Sub(h.until) > maxPause })
-	maps.DeleteFunc(c.evictions, func(_ api.Workload, e eviction) bool { return now.Sub(e.at) > settleWithin })
-	for _, charge := range c.charges(now) {
-		if pod := c.Cache.Pod(charge.pod); pod != nil && c.due(charge.pod, now) && tries < maxTries {
+	maps.DeleteFunc(c.nextTries, func(_ kube.PodKey, h nextTry) bool { return now.Sub(h.until) > maxPause })
+	maps.DeleteFunc(c.evictions, func(_ api.Workload, e eviction) bool { return now.Sub(e.at) > recoverWithin })
+	for _, cand := range c.candidates(now) {
+		if pod := c.Cache.Pod(cand.pod); pod != nil && c.due(cand.pod, now) && tries < maxTries {
 			tries++
-			c.settle(pod, charge, c.try(ctx, pod, charge))
+			c.finishTry(pod, cand, c.try(ctx, pod, cand))
 		}
 	}
 }
 
 func (c *Controller) due(pod kube.PodKey, now time.Time) bool {
-	return !now.Before(c.holds[pod].until)
+	return !now.Before(c.nextTries[pod].until)
 }
 
-// charges has the disks' first. The figures of a node that has lost its stream may be old.
-func (c *Controller) charges(now time.Time) (charges []charge) {
+// candidates lists those for disks first. The figures of a node that has lost its stream may be old.
+func (c *Controller) candidates(now time.Time) (candidates []candidate) {
 	c.mu.Lock()
-	maps.DeleteFunc(c.troubles, func(node string, _ Trouble) bool { return c.Cache.Node(node) == nil })
-	troubles := maps.Clone(c.troubles)
+	maps.DeleteFunc(c.diskReports, func(node string, _ DiskReport) bool { return c.Cache.Node(node) == nil })
+	reports := maps.Clone(c.diskReports)
 	c.mu.Unlock()
-	for node, trouble := range troubles {
-		if c.Streaming(node) != "" {
-			charges = append(charges, trouble.charges(node)...)
+	for node, report := range reports {
+		if c.StreamingBoot(node) != "" {
+			candidates = append(candidates, report.candidates(node)...)
 		}
 	}
 	if !c.BackOff {
-		return charges
+		return candidates
 	}
-	for _, pod := range c.Cache.Marked(kube.Looping) {
+	for _, pod := range c.Cache.PodsIn(LoopingPods) {
 		if key := kube.KeyOf(pod); c.due(key, now) {
-			if charge, ok := looping(pod, c.Evidence(key)); ok {
-				charges = append(charges, charge)
+			if cand, ok := looping(pod, c.Evidence(key)); ok {
+				candidates = append(candidates, cand)
 			}
 		}
 	}
-	return charges
+	return candidates
 }
 
-// settle tells of a try, and sets the time of the next.
-func (c *Controller) settle(pod *corev1.Pod, charge charge, r result) {
-	h := hold{pause: c.holds[charge.pod].pause}
+// finishTry tells of a try, and sets the time of the next.
+func (c *Controller) finishTry(pod *corev1.Pod, cand candidate, r result) {
+	h := nextTry{pause: c.nextTries[cand.pod].pause}
 	if r.outcome == refused {
 		h.pause = min(max(2*h.pause, minPause), maxPause)
 		r.wait = h.pause
 	}
 	h.until = time.Now().Add(r.wait)
-	c.holds[charge.pod] = h
+	c.nextTries[cand.pod] = h
 	if r.outcome == "" {
 		return
 	}
-	message := r.message(charge)
-	c.Tries.WithLabelValues(charge.cause, r.outcome).Inc()
-	c.Herald.Warn(pod, "Remedy"+r.outcome, message)
-	c.Herald.Log.Info("remedy", "cluster", c.Herald.Cluster, "namespace", pod.Namespace, "pod", pod.Name, "uid", pod.UID, "node", pod.Spec.NodeName,
-		"cause", charge.cause, "outcome", r.outcome, "message", message)
-	c.Herald.Publish(&epitaphv1.Event{
-		Node: pod.Spec.NodeName, Pod: &epitaphv1.PodRef{Uid: string(pod.UID), Namespace: pod.Namespace, Name: pod.Name},
-		Kind: &epitaphv1.Event_Remedy{Remedy: &epitaphv1.Remedy{Cause: charge.cause, Outcome: r.outcome, Message: message}},
-	})
+	c.Announcer.Remedy(pod, cand.cause, r.outcome, r.message(cand))
 }

@@ -23,8 +23,8 @@ const (
 	limitGrace = 5 * time.Second
 )
 
-// Trouble is what a node's agent sees on its disks now.
-type Trouble struct {
+// DiskReport is what a node's agent sees on its disks now.
+type DiskReport struct {
 	Overruns []Overrun
 	Threats  []*epitaphv1.Threat
 }
@@ -35,24 +35,24 @@ type Overrun struct {
 	*epitaphv1.StorageUse
 }
 
-func (t Trouble) charges(node string) (charges []charge) {
+func (t DiskReport) candidates(node string) (candidates []candidate) {
 	for _, overrun := range t.Overruns {
 		if c, ok := overLimit(overrun.StorageUse); ok {
 			c.pod = kube.PodKey{Node: node, UID: overrun.UID}
-			charges = append(charges, c)
+			candidates = append(candidates, c)
 		}
 	}
 	for _, threat := range t.Threats {
 		if c, ok := culprit(threat); ok {
 			c.pod = kube.PodKey{Node: node, UID: threat.GetPodUid()}
-			charges = append(charges, c)
+			candidates = append(candidates, c)
 		}
 	}
-	return charges
+	return candidates
 }
 
 // overLimit passes over a volume in memory, which can only reach its limit.
-func overLimit(use *epitaphv1.StorageUse) (charge, bool) {
+func overLimit(use *epitaphv1.StorageUse) (candidate, bool) {
 	held := wire.Held(use)
 	subject, limit := verdict.LimitOf(use).Names()
 	because := fmt.Sprintf("%s grew to %s, past its %s of %s.", subject, text.Bytes(held), limit, text.Bytes(use.GetLimitBytes()))
@@ -62,11 +62,11 @@ func overLimit(use *epitaphv1.StorageUse) (charge, bool) {
 	if use.GetDeletedOpenBytes() > 0 {
 		because += " " + verdict.DeletedOpen(text.Bytes(use.GetDeletedOpenBytes()), nil)
 	}
-	return charge{cause: causeLimit, because: because, grace: limitGrace}, held > use.GetLimitBytes()
+	return candidate{cause: causeLimit, because: because, grace: limitGrace}, held > use.GetLimitBytes()
 }
 
 // culprit accuses a pod that made most of the filesystem's growth, and still does.
-func culprit(t *epitaphv1.Threat) (charge, bool) {
+func culprit(t *epitaphv1.Threat) (candidate, bool) {
 	h := t.GetPodHolding()
 	own := t.GetPodGrowth()
 	all := t.GetGrowth()
@@ -74,7 +74,7 @@ func culprit(t *epitaphv1.Threat) (charge, bool) {
 	excess := h.GetHeld() - h.GetRequest()
 	drives := t.GetRoom() <= 0 || own.GetPerSecond() > all.GetPerSecond()/2
 	if left > actWithin || excess <= t.GetCapacity()/leastShare || min(own.GetAmount(), excess) <= all.GetAmount()/2 || !drives {
-		return charge{}, false
+		return candidate{}, false
 	}
 	amount := func(n int64) string { return verdict.Amount(t.GetResource(), n) }
 	what := "it"
@@ -85,7 +85,7 @@ func culprit(t *epitaphv1.Threat) (charge, bool) {
 	if t.GetRoom() > 0 {
 		when = "would have reached the kubelet's eviction threshold in " + text.Span(left)
 	}
-	c := charge{cause: causeCulprit, grace: max(left/4, time.Second), because: fmt.Sprintf(
+	c := candidate{cause: causeCulprit, grace: max(left/4, time.Second), because: fmt.Sprintf(
 		"%s grew by %s in 5 min or less, against a request of %s, and the node's %s %s.", what, amount(own.GetAmount()), amount(h.GetRequest()), t.GetFilesystem(), when)}
 	if h.GetFile() != "" {
 		c.because += fmt.Sprintf(` Most of it was in the file "%s".`, h.GetFile())

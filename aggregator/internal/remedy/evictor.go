@@ -3,8 +3,8 @@ package remedy
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,6 +19,7 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
 	"epitaph.dev/epitaph/internal/podstate"
 	"epitaph.dev/epitaph/internal/text"
+	"epitaph.dev/epitaph/internal/watchdog"
 	"epitaph.dev/epitaph/internal/wire"
 )
 
@@ -37,7 +38,7 @@ type result struct {
 // These stop a try in silence: for a moment, or because the pod is not Epitaph's to evict.
 var errNotYet, errExempt = errors.New("not yet"), errors.New("exempt")
 
-func (r result) message(c charge) string {
+func (r result) message(c candidate) string {
 	switch r.outcome {
 	case evicted:
 		return text.Clean(evictedBecause+c.because, 1024)
@@ -48,13 +49,14 @@ func (r result) message(c charge) string {
 	if cause, ok := apierrors.StatusCause(r.why, "DisruptionBudget"); ok {
 		why = cause.Message
 	}
-	return text.Clean(fmt.Sprintf("Epitaph has not evicted this pod: %s. It wanted to because %s", text.Clean(strings.TrimSuffix(why, "."), 300), c.because), 1024)
+	why = text.Clean(strings.TrimSuffix(why, "."), 300)
+	return text.Clean("Epitaph has not evicted this pod: "+why+". It wanted to because "+c.because, 1024)
 }
 
-func (c *Controller) try(ctx context.Context, pod *corev1.Pod, charge charge) result {
-	ctx, cancel := context.WithTimeout(ctx, tryTimeout)
-	defer cancel()
-	err := c.evict(ctx, pod, charge)
+func (c *Controller) try(ctx context.Context, pod *corev1.Pod, cand candidate) result {
+	ctx, done := watchdog.TurnWithTimeout(ctx, "remedies", tryTimeout)
+	defer done()
+	err := c.evict(ctx, pod, cand)
 	switch {
 	case errors.Is(err, errNotYet), apierrors.IsConflict(err), apierrors.IsNotFound(err), errors.Is(ctx.Err(), context.Canceled):
 		return result{wait: 2 * roundInterval}
@@ -68,34 +70,31 @@ func (c *Controller) try(ctx context.Context, pod *corev1.Pod, charge charge) re
 	return result{outcome: evicted, wait: maxPause}
 }
 
-func (c *Controller) evict(ctx context.Context, cached *corev1.Pod, charge charge) error {
+func (c *Controller) evict(ctx context.Context, cached *corev1.Pod, cand candidate) error {
 	if wire.Ending(cached) || cached.Status.Reason != "" {
 		return errExempt
 	}
 	workload := c.Cache.Workload(cached)
 	siblings := c.Cache.PodsOf(workload)
-	if unsettled(cached, siblings, c.evictions[workload], time.Now()) {
+	if recovering(cached, siblings, c.evictions[workload], time.Now()) {
 		return errNotYet
 	}
-	pod, err := c.Client.CoreV1().Pods(cached.Namespace).Get(ctx, cached.Name, metav1.GetOptions{})
+	pod, err := c.Client.Pod(ctx, cached.Namespace, cached.Name)
 	if err != nil {
 		return err
 	}
-	if pod.ResourceVersion != cached.ResourceVersion || charge.version != "" && charge.version != pod.ResourceVersion {
+	if pod == nil || pod.ResourceVersion != cached.ResourceVersion || cand.version != "" && cand.version != pod.ResourceVersion {
 		return errNotYet
 	}
-	if err := c.permit(ctx, pod, siblings, charge); err != nil {
+	if err := c.checkGuards(ctx, pod, siblings, cand); err != nil {
 		return err
 	}
-	var grace *int64
-	if charge.grace > 0 {
-		grace = new(max(min(ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds), int64(charge.grace.Seconds())), 1))
-	}
-	// A rehearsal spares a pod that a budget protects from getting and losing its verdict on each try.
-	if err := c.Writer.EvictPod(ctx, pod, grace, true); err != nil || c.DryRun {
+	grace := cand.graceSeconds(pod)
+	// A dry run first spares a pod that a budget protects from getting and losing its verdict on each try.
+	if err := c.Client.EvictPod(ctx, pod, grace, true); err != nil || c.DryRun {
 		return err
 	}
-	if err := c.carryOut(ctx, pod, verdict.Remedy(pod, evictedBecause+charge.because), grace); err != nil {
+	if err := c.annotateAndEvict(ctx, pod, verdict.Remedy(pod, evictedBecause+cand.because), grace); err != nil {
 		return err
 	}
 	last := eviction{time.Now(), pod.UID, map[types.UID]bool{}}
@@ -106,15 +105,15 @@ func (c *Controller) evict(ctx context.Context, cached *corev1.Pod, charge charg
 	return nil
 }
 
-// carryOut stores the verdict first, because the pod may be gone a moment after its eviction.
-func (c *Controller) carryOut(ctx context.Context, pod *corev1.Pod, v verdict.Verdict, grace *int64) error {
+// annotateAndEvict stores the verdict first, because the pod may be gone a moment after its eviction.
+func (c *Controller) annotateAndEvict(ctx context.Context, pod *corev1.Pod, v verdict.Verdict, grace *int64) error {
 	change := apiclient.PodChange{Annotations: v.RemedyAnnotations(pod, c.Titus), Status: corev1.PodStatus{Conditions: v.Condition(pod)}, IfUnchanged: true}
-	if err := c.Writer.PatchPod(ctx, pod, change); err != nil {
+	if err := c.Client.PatchPod(ctx, pod, change); err != nil {
 		return err
 	}
 	c.limit.Allow()
-	if err := c.Writer.EvictPod(ctx, pod, grace, false); err != nil {
-		if failed := c.pardon(ctx, pod); failed != nil {
+	if err := c.Client.EvictPod(ctx, pod, grace, false); err != nil {
+		if failed := c.rollBack(ctx, pod); failed != nil {
 			slog.Warn("cannot take back a verdict yet", "namespace", pod.Namespace, "pod", pod.Name, "error", failed)
 		}
 		return err
@@ -122,30 +121,41 @@ func (c *Controller) carryOut(ctx context.Context, pod *corev1.Pod, v verdict.Ve
 	return nil
 }
 
-// pardon takes the verdict back from a pod that has not been evicted.
-func (c *Controller) pardon(ctx context.Context, known *corev1.Pod) error {
-	pod, err := c.Client.CoreV1().Pods(known.Namespace).Get(ctx, known.Name, metav1.GetOptions{})
-	if err == nil && verdict.RemedyReason(pod) != "" && !wire.Ending(pod) {
-		err = c.Writer.WithdrawFromPod(ctx, pod, podstate.RemedyKeys(pod))
+// rollBack takes the verdict back from a pod that has not been evicted.
+func (c *Controller) rollBack(ctx context.Context, known *corev1.Pod) error {
+	ctx, done := watchdog.TurnWithTimeout(ctx, "remedies", tryTimeout)
+	defer done()
+	pod, err := c.Client.Pod(ctx, known.Namespace, known.Name)
+	if pod == nil || !UnevictedPods.Match(pod) {
+		return err
 	}
-	if apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
-		return nil
-	}
-	return err
+	return apiclient.IgnoreStale(c.Client.RemoveFromPod(ctx, pod, podstate.RemedyKeys(pod)))
 }
 
-// permit applies the guards that the Eviction API knows nothing of.
-func (c *Controller) permit(ctx context.Context, pod *corev1.Pod, siblings []*corev1.Pod, charge charge) error {
-	namespace, err := c.Client.CoreV1().Namespaces().Get(ctx, pod.Namespace, metav1.GetOptions{})
+// graceSeconds is nil where the pod keeps its own grace period.
+func (c candidate) graceSeconds(pod *corev1.Pod) *int64 {
+	if c.grace <= 0 {
+		return nil
+	}
+	own := ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, corev1.DefaultTerminationGracePeriodSeconds)
+	return new(max(min(own, int64(c.grace.Seconds())), 1))
+}
+
+// checkGuards applies the guards that the Eviction API knows nothing of.
+func (c *Controller) checkGuards(ctx context.Context, pod *corev1.Pod, siblings []*corev1.Pod, cand candidate) error {
+	namespace, err := c.Client.Namespace(ctx, pod.Namespace)
 	if err != nil {
 		return err
 	}
 	node := c.Cache.Node(pod.Spec.NodeName)
-	if node == nil || wire.Critical(pod) || api.LeftAlone(pod.Labels) || api.LeftAlone(pod.Annotations) || api.LeftAlone(namespace.Labels) || api.LeftAlone(node.Labels) {
+	if node == nil || wire.Critical(pod) {
 		return errExempt
 	}
-	if charge.futile != "" {
-		return errors.New(charge.futile)
+	if slices.ContainsFunc([]map[string]string{pod.Labels, pod.Annotations, namespace.Labels, node.Labels}, api.LeftAlone) {
+		return errExempt
+	}
+	if cand.futile != "" {
+		return errors.New(cand.futile)
 	}
 	if paused, err := c.Paused(ctx); err != nil {
 		return err
@@ -153,17 +163,17 @@ func (c *Controller) permit(ctx context.Context, pod *corev1.Pod, siblings []*co
 		return errors.New("the ConfigMap " + api.PauseConfigMap + " pauses all actions")
 	}
 	reserve := 0
-	if charge.cause == causeBackOff {
+	if cand.cause == causeBackOff {
 		reserve = c.PerMinute / 2
-		if err := c.demandController(ctx, pod); err != nil {
+		if err := c.requireController(ctx, pod); err != nil {
 			return err
 		}
 	}
 	if c.limit.Tokens() < float64(reserve+1) {
 		return errors.New("it has reached its rate of evictions for the whole cluster")
 	}
-	if owner := metav1.GetControllerOfNoCopy(pod); charge.cause == causeLimit || !ready(pod) || owner != nil && owner.Kind == "Job" {
+	if owner := metav1.GetControllerOfNoCopy(pod); cand.cause == causeLimit || !ready(pod) || owner != nil && owner.Kind == "Job" {
 		return nil
 	}
-	return c.demandAnotherReplica(ctx, pod, siblings)
+	return c.requireAnotherReplica(ctx, pod, siblings)
 }

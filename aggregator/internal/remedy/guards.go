@@ -17,8 +17,8 @@ import (
 	"epitaph.dev/epitaph/internal/wire"
 )
 
-// settleWithin is how long one eviction can hold up the next of the same owner.
-const settleWithin = 5 * time.Minute
+// recoverWithin is how long one eviction can hold up the next of the same owner.
+const recoverWithin = 5 * time.Minute
 
 // eviction is an owner's latest, which the cache may have yet to show.
 type eviction struct {
@@ -40,17 +40,19 @@ func isReplica(pod *corev1.Pod) bool {
 // starting is over once a pod is Ready, or has got as far as an exit.
 func starting(pod *corev1.Pod, now time.Time) bool {
 	exited := slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.RestartCount > 0 || s.State.Terminated != nil })
-	return !wire.Ending(pod) && !ready(pod) && !exited && now.Sub(pod.CreationTimestamp.Time) < settleWithin
+	return !wire.Ending(pod) && !ready(pod) && !exited && now.Sub(pod.CreationTimestamp.Time) < recoverWithin
 }
 
-// unsettled reports whether an owner has yet to get over an eviction: the pod is still there or, for replicas, its
+// recovering reports whether an owner has yet to get over an eviction: the pod is still there or, for replicas, its
 // replacement is not up. A new leader has no last eviction, and goes by the pods alone.
-func unsettled(pod *corev1.Pod, all []*corev1.Pod, last eviction, now time.Time) bool {
-	recent := now.Sub(last.at) < settleWithin
+func recovering(pod *corev1.Pod, all []*corev1.Pod, last eviction, now time.Time) bool {
+	recent := now.Sub(last.at) < recoverWithin
 	replaced := false
 	for _, other := range all {
-		leaving := other.DeletionTimestamp != nil && verdict.RemedyReason(other) != "" && now.Sub(other.DeletionTimestamp.Time) < settleWithin
-		if !wire.Finished(other) && (leaving || recent && other.UID == last.pod) || isReplica(pod) && other.UID != pod.UID && starting(other, now) {
+		justDeleted := other.DeletionTimestamp != nil && now.Sub(other.DeletionTimestamp.Time) < recoverWithin
+		evicted := justDeleted && verdict.RemedyReason(other) != "" || recent && other.UID == last.pod
+		replacing := isReplica(pod) && other.UID != pod.UID && starting(other, now)
+		if evicted && !wire.Finished(other) || replacing {
 			return true
 		}
 		replaced = replaced || !last.siblings[other.UID]

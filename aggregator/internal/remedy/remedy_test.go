@@ -47,8 +47,8 @@ func TestWhoIsACulprit(t *testing.T) {
 		}
 		c.change(given)
 		got := ""
-		if charge, ok := culprit(given); ok {
-			got = map[bool]string{true: "evict", false: "warn"}[charge.futile == ""]
+		if cand, ok := culprit(given); ok {
+			got = map[bool]string{true: "evict", false: "warn"}[cand.futile == ""]
 		}
 		if got != c.want {
 			t.Errorf("%s: got %q, want %q", name, got, c.want)
@@ -120,7 +120,7 @@ func TestWhichLoopsAreEnded(t *testing.T) {
 func TestAMalformedWishIsNamed(t *testing.T) {
 	for key, values := range map[string][]string{api.MaxBackOffAnnotation: {"", "10", "9s", "-1m", "soon\x1b"}, api.CleanExitCodesAnnotation: {"", "0,", "256", "-1", "ok"}} {
 		for _, value := range values {
-			_, err := wishOf(replica("p", annotated(api.MaxBackOffAnnotation, "1m"), annotated(key, value)))
+			_, err := backOffLimitOf(replica("p", annotated(api.MaxBackOffAnnotation, "1m"), annotated(key, value)))
 			if err == nil || !strings.HasPrefix(err.Error(), key) || strings.Contains(err.Error(), "\x1b") {
 				t.Errorf("%s: %q: got %v", key, value, err)
 			}
@@ -147,12 +147,12 @@ func TestOnePodOfAnOwnerAtATime(t *testing.T) {
 		"the cache is behind":            {replica("b"), replica("a"), last, true},
 		"an earlier leader's is leaving": {replica("b"), replica("a", leaving), eviction{}, true},
 		"no replacement yet":             {replica("b"), replica("b"), last, true},
-		"none after five minutes":        {replica("b"), replica("b"), eviction{now.Add(-settleWithin), "a", last.siblings}, false},
+		"none after five minutes":        {replica("b"), replica("b"), eviction{now.Add(-recoverWithin), "a", last.siblings}, false},
 		"the replacement is starting":    {replica("b"), replica("c", fresh), last, true},
 		"the replacement is up":          {replica("b"), replica("c"), last, false},
 		"a Job waits for no replacement": {replica("b", ofJob), replica("c", ofJob, fresh), last, false},
 	} {
-		if got := unsettled(c.pod, []*corev1.Pod{c.pod, c.other}, c.last, now); got != c.want {
+		if got := recovering(c.pod, []*corev1.Pod{c.pod, c.other}, c.last, now); got != c.want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}

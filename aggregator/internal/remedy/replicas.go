@@ -11,10 +11,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
-// demandAnotherReplica leaves the decision to a disruption budget, where there is one.
-func (c *Controller) demandAnotherReplica(ctx context.Context, pod *corev1.Pod, siblings []*corev1.Pod) error {
-	budgets, err := c.Client.PolicyV1().PodDisruptionBudgets(pod.Namespace).List(ctx, metav1.ListOptions{})
-	if err != nil || hasBudget(pod, budgets.Items) {
+// requireAnotherReplica leaves the decision to a disruption budget, where there is one.
+func (c *Controller) requireAnotherReplica(ctx context.Context, pod *corev1.Pod, siblings []*corev1.Pod) error {
+	budgets, err := c.Client.DisruptionBudgets(ctx, pod.Namespace)
+	if err != nil || hasBudget(pod, budgets) {
 		return err
 	}
 	if isReplica(pod) {
@@ -22,39 +22,28 @@ func (c *Controller) demandAnotherReplica(ctx context.Context, pod *corev1.Pod, 
 		if i < 0 {
 			return errors.New("it is its owner's last ready replica, and no PodDisruptionBudget allows that")
 		}
-		other, err := c.Client.CoreV1().Pods(pod.Namespace).Get(ctx, siblings[i].Name, metav1.GetOptions{})
+		other, err := c.Client.Pod(ctx, pod.Namespace, siblings[i].Name)
 		if err != nil {
 			return err
-		} else if !ready(other) {
+		}
+		if other == nil || !ready(other) {
 			return errNotYet
 		}
 	}
-	endpoints, err := c.Client.DiscoveryV1().EndpointSlices(pod.Namespace).List(ctx, metav1.ListOptions{})
+	endpoints, err := c.Client.EndpointSlices(ctx, pod.Namespace)
 	if err != nil {
 		return err
 	}
-	if service := soleEndpoint(pod, endpoints.Items); service != "" {
+	if service := soleEndpoint(pod, endpoints); service != "" {
 		return fmt.Errorf(`it is the last ready endpoint of Service "%s", and no PodDisruptionBudget allows that`, service)
 	}
 	return nil
 }
 
-// demandController checks that the pod's controller is there to replace it.
-func (c *Controller) demandController(ctx context.Context, pod *corev1.Pod) (err error) {
-	var live metav1.Object
+// requireController checks that the pod's controller is there to replace it.
+func (c *Controller) requireController(ctx context.Context, pod *corev1.Pod) error {
 	owner := metav1.GetControllerOfNoCopy(pod)
-	apps := c.Client.AppsV1()
-	options := metav1.GetOptions{}
-	switch owner.Kind {
-	case "ReplicaSet":
-		live, err = apps.ReplicaSets(pod.Namespace).Get(ctx, owner.Name, options)
-	case "StatefulSet":
-		live, err = apps.StatefulSets(pod.Namespace).Get(ctx, owner.Name, options)
-	case "DaemonSet":
-		live, err = apps.DaemonSets(pod.Namespace).Get(ctx, owner.Name, options)
-	default:
-		live, err = c.Client.CoreV1().ReplicationControllers(pod.Namespace).Get(ctx, owner.Name, options)
-	}
+	live, err := c.Client.ReplicaOwner(ctx, pod.Namespace, owner)
 	if apierrors.IsNotFound(err) || err == nil && (live.GetUID() != owner.UID || live.GetDeletionTimestamp() != nil) {
 		return errExempt
 	}

@@ -1,4 +1,3 @@
-// Package server bounds the connections to a port.
 package server
 
 import (
@@ -19,20 +18,20 @@ type Listener struct {
 	Refused   func()
 
 	mu           sync.Mutex
-	open, recent tally
+	open, recent connectionCount
 	second       time.Time
 }
 
-type tally struct {
+type connectionCount struct {
 	total     int
 	byAddress map[netip.Addr]int
 }
 
-func (t *tally) within(b Bound, from netip.Addr) bool {
+func (t *connectionCount) within(b Bound, from netip.Addr) bool {
 	return t.total < b.Total && t.byAddress[from] < b.PerAddress
 }
 
-func (t *tally) add(from netip.Addr, n int) {
+func (t *connectionCount) add(from netip.Addr, n int) {
 	if t.byAddress == nil {
 		t.byAddress = map[netip.Addr]int{}
 	}
@@ -64,7 +63,7 @@ func (l *Listener) admit(from netip.Addr, now time.Time) bool {
 	defer l.mu.Unlock()
 	if now.Sub(l.second) >= time.Second {
 		l.second = now
-		l.recent = tally{}
+		l.recent = connectionCount{}
 	}
 	if !l.open.within(l.Open, from) || !l.recent.within(l.New, from) {
 		return false

@@ -14,9 +14,9 @@ type Share struct {
 	Used, Grew int64
 	Partial    bool
 	Own        *epitaphv1.Holding
-	// Rival is the other pod that took the most.
-	Rival        Neighbor
-	RivalHolding *epitaphv1.Holding
+	// TopNeighbor is the other pod that took the most.
+	TopNeighbor        Neighbor
+	TopNeighborHolding *epitaphv1.Holding
 
 	// total is what all pods and the node took together, and largest the most that any pod holds beyond its request.
 	total, largest int64
@@ -27,7 +27,7 @@ func SharesOf(p *epitaphv1.Pressure) map[string]Share {
 	common := Share{Used: p.GetUsed(), Grew: p.GetGrew(), Partial: p.GetPartial()}
 	pods := p.GetPods()
 	for _, holding := range pods {
-		common.total += common.took(holding)
+		common.total += common.contribution(holding)
 		common.largest = max(common.largest, excess(holding))
 	}
 	if common.byGrowth() {
@@ -36,14 +36,14 @@ func SharesOf(p *epitaphv1.Pressure) map[string]Share {
 		common.total = max(common.total, common.Used)
 	}
 	ranked := slices.SortedFunc(maps.Keys(pods), func(a, b string) int {
-		return cmp.Or(cmp.Compare(common.took(pods[b]), common.took(pods[a])), cmp.Compare(a, b))
+		return cmp.Or(cmp.Compare(common.contribution(pods[b]), common.contribution(pods[a])), cmp.Compare(a, b))
 	})
 	shares := make(map[string]Share, len(pods))
 	for _, uid := range ranked {
 		share := common
 		if i := slices.IndexFunc(ranked, func(other string) bool { return other != uid }); i >= 0 {
-			share.Rival.UID = ranked[i]
-			share.RivalHolding = pods[ranked[i]]
+			share.TopNeighbor.UID = ranked[i]
+			share.TopNeighborHolding = pods[ranked[i]]
 		}
 		share.Own = pods[uid]
 		shares[uid] = share
@@ -56,8 +56,8 @@ func excess(h *epitaphv1.Holding) int64 { return max(h.GetHeld()-h.GetRequest(),
 // byGrowth is false for a node that filled up too slowly to see, or before its agent started. Then what is held counts.
 func (s Share) byGrowth() bool { return s.Grew > s.Used/20 }
 
-// took is a pod's part in the shortage. What it requested was its own to take.
-func (s Share) took(h *epitaphv1.Holding) int64 {
+// contribution is a pod's part in the shortage. What it requested was its own to take.
+func (s Share) contribution(h *epitaphv1.Holding) int64 {
 	if s.byGrowth() {
 		return min(h.GetGrew(), excess(h))
 	}
@@ -69,8 +69,8 @@ func (s Share) took(h *epitaphv1.Holding) int64 {
 func significant(excess, total int64) bool { return excess >= total/5 }
 func negligible(excess, total int64) bool  { return excess <= total/50 }
 
-func (s Share) guilty(h *epitaphv1.Holding) bool {
-	took := s.took(h)
+func (s Share) toBlame(h *epitaphv1.Holding) bool {
+	took := s.contribution(h)
 	if s.Partial && took <= s.total/2 { // what was not measured may be more
 		return false
 	}
@@ -78,15 +78,15 @@ func (s Share) guilty(h *epitaphv1.Holding) bool {
 }
 
 func (s Share) fault() api.Fault {
-	own := s.took(s.Own)
+	own := s.contribution(s.Own)
 	switch {
-	case s.guilty(s.Own) && own >= s.took(s.RivalHolding)/2:
+	case s.toBlame(s.Own) && own >= s.contribution(s.TopNeighborHolding)/2:
 		return api.FaultWorkload
 	case own > s.total/10 || own > s.Used/20:
 		return api.FaultUnknown
-	case s.guilty(s.RivalHolding):
+	case s.toBlame(s.TopNeighborHolding):
 		return api.FaultNeighbor
-	case s.Partial || significant(s.largest, s.Used) || s.took(s.RivalHolding) > s.total/10:
+	case s.Partial || significant(s.largest, s.Used) || s.contribution(s.TopNeighborHolding) > s.total/10:
 		return api.FaultUnknown
 	}
 	return api.FaultNode

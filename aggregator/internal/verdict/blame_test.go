@@ -18,13 +18,13 @@ func evictedUnder(t *testing.T, pressure, namespace string, e Evidence) Verdict 
 		t.Fatal(err)
 	}
 	share := SharesOf(p)["me"]
-	share.Rival.Namespace = namespace
-	share.Rival.Name = "export-7x"
+	share.TopNeighbor.Namespace = namespace
+	share.TopNeighbor.Name = "export-7x"
 	e.Shares = map[string]Share{p.GetResource(): share}
 	e.Exits = evidenceOf(t, stopped).Exits
 	pod := failedPod(1, evictedWith("The node was low on resource: "+p.GetResource()+". "))
 	pod.Namespace = "batch"
-	v, _ := Judge(pod, e)
+	v, _ := judge(pod, e)
 	return v
 }
 

@@ -173,7 +173,7 @@ func (d death) judge(t *testing.T) Verdict {
 	for _, add := range d.allPieces(t) {
 		add(&e)
 	}
-	v, _ := Judge(d.pod, e)
+	v, _ := judge(d.pod, e)
 	return v
 }
 
@@ -191,7 +191,7 @@ func TestADeletedMirrorIsNoDeath(t *testing.T) {
 	pod := failedPod(0, running, always, deleting)
 	pod.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: "hash"}
 	pod.Status.ContainerStatuses[0].State = corev1.ContainerState{}
-	if v, ok := Judge(pod, Evidence{History: History{Gone: true, DeletedAt: time.Unix(70, 0)}}); ok {
+	if v, ok := judge(pod, Evidence{History: History{Gone: true, DeletedAt: time.Unix(70, 0)}}); ok {
 		t.Errorf("got %+v", v)
 	}
 }
@@ -205,12 +205,12 @@ func TestAJobsPodIsForewarned(t *testing.T) {
 		`exit_code: 1`: "",
 		stopped:        "",
 	} {
-		v, ok := Judge(pod, evidenceOf(t, exit))
+		v, ok := judge(pod, evidenceOf(t, exit))
 		var got corev1.ConditionStatus
 		for _, c := range v.Condition(pod) {
 			got = c.Status
 		}
-		if !ok || v.Stage != Doomed || got != want {
+		if !ok || v.Stage != Failing || got != want {
 			t.Errorf("%s: got %q from %+v, want %q", exit, got, v, want)
 		}
 	}

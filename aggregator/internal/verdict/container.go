@@ -10,7 +10,7 @@ import (
 // judge says why one run ended, in a pod that nothing outside was stopping.
 func (r run) judge(e Evidence) Verdict {
 	if r.ended != nil && (r.ended.Reason == "StartError" || r.ended.Reason == "ContainerCannotRun") {
-		return r.say(api.StartError, "runtime", "could not be started: %s.", startFailure(r.ended.Message))
+		return r.verdict(api.StartError, "runtime", "could not be started: %s.", startFailure(r.ended.Message))
 	}
 	if v, ok := r.failedProbe(e); ok {
 		return v
@@ -36,16 +36,16 @@ func startFailure(message string) string {
 // that failed and for one that was asked to stop.
 func (r run) byStatus() Verdict {
 	switch ended := r.ended; {
-	case r.lost():
-		return r.say(api.Unknown, "unknown", "was lost by the kubelet or the runtime, which made up its exit code %d.", ended.ExitCode)
+	case r.statusLost():
+		return r.verdict(api.Unknown, "unknown", "was lost by the kubelet or the runtime, which made up its exit code %d.", ended.ExitCode)
 	case ended.Reason == "OOMKilled":
-		return r.say(api.Unknown, "unknown", "ended with code %d, and the runtime reports an OOM kill in it, but not whose limit was hit.", ended.ExitCode)
+		return r.verdict(api.Unknown, "unknown", "ended with code %d, and the runtime reports an OOM kill in it, but not whose limit was hit.", ended.ExitCode)
 	case ended.Reason != "Error" && ended.Reason != "Completed" && ended.Reason != "":
-		return r.say(api.Unknown, "unknown", "ended with %s (%s).", ended.Reason, text.Clean(ended.Message, 512))
+		return r.verdict(api.Unknown, "unknown", "ended with %s (%s).", ended.Reason, text.Clean(ended.Message, 512))
 	case ended.ExitCode > 128 || ended.ExitCode < 0 || ended.ExitCode != 0 && r.kubeletMayStop():
-		return r.say(api.Unknown, "unknown", "ended with code %d, which it may have chosen or been made to.", ended.ExitCode)
+		return r.verdict(api.Unknown, "unknown", "ended with code %d, which it may have chosen or been made to.", ended.ExitCode)
 	default:
-		return r.say(chosenCode(ended.ExitCode), "application", "exited with code %d.", ended.ExitCode)
+		return r.verdict(chosenCode(ended.ExitCode), "application", "exited with code %d.", ended.ExitCode)
 	}
 }
 

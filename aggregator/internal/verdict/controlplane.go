@@ -1,7 +1,6 @@
 package verdict
 
 import (
-	"cmp"
 	"regexp"
 	"slices"
 	"time"
@@ -9,6 +8,8 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
+	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
@@ -134,16 +135,15 @@ func untolerated(pod *corev1.Pod, node *corev1.Node) string {
 	if node == nil {
 		return ""
 	}
-	for _, taint := range node.Spec.Taints {
-		tolerated := slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
-			return t.TolerationSeconds == nil && cmp.Or(t.Effect, taint.Effect) == taint.Effect && cmp.Or(t.Key, taint.Key) == taint.Key &&
-				(t.Operator == corev1.TolerationOpExists || t.Value == taint.Value)
-		})
-		if taint.Effect == corev1.TaintEffectNoExecute && !tolerated {
-			return taint.ToString()
-		}
+	temporary := func(t corev1.Toleration) bool { return t.TolerationSeconds != nil }
+	permanent := slices.DeleteFunc(slices.Clone(pod.Spec.Tolerations), temporary)
+	evicts := func(taint *corev1.Taint) bool { return taint.Effect == corev1.TaintEffectNoExecute }
+	const compareNumbers = false // the operators Lt and Gt are alpha
+	taint, found := corev1helpers.FindMatchingUntoleratedTaint(klog.Background(), node.Spec.Taints, permanent, evicts, compareNumbers)
+	if !found {
+		return ""
 	}
-	return ""
+	return taint.ToString()
 }
 
 func tainted(pod *corev1.Pod, node *corev1.Node) Verdict {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
@@ -102,15 +103,38 @@ func (e Evidence) basis(runs []run) []string {
 	have("node", nodeInitiator(e.Node) != "")
 	have("taint", e.Node != nil && slices.ContainsFunc(e.Node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoExecute }))
 	for _, event := range e.Events {
-		have(event.Reason, slices.Contains(EventReasons, event.Reason))
+		have(event.Reason, slices.Contains(eventReasons, event.Reason))
 	}
 	slices.Sort(parts)
 	return slices.Compact(parts)
 }
 
-// EventReasons are those of the Events that are evidence.
-var EventReasons = []string{
+// eventReasons are those of the Events that are evidence.
+var eventReasons = []string{
 	"Killing", "Unhealthy", "FailedPostStartHook", "Evicted", "DeadlineExceeded", "Preempting", // the kubelet's
 	"Preempted",                               // the scheduler's
 	"ScaleDown", "EvictedByVPA", "EvictedPod", // the cluster autoscaler's and the vertical one's; Karpenter's is "Evicted"
+}
+
+// IsEvidence reports whether an Event about a pod can bear on a verdict.
+func IsEvidence(event *corev1.Event) bool {
+	return slices.Contains(eventReasons, event.Reason) && !strings.HasPrefix(event.Message, "Readiness probe")
+}
+
+// EventsOf converts Kubernetes' Events.
+func EventsOf(events []*corev1.Event) (converted []Event) {
+	for _, event := range events {
+		// The path is such as "spec.containers{main}".
+		_, container, _ := strings.Cut(strings.TrimSuffix(event.InvolvedObject.FieldPath, "}"), "{")
+		converted = append(converted, Event{
+			Reason:    event.Reason,
+			Message:   event.Message,
+			Source:    event.Source.Component,
+			Container: container,
+			Count:     event.Count,
+			First:     event.FirstTimestamp.Time,
+			Last:      event.LastTimestamp.Time,
+		})
+	}
+	return converted
 }

@@ -114,7 +114,7 @@ func (r run) byKernel() Verdict {
 	code := exit.GetExitCode()
 	if stop := r.stop(); stop != nil {
 		meaning, caller, phrase := sender(stop)
-		return r.say(meaning, caller, "got %s from %s, and ended %s later with code %d.",
+		return r.verdict(meaning, caller, "got %s from %s, and ended %s later with code %d.",
 			signalName(stop.GetNumber()), phrase, duration(stop.GetBeforeExit().AsDuration()), code)
 	}
 	switch {
@@ -127,11 +127,11 @@ func (r run) byKernel() Verdict {
 		v.add("Its main %s then exited with code %d.", process(exit.GetProcess()), code)
 		return v
 	case child != nil:
-		return r.passedOn(child)
+		return r.childKilled(child)
 	case r.kubeletMayStop() && r.hasPreStop() && code != 0:
-		return r.say(api.Unknown, "unknown", "exited with code %d. Its preStop hook may have asked it to, after a failed probe or hook.", code)
+		return r.verdict(api.Unknown, "unknown", "exited with code %d. Its preStop hook may have asked it to, after a failed probe or hook.", code)
 	default:
-		return r.say(chosenCode(code), "application", "exited by itself with code %d, after %s.", code, duration(exit.GetLifetime().AsDuration()))
+		return r.verdict(chosenCode(code), "application", "exited by itself with code %d, after %s.", code, duration(exit.GetLifetime().AsDuration()))
 	}
 }
 
@@ -142,21 +142,21 @@ func (r run) signalled(fatal *epitaphv1.Signal) Verdict {
 	origin := fatal.GetOrigin()
 	switch {
 	case !isCrash(fatal.GetNumber()) || origin != epitaphv1.Origin_ORIGIN_KERNEL && origin != epitaphv1.Origin_ORIGIN_CONTAINER:
-		return r.say(meaning, caller, "was killed by %s from %s.", name, phrase)
+		return r.verdict(meaning, caller, "was killed by %s from %s.", name, phrase)
 	case fatal.GetFaultAddress() != 0:
-		return r.say(api.Crashed, caller, "crashed: %s died of %s at address %#x.", main, name, fatal.GetFaultAddress())
+		return r.verdict(api.Crashed, caller, "crashed: %s died of %s at address %#x.", main, name, fatal.GetFaultAddress())
 	default:
-		return r.say(api.Crashed, caller, "crashed: %s died of %s from %s.", main, name, phrase)
+		return r.verdict(api.Crashed, caller, "crashed: %s died of %s from %s.", main, name, phrase)
 	}
 }
 
-func (r run) passedOn(child *epitaphv1.ChildDeath) Verdict {
+func (r run) childKilled(child *epitaphv1.ChildDeath) Verdict {
 	who := process(child.GetProcess())
 	name := signalName(child.GetSignal())
 	wrapper := fmt.Sprintf("%s passed that on as exit code %d", process(r.exit.GetProcess()), r.code())
 	if isCrash(child.GetSignal()) && child.GetOrigin() != epitaphv1.Origin_ORIGIN_OUTSIDE {
-		return r.say(api.Crashed, "application", "crashed: %s died of %s, and %s.", who, name, wrapper)
+		return r.verdict(api.Crashed, "application", "crashed: %s died of %s, and %s.", who, name, wrapper)
 	}
 	meaning, caller, phrase := sender(child)
-	return r.say(meaning, caller, "lost %s to %s from %s, and %s.", who, name, phrase, wrapper)
+	return r.verdict(meaning, caller, "lost %s to %s from %s, and %s.", who, name, phrase, wrapper)
 }

@@ -26,18 +26,18 @@ func (r run) outOfMemory(oom *epitaphv1.OOMKill) Verdict {
 		if limit == 0 {
 			limit = own
 		}
-		return r.say(api.ContainerOOM, "kernel", "reached its memory limit of %s, and the kernel killed %s.", text.Bytes(limit), victim)
+		return r.verdict(api.ContainerOOM, "kernel", "reached its memory limit of %s, and the kernel killed %s.", text.Bytes(limit), victim)
 	case epitaphv1.OOMScope_OOM_SCOPE_POD:
-		return r.say(api.PodOOM, "kernel", "ended when the pod reached its memory limit of %s, and the kernel killed %s.", text.Bytes(limit), victim)
+		return r.verdict(api.PodOOM, "kernel", "ended when the pod reached its memory limit of %s, and the kernel killed %s.", text.Bytes(limit), victim)
 	case epitaphv1.OOMScope_OOM_SCOPE_NODE:
 		return r.nodeOOM(oom)
 	default:
-		return r.say(api.Unknown, "kernel", "ended when the kernel killed %s for lack of memory. This node's agent cannot see whose limit was hit.", victim)
+		return r.verdict(api.Unknown, "kernel", "ended when the kernel killed %s for lack of memory. This node's agent cannot see whose limit was hit.", victim)
 	}
 }
 
 func (r run) nodeOOM(oom *epitaphv1.OOMKill) Verdict {
-	v := r.say(api.NodeOOM, "kernel", "ended when the node ran out of memory, and the kernel killed %s.", process(oom.GetVictim()))
+	v := r.verdict(api.NodeOOM, "kernel", "ended when the node ran out of memory, and the kernel killed %s.", process(oom.GetVictim()))
 	used := int64(oom.GetUsedBytes())
 	total := int64(oom.GetLimitBytes())
 	if used == 0 || total == 0 {

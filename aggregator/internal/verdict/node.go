@@ -43,6 +43,20 @@ func NodeDeath(pod *corev1.Pod, r *api.NodeRecord, lost api.LostPod, restart boo
 	return v
 }
 
+// LatestDeath picks the latest certain or inferred death among the records that list a pod, and the pod's entry in it.
+// It returns nil where there is none.
+func LatestDeath(pod *corev1.Pod, records []*api.NodeEpitaph) (latest *api.NodeRecord, entry api.LostPod) {
+	for _, e := range records {
+		r := &e.Record
+		if r.ReasonCode == api.Unknown || latest != nil && !r.Time.After(latest.Time.Time) {
+			continue
+		}
+		latest = r
+		entry = r.Pods[slices.IndexFunc(r.Pods, func(p api.LostPod) bool { return p.UID == pod.UID })]
+	}
+	return latest, entry
+}
+
 func nodeLost(node string) Verdict {
 	v := newVerdict(api.NodeLost, "unknown", "Node %s was removed from the cluster while this pod ran on it.", node)
 	v.withNode = true
@@ -51,7 +65,7 @@ func nodeLost(node string) Verdict {
 
 // diedWithNode goes by the container's ID, so that no clock can put a later run down to an earlier death.
 func (r run) diedWithNode(e Evidence) bool {
-	return e.Death != nil && r.exit == nil && (r.ended == nil || r.lost()) && r.id != "" && slices.Contains(e.Lost.Containers, short(r.id))
+	return e.Death != nil && r.exit == nil && (r.ended == nil || r.statusLost()) && r.id != "" && slices.Contains(e.Lost.Containers, short(r.id))
 }
 
 // byNodeDeath judges a pod that ends because its node died.
@@ -91,7 +105,7 @@ func RanBefore(booted time.Time) func(*corev1.Pod) (ids []string, died bool) {
 			if r.ended == nil {
 				r = r.previous(Evidence{})
 			}
-			if r.lost() && r.id != "" && r.ended.StartedAt.Time.Before(booted) && r.ended.FinishedAt.After(booted.Add(-noticeWithin)) {
+			if r.statusLost() && r.id != "" && r.ended.StartedAt.Time.Before(booted) && r.ended.FinishedAt.After(booted.Add(-noticeWithin)) {
 				ids = append(ids, short(r.id))
 			}
 		}
@@ -101,7 +115,7 @@ func RanBefore(booted time.Time) func(*corev1.Pod) (ids []string, died bool) {
 
 // Withdrawal returns the annotations to remove from a pod that has outlived the verdict that its node is lost.
 func Withdrawal(pod *corev1.Pod) []string {
-	if wire.Ending(pod) || !strings.Contains(pod.Annotations[terminationMark], basisDeath) {
+	if wire.Ending(pod) || !strings.Contains(pod.Annotations[terminationBasis], basisDeath) {
 		return nil
 	}
 	return podstate.VerdictKeys(pod)

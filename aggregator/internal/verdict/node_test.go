@@ -37,7 +37,7 @@ func TestWhatANodesDeathExplains(t *testing.T) {
 		if c.deletedAt > 0 {
 			e.DeletedAt = time.Unix(c.deletedAt, 0)
 		}
-		if v, _ := Judge(c.pod, e); v.Code != c.want {
+		if v, _ := judge(c.pod, e); v.Code != c.want {
 			t.Errorf("%s: got %+v, want %q", name, v, c.want)
 		}
 	}
@@ -71,9 +71,9 @@ func TestARestartAfterARebootThatLostTheContainersID(t *testing.T) {
 	})
 	ids, _ := Unfinished(before)
 	e := Evidence{Death: &api.NodeRecord{ReasonCode: api.NodeRebooted}, Lost: api.LostPod{Containers: ids}}
-	forgetful, _ := Judge(now, e)
+	forgetful, _ := judge(now, e)
 	e.History = e.After(before, now)
-	v, _ := Judge(now, e)
+	v, _ := judge(now, e)
 	if v.Code != api.NodeRebooted || v.Stage != Restarted || forgetful.Code != api.Unknown {
 		t.Errorf("got %+v, and without the earlier version %+v", v, forgetful)
 	}

@@ -14,11 +14,24 @@ import (
 	"epitaph.dev/epitaph/internal/wire"
 )
 
-const apiAlone = "No agent saw the end, so this comes from the API alone."
+const apiOnlySentence = "No agent saw the end, so this comes from the API alone."
+
+func (v *Verdict) setAPIOnly() {
+	v.add(apiOnlySentence)
+	v.apiOnly = true
+	v.Tentative = true
+}
 
 // Improves reports whether a verdict on a pod that is gone is better than the stored one.
 func (v Verdict) Improves(stored *api.PodRecord) bool {
-	return stored.Restart || !v.Tentative && (stored.ReasonCode == api.Unknown || strings.HasSuffix(stored.Reason, apiAlone))
+	if stored.Restart {
+		return true
+	}
+	apiOnly := stored.Evidence == api.EvidenceAPIOnly
+	if stored.Evidence == "" { // a record from before that field, or under a CRD that lacks it
+		apiOnly = strings.HasSuffix(stored.Reason, apiOnlySentence)
+	}
+	return !v.Tentative && (apiOnly || stored.ReasonCode == api.Unknown)
 }
 
 // Judge returns the verdict on a pod's end, or on the latest restart in a living one.
@@ -46,7 +59,7 @@ func Judge(pod *corev1.Pod, e Evidence) (Verdict, bool) {
 		}
 	case ended || slices.ContainsFunc(runs, run.failsPod):
 		v, ok = byContainers(pod, e, runs)
-		v.Stage = Doomed
+		v.Stage = Failing
 	default:
 		return lastRestart(pod, e)
 	}
@@ -54,7 +67,7 @@ func Judge(pod *corev1.Pod, e Evidence) (Verdict, bool) {
 	if ended {
 		v.Stage = Ended
 		v.basis = append(v.basis, basisEnded)
-		v.conclude(pod, e, runs)
+		v.finalize(pod, e, runs)
 	}
 	return v, ok
 }
@@ -67,7 +80,7 @@ func (v *Verdict) basisWith(evidence []string) []string {
 	return evidence
 }
 
-func (v *Verdict) conclude(pod *corev1.Pod, e Evidence, runs []run) {
+func (v *Verdict) finalize(pod *corev1.Pod, e Evidence, runs []run) {
 	if reason := podstate.ForeignReason(pod); reason != "" {
 		caller := text.Clean(cmp.Or(pod.Annotations[api.TitusPodCallerAnnotation], "Another tool"), 128)
 		v.add(`%s gave the reason "%s".`, caller, text.Clean(reason, 300))
@@ -88,8 +101,7 @@ func (v *Verdict) conclude(pod *corev1.Pod, e Evidence, runs []run) {
 		}
 	}
 	if ran && !seen && v.Code != api.StartError {
-		v.add(apiAlone)
-		v.Tentative = true
+		v.setAPIOnly()
 	}
 }
 
@@ -106,7 +118,7 @@ func byContainers(pod *corev1.Pod, e Evidence, runs []run) (Verdict, bool) {
 			return Verdict{}, false
 		}
 		v := r.judge(e)
-		if r.code() != 0 && !r.lost() {
+		if r.code() != 0 && !r.statusLost() {
 			return v, true
 		}
 		found = append(found, v)
@@ -120,7 +132,7 @@ func byContainers(pod *corev1.Pod, e Evidence, runs []run) (Verdict, bool) {
 	return newVerdict(api.Unknown, "unknown", "The pod ended, and its status names no container that failed."), wire.Finished(pod)
 }
 
-// endedFirst reports whether the pod had met its end, or its doom, before something outside began to stop it at that time.
+// endedFirst reports whether the pod had met its end, or was sure to, before something outside began to stop it at that time.
 func endedFirst(runs []run, e Evidence, at time.Time) bool {
 	all := len(runs) > 0
 	for _, r := range runs {

@@ -76,16 +76,16 @@ func (v *Verdict) blame(pod *corev1.Pod, s Share, resource string, e Evidence) {
 		}
 	case api.FaultNeighbor:
 		var neighbor string
-		place := s.RivalHolding.GetPlace()
-		v.Culprit, neighbor = e.culprit(pod, s.Rival)
+		place := s.TopNeighborHolding.GetPlace()
+		v.Culprit, neighbor = e.culprit(pod, s.TopNeighbor)
 		if v.Culprit.PodName == "" {
 			place = nil // its names are its own too
 		}
 		var hidden string
-		if s.RivalHolding.GetDeletedOpen() > s.RivalHolding.GetHeld()/2 {
+		if s.TopNeighborHolding.GetDeletedOpen() > s.TopNeighborHolding.GetHeld()/2 {
 			hidden = ", in deleted files that it kept open and the kubelet cannot see"
 		}
-		v.add("This pod used %s%s; %s %s%s.", amount(s.Own.GetHeld()), requested, neighbor, took(s.RivalHolding, place), hidden)
+		v.add("This pod used %s%s; %s %s%s.", amount(s.Own.GetHeld()), requested, neighbor, took(s.TopNeighborHolding, place), hidden)
 	case api.FaultNode:
 		v.add("This pod used %s of the %s in use, and no pod took much beyond its request.", amount(s.Own.GetHeld()), amount(s.Used))
 	default:

@@ -16,8 +16,8 @@ const probeToKill = 10 * time.Second
 
 var probeKill = regexp.MustCompile(`^Container \S+ failed (liveness|startup) probe|^(FailedPostStartHook)$`)
 
-// during reports whether an Event of the kubelet's, or part of a series, can be about this run.
-func (r run) during(event Event) bool {
+// covers reports whether an Event of the kubelet's, or part of a series, can be about this run.
+func (r run) covers(event Event) bool {
 	if event.Container != r.spec.Name {
 		return false
 	}
@@ -33,20 +33,20 @@ func (r run) during(event Event) bool {
 }
 
 func (r run) unhealthy(kind string, event Event) bool {
-	return event.Reason == "Unhealthy" && r.during(event) && strings.HasPrefix(strings.ToLower(event.Message), kind+" probe ")
+	return event.Reason == "Unhealthy" && r.covers(event) && strings.HasPrefix(strings.ToLower(event.Message), kind+" probe ")
 }
 
 // killingFor returns the Event of a kill by the kubelet, and why: "liveness", "startup" or "FailedPostStartHook".
 func (r run) killingFor(e Evidence) (killing Event, why string) {
 	if killing, ok := e.latest(func(event Event) bool {
-		return event.Reason == "Killing" && r.during(event) && probeKill.MatchString(event.Message)
+		return event.Reason == "Killing" && r.covers(event) && probeKill.MatchString(event.Message)
 	}); ok {
 		m := probeKill.FindStringSubmatch(killing.Message)
 		return killing, m[1] + m[2]
 	}
 	// For the last container of a pod that is never restarted, the kubelet stops the whole pod and does not say why.
 	// What shows it is a stop that nothing else explains, right after enough failures.
-	killing, ok := e.latest(func(event Event) bool { return event.Reason == "Killing" && r.during(event) })
+	killing, ok := e.latest(func(event Event) bool { return event.Reason == "Killing" && r.covers(event) })
 	deleted := r.pod.DeletionTimestamp != nil && !e.DeletedLate && !killing.Last.Before(e.DeletedAt)
 	if !ok || deleted || r.pod.Spec.RestartPolicy != corev1.RestartPolicyNever {
 		return Event{}, ""
@@ -82,14 +82,14 @@ func (r run) failedProbe(e Evidence) (Verdict, bool) {
 		return Verdict{}, false
 	}
 	if kind == "FailedPostStartHook" {
-		return r.say(api.StartError, "kubelet", "was stopped because its postStart hook failed."), true
+		return r.verdict(api.StartError, "kubelet", "was stopped because its postStart hook failed."), true
 	}
 	output := ""
 	failure, explained := e.latest(func(event Event) bool { return r.unhealthy(kind, event) })
 	if _, said, _ := strings.Cut(failure.Message, ":"); strings.TrimSpace(said) != "" {
 		output = ` ("` + text.Clean(strings.TrimSpace(said), 400) + `")`
 	}
-	v := r.say(api.ProbeFailed, "kubelet", "failed its %s probe%s, and the kubelet stopped it.", kind, output)
+	v := r.verdict(api.ProbeFailed, "kubelet", "failed its %s probe%s, and the kubelet stopped it.", kind, output)
 	if sentence := r.killedAfterGrace(); sentence != "" {
 		v.add("It %s", sentence)
 	}

@@ -10,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/podstate"
 	"epitaph.dev/epitaph/internal/text"
 	"epitaph.dev/epitaph/internal/wire"
 )
@@ -23,7 +24,11 @@ func (v Verdict) Record(pod *corev1.Pod, e Evidence) api.PodRecord {
 		PodName: pod.Name, PodUID: pod.UID, NodeName: pod.Spec.NodeName, Time: metav1.NewTime(v.Time), Restart: v.Stage == Restarted,
 		ReasonCode: v.Code, Reason: v.Reason, Caller: v.Caller, Fault: v.Fault, Retryable: v.Retryable, Culprit: v.Culprit,
 	}
-	record.Controller = OwnerOf(metav1.GetControllerOfNoCopy(pod))
+	record.Evidence = api.EvidenceComplete
+	if v.apiOnly {
+		record.Evidence = api.EvidenceAPIOnly
+	}
+	record.Controller = podstate.OwnerOf(metav1.GetControllerOfNoCopy(pod))
 	record.Peaks = e.peaks()
 	note := func(at time.Time, format string, args ...any) {
 		if !at.IsZero() {
@@ -64,14 +69,6 @@ func (v Verdict) Record(pod *corev1.Pod, e Evidence) api.PodRecord {
 	return record
 }
 
-// OwnerOf bounds a reference, which the API server does not. It may be nil.
-func OwnerOf(owner *metav1.OwnerReference) *api.Owner {
-	if owner == nil {
-		return nil
-	}
-	return &api.Owner{APIVersion: text.Clean(owner.APIVersion, 128), Kind: text.Clean(owner.Kind, 64), Name: text.Clean(owner.Name, 253), UID: owner.UID[:min(len(owner.UID), 64)]}
-}
-
 // peaks are the largest few.
 func (e Evidence) peaks() (peaks []api.Peak) {
 	own := e.Shares[wire.Disk].Own
@@ -96,7 +93,7 @@ func (r run) attempt(v Verdict) api.Attempt {
 	if r.ended != nil && !r.ended.FinishedAt.IsZero() {
 		attempt.Finished = &r.ended.FinishedAt
 	}
-	if r.exit != nil || !r.lost() {
+	if r.exit != nil || !r.statusLost() {
 		attempt.ExitCode = new(r.code())
 	}
 	if fatal := r.exit.GetFatalSignal(); fatal != nil {

@@ -22,7 +22,7 @@ func TestRemediedNeedsTheMarkAndTheEviction(t *testing.T) {
 		"failed by itself meanwhile":   {[]change{marked}, false},
 		"a copy of such a pod":         {[]change{copied, evicted, deleting}, false},
 	} {
-		if v, _ := Judge(failedPod(143, c.changes...), Evidence{}); (v.Code == api.Remedied) != c.want || c.want && (v.Reason != "It grew." || v.Tentative) {
+		if v, _ := judge(failedPod(143, c.changes...), Evidence{}); (v.Code == api.Remedied) != c.want || c.want && (v.Reason != "It grew." || v.Tentative) {
 			t.Errorf("%s: got %+v", name, v)
 		}
 	}

@@ -32,12 +32,13 @@ func lastRestart(pod *corev1.Pod, e Evidence) (Verdict, bool) {
 	}
 	if latest.diedWithNode(e) {
 		v = NodeDeath(pod, e.Death, e.Lost, true)
-		v.Container, v.Run, basis = latest.spec.Name, latest.id, v.basisWith(nil)
+		v.Container = latest.spec.Name
+		v.Run = latest.id
+		basis = v.basisWith(nil)
 	} else if latest.exit == nil && latest.loggedOOM(e) == nil && v.Code != api.StartError {
-		v.add(apiAlone)
-		v.Tentative = true
+		v.setAPIOnly()
 	}
-	if latest.lost() && latest.exit == nil {
+	if latest.statusLost() && latest.exit == nil {
 		basis = append(basis, basisLost)
 	}
 	// An ID that only the history has cannot be the subject, since a later look without it must find the same one.
@@ -70,7 +71,7 @@ func (r run) cleanExitLoop(pause time.Duration) Verdict {
 	if r.exit != nil {
 		ran = r.exit.GetLifetime().AsDuration()
 	}
-	v := r.say(api.Completed, "application", "exited with code 0 after %s: its CrashLoopBackOff is a clean-exit loop, not a crash.", duration(ran))
+	v := r.verdict(api.Completed, "application", "exited with code 0 after %s: its CrashLoopBackOff is a clean-exit loop, not a crash.", duration(ran))
 	v.add("The kubelet now waits %s before each start, so it loses %d%% of its time to back-off.", duration(pause), 100*pause/(pause+ran))
 	v.Routine = false
 	return v

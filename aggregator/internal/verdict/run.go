@@ -57,7 +57,7 @@ func (r run) with(id string, ended *corev1.ContainerStateTerminated, e Evidence)
 	r.ended = ended
 	r.exit = e.Exits[id]
 	// Where the kubelet has a real code and the kernel another, the two speak of different processes.
-	if r.exit != nil && ended != nil && !r.lost() && r.exit.GetExitCode() != ended.ExitCode {
+	if r.exit != nil && ended != nil && !r.statusLost() && r.exit.GetExitCode() != ended.ExitCode {
 		r.exit = nil
 	}
 	// The runtime's own process is the container's until it becomes the command.
@@ -84,8 +84,8 @@ func runtimeID(statusID string) string {
 
 func (r run) over() bool { return r.ended != nil || r.exit != nil }
 
-// lost reports whether the status has an exit code that was made up, and the kernel's has not replaced it.
-func (r run) lost() bool {
+// statusLost reports whether the status has an exit code that was made up, and the kernel's has not replaced it.
+func (r run) statusLost() bool {
 	return r.ended != nil && (r.ended.Reason == "ContainerStatusUnknown" || r.ended.Reason == "Unknown")
 }
 
@@ -154,8 +154,8 @@ func (r run) grace() time.Duration {
 	return time.Duration(min(seconds, year)) * time.Second
 }
 
-// say makes a verdict whose sentence begins with the container.
-func (r run) say(code api.ReasonCode, caller, format string, args ...any) Verdict {
+// verdict makes a verdict whose sentence begins with the container.
+func (r run) verdict(code api.ReasonCode, caller, format string, args ...any) Verdict {
 	kind := "Container"
 	if r.init && !r.sidecar() {
 		kind = "Init container"

@@ -14,8 +14,8 @@ import (
 // These annotations hold "SUBJECT/BASIS,BASIS…". They keep an aggregator that has less evidence, because it has
 // restarted or because Events have expired, from replacing a good verdict with a poorer one.
 const (
-	terminationMark = api.PodBasisAnnotation
-	restartMark     = api.RestartBasisAnnotation
+	terminationBasis = api.PodBasisAnnotation
+	restartBasis     = api.RestartBasisAnnotation
 )
 
 // Parts of a basis that Supersedes knows.
@@ -28,9 +28,9 @@ const (
 
 func (v Verdict) keys() (mark, reason string) {
 	if v.Stage == Restarted {
-		return restartMark, api.RestartReasonAnnotation
+		return restartBasis, api.RestartReasonAnnotation
 	}
-	return terminationMark, api.PodReasonAnnotation
+	return terminationBasis, api.PodReasonAnnotation
 }
 
 // Annotations are the verdict as it is stored on its pod. Another tool's reason under Titus's keys stays.
@@ -43,23 +43,14 @@ func (v Verdict) Annotations(pod *corev1.Pod, titus bool) map[string]string {
 	annotations[api.PodCodeAnnotation] = string(v.Code)
 	annotations[api.PodCallerAnnotation] = v.Caller
 	annotations[api.PodRetryableAnnotation] = string(v.Retryable)
-	if code := titusCodes[v.Code]; titus && v.Code != api.Completed && podstate.ForeignReason(pod) == "" {
-		annotations[api.TitusPodReasonAnnotation], annotations[api.TitusPodCallerAnnotation] = v.Reason, v.Caller
-		if code != "" {
+	if titus && v.Code != api.Completed && podstate.ForeignReason(pod) == "" {
+		annotations[api.TitusPodReasonAnnotation] = v.Reason
+		annotations[api.TitusPodCallerAnnotation] = v.Caller
+		if code := v.Code.Info().TitusCode; code != "" {
 			annotations[api.TitusPodCodeAnnotation] = code
 		}
 	}
 	return annotations
-}
-
-// titusCodes has none for a pod that ended by itself, or for no known reason.
-var titusCodes = map[api.ReasonCode]string{
-	api.Killed: "killed", api.Deleted: "killed", api.ProbeFailed: "killed", api.DeadlineExceeded: "killed",
-	api.ContainerOOM: "killed", api.PodOOM: "killed", api.NodeOOM: "killed",
-	api.StorageLimitExceeded: "evicted", api.DiskPressureEviction: "evicted", api.MemoryPressureEviction: "evicted",
-	api.PIDPressureEviction: "evicted", api.EvictedByAPI: "evicted", api.TaintEviction: "evicted", api.AdmissionRejected: "evicted", api.Remedied: "evicted",
-	api.Preempted: "preempted", api.NodeShutdown: "lost", api.NodeKernelPanic: "lost",
-	api.NodeRebooted: "lost", api.NodeLost: "lost",
 }
 
 // Supersedes reports whether the verdict should replace the one in a pod's annotations: it is about another death, or

@@ -42,7 +42,7 @@ func TestTheOrderOfEvidenceDoesNotMatter(t *testing.T) {
 			random.Shuffle(len(steps), func(i, j int) { steps[i], steps[j] = steps[j], steps[i] })
 			for _, step := range steps {
 				step(&e)
-				if v, ok := Judge(pod, e); ok && v.Stage != Doomed && v.Supersedes(stored) {
+				if v, ok := judge(pod, e); ok && v.Stage != Failing && v.Supersedes(stored) {
 					maps.Copy(stored, v.Annotations(pod, false))
 				}
 			}
@@ -64,7 +64,7 @@ func TestLessEvidenceChangesNothing(t *testing.T) {
 			for _, add := range left {
 				add(&e)
 			}
-			if v, ok := Judge(d.pod, e); ok && v.Supersedes(stored) {
+			if v, ok := judge(d.pod, e); ok && v.Supersedes(stored) {
 				t.Errorf("%s: %q replaces %v", name, v.Reason, stored)
 			}
 		}
@@ -73,18 +73,18 @@ func TestLessEvidenceChangesNothing(t *testing.T) {
 
 func TestAPanicOutranksTheRest(t *testing.T) {
 	pod := failedPod(1)
-	byAgent, _ := Judge(pod, evidenceOf(t, "exit_code: 1"))
+	byAgent, _ := judge(pod, evidenceOf(t, "exit_code: 1"))
 	byPanic := NodeDeath(pod, &api.NodeRecord{Message: strings.Repeat("é", 2000)}, api.LostPod{}, false)
 	stored := byPanic.Annotations(pod, false)
 	if !byPanic.Supersedes(byAgent.Annotations(pod, false)) || byAgent.Supersedes(stored) || byPanic.Supersedes(stored) || len(byPanic.Reason) > 1024 {
 		t.Errorf("got %+v and %+v", byPanic, byAgent)
 	}
 	pod.UID = "a copy, made with its annotations"
-	if v, _ := Judge(pod, Evidence{}); !v.Supersedes(stored) {
+	if v, _ := judge(pod, Evidence{}); !v.Supersedes(stored) {
 		t.Error("a copied pod keeps its original's verdict")
 	}
 	pod = failedPod(255, running, always, reason("Unknown"))
-	if v, _ := Judge(pod, Evidence{}); v.Supersedes(NodeDeath(pod, &api.NodeRecord{}, api.LostPod{}, true).Annotations(pod, false)) {
+	if v, _ := judge(pod, Evidence{}); v.Supersedes(NodeDeath(pod, &api.NodeRecord{}, api.LostPod{}, true).Annotations(pod, false)) {
 		t.Error("a container lost in the reboot replaces the panic")
 	}
 }
@@ -116,6 +116,32 @@ func TestNeedFor(t *testing.T) {
 	} {
 		if got := NeedFor(c.pod, Evidence{}, c.id); got != c.want {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		}
+	}
+}
+
+func TestAVerdictFromTheAPIAloneCanBeImproved(t *testing.T) {
+	pod := failedPod(1)
+	better, _ := judge(pod, evidenceOf(t, "exit_code: 1"))
+	poor, _ := judge(pod, Evidence{})
+	cut := poor.Record(pod, Evidence{})
+	cut.Reason = cut.Reason[:20]
+	quoting := better.Record(pod, Evidence{})
+	quoting.Reason += " " + apiOnlySentence
+	const released = `Container "main" exited with code 1. No agent saw the end, so this comes from the API alone.`
+	for name, c := range map[string]struct {
+		stored api.PodRecord
+		want   bool
+	}{
+		"its record":                          {poor.Record(pod, Evidence{}), true},
+		"its record, with the sentence cut":   {cut, true},
+		"the kernel's verdict":                {better.Record(pod, Evidence{}), false},
+		"one that only ends in the sentence":  {quoting, false},
+		"such a record without the field":     {api.PodRecord{ReasonCode: api.ApplicationError, Reason: released}, true},
+		"a complete record without the field": {api.PodRecord{ReasonCode: api.ApplicationError, Reason: "It exited."}, false},
+	} {
+		if got := better.Improves(&c.stored); got != c.want || poor.Improves(&c.stored) {
+			t.Errorf("%s: got %v for %+v", name, got, c.stored)
 		}
 	}
 }

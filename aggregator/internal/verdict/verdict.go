@@ -5,11 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/text"
-	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 const maxReasonBytes = 1024
@@ -23,8 +20,8 @@ const (
 	Ended Stage = iota
 	// Ending is a pod that Kubernetes is stopping.
 	Ending
-	// Doomed is a pod that runs on, with a failed container that will not be restarted.
-	Doomed
+	// Failing is a pod that runs on, with a failed container that will not be restarted.
+	Failing
 	// Restarted is a pod that lives on, and the verdict is on one run of one container.
 	Restarted
 )
@@ -50,36 +47,30 @@ type Verdict struct {
 	// subject tells one death from the next, and basis names the evidence that was at hand. See Supersedes.
 	subject string
 	basis   []string
+	// apiOnly says that a container ran, and no agent saw its end.
+	apiOnly bool
 	// withNode says that the pod died with its node, and suspect that it may have killed it.
 	withNode, suspect bool
 }
 
-// faults holds the codes whose fault is not the workload's. Pressure and NodeOOM get theirs from blame.
-var faults = map[api.ReasonCode]api.Fault{
-	api.Completed: api.FaultNone,
-	api.Killed:    api.FaultOperator, api.Preempted: api.FaultOperator, api.EvictedByAPI: api.FaultOperator,
-	api.TaintEviction: api.FaultOperator, api.Deleted: api.FaultOperator,
-	api.AdmissionRejected: api.FaultNode, api.NodeShutdown: api.FaultNode, api.NodeKernelPanic: api.FaultNode,
-	api.NodeRebooted: api.FaultNode, api.NodeLost: api.FaultNode,
-	api.Unknown: api.FaultUnknown,
-}
-
 func newVerdict(code api.ReasonCode, caller, format string, args ...any) Verdict {
-	v := Verdict{Code: code, Caller: text.Clean(caller, 128), Routine: code == api.Completed, Tentative: code == api.Unknown}
+	info := code.Info()
+	v := Verdict{
+		Code:      code,
+		Caller:    text.Clean(caller, 128),
+		Fault:     info.Fault,
+		Retryable: info.Retryable,
+		Routine:   code == api.Completed,
+		Tentative: code == api.Unknown,
+	}
 	v.add(format, args...)
-	if fault, ok := faults[code]; ok {
-		v.setFault(fault)
-	} else {
-		v.setFault(api.FaultWorkload)
-	}
-	if code == api.ApplicationError || code == api.Crashed || code == api.ProbeFailed {
-		v.Retryable = api.RetryableUnknown // the workload's fault, but perhaps not every time
-	}
 	return v
 }
 
+// setFault overrides the code's usual fault, and with it whether a retry can help.
 func (v *Verdict) setFault(fault api.Fault) {
-	switch v.Fault = fault; fault {
+	v.Fault = fault
+	switch fault {
 	case api.FaultNone, api.FaultWorkload:
 		v.Retryable = api.RetryableFalse
 	case api.FaultUnknown:
@@ -96,18 +87,6 @@ func (v *Verdict) add(format string, args ...any) {
 		sentence = " " + sentence
 	}
 	v.Reason = text.Clean(v.Reason+sentence, maxReasonBytes)
-}
-
-// Event is the verdict for the Watch stream.
-func (v Verdict) Event(pod *corev1.Pod) *epitaphv1.Event {
-	return &epitaphv1.Event{
-		Node: pod.Spec.NodeName,
-		Pod:  &epitaphv1.PodRef{Uid: string(pod.UID), Namespace: pod.Namespace, Name: pod.Name},
-		Kind: &epitaphv1.Event_PodVerdict{PodVerdict: &epitaphv1.PodVerdict{
-			ReasonCode: string(v.Code), Reason: v.Reason, Caller: v.Caller, Fault: string(v.Fault),
-			Retryable: string(v.Retryable), Container: v.Container, Restart: v.Stage == Restarted, Routine: v.Routine,
-		}},
-	}
 }
 
 func duration(d time.Duration) string {

@@ -11,10 +11,16 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/podstate"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 type change = func(*corev1.Pod)
+
+// judge trims the pod as the cache does, so that no test can pass on a field that the real Judge never sees.
+func judge(pod *corev1.Pod, e Evidence) (Verdict, bool) {
+	return Judge(podstate.Pack(podstate.Trim(pod, nil)).Pod(), e)
+}
 
 // stopped is an exit with code 1 after the runtime's SIGTERM.
 const stopped = `exit_code: 1 stop_signal {number: 15 origin: ORIGIN_OUTSIDE sender {name: "runc"}}`
@@ -165,7 +171,7 @@ func TestJudge(t *testing.T) {
 		"a restart after exit 0":      {failedPod(0, running, always), `exit_code: 0`, api.Completed, "code 0"},
 		"the latest restart":          {failedPod(139, running, always, other(ended("o", 4, 200))), segfault, api.ApplicationError, `Container "other"`},
 	} {
-		v, ok := Judge(c.pod, evidenceOf(t, c.exit))
+		v, ok := judge(c.pod, evidenceOf(t, c.exit))
 		if !ok {
 			v = Verdict{}
 		}

@@ -1,34 +1,31 @@
 package watch
 
 import (
-	"crypto/tls"
+	"errors"
 
-	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"epitaph.dev/epitaph/aggregator/internal/server"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 // forwarded marks a request that one standby has passed on, so that two cannot pass it back and forth.
 const forwarded = "epitaph-forwarded"
 
-// Leader says where a standby sends its watchers.
-type Leader struct {
-	Self    bool
-	Address string // empty where it is not known
-	TLS     *tls.Config
-}
+var errNoLeader = status.Error(codes.Unavailable, "this aggregator is a standby, and knows of no leader to ask")
 
 // forward passes on the caller's own token, so the leader decides what it may see.
-func forward(leader Leader, request *epitaphv1.WatchRequest, stream epitaphv1.WatchService_WatchServer) error {
+func (s *Service) forward(request *epitaphv1.WatchRequest, stream epitaphv1.WatchService_WatchServer) error {
 	incoming, _ := metadata.FromIncomingContext(stream.Context())
-	if leader.Address == "" || len(incoming[forwarded]) > 0 {
-		return status.Error(codes.Unavailable, "this aggregator is a standby, and knows of no leader to ask")
+	if len(incoming[forwarded]) > 0 {
+		return errNoLeader
 	}
-	connection, err := grpc.NewClient("passthrough:///"+leader.Address, grpc.WithTransportCredentials(credentials.NewTLS(leader.TLS)), grpc.WithNoProxy())
+	connection, err := s.DialLeader()
+	if errors.Is(err, server.ErrNoLeaderAddress) {
+		return errNoLeader
+	}
 	if err != nil {
 		return err
 	}

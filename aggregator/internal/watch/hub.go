@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"epitaph.dev/epitaph/internal/watchdog"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -53,7 +54,8 @@ func (h *Hub) Publish(event *epitaphv1.Event) {
 		event.Time = timestamppb.New(e.at)
 	}
 	size := proto.Size(event)
-	encoded := protowire.AppendVarint(protowire.AppendTag(make([]byte, 0, size+48), eventField, protowire.BytesType), uint64(size))
+	encoded := protowire.AppendTag(make([]byte, 0, size+48), eventField, protowire.BytesType)
+	encoded = protowire.AppendVarint(encoded, uint64(size))
 	encoded, err := proto.MarshalOptions{UseCachedSize: true}.MarshalAppend(encoded, event)
 	if err != nil { // a string that is not UTF-8
 		h.Lose(event.GetNode())
@@ -62,9 +64,11 @@ func (h *Hub) Publish(event *epitaphv1.Event) {
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	encoded = protowire.AppendString(protowire.AppendTag(encoded, cursorField, protowire.BytesType), cursor{h.epoch, h.next + 1, e.at}.String())
+	encoded = protowire.AppendTag(encoded, cursorField, protowire.BytesType)
+	encoded = protowire.AppendString(encoded, cursor{h.epoch, h.next + 1, e.at}.String())
 	e.response = mem.BufferSlice{mem.SliceBuffer(encoded)}
-	for h.bytes += len(encoded); h.next-h.first == maxEvents || h.bytes > maxBytes; h.first++ {
+	h.bytes += len(encoded)
+	for ; h.next-h.first == maxEvents || h.bytes > maxBytes; h.first++ {
 		oldest := &h.ring[h.first%maxEvents]
 		h.bytes = h.bytes - (*oldest).response.Len()
 		*oldest = nil
@@ -86,7 +90,8 @@ func (h *Hub) Lose(node string) {
 
 // Run publishes each second's losses until the context ends.
 func (h *Hub) Run(ctx context.Context) error {
-	wait.UntilWithContext(ctx, func(context.Context) {
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		defer watchdog.Turn(ctx, "watch")()
 		h.mu.Lock()
 		lost := h.lost
 		h.lost = map[string]uint64{}

@@ -11,18 +11,18 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
-	"epitaph.dev/epitaph/aggregator/internal/noderecords"
+	"epitaph.dev/epitaph/aggregator/internal/announce"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 // changedSince goes by the API server's clock. A record's own time can be much earlier than its storing.
 func changedSince(record metav1.Object, since time.Time) bool {
 	since = since.Truncate(time.Second)
-	return !record.GetCreationTimestamp().Time.Before(since) ||
-		slices.ContainsFunc(record.GetManagedFields(), func(f metav1.ManagedFieldsEntry) bool { return f.Time != nil && !f.Time.Time.Before(since) })
+	changed := func(f metav1.ManagedFieldsEntry) bool { return f.Time != nil && !f.Time.Time.Before(since) }
+	return !record.GetCreationTimestamp().Time.Before(since) || slices.ContainsFunc(record.GetManagedFields(), changed)
 }
 
-// replay holds one page of records at a time, which is why it does not sort them.
+// replay reads the records page by page, which is why it does not sort them.
 func (w *watcher) replay(ctx context.Context, since time.Time) error {
 	send := func(event *epitaphv1.Event, at metav1.Time) error {
 		event.Time = timestamppb.New(at.Time)
@@ -33,38 +33,23 @@ func (w *watcher) replay(ctx context.Context, since time.Time) error {
 	}
 	var err error
 	if among(w.kinds, "pod_verdict") {
-		err = w.Records.EachPodRecord(ctx, w.namespace, func(e *api.PodEpitaph) error {
+		err = w.Client.EachPodRecord(ctx, w.namespace, func(e *api.PodEpitaph) error {
 			if !changedSince(e, since) {
 				return nil
 			}
-			return send(podEvent(e), e.Record.Time)
+			return send(announce.PodEvent(e), e.Record.Time)
 		})
 	}
 	if err == nil && w.namespace == "" && among(w.kinds, "node_verdict") {
-		err = w.Records.EachRecord(ctx, func(e *api.NodeEpitaph) error {
+		err = w.Client.EachNodeRecord(ctx, func(e *api.NodeEpitaph) error {
 			if !changedSince(e, since) || e.Record.Outcome == api.OutcomePending {
 				return nil
 			}
-			return send(noderecords.Event(e), e.Record.Time)
+			return send(announce.NodeEvent(e), e.Record.Time)
 		})
 	}
 	if _, isStatus := status.FromError(err); !isStatus {
 		return status.Errorf(codes.Unavailable, "replay the stored verdicts: %v", err)
 	}
 	return err
-}
-
-func podEvent(e *api.PodEpitaph) *epitaphv1.Event {
-	r := &e.Record
-	verdict := &epitaphv1.PodVerdict{
-		ReasonCode: string(r.ReasonCode), Reason: r.Reason, Caller: r.Caller, Fault: string(r.Fault), Retryable: string(r.Retryable), Restart: r.Restart,
-	}
-	if len(r.Containers) > 0 { // the verdict's own comes first
-		if runs := r.Containers[0].Attempts; len(runs) > 0 && runs[len(runs)-1].ReasonCode == r.ReasonCode {
-			verdict.Container = r.Containers[0].Name
-		}
-	}
-	return &epitaphv1.Event{
-		Node: r.NodeName, Pod: &epitaphv1.PodRef{Uid: string(r.PodUID), Namespace: e.Namespace, Name: r.PodName}, Kind: &epitaphv1.Event_PodVerdict{PodVerdict: verdict},
-	}
 }

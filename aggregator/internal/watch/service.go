@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/aggregator/internal/server"
 	"epitaph.dev/epitaph/aggregator/internal/server/auth"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -26,9 +27,11 @@ type Service struct {
 	epitaphv1.UnimplementedWatchServiceServer
 
 	Hub      *Hub
-	Records  *apiclient.Writer
+	Client   *apiclient.Client
 	Reviewer *auth.Reviewer
-	Leader   func() Leader
+	Leads    func() bool
+	// DialLeader is for a standby, which passes its watchers on.
+	DialLeader func() (server.Connection, error)
 	// Gaps counts them by reason.
 	Gaps *prometheus.CounterVec
 
@@ -58,8 +61,8 @@ func (s *Service) Watch(request *epitaphv1.WatchRequest, stream epitaphv1.WatchS
 	if s.watchers.Add(1) > maxWatchers {
 		return status.Errorf(codes.ResourceExhausted, "there are already %d watchers", maxWatchers)
 	}
-	if leader := s.Leader(); !leader.Self {
-		return forward(leader, request, stream)
+	if !s.Leads() {
+		return s.forward(request, stream)
 	}
 	if err := stream.SendHeader(nil); err != nil {
 		return err

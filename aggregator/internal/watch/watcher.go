@@ -11,7 +11,7 @@ import (
 
 const (
 	// A watcher that has caught up rests, so that a busy stream goes out in few large writes.
-	rest      = 10 * time.Millisecond
+	idlePause = 10 * time.Millisecond
 	batchSize = 512
 	// bookmarkInterval keeps the cursor of a narrow filter from expiring.
 	bookmarkInterval = 10 * time.Second
@@ -49,7 +49,7 @@ func (w *watcher) follow(ctx context.Context, at cursor) error {
 		if b.grown == nil {
 			continue
 		}
-		time.Sleep(rest)
+		time.Sleep(idlePause)
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)

@@ -152,6 +152,11 @@ spec:
                 required:
                 - podUID
                 type: object
+              evidence:
+                description: |-
+                  APIOnly where the verdict lacked an agent's evidence, so that evidence which comes late may replace it. Otherwise
+                  Complete. Older records have neither.
+                type: string
               fault:
                 description: Fault says whose fault a death was.
                 type: string

@@ -14,10 +14,9 @@ import (
 	"google.golang.org/grpc/status"
 	authnv1 "k8s.io/api/authentication/v1"
 	authzv1 "k8s.io/api/authorization/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/kubernetes"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/internal/wire"
 )
 
@@ -31,13 +30,13 @@ const (
 
 // Reviewer checks callers.
 type Reviewer struct {
-	client  kubernetes.Interface
+	client  *apiclient.Client
 	agent   string
 	waiting *semaphore.Weighted
 }
 
 // NewReviewer returns a reviewer that takes the named service account for the agents'.
-func NewReviewer(client kubernetes.Interface, namespace, agentAccount string) *Reviewer {
+func NewReviewer(client *apiclient.Client, namespace, agentAccount string) *Reviewer {
 	return &Reviewer{client, "system:serviceaccount:" + namespace + ":" + agentAccount, semaphore.NewWeighted(maxReviews)}
 }
 
@@ -58,15 +57,14 @@ func (r *Reviewer) user(ctx context.Context) (authnv1.UserInfo, error) {
 	defer r.waiting.Release(1)
 	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
-	review, err := r.client.AuthenticationV1().TokenReviews().Create(ctx,
-		&authnv1.TokenReview{Spec: authnv1.TokenReviewSpec{Token: token, Audiences: []string{wire.Audience}}}, metav1.CreateOptions{})
+	review, err := r.client.ReviewToken(ctx, token, wire.Audience)
 	if err != nil {
 		return authnv1.UserInfo{}, unavailable(err)
 	}
-	if !review.Status.Authenticated || !slices.Contains(review.Status.Audiences, wire.Audience) {
+	if !review.Authenticated || !slices.Contains(review.Audiences, wire.Audience) {
 		return authnv1.UserInfo{}, status.Errorf(codes.Unauthenticated, "the token is not valid for the audience %q", wire.Audience)
 	}
-	return review.Status.User, nil
+	return review.User, nil
 }
 
 // Node returns the node whose agent is calling.
@@ -98,19 +96,13 @@ func (r *Reviewer) MayWatch(ctx context.Context, namespace string) error {
 		resources = append(resources, "nodeepitaphs")
 		where = "across the cluster"
 	}
-	extra := map[string]authzv1.ExtraValue{}
-	for key, values := range user.Extra {
-		extra[key] = authzv1.ExtraValue(values)
-	}
 	for _, resource := range resources {
-		review, err := r.client.AuthorizationV1().SubjectAccessReviews().Create(ctx, &authzv1.SubjectAccessReview{Spec: authzv1.SubjectAccessReviewSpec{
-			User: user.Username, UID: user.UID, Groups: user.Groups, Extra: extra,
-			ResourceAttributes: &authzv1.ResourceAttributes{Verb: "watch", Group: api.GroupVersion.Group, Resource: resource, Namespace: namespace},
-		}}, metav1.CreateOptions{})
+		watch := authzv1.ResourceAttributes{Verb: "watch", Group: api.GroupVersion.Group, Resource: resource, Namespace: namespace}
+		allowed, err := r.client.Allowed(ctx, user, watch)
 		if err != nil {
 			return unavailable(err)
 		}
-		if !review.Status.Allowed {
+		if !allowed {
 			return status.Errorf(codes.PermissionDenied, "%s may not watch %s.%s %s; bind the ClusterRole epitaph-watcher",
 				user.Username, resource, api.GroupVersion.Group, where)
 		}

@@ -23,6 +23,7 @@ import (
 	"k8s.io/client-go/util/keyutil"
 
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/internal/watchdog"
 	"epitaph.dev/epitaph/internal/wire"
 )
 
@@ -36,7 +37,7 @@ const (
 
 // Issuer keeps the authority stored and published, and a serving certificate fresh.
 type Issuer struct {
-	Writer    *apiclient.Writer
+	Client    *apiclient.Client
 	Namespace string
 	// Replaced is called when the authority has changed, and all derived keys with it.
 	Replaced func()
@@ -60,7 +61,7 @@ func (i *Issuer) PeerConfig() *tls.Config {
 	return &tls.Config{MinVersion: tls.VersionTLS13, RootCAs: i.roots.Load(), ServerName: wire.ServerName(i.Namespace)}
 }
 
-// Root returns the present authority's. Refresh must have succeeded once.
+// Root returns the secret that is derived from the present authority. Refresh must have succeeded once.
 func (i *Issuer) Root() Root { return *i.root.Load() }
 
 // Run refreshes until the context ends. Deleting the Secret therefore replaces the authority.
@@ -71,15 +72,17 @@ func (i *Issuer) Run(ctx context.Context) error {
 			return nil
 		case <-time.After(checkInterval):
 		}
-		if err := i.Refresh(ctx); err != nil && ctx.Err() == nil {
+		turn, done := watchdog.TurnWithTimeout(ctx, "certificates", checkInterval)
+		if err := i.Refresh(turn); err != nil && ctx.Err() == nil {
 			slog.Warn("keeping the present certificate", "error", err)
 		}
+		done()
 	}
 }
 
 // Refresh restores whatever is missing or old. It writes nothing where all is well.
 func (i *Issuer) Refresh(ctx context.Context) error {
-	secret, err := i.Writer.EnsureTLSSecret(ctx, i.Namespace, secretName, newAuthority)
+	secret, err := i.Client.EnsureTLSSecret(ctx, i.Namespace, secretName, newAuthority)
 	if err != nil {
 		return fmt.Errorf("the Secret %s/%s: %w", i.Namespace, secretName, err)
 	}
@@ -88,7 +91,7 @@ func (i *Issuer) Refresh(ctx context.Context) error {
 	if err != nil {
 		return fmt.Errorf("the Secret %s/%s is damaged; delete it to get a new one: %w", i.Namespace, secretName, err)
 	}
-	if err := i.Writer.EnsureConfigMap(ctx, i.Namespace, wire.CAConfigMap, wire.CAKey, string(certificate)); err != nil {
+	if err := i.Client.EnsureConfigMap(ctx, i.Namespace, wire.CAConfigMap, wire.CAKey, string(certificate)); err != nil {
 		return fmt.Errorf("the ConfigMap %s/%s: %w", i.Namespace, wire.CAConfigMap, err)
 	}
 	if bytes.Equal(certificate, i.authority) && time.Until(i.serving.Load().Leaf.NotAfter) > servingLifetime/2 {

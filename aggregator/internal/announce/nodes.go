@@ -1,0 +1,32 @@
+package announce
+
+import (
+	"log/slog"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+// NodeVerdict tells of a record that was finished or changed.
+func (a *Announcer) NodeVerdict(e *api.NodeEpitaph) {
+	r := &e.Record
+	a.NodeVerdicts.WithLabelValues(string(r.ReasonCode)).Inc()
+	slog.Info("a node died",
+		"node", r.NodeName, "record", e.Name, "code", r.ReasonCode, "reason", r.Reason, "signature", r.Signature,
+		"suspects", r.Suspects, "outcome", r.Outcome, "because", r.OutcomeReason)
+	message := r.Reason + " " + r.OutcomeReason
+	if len(r.Suspects) > 0 {
+		message += " A workload is a suspect."
+	}
+	a.WarnNode(r.NodeName, string(r.ReasonCode), message+" See the NodeEpitaph "+e.Name+".")
+	a.Publish(NodeEvent(e))
+}
+
+// NodeEvent is a stored record for the Watch stream.
+func NodeEvent(e *api.NodeEpitaph) *epitaphv1.Event {
+	r := &e.Record
+	return &epitaphv1.Event{Node: r.NodeName, Kind: &epitaphv1.Event_NodeVerdict{NodeVerdict: &epitaphv1.NodeVerdict{
+		ReasonCode: string(r.ReasonCode), Reason: r.Reason, BootId: r.BootID, Record: e.Name,
+		Outcome: string(r.Outcome), Signature: r.Signature, Inferred: r.Inferred,
+	}}}
+}

@@ -1,0 +1,81 @@
+package announce
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+// PodVerdict streams and counts a stored verdict. An abnormal end also gets its log line, and Events on the pod and
+// its owner.
+func (a *Announcer) PodVerdict(pod *corev1.Pod, owner *api.Owner, v verdict.Verdict) {
+	a.Reworded(pod, v)
+	a.PodVerdicts.WithLabelValues(string(v.Code)).Inc()
+	if v.Routine {
+		return
+	}
+	a.Terminations.add(seriesKey{v.Code, pod.Namespace}, time.Now())
+	a.Log.Info("pod died",
+		"cluster", a.Cluster, "namespace", pod.Namespace, "pod", pod.Name, "uid", pod.UID, "node", pod.Spec.NodeName,
+		"owner", owner, "ended", v.Time, "restart", v.Stage == verdict.Restarted, "container", v.Container,
+		"code", v.Code, "fault", v.Fault, "retryable", v.Retryable, "caller", v.Caller, "reason", v.Reason)
+	if time.Since(v.Time) > stale {
+		return
+	}
+	a.WarnPod(pod, string(v.Code), v.Reason)
+	if owner != nil && owner.Kind != "Node" { // a static pod's owner has no namespace
+		subject := &corev1.ObjectReference{
+			APIVersion: owner.APIVersion, Kind: owner.Kind, Namespace: pod.Namespace, Name: owner.Name, UID: owner.UID,
+		}
+		a.warn(subject, string(v.Code), "Pod "+pod.Name+": "+v.Reason)
+	}
+}
+
+// Reworded only streams a verdict. It is for one that has been announced before in other words.
+func (a *Announcer) Reworded(pod *corev1.Pod, v verdict.Verdict) {
+	a.Publish(&epitaphv1.Event{
+		Node: pod.Spec.NodeName,
+		Pod:  refOf(pod),
+		Kind: &epitaphv1.Event_PodVerdict{PodVerdict: &epitaphv1.PodVerdict{
+			ReasonCode: string(v.Code), Reason: v.Reason, Caller: v.Caller, Fault: string(v.Fault),
+			Retryable: string(v.Retryable), Container: v.Container, Restart: v.Stage == verdict.Restarted, Routine: v.Routine,
+		}},
+	})
+}
+
+// PodEvent is a stored record for the Watch stream.
+func PodEvent(e *api.PodEpitaph) *epitaphv1.Event {
+	r := &e.Record
+	v := &epitaphv1.PodVerdict{
+		ReasonCode: string(r.ReasonCode), Reason: r.Reason, Caller: r.Caller, Fault: string(r.Fault),
+		Retryable: string(r.Retryable), Restart: r.Restart,
+	}
+	if len(r.Containers) > 0 { // the verdict's own container comes first
+		if runs := r.Containers[0].Attempts; len(runs) > 0 && runs[len(runs)-1].ReasonCode == r.ReasonCode {
+			v.Container = r.Containers[0].Name
+		}
+	}
+	return &epitaphv1.Event{
+		Node: r.NodeName,
+		Pod:  &epitaphv1.PodRef{Uid: string(r.PodUID), Namespace: e.Namespace, Name: r.PodName},
+		Kind: &epitaphv1.Event_PodVerdict{PodVerdict: v},
+	}
+}
+
+// Remedy tells of a try at evicting a pod.
+func (a *Announcer) Remedy(pod *corev1.Pod, cause, outcome, message string) {
+	a.Remedies.WithLabelValues(cause, outcome).Inc()
+	a.WarnPod(pod, "Remedy"+outcome, message)
+	a.Log.Info("remedy",
+		"cluster", a.Cluster, "namespace", pod.Namespace, "pod", pod.Name, "uid", pod.UID, "node", pod.Spec.NodeName,
+		"cause", cause, "outcome", outcome, "message", message)
+	a.Publish(&epitaphv1.Event{
+		Node: pod.Spec.NodeName,
+		Pod:  refOf(pod),
+		Kind: &epitaphv1.Event_Remedy{Remedy: &epitaphv1.Remedy{Cause: cause, Outcome: outcome, Message: message}},
+	})
+}

@@ -1,0 +1,141 @@
+// Package apiclient makes the aggregator's requests to the API server, and decides nothing.
+//
+// Each write to a pod or a Node names its UID, so that none can land on a later object of the same name. No read comes
+// from a cache in this process. A read of one object returns nil where the object does not exist.
+package apiclient
+
+import (
+	"cmp"
+	"context"
+	"errors"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/types"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
+	authnclient "k8s.io/client-go/kubernetes/typed/authentication/v1"
+	authzclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
+	batchclient "k8s.io/client-go/kubernetes/typed/batch/v1"
+	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	discoveryclient "k8s.io/client-go/kubernetes/typed/discovery/v1"
+	policyclient "k8s.io/client-go/kubernetes/typed/policy/v1"
+	k8smetadata "k8s.io/client-go/metadata"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/pager"
+	"k8s.io/client-go/util/flowcontrol"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+)
+
+// Client has a rate limit of its own, so that one kind of work cannot delay another.
+type Client struct {
+	core         coreclient.CoreV1Interface
+	apps         appsclient.AppsV1Interface
+	batch        batchclient.BatchV1Interface
+	coordination coordinationclient.CoordinationV1Interface
+	discovery    discoveryclient.DiscoveryV1Interface
+	policy       policyclient.PolicyV1Interface
+	authn        authnclient.AuthenticationV1Interface
+	authz        authzclient.AuthorizationV1Interface
+
+	records  *rest.RESTClient
+	metadata k8smetadata.Interface
+}
+
+var recordScheme = func() *runtime.Scheme {
+	s := runtime.NewScheme()
+	utilruntime.Must(api.AddToScheme(s))
+	return s
+}()
+
+// New returns a client that makes at most perSecond requests for built-in resources, and as many for records.
+func New(config *rest.Config, perSecond int) (*Client, error) {
+	config = rest.CopyConfig(config)
+	config.QPS = float32(perSecond)
+	config.Burst = 2 * perSecond
+	config.UserAgent = cmp.Or(config.UserAgent, rest.DefaultKubernetesUserAgent())
+	transport, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+
+	builtIn := rest.CopyConfig(config)
+	builtIn.ContentType = runtime.ContentTypeProtobuf
+	builtIn.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(config.QPS, config.Burst)
+	records := rest.CopyConfig(config)
+	records.APIPath = "/apis"
+	records.GroupVersion = &api.GroupVersion
+	records.ContentType = runtime.ContentTypeJSON
+	records.NegotiatedSerializer = serializer.NewCodecFactory(recordScheme).WithoutConversion()
+
+	var c Client
+	var errs [10]error
+	c.core, errs[0] = coreclient.NewForConfigAndClient(builtIn, transport)
+	c.apps, errs[1] = appsclient.NewForConfigAndClient(builtIn, transport)
+	c.batch, errs[2] = batchclient.NewForConfigAndClient(builtIn, transport)
+	c.coordination, errs[3] = coordinationclient.NewForConfigAndClient(builtIn, transport)
+	c.discovery, errs[4] = discoveryclient.NewForConfigAndClient(builtIn, transport)
+	c.policy, errs[5] = policyclient.NewForConfigAndClient(builtIn, transport)
+	c.authn, errs[6] = authnclient.NewForConfigAndClient(builtIn, transport)
+	c.authz, errs[7] = authzclient.NewForConfigAndClient(builtIn, transport)
+	c.records, errs[8] = rest.RESTClientForConfigAndClient(records, transport)
+	c.metadata, errs[9] = k8smetadata.NewForConfigAndClient(config, transport)
+	return &c, errors.Join(errs[:]...)
+}
+
+// orNil turns "not found" into a nil object.
+func orNil[T any](object *T, err error) (*T, error) {
+	if err == nil {
+		return object, nil
+	}
+	if apierrors.IsNotFound(err) {
+		return nil, nil
+	}
+	return nil, err
+}
+
+// IgnoreStale drops the errors which mean that the object has changed or gone since it was read.
+func IgnoreStale(err error) error {
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// eachItem visits a list, and holds at most two pages of it at a time.
+func eachItem[List, Item runtime.Object](
+	ctx context.Context, pageSize int64, list func(context.Context, metav1.ListOptions) (List, error), visit func(Item) error,
+) error {
+	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+		return list(ctx, options)
+	})
+	pages.PageSize = pageSize
+	pages.PageBufferSize = 0
+	return pages.EachListItem(ctx, metav1.ListOptions{}, func(item runtime.Object) error { return visit(item.(Item)) })
+}
+
+type patchMeta struct {
+	UID             types.UID          `json:"uid"`
+	ResourceVersion string             `json:"resourceVersion,omitempty"`
+	Annotations     map[string]*string `json:"annotations,omitempty"`
+}
+
+func setting(annotations map[string]string) map[string]*string {
+	patch := map[string]*string{}
+	for key, value := range annotations {
+		patch[key] = &value
+	}
+	return patch
+}
+
+func removing(annotations []string) map[string]*string {
+	patch := map[string]*string{}
+	for _, key := range annotations {
+		patch[key] = nil
+	}
+	return patch
+}

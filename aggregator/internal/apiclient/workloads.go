@@ -1,0 +1,47 @@
+package apiclient
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	policyv1 "k8s.io/api/policy/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Namespace fails for one that does not exist.
+func (c *Client) Namespace(ctx context.Context, name string) (*corev1.Namespace, error) {
+	return c.core.Namespaces().Get(ctx, name, metav1.GetOptions{})
+}
+
+// DisruptionBudgets lists those of a namespace.
+func (c *Client) DisruptionBudgets(ctx context.Context, namespace string) ([]policyv1.PodDisruptionBudget, error) {
+	list, err := c.policy.PodDisruptionBudgets(namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	return list.Items, nil
+}
+
+// EndpointSlices lists those of a namespace.
+func (c *Client) EndpointSlices(ctx context.Context, namespace string) ([]discoveryv1.EndpointSlice, error) {
+	list, err := c.discovery.EndpointSlices(namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	return list.Items, nil
+}
+
+// ReplicaOwner reads a ReplicaSet, StatefulSet, DaemonSet or ReplicationController. It fails for one that does not exist.
+func (c *Client) ReplicaOwner(ctx context.Context, namespace string, owner *metav1.OwnerReference) (metav1.Object, error) {
+	switch owner.Kind {
+	case "ReplicaSet":
+		return c.apps.ReplicaSets(namespace).Get(ctx, owner.Name, metav1.GetOptions{})
+	case "StatefulSet":
+		return c.apps.StatefulSets(namespace).Get(ctx, owner.Name, metav1.GetOptions{})
+	case "DaemonSet":
+		return c.apps.DaemonSets(namespace).Get(ctx, owner.Name, metav1.GetOptions{})
+	default:
+		return c.core.ReplicationControllers(namespace).Get(ctx, owner.Name, metav1.GetOptions{})
+	}
+}

@@ -1,0 +1,74 @@
+package app
+
+import (
+	"cmp"
+	"context"
+	"crypto/tls"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"k8s.io/client-go/rest"
+
+	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/aggregator/internal/fencing"
+	"epitaph.dev/epitaph/aggregator/internal/remedy"
+	"epitaph.dev/epitaph/aggregator/internal/server"
+)
+
+// Options are what the operator sets.
+type Options struct {
+	Namespace, AgentAccount, ClusterName string
+	Titus, NameNeighbors                 bool
+	// RecordLabels are the pod labels to keep in a PodEpitaph.
+	RecordLabels                []string
+	PodRecordAge, NodeRecordAge time.Duration
+	PodRecords, NodeRecords     int
+	Policy                      fencing.Policy
+	Budget                      fencing.BudgetLimits
+	Remedies                    remedy.Options
+}
+
+// Environment is all that an aggregator reaches outside its process. The simulation supplies its own.
+type Environment struct {
+	API      *rest.Config
+	Network  Network
+	Registry prometheus.Registerer
+	// DeathLog gets a line for each abnormal end of a pod.
+	DeathLog *slog.Logger
+}
+
+// Network is implemented by server.Ports.
+type Network interface {
+	Serve(context.Context, server.Handlers) error
+	PeerAddress() string
+	DialPeer(address string, config *tls.Config) (server.Connection, error)
+	DialKubelet(ctx context.Context, address string) error
+}
+
+// clients each have a rate limit of their own. A storm of ordinary deaths or of reconnecting agents then cannot delay
+// a panic, or the leader's Lease.
+type clients struct{ pods, events, reviews, panics, evictions, upkeep *apiclient.Client }
+
+func newClients(config *rest.Config, requests *prometheus.CounterVec) (_ clients, failures error) {
+	client := func(name string, perSecond int) *apiclient.Client {
+		counted := rest.CopyConfig(config)
+		counted.Wrap(func(next http.RoundTripper) http.RoundTripper {
+			return promhttp.InstrumentRoundTripperCounter(requests.MustCurryWith(prometheus.Labels{"lane": name}), next)
+		})
+		c, err := apiclient.New(counted, perSecond)
+		failures = cmp.Or(failures, err)
+		return c
+	}
+	all := clients{
+		pods:      client("pods", 200),
+		events:    client("events", 100),
+		reviews:   client("reviews", server.ConnectionsPerSecond),
+		panics:    client("panics", 500),
+		evictions: client("evictions", 50),
+		upkeep:    client("upkeep", 10),
+	}
+	return all, failures
+}

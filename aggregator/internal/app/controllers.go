@@ -1,0 +1,135 @@
+package app
+
+import (
+	"google.golang.org/grpc"
+	"k8s.io/client-go/tools/record"
+
+	"epitaph.dev/epitaph/aggregator/internal/announce"
+	"epitaph.dev/epitaph/aggregator/internal/fencing"
+	"epitaph.dev/epitaph/aggregator/internal/ingest"
+	"epitaph.dev/epitaph/aggregator/internal/nodedeath"
+	"epitaph.dev/epitaph/aggregator/internal/podcontroller"
+	"epitaph.dev/epitaph/aggregator/internal/podrecords"
+	"epitaph.dev/epitaph/aggregator/internal/remedy"
+	"epitaph.dev/epitaph/aggregator/internal/server"
+	"epitaph.dev/epitaph/aggregator/internal/server/auth"
+	"epitaph.dev/epitaph/aggregator/internal/watch"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+func (a *Aggregator) addControllers(events record.EventRecorder) {
+	a.announcer = &announce.Announcer{
+		Cluster:       a.options.ClusterName,
+		Events:        events,
+		Log:           a.env.DeathLog,
+		Publish:       a.hub.Publish,
+		NameNeighbors: a.options.NameNeighbors,
+		Counters:      a.metrics.announced,
+	}
+	records := &podrecords.Store{Client: a.clients.pods, Labels: a.options.RecordLabels, Refused: a.metrics.refusedRecords}
+	a.addNodeControllers(records)
+	a.addPodControllers(records)
+}
+
+func (a *Aggregator) addNodeControllers(records *podrecords.Store) {
+	a.fencer = &fencing.Fencer{
+		Policy: a.options.Policy,
+		Budget: &fencing.Budget{
+			BudgetLimits: a.options.Budget,
+			NodeCount:    a.cache.NodeCount,
+			NodeExists:   func(node string) bool { return a.cache.Node(node) != nil },
+		},
+		Titus:       a.options.Titus,
+		Client:      a.clients.panics,
+		Cache:       a.cache,
+		Agents:      a.sessions,
+		DialKubelet: a.env.Network.DialKubelet,
+		Paused:      a.paused,
+	}
+	a.panics = nodedeath.NewPanics(nodedeath.PanicConfig{
+		Client:     a.clients.panics,
+		Cache:      a.cache,
+		Fencer:     a.fencer,
+		PodRecords: records,
+		Announcer:  a.announcer,
+		Peers: nodedeath.Peers{
+			DialLeader: a.dialLeader,
+			Token:      func() string { return a.issuer.Root().PeerToken() },
+			KeepLog:    a.lastGasps.KeepLog,
+		},
+		StreamingBoot: a.sessions.StreamingBoot,
+		KernelLog:     a.lastGasps.Log,
+		Outcomes:      a.metrics.panics,
+		OverBudget:    a.metrics.overBudget,
+		Latency:       a.metrics.panicLatency,
+	})
+	a.nodes = &nodedeath.Monitor{
+		Cache:         a.cache,
+		Client:        a.clients.pods,
+		Announcer:     a.announcer,
+		StreamingBoot: a.sessions.StreamingBoot,
+		Paused:        a.paused,
+		SilentNodes:   a.metrics.silentNodes,
+	}
+}
+
+func (a *Aggregator) addPodControllers(records *podrecords.Store) {
+	a.pods = podcontroller.New(podcontroller.Config{
+		Cache:         a.cache,
+		Client:        a.clients.pods,
+		Records:       records,
+		Announcer:     a.announcer,
+		Titus:         a.options.Titus,
+		NameNeighbors: a.options.NameNeighbors,
+		AgentSynced:   a.agentSynced,
+		NotBefore:     a.panics.UrgentUntil,
+		Latency:       a.metrics.verdictLatency,
+		Overflow: func(node string) {
+			a.metrics.dropped.WithLabelValues("overflow").Inc()
+			a.hub.Lose(node)
+		},
+	})
+	a.remedies = remedy.New(remedy.Config{
+		Options:       a.options.Remedies,
+		Titus:         a.options.Titus,
+		Cache:         a.cache,
+		Client:        a.clients.evictions,
+		Announcer:     a.announcer,
+		Evidence:      a.pods.Evidence,
+		StreamingBoot: a.sessions.StreamingBoot,
+		Paused:        a.paused,
+	})
+}
+
+// handlers makes the gRPC services.
+func (a *Aggregator) handlers() server.Handlers {
+	reviewer := auth.NewReviewer(a.clients.reviews, a.options.Namespace, a.options.AgentAccount)
+	a.watchers = &watch.Service{
+		Hub:        a.hub,
+		Client:     a.clients.reviews,
+		Reviewer:   reviewer,
+		Leads:      a.election.Leads,
+		DialLeader: a.dialLeader,
+		Gaps:       a.metrics.gaps,
+	}
+	agents := &ingest.Service{
+		Reviewer:  reviewer,
+		Sessions:  a.sessions,
+		Cache:     a.cache,
+		Leading:   a.election.Won(),
+		Pods:      a.pods,
+		Rebooted:  a.nodes.ReportBoot,
+		LastGasps: a.lastGasps,
+		Keys:      a.bootKeys,
+		Announcer: a.announcer,
+		Remedies:  a.remedies,
+		Dropped:   a.metrics.dropped,
+	}
+	register := func(to grpc.ServiceRegistrar) {
+		epitaphv1.RegisterAgentServiceServer(to, agents)
+		epitaphv1.RegisterWatchServiceServer(to, a.watchers)
+		epitaphv1.RegisterNodeServiceServer(to, &ingest.Inspector{Reviewer: reviewer, Sessions: a.sessions, Cache: a.cache})
+		epitaphv1.RegisterPeerServiceServer(to, &nodedeath.PeerService{Panics: a.panics})
+	}
+	return server.Handlers{TLS: a.issuer.TLSConfig(), Register: register, LastGasps: a.lastGasps, Panic: a.panics.Report}
+}

@@ -1,0 +1,116 @@
+package app
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"epitaph.dev/epitaph/aggregator/internal/announce"
+	"epitaph.dev/epitaph/aggregator/internal/remedy"
+	"epitaph.dev/epitaph/internal/wire"
+)
+
+type metrics struct {
+	announced                                                  announce.Counters
+	panics, datagrams, dropped, refusedRecords, gaps, requests *prometheus.CounterVec
+	overBudget                                                 prometheus.Counter
+	verdictLatency, panicLatency                               prometheus.Histogram
+	silentNodes                                                prometheus.Gauge
+}
+
+type metricFactory struct{ promauto.Factory }
+
+func (f metricFactory) counter(name, help string) prometheus.Counter {
+	return f.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
+}
+
+func (f metricFactory) vector(name, help string, labels ...string) *prometheus.CounterVec {
+	return f.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, labels)
+}
+
+// counters starts the series of each value at zero, because one that begins at 1 hides its first increase.
+func (f metricFactory) counters(name, help, label string, values ...string) *prometheus.CounterVec {
+	vector := f.vector(name, help, label)
+	for _, value := range values {
+		vector.WithLabelValues(value)
+	}
+	return vector
+}
+
+func (f metricFactory) histogram(name, help string, buckets ...float64) prometheus.Histogram {
+	return f.NewHistogram(prometheus.HistogramOpts{Name: name, Help: help, Buckets: buckets})
+}
+
+func (f metricFactory) gauge(name, help string, labels prometheus.Labels, value func() int) {
+	f.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: labels}, func() float64 { return float64(value()) })
+}
+
+func newMetrics(registry prometheus.Registerer) metrics {
+	f := metricFactory{promauto.With(registry)}
+	return metrics{
+		announced: newAnnounceCounters(registry),
+		panics: f.counters("epitaph_panics_total", "Panic lines, by what came of them.",
+			"outcome", "Deleted", "Tainted", "Annotated", "Cancelled", "Dismissed"),
+		datagrams: f.vector("epitaph_netconsole_datagrams_total", "Datagrams from netconsole, and frames from eBPF.", "result"),
+		dropped: f.counters("epitaph_agent_messages_dropped_total", "Messages from agents that were not used.",
+			"reason", "malformed", "foreign", "overflow"),
+		refusedRecords: f.counters("epitaph_pod_records_refused_total", "PodEpitaphs that the API server would not store.",
+			"reason", "Forbidden", "NotFound", "Invalid"),
+		gaps:       f.counters("epitaph_watch_gaps_total", "Gaps that watchers were told of.", "reason", "expired", "restarted"),
+		requests:   f.vector("epitaph_api_requests_total", "Answers from the API server.", "lane", "method", "code"),
+		overBudget: f.counter("epitaph_panics_over_budget_total", "Panicked nodes that were left alone because the budget was spent."),
+		verdictLatency: f.histogram("epitaph_verdict_latency_seconds", "From the last evidence of a pod's end to its stored verdict.",
+			.025, .1, .25, .5, 1, 2.5, 10, 60),
+		panicLatency: f.histogram("epitaph_panic_latency_seconds", "From a last gasp to the Node's deletion or its taint.",
+			3, 4, 6, 10, 17, 25, 60),
+		silentNodes: f.NewGauge(prometheus.GaugeOpts{
+			Name: "epitaph_nodes_silent", Help: "Nodes that have lately lost their stream and missed a renewal of their Lease.",
+		}),
+	}
+}
+
+func newAnnounceCounters(registry prometheus.Registerer) announce.Counters {
+	f := metricFactory{promauto.With(registry)}
+	c := announce.Counters{
+		PodVerdicts: f.vector("epitaph_pod_verdicts_total", "Verdicts on pods and on container restarts.", "code"),
+		NodeVerdicts: f.counters("epitaph_node_verdicts_total", "Verdicts on nodes.",
+			"code", "NodeKernelPanic", "NodeRebooted", "NodeLost", "Unknown"),
+		Terminations: &announce.Terminations{},
+		Warnings: f.counters("epitaph_storage_warnings_total", "Warnings about a pod's limit or a node's filesystem.",
+			"reason", announce.WarningReasons...),
+		Remedies:      f.vector("epitaph_remedies_total", "Tries at evicting a pod.", "cause", "outcome"),
+		KernelReports: f.counter("epitaph_kernel_reports_total", "Reports of trouble that a kernel survived."),
+	}
+	registry.MustRegister(c.Terminations)
+	for _, cause := range remedy.Causes {
+		for _, outcome := range remedy.Outcomes {
+			c.Remedies.WithLabelValues(cause, outcome)
+		}
+	}
+	return c
+}
+
+// addGauges adds the metrics that are read from the parts, once those exist.
+func (a *Aggregator) addGauges() {
+	a.env.Registry.MustRegister(a.sessions)
+	f := metricFactory{promauto.With(a.env.Registry)}
+	f.gauge("epitaph_leader", "Whether this replica leads.", nil, func() int {
+		if a.election.Leads() {
+			return 1
+		}
+		return 0
+	})
+	f.gauge("epitaph_nodes", "Nodes in the cluster.", nil, a.cache.NodeCount)
+	f.gauge("epitaph_agents_connected", "Agents that have a stream.", nil, a.sessions.Connected)
+	f.gauge("epitaph_watchers", "Streams of the Watch.", nil, a.watchers.Watchers)
+	f.gauge("epitaph_pods_waiting", "Pods that are due to be looked at.", nil, a.pods.Waiting)
+	f.gauge("epitaph_netconsole_nodes_armed", "Nodes whose agent has registered a netconsole key.", nil, a.lastGasps.Armed)
+	f.gauge("epitaph_panic_budget_left", "On how many more nodes the leader may act now.", nil, a.fencer.Budget.Left)
+	for _, state := range []string{wire.Proven, wire.Unproven, wire.Unsupported} {
+		f.gauge("epitaph_netconsole_nodes", "Nodes, by whether their panic would be heard.",
+			prometheus.Labels{"coverage": state}, func() int { return a.sessions.Covered(state) })
+	}
+	for _, risk := range []string{wire.RiskKdump, wire.RiskKernel} {
+		f.gauge("epitaph_netconsole_nodes_at_risk", "Nodes whose last gasp may be swallowed.",
+			prometheus.Labels{"risk": risk}, func() int { return a.sessions.Covered(risk) })
+	}
+}

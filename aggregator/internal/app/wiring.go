@@ -1,0 +1,157 @@
+// Package app wires the aggregator's parts together, and runs them.
+package app
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/util/retry"
+
+	"epitaph.dev/epitaph/aggregator/internal/announce"
+	"epitaph.dev/epitaph/aggregator/internal/election"
+	"epitaph.dev/epitaph/aggregator/internal/fencing"
+	"epitaph.dev/epitaph/aggregator/internal/ingest"
+	"epitaph.dev/epitaph/aggregator/internal/kube"
+	"epitaph.dev/epitaph/aggregator/internal/lastgasp"
+	"epitaph.dev/epitaph/aggregator/internal/nodedeath"
+	"epitaph.dev/epitaph/aggregator/internal/podcontroller"
+	"epitaph.dev/epitaph/aggregator/internal/podrecords"
+	"epitaph.dev/epitaph/aggregator/internal/remedy"
+	"epitaph.dev/epitaph/aggregator/internal/server"
+	"epitaph.dev/epitaph/aggregator/internal/server/certs"
+	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/aggregator/internal/watch"
+	"epitaph.dev/epitaph/internal/program"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+// Aggregator is one replica. Its parts are listed in the order in which they are made.
+type Aggregator struct {
+	options Options
+	env     Environment
+	metrics metrics
+	clients clients
+	ready   atomic.Bool
+
+	issuer    *certs.Issuer
+	cache     *kube.Cache
+	election  *election.Election
+	hub       *watch.Hub
+	sessions  *ingest.Sessions
+	lastGasps *lastgasp.Receiver
+
+	announcer *announce.Announcer
+	fencer    *fencing.Fencer
+	panics    *nodedeath.Panics
+	nodes     *nodedeath.Monitor
+	pods      *podcontroller.Controller
+	remedies  *remedy.Controller
+	watchers  *watch.Service
+
+	// agentsBackBy is set before the pods' controller runs.
+	agentsBackBy time.Time
+}
+
+// New returns an aggregator that has yet to make a request.
+func New(options Options, env Environment) (_ *Aggregator, err error) {
+	a := &Aggregator{options: options, env: env, metrics: newMetrics(env.Registry), hub: watch.NewHub(), sessions: &ingest.Sessions{}}
+	a.clients, err = newClients(env.API, a.metrics.requests)
+	if err != nil {
+		return nil, err
+	}
+	a.issuer = &certs.Issuer{Client: a.clients.upkeep, Namespace: options.Namespace, Replaced: func() { a.sessions.SendKeys(a.bootKeys) }}
+	a.cache, err = kube.NewCache(a.clients.pods, kube.Options{
+		PodLabels:  options.RecordLabels,
+		PodIndexes: []kube.PodIndex{nodedeath.SilentPods, remedy.LoopingPods, remedy.UnevictedPods},
+		KeepEvent:  verdict.IsEvidence,
+	})
+	if err != nil {
+		return nil, err
+	}
+	a.election, err = election.New(a.clients.upkeep, options.Namespace, env.Network.PeerAddress())
+	if err != nil {
+		return nil, err
+	}
+	a.lastGasps = lastgasp.NewReceiver(lastgasp.Cluster{NodesAt: a.cache.NodesAt, Node: a.cache.Node, Keys: a.bootKeys}, a.metrics.datagrams)
+	a.lastGasps.Delivered = a.sessions.Delivered
+	return a, a.cache.OnNodeChange(a.forgetNode)
+}
+
+// Ready says why the aggregator cannot serve yet, or returns nil.
+func (a *Aggregator) Ready() error {
+	if !a.ready.Load() {
+		return errors.New("waiting for the caches")
+	}
+	return nil
+}
+
+// Run does what every replica does: it fills its cache, and listens to the agents and the kernels. The rest waits for
+// the leader's Lease.
+func (a *Aggregator) Run(ctx context.Context) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	// "Already exists" means that the other replica made the authority first.
+	err := retry.OnError(retry.DefaultRetry, apierrors.IsAlreadyExists, func() error { return a.issuer.Refresh(ctx) })
+	if err != nil {
+		return err
+	}
+	if err := a.cache.Start(ctx); err != nil {
+		return err
+	}
+	a.addControllers(a.clients.events.EventRecorder(ctx))
+	defer a.pods.Close()
+	handlers := a.handlers()
+	a.addGauges()
+
+	a.ready.Store(true)
+	defer a.ready.Store(false)
+	return program.RunAll(ctx, a.issuer.Run, a.panics.Run, a.hub.Run,
+		func(ctx context.Context) error { return a.env.Network.Serve(ctx, handlers) },
+		func(ctx context.Context) error { return a.election.Run(ctx, a.lead) })
+}
+
+func (a *Aggregator) lead(ctx context.Context) error {
+	o := a.options
+	slog.Info("leading", "on-panic", o.Policy.Mode, "remedies", o.Remedies)
+	// The agents come back within their longest pause, and then as fast as their tokens are reviewed.
+	reviews := time.Duration(a.cache.NodeCount()) * time.Second / server.ConnectionsPerSecond
+	a.agentsBackBy = time.Now().Add(25*time.Second + 2*reviews)
+	podTrimmer := &podrecords.Trimmer{Client: a.clients.events, MaxAge: o.PodRecordAge, MaxCount: o.PodRecords}
+	nodeTrimmer := &nodedeath.Trimmer{
+		Cache: a.cache, Client: a.clients.events, MaxAge: o.NodeRecordAge, MaxCount: o.NodeRecords, BudgetWindow: o.Budget.Window,
+	}
+	return program.RunAll(ctx, a.panics.Lead, a.pods.Run, a.nodes.Run, a.remedies.Run, podTrimmer.Run, nodeTrimmer.Run, a.keepDrainable)
+}
+
+func (a *Aggregator) agentSynced(node string) bool {
+	return time.Now().After(a.agentsBackBy) || a.sessions.Synced(node)
+}
+
+func (a *Aggregator) bootKeys(node, bootID string) *epitaphv1.BootKeys {
+	return a.issuer.Root().BootKeys(node, bootID)
+}
+
+func (a *Aggregator) forgetNode(before, now *corev1.Node) {
+	if now == nil {
+		a.sessions.Forget(before.Name)
+		a.lastGasps.Forget(before.Name)
+	}
+}
+
+// paused asks the API server each time, so that the switch needs no cache to be current.
+func (a *Aggregator) paused(ctx context.Context) (bool, error) {
+	return a.clients.panics.Paused(ctx, a.options.Namespace)
+}
+
+func (a *Aggregator) dialLeader() (server.Connection, error) {
+	address := a.election.LeaderAddress()
+	if address == "" {
+		return nil, server.ErrNoLeaderAddress
+	}
+	return a.env.Network.DialPeer(address, a.issuer.PeerConfig())
+}

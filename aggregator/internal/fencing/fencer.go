@@ -1,0 +1,132 @@
+// Package fencing holds all that fails pods or removes a Node, and the guards on that.
+//
+// A node is fenced only for a trusted last gasp together with silence, within the budget, and while nobody has paused
+// Epitaph. Each step can be repeated, so a sequence that was cut short is resumed by running it again.
+package fencing
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/client-go/util/retry"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/aggregator/internal/kube"
+	"epitaph.dev/epitaph/aggregator/internal/verdict"
+)
+
+const (
+	// finalSilence is the least time between the failing of the first pod and the removal of the Node.
+	finalSilence = time.Second
+	// removeTimeout is short, so that a slow request cannot delete a node that has come back meanwhile.
+	removeTimeout = 3 * time.Second
+)
+
+// Fencer fences dead nodes.
+type Fencer struct {
+	Policy Policy
+	Budget *Budget
+	Titus  bool
+	Client *apiclient.Client
+	Cache  *kube.Cache
+	Agents Agents
+	// DialKubelet opens a TCP connection and closes it again.
+	DialKubelet func(ctx context.Context, address string) error
+	Paused      func(context.Context) (bool, error)
+}
+
+// Target is a node whose death is recorded.
+type Target struct {
+	// Node is the latest version that has been read or written.
+	Node   *corev1.Node
+	Record *api.NodeRecord
+	// Trusted says that the last gasp is enough to act on.
+	Trusted bool
+	// Verdict gives the verdict on a pod that is being failed, and Failed gets the pod once it has been. Both are
+	// called for several pods at once.
+	Verdict func(*corev1.Pod) verdict.Verdict
+	Failed  func(*corev1.Pod)
+}
+
+// Plan says what the policy allows now. life is what the challenge has found, if anything. It spends no budget.
+func (f *Fencer) Plan(ctx context.Context, node *corev1.Node, trusted bool, life SignOfLife) (Plan, error) {
+	paused, err := f.Paused(ctx)
+	if err != nil {
+		return Plan{}, err
+	}
+	return f.Policy.decide(facts{node: node, trusted: trusted, paused: paused, life: life, localVolume: f.Cache.LocalVolume(node)}), nil
+}
+
+// Fence carries out a plan that destroys: it fails the pods, and then deletes the Node or taints it out-of-service.
+// Every request runs under the challenge's context, so a sign of life stops it wherever it is.
+func (f *Fencer) Fence(ch *Challenge, t *Target, plan Plan, pods []*corev1.Pod) error {
+	if err := f.cordonAndRecheck(ch.ctx, t, plan); err != nil {
+		return err
+	}
+	began := time.Now()
+	if err := f.failPods(ch.ctx, t, pods); err != nil {
+		return err
+	}
+	if err := ch.AwaitSilence(max(finalSilence-time.Since(began), AskInterval)); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ch.ctx, removeTimeout)
+	defer cancel()
+	return retry.RetryOnConflict(retry.DefaultRetry, func() error { return f.remove(ctx, t, plan) })
+}
+
+// cordonAndRecheck keeps new pods off the node, and fails unless the plan still holds for the Node as it is now.
+func (f *Fencer) cordonAndRecheck(ctx context.Context, t *Target, plan Plan) error {
+	if err := f.markNode(ctx, t, api.PanickedTaint); err != nil {
+		return err
+	}
+	current, err := f.Plan(ctx, t.Node, t.Trusted, "")
+	if err != nil {
+		return err
+	}
+	if current != plan {
+		return errors.New("something has changed that changes the plan")
+	}
+	return nil
+}
+
+func (f *Fencer) remove(ctx context.Context, t *Target, plan Plan) error {
+	// This also reads the version of the Node that the deletion is conditional on.
+	if err := f.cordonAndRecheck(ctx, t, plan); err != nil {
+		return err
+	}
+	if plan.Outcome == api.OutcomeTainted {
+		return f.markNode(ctx, t, corev1.TaintNodeOutOfService)
+	}
+	node, err := f.Client.ReleaseVolumes(ctx, t.Node)
+	if err == nil {
+		err = f.Client.DeleteNode(ctx, node)
+	}
+	if err != nil {
+		return fmt.Errorf("delete the Node: %w", err)
+	}
+	return nil
+}
+
+// Spare is for a node that stays: it gets the reason as an annotation, and loses any taint of Epitaph's.
+func (f *Fencer) Spare(ctx context.Context, t *Target) error {
+	err := f.markNode(ctx, t, "")
+	// An observer has no right to change a Node, since that would include tainting it.
+	if f.Policy.Mode == ModeAnnotate && apierrors.IsForbidden(err) {
+		return nil
+	}
+	return err
+}
+
+// SameBoot returns a SignOfLife where the Node reports another boot than the one that died.
+func SameBoot(node *corev1.Node, bootID string) error {
+	if node.Status.NodeInfo.BootID != bootID {
+		return SignOfLife("it reports another boot")
+	}
+	return nil
+}

@@ -1,0 +1,155 @@
+package nodedeath
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/aggregator/internal/kube"
+	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/internal/gaspframe"
+	"epitaph.dev/epitaph/internal/kernellog"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+// maxEndings bounds the boots that wait to be recorded: two for each node of the largest cluster.
+const maxEndings = 10_000
+
+// ending is the end of a boot: either the node booted again at some time, or its Node was removed.
+type ending struct {
+	node            *corev1.Node
+	bootID          string
+	booted, removed time.Time
+	saved           savedLog
+}
+
+// savedLog is the log of a dead kernel, as read after the reboot.
+type savedLog struct {
+	text  string
+	proof api.Proof
+}
+
+// savedLogOf prefers pstore's, since that is written only where a panic line is.
+func savedLogOf(previous *epitaphv1.PreviousBoot) savedLog {
+	if previous.GetPstoreLog() == "" && previous.GetKdumpLog() != "" {
+		return savedLog{previous.GetKdumpLog(), api.ProofKdump}
+	}
+	return savedLog{previous.GetPstoreLog(), api.ProofPstore}
+}
+
+// panicMessage reports whether the log shows the kernel's death. kdump takes an oops before any panic line.
+func (l savedLog) panicMessage() (message string, died bool) {
+	report := kernellog.Of(l.text)
+	if !report.Panic && l.proof == api.ProofKdump && report.Cause.IsOops() {
+		return gaspframe.OopsMessage, true
+	}
+	return report.Message, report.Panic
+}
+
+func (m *Monitor) addEnding(e ending) {
+	if e.booted.IsZero() && e.removed.IsZero() {
+		e.booted = time.Now()
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.endings == nil {
+		m.endings = map[string]*ending{}
+	}
+	name := recordName(e.node.Name, e.bootID)
+	hasLog := m.endings[name] != nil && m.endings[name].saved.text != ""
+	if e.bootID != "" && len(m.endings) < maxEndings && !hasLog {
+		m.endings[name] = &e
+	}
+}
+
+func (m *Monitor) recordEndings(ctx context.Context) (failure error) {
+	m.mu.Lock()
+	due := maps.Clone(m.endings)
+	m.mu.Unlock()
+	for name, e := range due {
+		if err := m.recordEnding(ctx, name, *e); err != nil {
+			failure = cmp.Or(failure, apiclient.IgnoreStale(err))
+			continue
+		}
+		m.mu.Lock()
+		if m.endings[name] == e {
+			delete(m.endings, name)
+		}
+		m.mu.Unlock()
+	}
+	return failure
+}
+
+func (m *Monitor) recordEnding(ctx context.Context, name string, e ending) error {
+	stored, err := m.Client.NodeRecord(ctx, name)
+	if err != nil || stored != nil && stored.Record.Outcome == api.OutcomePending {
+		return err
+	}
+	at := e.booted
+	died := verdict.RanBefore(e.booted)
+	if at.IsZero() {
+		at = e.removed
+		died = verdict.Unfinished
+	}
+	record := openRecord(stored, e.node, e.bootID, at)
+	r := &record.Record
+	if len(r.Pods) == 0 {
+		setPods(r, m.Cache, m.Cache.PodsOn(r.NodeName), died)
+	}
+	explained := explain(r, e)
+	foundPods := stored != nil && len(r.Pods) != len(stored.Record.Pods)
+	if !explained && !foundPods {
+		return nil
+	}
+	setSuspects(r, m.Cache)
+	record, err = m.Client.StoreNodeRecord(ctx, record)
+	if err == nil && explained {
+		m.Announcer.NodeVerdict(record)
+	}
+	return err
+}
+
+// explain gives the record its reason, and returns false where it has a better one or the ending is no death.
+func explain(r *api.NodeRecord, e ending) bool {
+	message, panicked := e.saved.panicMessage()
+	hasReason := r.ReasonCode != "" && r.ReasonCode != api.Unknown
+	removed := !e.removed.IsZero()
+	hadWork := len(workloads(r)) > 0
+	switch {
+	case panicked && (r.ReasonCode != api.NodeKernelPanic || r.Inferred):
+		r.ReasonCode = api.NodeKernelPanic
+		r.Reason = `The kernel panicked: "` + message + `".`
+		r.Message = message
+		r.Proof = e.saved.proof
+		r.Inferred = false
+		setLog(r, e.saved.text)
+	case hasReason, !hadWork && (removed || planned(e)):
+		return false
+	case removed:
+		r.ReasonCode = api.NodeLost
+		r.Reason = "Something else removed the Node while pods ran on it."
+		r.Signature = ""
+	default:
+		r.ReasonCode = api.NodeRebooted
+		r.Reason = "The node rebooted, and left no word of why."
+		if r.Message != "" {
+			r.Reason = `The node rebooted, after a panic line that anything on it could have sent: "` + r.Message + `".`
+		}
+		r.Signature = unexplained
+	}
+	r.Outcome = api.OutcomeAnnotated
+	r.OutcomeReason = "Without a last gasp, nothing is deleted."
+	return true
+}
+
+// planned holds for a node that was drained or shut down, and for a Node that is newer than the reboot.
+func planned(e ending) bool {
+	shuttingDown := strings.Contains(kube.Condition(e.node, corev1.NodeReady).Message, "shutting down")
+	return e.node.Spec.Unschedulable || shuttingDown || e.node.CreationTimestamp.After(e.booted)
+}

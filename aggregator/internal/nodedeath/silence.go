@@ -1,0 +1,148 @@
+package nodedeath
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/aggregator/internal/kube"
+	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/internal/podstate"
+	"epitaph.dev/epitaph/internal/wire"
+)
+
+// More silent nodes than this percentage point to the network or the control plane.
+const maxSilentPercent = 5
+
+// SilentPods are the unfinished pods that have the condition epitaph.dev/Retryable for their node's silence alone.
+var SilentPods = kube.PodIndex{Name: "silent", Match: func(pod *corev1.Pod) bool {
+	return !wire.Finished(pod) && retryableOf(pod).Reason == api.SilentReason
+}}
+
+func retryableOf(pod *corev1.Pod) corev1.PodCondition {
+	return podstate.Condition(pod, api.RetryableCondition)
+}
+
+// markSilentNodes gives Jobs' pods the condition epitaph.dev/Retryable ahead of a reboot, because a rebooted kubelet
+// fails its pods before any verdict can come.
+func (m *Monitor) markSilentNodes(ctx context.Context) error {
+	var silent []*nodeState
+	for _, n := range m.nodes {
+		if n.silent {
+			silent = append(silent, n)
+		}
+	}
+	m.SilentNodes.Set(float64(len(silent)))
+	if len(silent) > max(len(m.nodes)*maxSilentPercent/100, 1) {
+		return nil
+	}
+	for _, n := range silent {
+		if err := m.markPods(ctx, n); err != nil {
+			return fmt.Errorf("mark the pods of %s: %w", n.Name, err)
+		}
+	}
+	return nil
+}
+
+func (m *Monitor) markPods(ctx context.Context, n *nodeState) error {
+	pods := m.podsToMark(n.Name)
+	if len(pods) == 0 {
+		return nil
+	}
+	// The cache shows no renewals while the API server is away, so the silence needs a live read.
+	lease, err := m.Client.NodeLease(ctx, n.Name)
+	if lease == nil || lease.Spec.RenewTime == nil || !lease.Spec.RenewTime.Time.Equal(n.renewTime) {
+		return err
+	}
+	if paused, err := m.Paused(ctx); paused || err != nil {
+		return err
+	}
+	for _, pod := range pods {
+		condition := corev1.PodCondition{
+			Type:    api.RetryableCondition,
+			Status:  corev1.ConditionTrue,
+			Reason:  api.SilentReason,
+			Message: "Node " + n.Name + " has fallen silent. This is withdrawn if it returns" + beforeBootID + bootOf(n.Node),
+		}
+		change := apiclient.PodChange{
+			Annotations: map[string]string{api.SilentBootAnnotation: bootOf(n.Node)},
+			Status:      corev1.PodStatus{Conditions: []corev1.PodCondition{condition}},
+			IfUnchanged: true,
+		}
+		err := m.Client.PatchPod(ctx, pod, change)
+		if apierrors.IsInvalid(err) { // it has no room for annotations, and still gets its free retry
+			change.Annotations = nil
+			err = m.Client.PatchPod(ctx, pod, change)
+		}
+		if apiclient.IgnoreStale(err) != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// podsToMark leaves out the workloads that this reboot would make suspects. They get no free retry.
+func (m *Monitor) podsToMark(node string) []*corev1.Pod {
+	all := m.Cache.PodsOn(node)
+	pods := slices.DeleteFunc(slices.Clone(all), func(pod *corev1.Pod) bool {
+		return pod.Status.Phase != corev1.PodRunning || retryableOf(pod).Type != "" || !readsRetryable(m.Cache.Job(pod))
+	})
+	if len(pods) == 0 {
+		return nil
+	}
+	ifRebooted := &api.NodeRecord{NodeName: node, Time: metav1.Now(), ReasonCode: api.NodeRebooted, Signature: unexplained}
+	setPods(ifRebooted, m.Cache, all, verdict.Unfinished)
+	setSuspects(ifRebooted, m.Cache)
+	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
+		return isSuspect(ifRebooted.Suspects, m.Cache.Workload(pod))
+	})
+}
+
+// readsRetryable reports whether a Job's policy looks at epitaph.dev/Retryable. The Job may be nil.
+func readsRetryable(job *batchv1.Job) bool {
+	if job == nil || job.Spec.PodFailurePolicy == nil {
+		return false
+	}
+	for _, rule := range job.Spec.PodFailurePolicy.Rules {
+		for _, pattern := range rule.OnPodConditions {
+			if pattern.Type == api.RetryableCondition {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// beforeBootID precedes the boot's ID in the condition's message. Releases without SilentBootAnnotation read it there.
+const beforeBootID = " in the boot "
+
+// silentBoot is the boot in which a pod's node fell silent.
+func silentBoot(pod *corev1.Pod) string {
+	if boot := pod.Annotations[api.SilentBootAnnotation]; boot != "" {
+		return boot
+	}
+	_, boot, _ := strings.Cut(retryableOf(pod).Message, beforeBootID)
+	return boot
+}
+
+// unmarkReturnedPods takes the condition back where the node has returned in the same boot.
+func (m *Monitor) unmarkReturnedPods(ctx context.Context) error {
+	for _, pod := range m.Cache.PodsIn(SilentPods) {
+		marked := retryableOf(pod).LastTransitionTime.Time
+		if !m.aliveIn(pod.Spec.NodeName, silentBoot(pod), marked) {
+			continue
+		}
+		if err := m.Client.RemoveFromPod(ctx, pod, nil); apiclient.IgnoreStale(err) != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,103 @@
+package nodedeath
+
+import (
+	"math"
+	"slices"
+	"time"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/aggregator/internal/kube"
+)
+
+const (
+	// unexplained is the signature of a reboot that left no log.
+	unexplained = "unexplained"
+
+	suspectWindow = 24 * time.Hour
+	minDeaths     = 3
+	// maxChance is how often an innocent workload on a dead node may be accused.
+	maxChance = 0.05
+	// Reboots that are closer than this are one event, such as a rack's loss of power.
+	sameEvent = time.Minute
+)
+
+// setSuspects names the workloads that chance does not explain among the deaths with the record's signature.
+func setSuspects(r *api.NodeRecord, cache *kube.Cache) {
+	r.Suspects = suspects(r, cache.NodeRecords(), cache.NodeShare)
+}
+
+func isSuspect(suspects []api.Suspect, w api.Workload) bool {
+	return slices.ContainsFunc(suspects, func(s api.Suspect) bool { return s.Workload == w })
+}
+
+// workloads are those that had a container running, apart from the ones that belong to the node.
+func workloads(r *api.NodeRecord) map[api.Workload]bool {
+	all := map[api.Workload]bool{}
+	for i := range r.Pods {
+		if pod := &r.Pods[i]; len(pod.Containers) > 0 && pod.Movable() {
+			all[pod.Workload()] = true
+		}
+	}
+	return all
+}
+
+// suspects compares how often a workload was at such deaths with its nodeShare, the share of all nodes that it is on.
+func suspects(r *api.NodeRecord, others []*api.NodeEpitaph, nodeShare func(api.Workload) float64) (found []api.Suspect) {
+	if r.Signature == "" || r.ReasonCode == api.Unknown {
+		return nil
+	}
+	deaths := similarDeaths(r, others)
+	counts := map[api.Workload]int32{}
+	for _, death := range deaths {
+		for w := range workloads(death) {
+			counts[w]++
+		}
+	}
+	present := workloads(r)
+	for i := range r.Pods {
+		w := r.Pods[i].Workload()
+		if !present[w] || counts[w] < minDeaths || isSuspect(found, w) {
+			continue
+		}
+		chance := atLeast(int(counts[w]), len(deaths), nodeShare(w))
+		if chance*float64(len(present)) <= maxChance { // each workload on the node is another chance to be wrong
+			found = append(found, api.Suspect{Workload: w, Deaths: counts[w]})
+		}
+	}
+	return found
+}
+
+// similarDeaths returns a death and the recent ones with its signature. A machine that keeps dying has the same pods
+// each time, so it counts once.
+func similarDeaths(r *api.NodeRecord, others []*api.NodeEpitaph) []*api.NodeRecord {
+	deaths := []*api.NodeRecord{r}
+	slices.SortFunc(others, func(a, b *api.NodeEpitaph) int { return b.Record.Time.Compare(a.Record.Time.Time) })
+	for _, e := range others {
+		other := &e.Record
+		similar := other.Signature == r.Signature && other.ReasonCode != api.Unknown && r.Time.Sub(other.Time.Time) < suspectWindow
+		repeats := func(d *api.NodeRecord) bool {
+			return d.NodeName == other.NodeName || r.Signature == unexplained && d.Time.Sub(other.Time.Time).Abs() < sameEvent
+		}
+		if similar && !slices.ContainsFunc(deaths, repeats) {
+			deaths = append(deaths, other)
+		}
+	}
+	return deaths
+}
+
+// atLeast is the chance of k or more hits in n tries.
+func atLeast(k, n int, p float64) (chance float64) {
+	if p >= 1 {
+		return 1
+	}
+	for i := k; i <= n; i++ {
+		logWays := logFactorial(n) - logFactorial(i) - logFactorial(n-i)
+		chance += math.Exp(logWays + float64(i)*math.Log(p) + float64(n-i)*math.Log1p(-p))
+	}
+	return chance
+}
+
+func logFactorial(n int) float64 {
+	value, _ := math.Lgamma(float64(n + 1))
+	return value
+}

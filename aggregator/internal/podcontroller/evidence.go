@@ -1,0 +1,245 @@
+package podcontroller
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/aggregator/internal/kube"
+	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/internal/podstate"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+const (
+	// maxPodsPerNode bounds the pods of one node that have evidence. It allows a node 30 deaths a second.
+	maxPodsPerNode = 4096
+	// maxEntries bounds each kind of evidence about one pod.
+	maxEntries = 64
+	// keepFor is how long a pod's evidence is kept after its last update, for more that comes late.
+	keepFor = 2 * time.Minute
+	// evictedWithin is how long an overrun waits for the eviction. The kubelet's figure for a volume can be 2 minutes old.
+	evictedWithin = 5 * time.Minute
+)
+
+// evidenceStore holds what is known of each pod that something has lately happened to. The agent keeps exits and
+// overruns until their verdict is stored, and repeats what still holds on each new stream, so a restart loses none of those.
+type evidenceStore struct {
+	mu      sync.Mutex
+	byPod   map[kube.PodKey]*podEvidence
+	perNode map[string]int
+}
+
+type podEvidence struct {
+	updated time.Time
+
+	exits         map[string]*heldExit // by container ID
+	overruns      map[verdict.OverrunKey]*epitaphv1.StorageUse
+	overrunEvents map[verdict.OverrunKey]*overrunEvent
+	ooms          []verdict.OOM
+	shares        map[string]verdict.Share
+	history       verdict.History
+	// lastSeen is the pod once it is gone.
+	lastSeen  podstate.Packed
+	tombstone tombstone
+
+	progress
+}
+
+// progress is what has been done about a pod.
+type progress struct {
+	// stored are the annotations of the last verdict. The cache may be behind, or the pod gone.
+	stored    map[string]string
+	announced announcement
+	recorded  time.Time
+	// waitingSince is when a tentative verdict first came up.
+	waitingSince time.Time
+}
+
+type announcement struct {
+	stage   verdict.Stage
+	run     string
+	code    api.ReasonCode
+	routine bool
+}
+
+type heldExit struct {
+	exit     *epitaphv1.ContainerExit
+	sequence uint64
+	pendingAck
+}
+
+// overrunEvent is the latest event that told of a limit's overrun.
+type overrunEvent struct {
+	sequence uint64
+	pendingAck
+}
+
+// tombstone is a pod's last version as its node saw it, for a pod whose end this process did not see.
+type tombstone struct {
+	pod     podstate.Packed
+	history verdict.History
+	pendingAck
+}
+
+// pendingAck is an acknowledgement that is owed to an agent.
+type pendingAck struct {
+	arrived time.Time
+	send    func() // nil once it has been called
+}
+
+func (p *pendingAck) ack() {
+	if p.send != nil {
+		p.send()
+		p.send = nil
+	}
+}
+
+// update changes a pod's evidence. It returns false where the pod has none yet, and its node has no room for more.
+func (s *evidenceStore) update(key kube.PodKey, apply func(*podEvidence)) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.byPod[key] == nil {
+		if s.perNode[key.Node] >= maxPodsPerNode {
+			return false
+		}
+		s.perNode[key.Node]++
+		s.byPod[key] = &podEvidence{}
+	}
+	s.byPod[key].updated = time.Now()
+	apply(s.byPod[key])
+	return true
+}
+
+// visit calls use if the pod has evidence, and drops that unless use keeps it.
+func (s *evidenceStore) visit(key kube.PodKey, use func(*podEvidence) (keep bool)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if e := s.byPod[key]; e == nil || use(e) {
+		return
+	}
+	delete(s.byPod, key)
+	s.perNode[key.Node]--
+	if s.perNode[key.Node] == 0 {
+		delete(s.perNode, key.Node)
+	}
+}
+
+// put makes a map only when it is needed.
+func put[K comparable, V any](to *map[K]V, key K, value V) {
+	if *to == nil {
+		*to = map[K]V{}
+	}
+	(*to)[key] = value
+}
+
+// addExit returns false where an exit had to be dropped before it was judged.
+func (e *podEvidence) addExit(held *heldExit) (nothingLost bool) {
+	id := held.exit.GetContainerId()
+	first := e.exits[id]
+	switch {
+	case first != nil && first.sequence < held.sequence:
+		// In a shared PID namespace, what outlives the main process can pass for it in turn.
+		held.ack()
+		return true
+	case first != nil && first.sequence > held.sequence:
+		first.ack()
+	}
+	put(&e.exits, id, held)
+	if len(e.exits) <= maxEntries {
+		return true
+	}
+	oldest := slices.MinFunc(slices.Collect(maps.Values(e.exits)), func(a, b *heldExit) int { return a.arrived.Compare(b.arrived) })
+	nothingLost = oldest.send == nil
+	oldest.ack()
+	delete(e.exits, oldest.exit.GetContainerId())
+	return nothingLost
+}
+
+// addOverrun keeps the highest figure, since a volume shrinks again while the kubelet removes it.
+func (e *podEvidence) addOverrun(overrun *epitaphv1.StorageUse) {
+	key := verdict.LimitOf(overrun)
+	known := e.overruns[key]
+	if overrun.GetUsedBytes() >= known.GetUsedBytes() && (known != nil || len(e.overruns) < maxEntries) {
+		put(&e.overruns, key, overrun)
+	}
+}
+
+// addOverrunEvent is addOverrun for an event, which the agent must keep: it stops repeating an overrun when the pod ends.
+func (e *podEvidence) addOverrunEvent(overrun *epitaphv1.StorageUse, held *overrunEvent) {
+	e.addOverrun(overrun)
+	key := verdict.LimitOf(overrun)
+	known := e.overrunEvents[key]
+	switch {
+	case e.overruns[key] == nil, known != nil && known.sequence > held.sequence:
+		held.ack()
+		return
+	case known != nil && known.sequence < held.sequence:
+		known.ack()
+	}
+	put(&e.overrunEvents, key, held)
+}
+
+func (e *podEvidence) addOOM(oom verdict.OOM) {
+	e.ooms = append(e.ooms[max(len(e.ooms)+1-maxEntries, 0):], oom)
+}
+
+// addChange notes a new version of the pod. before may be nil.
+func (e *podEvidence) addChange(before, now *corev1.Pod, gone bool) {
+	if e.lastSeen != nil && !gone { // a static pod has a new mirror
+		e.history = verdict.History{}
+		e.lastSeen = nil
+		e.progress = progress{}
+	}
+	if gone {
+		e.lastSeen = podstate.Pack(now)
+	}
+	e.history = e.history.After(before, now)
+	e.history.Gone = gone
+}
+
+func (e *podEvidence) copy() verdict.Evidence {
+	exits := map[string]*epitaphv1.ContainerExit{}
+	for id, held := range e.exits {
+		exits[id] = held.exit
+	}
+	return verdict.Evidence{
+		Exits: exits, Overruns: maps.Clone(e.overruns), OOMs: slices.Clone(e.ooms), Shares: maps.Clone(e.shares), History: e.history,
+	}
+}
+
+// ackExits acknowledges the judged exits that no verdict needs any more, and the tombstone. It reports whether any
+// acknowledgement is still owed. An exit that arrived after the judging stays.
+func (e *podEvidence) ackExits(judged verdict.Evidence, need func(id string) verdict.Need) (pending bool) {
+	for id, held := range e.exits {
+		if held.send == nil {
+			continue
+		}
+		n := need(id)
+		unneeded := n == verdict.Used || n == verdict.Unlisted && time.Since(held.arrived) > keepFor
+		if unneeded && judged.Exits[id] == held.exit {
+			held.ack()
+		} else {
+			pending = true
+		}
+	}
+	if judged.Gone || time.Since(e.tombstone.arrived) > keepFor {
+		e.tombstone.ack()
+	}
+	return pending || e.tombstone.send != nil
+}
+
+// ackOverruns is ackExits for overruns. ended says that the pod had ended when it was judged.
+func (e *podEvidence) ackOverruns(judged verdict.Evidence, ended bool) (pending bool) {
+	for key, held := range e.overrunEvents {
+		if ended && judged.Overruns[key] == e.overruns[key] || time.Since(held.arrived) > evictedWithin {
+			held.ack()
+			delete(e.overrunEvents, key)
+		}
+	}
+	return len(e.overrunEvents) > 0
+}

@@ -1,0 +1,67 @@
+package podcontroller
+
+import (
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"epitaph.dev/epitaph/aggregator/internal/kube"
+	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/internal/podstate"
+)
+
+// snapshot is all that is known of one pod at one time.
+type snapshot struct {
+	key      kube.PodKey
+	pod      *corev1.Pod // nil where the API server has yet to show it
+	evidence verdict.Evidence
+	progress progress
+	updated  time.Time // when its last evidence came; zero where it has none
+	// fromTombstone says that the pod is known only from its node. tombstoneWait is how much longer to wait for the API
+	// server's own version, which may be on its way.
+	fromTombstone bool
+	tombstoneWait time.Duration
+}
+
+func (c *Controller) snapshot(key kube.PodKey) *snapshot {
+	s := &snapshot{key: key, pod: c.Cache.Pod(key)}
+	var gone podstate.Packed
+	c.evidence.visit(key, func(e *podEvidence) bool {
+		s.evidence = e.copy()
+		s.progress = e.progress
+		s.updated = e.updated
+		gone = e.lastSeen
+		if gone == nil && s.pod == nil && e.tombstone.pod != nil {
+			gone = e.tombstone.pod
+			s.evidence.History = e.tombstone.history
+			s.fromTombstone = true
+			s.tombstoneWait = evidenceWait - time.Since(e.tombstone.arrived)
+		}
+		return true
+	})
+	if gone != nil {
+		s.pod = gone.Pod()
+	}
+	if s.pod != nil {
+		c.addClusterEvidence(&s.evidence, s.pod)
+	}
+	return s
+}
+
+func (c *Controller) addClusterEvidence(e *verdict.Evidence, pod *corev1.Pod) {
+	e.Death, e.Lost = verdict.LatestDeath(pod, c.Cache.NodeRecordsOf(pod))
+	e.Events = verdict.EventsOf(c.Cache.Events(pod))
+	e.Job = c.Cache.Job(pod)
+	e.Neighbor = c.neighbor
+	e.NameNeighbors = c.NameNeighbors
+	e.ImagesRemoved = c.Cache.ImagesRemoved(pod.Spec.NodeName)
+	if pod.DeletionTimestamp != nil {
+		e.Node = c.Cache.Node(pod.Spec.NodeName)
+		e.History = e.After(nil, pod) // the cache can be ahead of podChanged
+	}
+}
+
+func (c *Controller) neighbor(uid string) verdict.Neighbor {
+	namespace, name := c.Cache.PodName(uid)
+	return verdict.Neighbor{UID: uid, Namespace: namespace, Name: name}
+}

@@ -1,0 +1,167 @@
+package podcontroller
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/internal/podstate"
+)
+
+const (
+	// evidenceWait is how long a tentative verdict waits for better evidence. Evidence that comes even later still replaces it.
+	evidenceWait = 5 * time.Second
+	// restartInterval spaces the writes for a crash loop.
+	restartInterval = 10 * time.Second
+)
+
+// write judges a pod and stores the verdict. It returns how long to wait where the verdict is not due yet.
+func (c *Controller) write(ctx context.Context, s *snapshot) (wait time.Duration, err error) {
+	v, ok := verdict.Judge(s.pod, s.evidence)
+	if !ok {
+		return 0, nil
+	}
+	latest := map[string]string{}
+	maps.Copy(latest, s.pod.Annotations)
+	maps.Copy(latest, s.progress.stored)
+	isNew := v.Supersedes(s.pod.Annotations) && v.Supersedes(latest)
+	switch {
+	case v.Stage == verdict.Failing || v.Stage == verdict.Ending:
+		return 0, c.writeEarly(ctx, s, v, isNew)
+	case !isNew:
+		return 0, nil
+	}
+
+	if v.Tentative && (s.progress.waitingSince.IsZero() || !c.AgentSynced(s.key.Node)) {
+		s.progress.waitingSince = time.Now()
+		if !c.saveProgress(s) { // with nowhere to note the wait, it would never end
+			return 0, c.writeFinal(ctx, s, v)
+		}
+	}
+	wait = max(s.progress.delay(v, time.Now()), time.Until(c.NotBefore()))
+	if wait > 0 {
+		return wait, nil
+	}
+	return 0, c.writeFinal(ctx, s, v)
+}
+
+// delay is how long a verdict has yet to wait.
+func (p progress) delay(v verdict.Verdict, now time.Time) (wait time.Duration) {
+	if v.Stage == verdict.Restarted {
+		wait = max(wait, restartInterval-now.Sub(p.recorded))
+	}
+	if v.Tentative {
+		wait = max(wait, evidenceWait-now.Sub(p.waitingSince))
+	}
+	return wait
+}
+
+func (c *Controller) saveProgress(s *snapshot) bool {
+	return c.evidence.update(s.key, func(e *podEvidence) { e.progress = s.progress })
+}
+
+// writeEarly writes to a pod before its end. A Job reads the condition the moment that its pod is Failed, and a deleted
+// pod is gone a moment after that.
+func (c *Controller) writeEarly(ctx context.Context, s *snapshot, v verdict.Verdict, isNew bool) error {
+	var annotations map[string]string
+	if isNew && v.Stage == verdict.Ending && !v.Tentative && (!v.Routine || s.evidence.Job != nil) {
+		annotations = v.Annotations(s.pod, c.Titus)
+	}
+	conditions := v.Condition(s.pod)
+	if len(annotations) == 0 && len(conditions) == 0 {
+		return nil
+	}
+	return c.patch(ctx, s, annotations, conditions)
+}
+
+// writeFinal stores the record first, because the annotations say that all is done.
+func (c *Controller) writeFinal(ctx context.Context, s *snapshot, v verdict.Verdict) error {
+	annotations := v.Annotations(s.pod, c.Titus)
+	recorded, err := c.recordedBefore(ctx, s, v)
+	if err != nil {
+		return err
+	}
+	if !recorded {
+		if err := c.store(ctx, s, v, annotations); err != nil {
+			return err
+		}
+	}
+	s.progress.stored = annotations
+	c.saveProgress(s)
+	return nil
+}
+
+// recordedBefore keeps a replayed tombstone from repeating or spoiling what an earlier leader stored, and a node from
+// writing to the record of another node's pod.
+func (c *Controller) recordedBefore(ctx context.Context, s *snapshot, v verdict.Verdict) (bool, error) {
+	if !s.fromTombstone {
+		return false, nil
+	}
+	stored, err := c.Records.Load(ctx, s.pod)
+	return stored != nil && (stored.NodeName != s.key.Node || !v.Improves(stored)), err
+}
+
+func (c *Controller) store(ctx context.Context, s *snapshot, v verdict.Verdict, annotations map[string]string) error {
+	if v.Time.IsZero() {
+		v.Time = time.Now()
+	}
+	owner := c.Cache.Owner(s.pod)
+	if !v.Routine {
+		record := v.Record(s.pod, s.evidence)
+		record.Owner = owner
+		if err := c.Records.Save(ctx, s.pod, record); err != nil {
+			return err
+		}
+	}
+	if err := c.patch(ctx, s, annotations, v.Condition(s.pod)); err != nil {
+		return err
+	}
+	c.announce(s, owner, v)
+	if v.Stage == verdict.Ended && !v.Tentative && !s.updated.IsZero() {
+		c.Latency.Observe(time.Since(s.updated).Seconds())
+	}
+	s.progress.waitingSince = time.Time{}
+	if !v.Routine {
+		s.progress.recorded = time.Now()
+	}
+	return nil
+}
+
+// announce tells of each death once, however often its sentence is improved.
+func (c *Controller) announce(s *snapshot, owner *api.Owner, v verdict.Verdict) {
+	this := announcement{stage: v.Stage, code: v.Code, routine: v.Routine}
+	if v.Stage == verdict.Restarted {
+		this.run = v.Run
+	}
+	byEarlierLeader := v.Stage == verdict.Ended && podstate.Judged(s.pod) && s.pod.Annotations[api.PodCodeAnnotation] == string(v.Code)
+	if this == s.progress.announced || byEarlierLeader {
+		c.Announcer.Reworded(s.pod, v)
+	} else {
+		c.Announcer.PodVerdict(s.pod, owner, v)
+	}
+	s.progress.announced = this
+}
+
+// patch writes only to the pod as it was judged, so that a stale cache cannot undo a newer verdict.
+func (c *Controller) patch(ctx context.Context, s *snapshot, annotations map[string]string, conditions []corev1.PodCondition) error {
+	if s.evidence.Gone {
+		return nil
+	}
+	change := apiclient.PodChange{Annotations: annotations, Status: corev1.PodStatus{Conditions: conditions}, IfUnchanged: true}
+	err := c.Client.PatchPod(ctx, s.pod, change)
+	if apierrors.IsInvalid(err) { // such as a pod with no room for more annotations: trying again cannot help
+		slog.Warn("the pod cannot hold its verdict", "namespace", s.pod.Namespace, "pod", s.pod.Name, "error", err)
+		return nil
+	}
+	if apierrors.IsNotFound(err) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,68 @@
+package podrecords
+
+import (
+	"encoding/json"
+	"fmt"
+	"strings"
+	"testing"
+	"time"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/podstate"
+)
+
+func run(container string, n int, signal string) api.PodRecord {
+	return api.PodRecord{
+		Containers: []api.ContainerRecord{{Name: container, Attempts: []api.Attempt{{ID: fmt.Sprint(n), Signal: signal}}}},
+		Timeline:   []api.Moment{{Time: metav1.Unix(int64(n), 0), What: container + " ended"}},
+	}
+}
+
+func TestACrashLoopKeepsItsLatestAttempts(t *testing.T) {
+	r := run("other", 0, "")
+	for n := range 20 {
+		r = merge(merge(r, run("main", n, "SIGSEGV")), run("main", n, "")) // again, once the kernel's evidence is gone
+	}
+	main := r.Containers[0]
+	if len(r.Containers) != 2 || len(main.Attempts) != maxAttempts || main.Attempts[0].ID != "15" || main.Signal != "SIGSEGV" ||
+		len(r.Timeline) != maxMoments || r.Timeline[0].Time.Unix() != 8 {
+		t.Errorf("got %+v", r)
+	}
+}
+
+func TestTheLargestRecordFits(t *testing.T) {
+	long := strings.Repeat("<", 1024)
+	r := api.PodRecord{
+		PodName: strings.Repeat("n", 253), NodeName: strings.Repeat("n", 253), Reason: long, Caller: long[:128], ReasonCode: api.Crashed,
+		Owner: podstate.OwnerOf(&metav1.OwnerReference{APIVersion: long, Kind: long, Name: long}), Labels: map[string]string{"a": "b"},
+	}
+	for n := range 100 {
+		more := run(fmt.Sprintf("%063d", n), n, "SIGSEGV")
+		r.Containers = append(r.Containers, more.Containers...)
+		r.Timeline = append(r.Timeline, api.Moment{What: long[:200] + fmt.Sprint(n)})
+	}
+	got := merge(api.PodRecord{}, r)
+	if encoded, err := json.Marshal(got); err != nil || len(encoded) > maxRecordBytes || got.Containers[0].Name != r.Containers[0].Name {
+		t.Errorf("got %d bytes: %s", len(encoded), encoded)
+	}
+}
+
+func TestSurplus(t *testing.T) {
+	var records []metav1.Object
+	for namespace, seconds := range map[string][]int64{"quiet": {1, 11}, "middling": {12, 13, 14}, "noisy": {20, 21, 22, 23, 24, 25}} {
+		for _, second := range seconds {
+			records = append(records, &metav1.ObjectMeta{Namespace: namespace, Name: fmt.Sprint(second), CreationTimestamp: metav1.Unix(second, 0)})
+		}
+	}
+	for limit, want := range map[int]string{10: "1", 7: "1 20 21 22", 5: "1 20 21 22 12 23", 1: "1 20 21 22 12 23 13 24 11 14"} {
+		var got []string
+		for _, record := range surplus(records, time.Unix(10, 0), limit) {
+			got = append(got, record.GetName())
+		}
+		if strings.Join(got, " ") != want {
+			t.Errorf("limit %d: got %v, want %s", limit, got, want)
+		}
+	}
+}

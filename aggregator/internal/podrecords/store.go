@@ -1,0 +1,140 @@
+// Package podrecords makes a verdict outlive its pod, as a PodEpitaph, and bounds how many of those are kept.
+package podrecords
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+
+	"github.com/prometheus/client_golang/prometheus"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/internal/text"
+)
+
+const (
+	// maxRecordBytes leaves room within 8 KiB for the object's metadata, managed fields included.
+	maxRecordBytes = 6400
+	maxAttempts    = 5
+	maxMoments     = 12
+)
+
+// Store stores PodEpitaphs.
+type Store struct {
+	Client *apiclient.Client
+	Labels []string
+	// Refused counts the records that the API server will never take, by its reason.
+	Refused *prometheus.CounterVec
+}
+
+// Name is the same for each record of one pod, and differs for a later pod of the same name.
+func Name(pod *corev1.Pod) string {
+	sum := sha256.Sum256([]byte(pod.UID))
+	return fmt.Sprintf("%s-%x", strings.TrimRight(pod.Name[:min(len(pod.Name), 240)], ".-"), sum[:4])
+}
+
+// Save merges a record into the pod's. It returns an error only where another try may help: a terminating namespace
+// or a quota is counted, and must not keep the verdict from the pod and the stream.
+func (s *Store) Save(ctx context.Context, pod *corev1.Pod, record api.PodRecord) error {
+	for _, key := range s.Labels {
+		if value, ok := pod.Labels[key]; ok {
+			if record.Labels == nil {
+				record.Labels = map[string]string{}
+			}
+			record.Labels[key] = value
+		}
+	}
+	err := s.Client.ChangePodRecord(ctx, pod.Namespace, Name(pod), func(stored *api.PodRecord) bool {
+		before := *stored
+		*stored = merge(before, *record.DeepCopy())
+		return !equality.Semantic.DeepEqual(before, *stored)
+	})
+	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
+		s.Refused.WithLabelValues(string(apierrors.ReasonForError(err))).Inc()
+		slog.Debug("a record was refused", "namespace", pod.Namespace, "pod", pod.Name, "error", err)
+		return nil
+	}
+	return err
+}
+
+// Load returns a pod's stored record, or nil.
+func (s *Store) Load(ctx context.Context, pod *corev1.Pod) (*api.PodRecord, error) {
+	return s.Client.PodRecord(ctx, pod.Namespace, Name(pod))
+}
+
+// merge keeps the earlier attempts and moments, as far as they fit.
+func merge(old, now api.PodRecord) api.PodRecord {
+	if old.Owner != nil { // the ReplicaSet that led to it may be gone
+		now.Owner = old.Owner
+	}
+	now.Controller = cmp.Or(now.Controller, old.Controller)
+	if now.Controller != nil && now.Owner != nil && now.Controller.UID == now.Owner.UID {
+		now.Controller = nil
+	}
+	if now.Peaks == nil {
+		now.Peaks = old.Peaks
+	}
+	for _, earlier := range old.Containers {
+		i := slices.IndexFunc(now.Containers, func(c api.ContainerRecord) bool { return c.Name == earlier.Name })
+		if i < 0 {
+			now.Containers = append(now.Containers, earlier)
+		} else {
+			now.Containers[i] = mergeContainer(earlier, now.Containers[i])
+		}
+	}
+	now.Timeline = slices.Concat(old.Timeline, now.Timeline)
+	slices.SortFunc(now.Timeline, func(a, b api.Moment) int { return cmp.Or(a.Time.Compare(b.Time.Time), cmp.Compare(a.What, b.What)) })
+	now.Timeline = slices.CompactFunc(now.Timeline, func(a, b api.Moment) bool { return a.Time.Equal(&b.Time) && a.What == b.What })
+	now.Timeline = last(now.Timeline, maxMoments)
+	return fit(now)
+}
+
+// mergeContainer adds one attempt. Where it is known already, the kernel's evidence for it may have been dropped since.
+func mergeContainer(old, now api.ContainerRecord) api.ContainerRecord {
+	attempts := slices.Clone(old.Attempts)
+	added := now.Attempts[0]
+	if i := slices.IndexFunc(attempts, func(a api.Attempt) bool { return a.ID == added.ID }); i >= 0 {
+		known := attempts[i]
+		added.Finished = cmp.Or(added.Finished, known.Finished)
+		added.ExitCode = cmp.Or(added.ExitCode, known.ExitCode)
+		added.Signal = cmp.Or(added.Signal, known.Signal)
+		added.ReasonCode = cmp.Or(added.ReasonCode, known.ReasonCode)
+		attempts = slices.Delete(attempts, i, i+1)
+	}
+	now.ExitCode = added.ExitCode
+	now.Signal = added.Signal
+	now.Attempts = last(append(attempts, added), maxAttempts)
+	return now
+}
+
+func last[T any](all []T, n int) []T { return all[max(len(all)-n, 0):] }
+
+// fit cuts a record to its bound: first other containers beyond a few, then the oldest moments, then the rest.
+func fit(r api.PodRecord) api.PodRecord {
+	for {
+		encoded, _ := json.Marshal(r) // it has no field that can fail
+		switch {
+		case len(encoded) <= maxRecordBytes:
+			return r
+		case len(r.Containers) > 4, len(r.Containers) > 1 && len(r.Timeline) == 0:
+			r.Containers = r.Containers[:len(r.Containers)-1]
+		case len(r.Timeline) > 0:
+			r.Timeline = r.Timeline[1:]
+		case r.Labels != nil:
+			r.Labels = nil
+		case len(r.Reason) > 128: // JSON takes six bytes for each "<"
+			r.Reason = text.Clean(r.Reason, len(r.Reason)-64)
+		default:
+			return r
+		}
+	}
+}

@@ -1,0 +1,20 @@
+package remedy
+
+import (
+	corev1 "k8s.io/api/core/v1"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/aggregator/internal/kube"
+	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/internal/wire"
+)
+
+// LoopingPods wait in a back-off, and have asked for a bound on it.
+var LoopingPods = kube.PodIndex{Name: "looping", Match: func(pod *corev1.Pod) bool {
+	return !wire.Ending(pod) && pod.Annotations[api.MaxBackOffAnnotation] != "" && verdict.BacksOff(pod)
+}}
+
+// UnevictedPods have the verdict Remedied, and are not being deleted.
+var UnevictedPods = kube.PodIndex{Name: "unevicted", Match: func(pod *corev1.Pod) bool {
+	return !wire.Ending(pod) && verdict.RemedyReason(pod) != ""
+}}
