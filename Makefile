@@ -34,11 +34,10 @@ demo: ## Start a lab, kill pods and a kernel, print the verdicts; needs root
 	@scripts/demo
 
 test: ## Unit tests with the race detector, then tests on a real control plane, kubelet and kernel; needs root
-	@scripts/test unit alerts control-plane cluster
+	@scripts/test unit alerts control-plane demo-path
 
-test-unit: ## The quick part; needs only Go
-	go test ./...
-	go test -C scripts/image ./...
+test-unit: ## The quick part, with the simulation; needs only Go
+	@scripts/test-unit
 
 e2e: ## Every lab test, with the long scenarios; needs root
 	@scripts/test control-plane cluster verdicts containerd-2 kernels storage scenarios last-gasp trials operate remedies faults

@@ -29,9 +29,8 @@ func testSources(t *testing.T, _ *lab.Watcher) {
 	if err != nil || len(pods) != 1 || !strings.HasPrefix(pods[0].Name, "epitaph-agent-") {
 		t.Errorf("node1's pods are %v: %v", pods, err)
 	}
-	if _, err := lab.Try(nil, "curl", "-s", "--max-time", "30", "http://10.77.0.11:9473/debug/"); err == nil {
-		t.Error("the debug pages can be reached from outside the node")
-	}
+	const refused = "exit status 7" // curl's, and not that of a timeout
+	lab.Check(t, lab.Fails(refused, "curl", "-s", "--max-time", "30", "http://10.77.0.11:9473/debug/"))
 }
 
 type observation struct{ Available, Capacity float64 }

@@ -21,23 +21,39 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// The steps share two slow guests, and so have an order.
-func TestCluster(t *testing.T) {
+type step struct {
+	name string
+	run  func(*testing.T, *lab.Watcher)
+}
+
+// The steps share two slow guests, and so have an order. Each test ends with node1's death, so a lab runs only one.
+func play(t *testing.T, steps []step) {
 	token := lab.WatcherToken(t, "watcher", "")
-	for _, step := range []struct {
-		name string
-		run  func(*testing.T, *lab.Watcher)
-	}{
+	for _, step := range steps {
+		if !t.Run(step.name, func(t *testing.T) { step.run(t, lab.Watch(t, aggregatorIP, token, "")) }) {
+			return
+		}
+	}
+}
+
+func TestDemoPath(t *testing.T) {
+	play(t, []step{
 		{"sources", testSources},
-		{"deaths", testDeaths},
+		{"the demo's deaths", testDemoDeaths},
+		{"false panics", testFalsePanics},
+		{"a real panic", testRealPanic},
+	})
+}
+
+func TestCluster(t *testing.T) {
+	play(t, []step{
+		{"sources", testSources},
+		{"the demo's deaths", testDemoDeaths},
+		{"odd deaths", testOddDeaths},
 		{"replay", testReplay},
 		{"a kernel that lacks everything", testPoorKernel},
 		{"false panics", testFalsePanics},
 		{"signals", testSignals}, // leaves node1 refusing new pods, for disk pressure
 		{"a real panic", testRealPanic},
-	} {
-		if !t.Run(step.name, func(t *testing.T) { step.run(t, lab.Watch(t, aggregatorIP, token, "")) }) {
-			return
-		}
-	}
+	})
 }

@@ -16,10 +16,26 @@ import (
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-func testDeaths(t *testing.T, watcher *lab.Watcher) {
-	// The demo's pods run on node1, with Linux 6.12, and the others on node2, with 6.1.
+const no, unknown = api.RetryableFalse, api.RetryableUnknown
+
+// The demo's pods run on node1, with Linux 6.12.
+func testDemoDeaths(t *testing.T, watcher *lab.Watcher) {
 	lab.Run(t, "kubectl", "apply", "-f", lab.Repo+"/e2e/demo")
 
+	lab.AwaitVerdict(t, "oom", api.ContainerOOM, "kernel", no, `^Container "main" reached its memory limit of 32 MiB, and the kernel killed process "dd"\.$`)
+	lab.AwaitVerdict(t, "segfault", api.Crashed, "kernel", unknown, `process "sh" died of SIGSEGV at address 0x[0-9a-f]+\.$`)
+	lab.AwaitVerdict(t, "disk", api.StorageLimitExceeded, "kubelet", no,
+		`^Evicted because emptyDir "work" grew to 48 MiB, past its sizeLimit of 20 MiB\. The file "export\.csv" took 48 MiB\.`) // the kubelet's kill may or may not follow a SIGTERM
+
+	watcher.Await(t, func(e *epitaphv1.Event) bool { return e.GetPod().GetName() == "disk" && e.GetStorageOverrun() != nil })
+	watcher.Await(t, func(e *epitaphv1.Event) bool {
+		return e.GetPod().GetName() == "oom" && e.GetContainerExit().GetFatalSignal().GetOomKill() != nil
+	})
+	watcher.Await(t, func(e *epitaphv1.Event) bool { return e.GetPodVerdict().GetReasonCode() == "StorageLimitExceeded" })
+}
+
+// These run on node2, with Linux 6.1.
+func testOddDeaths(t *testing.T, _ *lab.Watcher) {
 	// One at a time, because they share node2's only CPU with the aggregator.
 	start := func(pod *corev1.Pod) {
 		lab.Create(t, pod)
@@ -46,15 +62,10 @@ func testDeaths(t *testing.T, watcher *lab.Watcher) {
 	}
 	start(probed)
 
-	const no, unknown = api.RetryableFalse, api.RetryableUnknown
-	lab.AwaitVerdict(t, "oom", api.ContainerOOM, "kernel", no, `^Container "main" reached its memory limit of 32 MiB, and the kernel killed process "dd"\.$`)
-	lab.AwaitVerdict(t, "segfault", api.Crashed, "kernel", unknown, `process "sh" died of SIGSEGV at address 0x[0-9a-f]+\.$`)
 	lab.AwaitVerdict(t, "odd-process", api.Crashed, "kernel", unknown, `process "caf\\xe9" died of SIGSEGV`)
 	lab.AwaitVerdict(t, "chosen-137", api.ApplicationError, "application", unknown, `exited by itself with code 137`)
 	lab.AwaitVerdict(t, "shared-pids", api.Crashed, "application", unknown, `died of SIGSEGV, and process "sh" passed that on as exit code 139`)
 	lab.AwaitVerdict(t, "probed", api.ProbeFailed, "kubelet", unknown, `failed its liveness probe`)
-	lab.AwaitVerdict(t, "disk", api.StorageLimitExceeded, "kubelet", no,
-		`^Evicted because emptyDir "work" grew to 48 MiB, past its sizeLimit of 20 MiB\. The file "export\.csv" took 48 MiB\.`) // the kubelet's kill may or may not follow a SIGTERM
 	lab.AwaitVerdict(t, "odd-file", api.StorageLimitExceeded, "kubelet", no, `The file "caf\\xe9\\x1b" took 3 MiB`)
 	lived := lab.AwaitPod(t, "restarting", func(p *corev1.Pod) bool {
 		return strings.Contains(p.Annotations[api.RestartReasonAnnotation], "exited by itself with code 3")
@@ -62,12 +73,6 @@ func testDeaths(t *testing.T, watcher *lab.Watcher) {
 	if reason := lived.Annotations[api.PodReasonAnnotation]; reason != "" {
 		t.Errorf("a living pod has the termination reason %q", reason)
 	}
-
-	watcher.Await(t, func(e *epitaphv1.Event) bool { return e.GetPod().GetName() == "disk" && e.GetStorageOverrun() != nil })
-	watcher.Await(t, func(e *epitaphv1.Event) bool {
-		return e.GetPod().GetName() == "oom" && e.GetContainerExit().GetFatalSignal().GetOomKill() != nil
-	})
-	watcher.Await(t, func(e *epitaphv1.Event) bool { return e.GetPodVerdict().GetReasonCode() == "StorageLimitExceeded" })
 
 	type folder struct {
 		Kind, Path, Method string
@@ -107,7 +112,7 @@ func testReplay(t *testing.T, _ *lab.Watcher) {
 	scale("1")
 	lab.AwaitVerdict(t, "unheard", api.Crashed, "kernel", api.RetryableUnknown, "died of SIGSEGV")
 	lab.Eventually(t, func() error {
-		if held := lab.Metric("10.77.0.11:9472", "epitaph_agent_spool_events"); held != 0 {
+		if held := lab.Metric(t, "10.77.0.11:9472", "epitaph_agent_spool_events"); held != 0 {
 			return fmt.Errorf("node1's spool holds %v events", held)
 		}
 		return nil

@@ -25,7 +25,7 @@ func runningOn(node string) func(*corev1.Pod) bool {
 
 func testFalsePanics(t *testing.T, _ *lab.Watcher) {
 	lab.AwaitMetric(t, metrics, "epitaph_netconsole_nodes_armed", 1)
-	before := lab.Metric(metrics, accepted)
+	before := lab.Metric(t, metrics, accepted)
 	lab.SSH(t, "node1", "echo '<0>Kernel panic - not syncing: from a process' > /dev/kmsg")
 	lab.AwaitMetric(t, metrics, accepted, before+1)
 
@@ -38,7 +38,7 @@ func testFalsePanics(t *testing.T, _ *lab.Watcher) {
 		lab.AwaitMetric(t, metrics, dismissed, float64(i+1))
 	}
 
-	if got := lab.Metric(metrics, dismissed); got != 2 {
+	if got := lab.Metric(t, metrics, dismissed); got != 2 {
 		t.Errorf("%v lines were taken for claims, want only the pod's two", got)
 	}
 	node := lab.Node(t, "node1")

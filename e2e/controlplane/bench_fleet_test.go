@@ -22,7 +22,9 @@ import (
 
 const subscribers, benchEvents, benchDatagrams = 10, 400_000, 2_000_000
 
-func cpuSeconds() float64 { return lab.Metric(metricsAddress, "process_cpu_seconds_total") }
+func cpuSeconds(t *testing.T) float64 {
+	return lab.Metric(t, metricsAddress, "process_cpu_seconds_total")
+}
 
 func peakMiB(t *testing.T) (kib float64) {
 	status, err := os.ReadFile(fmt.Sprint("/proc/", current.Process.Pid, "/status"))
@@ -42,6 +44,7 @@ func profile(t *testing.T, name, path string) {
 
 // The controller manager would take the fleet's pods for orphans, and its nodes for dead.
 func TestMeasureFleet(t *testing.T) {
+	lab.WaitLimit = lab.LongWait
 	for _, process := range []string{"controller-manager", "scheduler"} {
 		lab.Run(t, lab.Repo+"/scripts/lab", "freeze", process)
 	}
@@ -63,18 +66,18 @@ func TestMeasureFleet(t *testing.T) {
 			victim := newNode(t)
 			note("panic_while_reconnecting_s", victim.timePanic(t, func() {
 				reconnecting = time.Now()
-				requests = answers(`lane="reviews"`)
+				requests = answers(t, `lane="reviews"`)
 				f.run(t)
 				time.Sleep(2 * time.Second)
 			}, func() { victim.panic(t) }).Seconds())
 			lab.AwaitMetric(t, metricsAddress, "epitaph_netconsole_nodes_armed", float64(size))
 			note("reconnect_s", time.Since(reconnecting).Seconds())
-			note("reconnect_api_requests", answers(`lane="reviews"`)-requests)
+			note("reconnect_api_requests", answers(t, `lane="reviews"`)-requests)
 
 			began = time.Now()
-			spent := cpuSeconds()
+			spent := cpuSeconds(t)
 			profile(t, fmt.Sprint("idle-", size), "profile?seconds=25")
-			note("aggregator_idle_millicores", 1000*(cpuSeconds()-spent)/time.Since(began).Seconds())
+			note("aggregator_idle_millicores", 1000*(cpuSeconds(t)-spent)/time.Since(began).Seconds())
 			profile(t, fmt.Sprint("heap-", size), "heap?gc=1")
 			note("aggregator_rss_mib", peakMiB(t))
 			calm := newNode(t)
@@ -98,7 +101,7 @@ func TestMeasureFleet(t *testing.T) {
 			})
 			note("aggregator_flooded_rss_mib", peakMiB(t))
 			note("panic_in_a_storm_s", measurePanicInAStorm(t))
-			if connected := lab.Metric(metricsAddress, "epitaph_agents_connected"); connected < float64(size) {
+			if connected := lab.Metric(t, metricsAddress, "epitaph_agents_connected"); connected < float64(size) {
 				t.Errorf("only %v agents are still connected", connected)
 			}
 		})
@@ -130,7 +133,7 @@ func (f *fleet) measureIngest(t *testing.T, received *[subscribers]atomic.Uint64
 		received[i].Store(0)
 	}
 	awaitAll := func(count uint64) {
-		for i, deadline := 0, time.Now().Add(lab.Patience); i < subscribers; {
+		for i, deadline := 0, time.Now().Add(lab.LongWait); i < subscribers; {
 			if received[i].Load() >= count {
 				i++
 			} else if time.Sleep(time.Millisecond); time.Now().After(deadline) {
@@ -138,9 +141,9 @@ func (f *fleet) measureIngest(t *testing.T, received *[subscribers]atomic.Uint64
 			}
 		}
 	}
-	spent := cpuSeconds()
+	spent := cpuSeconds(t)
 	acked := f.acked.Load()
-	written := answers(`lane="pods",method="patch"`)
+	written := answers(t, `lane="pods",method="patch"`)
 	for sent := uint64(0); sent < benchEvents; {
 		for _, m := range f.members {
 			for _, event := range events(m) {
@@ -154,11 +157,11 @@ func (f *fleet) measureIngest(t *testing.T, received *[subscribers]atomic.Uint64
 	lab.Eventually(t, func() error {
 		return lab.Unless(f.acked.Load()-acked >= benchEvents, "%d are acknowledged", f.acked.Load()-acked)
 	})
-	written = answers(`lane="pods",method="patch"`) - written
+	written = answers(t, `lane="pods",method="patch"`) - written
 	if written > 0 {
 		t.Errorf("%v verdicts were written", written)
 	}
-	return benchEvents / (cpuSeconds() - spent)
+	return benchEvents / (cpuSeconds(t) - spent)
 }
 
 // measureDatagrams sends ordinary lines with their secrets, from each node in turn. Only those that were accepted count.
@@ -172,14 +175,14 @@ func (f *fleet) measureDatagrams(t *testing.T) float64 {
 		messages = append(messages, ipv4.Message{Buffers: [][]byte{line}, OOB: (&ipv4.ControlMessage{Src: m.address}).Marshal(), Addr: &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 6666}})
 	}
 	sender := ipv4.NewPacketConn(socket)
-	spent := cpuSeconds()
-	before := lab.Metric(metricsAddress, accepted)
+	spent := cpuSeconds(t)
+	before := lab.Metric(t, metricsAddress, accepted)
 	for sent := 0; sent < benchDatagrams; {
 		n, err := sender.WriteBatch(messages[sent%len(messages):], 0)
 		lab.Check(t, err)
 		sent += n
 	}
-	return (lab.Metric(metricsAddress, accepted) - before) / (cpuSeconds() - spent)
+	return (lab.Metric(t, metricsAddress, accepted) - before) / (cpuSeconds(t) - spent)
 }
 
 // measurePanicInAStorm has a node panic while the verdicts of 1,000 other pods are due, and gives the slowest run.

@@ -26,6 +26,7 @@ const benchPods, benchRuns = 110, 3
 
 // TestMeasurePanics gives the slowest of each kind of run.
 func TestMeasurePanics(t *testing.T) {
+	lab.WaitLimit = lab.LongWait
 	for _, name := range []string{"panic_to_deleted_s", "panic_ebpf_s", "panic_source_port_s", "panic_leader_died_s"} {
 		var slowest time.Duration
 		for range benchRuns {
@@ -153,6 +154,7 @@ func (s *storm) latencies(t *testing.T) (sorted []time.Duration) {
 }
 
 func TestMeasureAnnotations(t *testing.T) {
+	lab.WaitLimit = lab.LongWait
 	startAggregator(t, "--log-level=info")
 	s := newStorm(t, 1500)
 	s.blow(t, time.Second/50)

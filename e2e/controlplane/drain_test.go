@@ -50,9 +50,8 @@ func TestADrainTakesOneAggregatorAtATimeUnlessThereIsOneNode(t *testing.T) {
 	startAggregator(t)
 	awaitEviction(true)
 
-	if _, err := lab.Try(nil, "kubectl", asAggregator, "-n", lab.Namespace, "patch", "pod", first.Name, "--subresource=status", "-p", `{"metadata": {"labels": {"app": "bank"}}}`); err == nil {
-		t.Error("it may give its own pod any label")
-	}
+	lab.Check(t, lab.Fails("may change no metadata but annotations", "kubectl", asAggregator, "-n", lab.Namespace,
+		"patch", "pod", first.Name, "--subresource=status", "-p", `{"metadata": {"labels": {"app": "bank"}}}`))
 
 	second := newNode(t)
 	awaitEviction(false)

@@ -60,7 +60,9 @@ func TestTheStandbyHandlesThePanicOfTheLeadersNode(t *testing.T) {
 	demandFailed(t, pod)
 	lab.AwaitOutcome(t, alive.name, "Cancelled")
 	demandUnharmed(t, alive, spared)
-	if again := lab.Metric(standbyIP+":9481", `epitaph_panics_total{outcome="Deleted"}`); again > 1 {
-		t.Errorf("the standby finished %v deletions", again)
+	const deletions = `epitaph_panics_total{outcome="Deleted"}`
+	lab.AwaitMetric(t, standbyIP+":9481", deletions, 1)
+	if got := lab.Metric(t, standbyIP+":9481", deletions); got != 1 {
+		t.Errorf("the standby finished %v deletions, want only that of the leader's node", got)
 	}
 }

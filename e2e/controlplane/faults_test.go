@@ -10,7 +10,6 @@ import (
 	"sync"
 	"syscall"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -30,8 +29,8 @@ func (n *node) runPods(t *testing.T, name string, count int) (pods []*corev1.Pod
 }
 
 // answers adds up the API server's answers to the aggregator that have each of the labels.
-func answers(labels ...string) (count float64) {
-	for series, value := range lab.Metrics(metricsAddress, "epitaph_api_requests_total") {
+func answers(t *testing.T, labels ...string) (count float64) {
+	for series, value := range lab.Metrics(t, metricsAddress, "epitaph_api_requests_total") {
 		for _, label := range labels {
 			if !strings.Contains(series, label) {
 				value = 0
@@ -63,7 +62,7 @@ func TestThrottlingLosesNoVerdict(t *testing.T) {
 		dying.Go(func() { setFailed(t, pod, 139) })
 	}
 	dying.Wait()
-	lab.Eventually(t, func() error { return lab.Unless(answers(`code="429"`) > 0, "nothing was throttled") })
+	lab.Eventually(t, func() error { return lab.Unless(answers(t, `code="429"`) > 0, "nothing was throttled") })
 	lift()
 	lab.DemandOneVerdictEach(t, pods, api.Crashed, current.Log)
 	for i := range pods {
@@ -88,7 +87,7 @@ func TestConflictsLoseNoVerdict(t *testing.T) {
 	for _, pod := range pods {
 		crash(t, a, pod)
 	}
-	lab.Eventually(t, func() error { return lab.Unless(answers(`code="409"`) > 0, "there was no conflict") })
+	lab.Eventually(t, func() error { return lab.Unless(answers(t, `code="409"`) > 0, "there was no conflict") })
 	stop()
 	rivals.Wait()
 	lab.DemandOneVerdictEach(t, pods, api.Crashed, current.Log)
@@ -136,7 +135,7 @@ func TestAnIdleClusterGetsNoWritesButTheLease(t *testing.T) {
 	n.runPod(t, "idle")
 	n.arm(t).keepBeating(t)
 	writes := func() map[string]float64 {
-		all := lab.Metrics(metricsAddress, "epitaph_api_requests_total")
+		all := lab.Metrics(t, metricsAddress, "epitaph_api_requests_total")
 		maps.DeleteFunc(all, func(series string, _ float64) bool {
 			return strings.Contains(series, `method="get"`) || strings.Contains(series, `lane="upkeep",method="put"`)
 		})
@@ -146,10 +145,10 @@ func TestAnIdleClusterGetsNoWritesButTheLease(t *testing.T) {
 	const renewals = 12
 	lab.Eventually(t, func() error {
 		before := writes()
-		until := answers(`lane="upkeep",method="put"`) + renewals
-		for deadline := time.Now().Add(lab.Patience); answers(`lane="upkeep",method="put"`) < until && time.Now().Before(deadline); {
-			time.Sleep(time.Second)
-		}
+		until := answers(t, `lane="upkeep",method="put"`) + renewals
+		lab.Eventually(t, func() error {
+			return lab.Unless(answers(t, `lane="upkeep",method="put"`) >= until, "the Lease is not being renewed")
+		})
 		return lab.Unless(maps.Equal(before, writes()), "the writes went from %v to %v", before, writes())
 	})
 }

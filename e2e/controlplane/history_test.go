@@ -67,9 +67,7 @@ func TestAnAbnormalEndOutlivesItsPod(t *testing.T) {
 		}
 		return err
 	})
-	if _, err := lab.Try(nil, "kubectl", "--as=viewer", "get", "podepitaphs", "-A"); err == nil {
-		t.Error("a viewer of one namespace can list them all")
-	}
+	lab.Check(t, lab.Fails("is forbidden", "kubectl", "--as=viewer", "get", "podepitaphs", "-A"))
 
 	var logged []string
 	for line := range strings.Lines(current.Log()) {
@@ -110,15 +108,12 @@ func TestARefusedRecordIsCountedAndThePodStillAnnotated(t *testing.T) {
 	all := lab.Watch(t, lab.HostIP, lab.WatcherToken(t, "closing", "closing"), "closing")
 	lab.Run(t, "kubectl", "delete", "namespace", "closing", "--wait=false")
 	lab.Eventually(t, func() error {
-		if _, err := lab.Try(nil, "kubectl", "-n", "closing", "create", "configmap", "probe", "--dry-run=server"); err == nil {
-			return fmt.Errorf("the namespace still takes objects")
-		}
-		return nil
+		return lab.Fails("is being terminated", "kubectl", "-n", "closing", "create", "configmap", "probe", "--dry-run=server")
 	})
 	crash(t, a, pod)
 	all.Await(t, func(e *epitaphv1.Event) bool { return e.GetPodVerdict().GetReasonCode() == "Crashed" })
 	code := lab.Run(t, "kubectl", "-n", "closing", "get", "pod", pod.Name, "-o", `jsonpath={.metadata.annotations.epitaph\.dev/pod-termination-reason-code}`)
-	if refused := lab.Metric(metricsAddress, `epitaph_pod_records_refused_total{reason="Forbidden"}`); code != "Crashed" || refused < 1 {
+	if refused := lab.Metric(t, metricsAddress, `epitaph_pod_records_refused_total{reason="Forbidden"}`); code != "Crashed" || refused < 1 {
 		t.Errorf("the pod has %q, and %v records were refused", code, refused)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -182,12 +183,12 @@ func TestAnInvalidDiskFigureDropsNoKey(t *testing.T) {
 		Channels: []*epitaphv1.Channel{{Name: "ebpf", Reason: "one-cpu"}, {Name: "ebpf", Reason: "made up"}},
 	}}}})
 	a.sync(t)
-	if got := fmt.Sprint(lab.Metrics(metricsAddress, `epitaph_last_gasp_nodes{channel="ebpf"`)); got !=
+	if got := fmt.Sprint(lab.Metrics(t, metricsAddress, `epitaph_last_gasp_nodes{channel="ebpf"`)); got !=
 		`map[epitaph_last_gasp_nodes{channel="ebpf",reason="none",state="proven"}:0 epitaph_last_gasp_nodes{channel="ebpf",reason="one-cpu",state="unsupported"}:1]` {
 		t.Errorf("got %s", got)
 	}
 	n.panic(t)
-	if r := demandDeleted(t, n); r.Proof != api.ProofUserdata || lab.Metric(metricsAddress, dropped("malformed")) != 1 {
+	if r := demandDeleted(t, n); r.Proof != api.ProofUserdata || lab.Metric(t, metricsAddress, dropped("malformed")) != 1 {
 		t.Errorf("got %+v", r)
 	}
 }
@@ -198,7 +199,8 @@ func TestANewAuthorityBringsNewKeys(t *testing.T) {
 	n.ebpf = true
 	a := n.arm(t)
 	lab.Run(t, "kubectl", "-n", lab.Namespace, "delete", "secret", "epitaph-ca")
-	lab.Eventually(t, func() error { return lab.Unless(a.newKeys.Load() != nil, "no keys have come") })
+	// The aggregator looks at the Secret once a minute.
+	lab.EventuallyWithin(t, 2*time.Minute, func() error { return lab.Unless(a.newKeys.Load() != nil, "no keys have come") })
 	n.panic(t)
 	lab.AwaitMetric(t, metricsAddress, badSignatures, 1)
 	if proto.Equal(n.keys, a.newKeys.Load()) {

@@ -75,10 +75,10 @@ func TestOnlyANodesAgentSpeaksForIt(t *testing.T) {
 	theirs := other.runPod(t, "theirs")
 	a := mine.connect(t)
 	mine.awaitCached(t, a)
-	before := lab.Metric(metricsAddress, dropped("foreign"))
+	before := lab.Metric(t, metricsAddress, dropped("foreign"))
 	a.report(t, 1, segfault(theirs))
 	a.register(t, &epitaphv1.NetconsoleKey{SourceAddress: other.address, SourcePort: secretPort, Secret: mine.secret})
-	if got := lab.Metric(metricsAddress, dropped("foreign")) - before; got != 2 || lab.Metric(metricsAddress, "epitaph_netconsole_nodes_armed") != 0 {
+	if got := lab.Metric(t, metricsAddress, dropped("foreign")) - before; got != 2 || lab.Metric(t, metricsAddress, "epitaph_netconsole_nodes_armed") != 0 {
 		t.Errorf("%v messages about the other node were dropped, want 2", got)
 	}
 	other.connect(t)
@@ -98,7 +98,7 @@ func TestMalformedInputIsCountedAndDropped(t *testing.T) {
 	a.report(t, 2, &epitaphv1.Event{Kind: &epitaphv1.Event_NodeVerdict{NodeVerdict: &epitaphv1.NodeVerdict{}}})
 	a.report(t, 3, &epitaphv1.Event{Kind: &epitaphv1.Event_ContainerExit{ContainerExit: &epitaphv1.ContainerExit{}}})
 	a.register(t, &epitaphv1.NetconsoleKey{SourceAddress: n.address, SourcePort: 1, Secret: "short"})
-	if got := lab.Metric(metricsAddress, dropped("malformed")); got != 6 || a.ackCount(1)+a.ackCount(2)+a.ackCount(3) != 3 {
+	if got := lab.Metric(t, metricsAddress, dropped("malformed")); got != 6 || a.ackCount(1)+a.ackCount(2)+a.ackCount(3) != 3 {
 		t.Errorf("%v messages were counted, want 6; the acknowledgements are %v", got, a.acked)
 	}
 

@@ -134,7 +134,7 @@ func TestAFloodAndAStuckWatcherHideNoDeath(t *testing.T) {
 			lost += e.GetLoss().GetCount()
 		}
 		// The pod of its agent may hold a file too.
-		return lab.Unless(lost >= beyond && float64(lost) == lab.Metric(metricsAddress, dropped("overflow")), "the stream tells of %d losses", lost)
+		return lab.Unless(lost >= beyond && float64(lost) == lab.Metric(t, metricsAddress, dropped("overflow")), "the stream tells of %d losses", lost)
 	})
 }
 
@@ -143,7 +143,7 @@ func TestStreamsThatEndLeaveNoGoroutines(t *testing.T) {
 	token := lab.WatcherToken(t, "passing", "")
 	n := newNode(t)
 	const streams = 40
-	before := lab.Metric(metricsAddress, "go_goroutines")
+	before := lab.Metric(t, metricsAddress, "go_goroutines")
 	t.Run("streams", func(t *testing.T) {
 		for range streams {
 			n.connect(t)
@@ -152,7 +152,7 @@ func TestStreamsThatEndLeaveNoGoroutines(t *testing.T) {
 		lab.AwaitMetric(t, metricsAddress, "epitaph_watchers", streams)
 	})
 	lab.Eventually(t, func() error { // the leader's own parts may have been starting
-		now := lab.Metric(metricsAddress, "go_goroutines")
-		return lab.Unless(now < before+streams/2 && lab.Metric(metricsAddress, "epitaph_watchers") == 0, "%v goroutines, from %v", now, before)
+		now := lab.Metric(t, metricsAddress, "go_goroutines")
+		return lab.Unless(now < before+streams/2 && lab.Metric(t, metricsAddress, "epitaph_watchers") == 0, "%v goroutines, from %v", now, before)
 	})
 }

@@ -197,39 +197,6 @@ func (t *trial) stayAway() {
 	t.startOne()
 }
 
-// Each spool is handed to the other version with events in it. `lab deploy` runs its checkout's aggregator.
-func (t *trial) upgrade() {
-	deploy := func(checkout string) {
-		lab.Run(t.T, checkout+"/scripts/lab", "deploy")
-		t.count()
-		lab.Run(t.T, labScript, "poweroff", "aggregator")
-	}
-	pair := func(checkout string, addresses ...string) {
-		replicas := t.start(checkout, addresses...)
-		for _, replica := range replicas { // the leader goes first
-			t.die(0)
-			t.count()
-			replica.Stop(syscall.SIGTERM)
-		}
-	}
-	deploy(previous)
-	pair(lab.Repo, "10.77.0.3", "10.77.0.4")
-	t.die(0)
-	t.swapAgent(lab.Repo)
-	pair(previous, "10.77.0.5", "10.77.0.6")
-	t.die(0)
-	t.swapAgent(previous)
-	pair(previous, "10.77.0.7")
-	deploy(lab.Repo)
-}
-
-// swapAgent rolls the DaemonSet to a checkout's image, which an earlier deploy has loaded.
-func (t *trial) swapAgent(checkout string) {
-	tag := lab.Run(t.T, "sh", "-c", "cat "+checkout+"/bin/epitaph-* | sha256sum")[:12]
-	lab.Run(t.T, "kubectl", "-n", lab.Namespace, "set", "image", "daemonset/epitaph-agent", "agent=localhost/epitaph:"+tag)
-	lab.Run(t.T, "kubectl", "-n", lab.Namespace, "rollout", "status", "--timeout=5m", "daemonset/epitaph-agent")
-}
-
 func (t *trial) skewClocks() {
 	for _, skew := range []time.Duration{-7 * time.Minute, 7 * time.Minute} {
 		lab.SSH(t.T, "node1", fmt.Sprint("date -s @", time.Now().Add(skew).Unix()))

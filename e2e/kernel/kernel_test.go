@@ -45,7 +45,7 @@ func runIn(t *testing.T, node, binary string) {
 	file, err := os.Open(binary)
 	lab.Check(t, err)
 	defer file.Close()
-	limit := 2*lab.Patience - 2*time.Minute // short of Try's own, so that a hang shows its stacks
+	limit := 2*lab.LongWait - 2*time.Minute // short of Try's own, so that a hang shows its stacks
 	output, err := lab.Try(file, lab.Repo+"/scripts/lab", "ssh", node,
 		"cat > /tmp/guest.test && chmod +x /tmp/guest.test && /tmp/guest.test -test.v -test.timeout="+limit.String()+" 2>&1 && rm /tmp/guest.test")
 	lab.Check(t, err)

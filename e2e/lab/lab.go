@@ -10,10 +10,8 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/http"
 	"os"
 	"os/exec"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -34,10 +32,13 @@ const (
 	Namespace = "epitaph-system"
 	HostIP    = "10.77.0.1"
 	Image     = "lab.local/busybox:1"
-	// Patience is how long a test waits for anything. It only ends a hang: on a busy host, an emulated guest can take
-	// more than 5 minutes from a reboot to a running agent.
-	Patience = 10 * time.Minute
+	// LongWait is for what needs a guest, or a whole fleet: on a busy host, an emulated guest can take more than 5 minutes
+	// from a reboot to a running agent.
+	LongWait = 10 * time.Minute
 )
+
+// WaitLimit is how long a test waits for anything. It only ends a hang. Connect raises it in a lab that has guests.
+var WaitLimit = time.Minute
 
 // The cluster's administrator.
 var (
@@ -52,6 +53,14 @@ func Connect() {
 	if err != nil || config.Host != "https://"+HostIP || bridge == nil || bridge.HardwareAddr.String() != "52:54:00:77:00:fe" {
 		fmt.Fprintln(os.Stderr, "these tests run only inside the lab; use: make test")
 		os.Exit(1)
+	}
+	guests, err := Try(nil, Repo+"/scripts/lab", "guests")
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	if strings.TrimSpace(guests) != "" {
+		WaitLimit = LongWait
 	}
 	config.QPS = -1
 	Config = config
@@ -77,7 +86,13 @@ func Unless(holds bool, format string, args ...any) error {
 // Eventually repeats a check until it returns nil.
 func Eventually(t *testing.T, check func() error) {
 	t.Helper()
-	deadline := time.Now().Add(Patience)
+	EventuallyWithin(t, WaitLimit, check)
+}
+
+// EventuallyWithin is for a wait that spans one of the product's or Kubernetes' longer intervals.
+func EventuallyWithin(t *testing.T, limit time.Duration, check func() error) {
+	t.Helper()
+	deadline := time.Now().Add(limit)
 	for err := check(); err != nil; err = check() {
 		if time.Now().After(deadline) {
 			t.Fatal(err)
@@ -88,7 +103,7 @@ func Eventually(t *testing.T, check func() error) {
 
 // Try runs a command with a time limit, and returns its standard output. It also works in a cleanup.
 func Try(stdin io.Reader, program string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), 2*Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), 2*WaitLimit)
 	defer cancel()
 	var stderr bytes.Buffer
 	command := exec.CommandContext(ctx, program, args...)
@@ -110,46 +125,16 @@ func Run(t *testing.T, program string, args ...string) string {
 	return output
 }
 
+// Fails is nil for a command that fails for the given reason. One that fails for another proves nothing.
+func Fails(reason, program string, args ...string) error {
+	_, err := Try(nil, program, args...)
+	return Unless(err != nil && strings.Contains(err.Error(), reason), "%s %q should fail with %q, and gave: %v", program, args, reason, err)
+}
+
 // SSH runs a shell command on a guest.
 func SSH(t *testing.T, node, script string) string {
 	t.Helper()
 	return Run(t, Repo+"/scripts/lab", "ssh", node, script)
-}
-
-// Metrics returns the value of each series that begins with a text.
-func Metrics(address, prefix string) map[string]float64 {
-	response, err := (&http.Client{Timeout: 30 * time.Second}).Get("http://" + address + "/metrics")
-	if err != nil {
-		return nil
-	}
-	defer response.Body.Close()
-	body, _ := io.ReadAll(response.Body)
-	values := map[string]float64{}
-	for line := range strings.Lines(string(body)) {
-		if i := strings.LastIndex(line, " "); strings.HasPrefix(line, prefix) {
-			values[line[:i]], _ = strconv.ParseFloat(strings.TrimSpace(line[i:]), 64)
-		}
-	}
-	return values
-}
-
-// Metric returns the value of one series, or -1.
-func Metric(address, series string) float64 {
-	if value, ok := Metrics(address, series)[series]; ok {
-		return value
-	}
-	return -1
-}
-
-// AwaitMetric waits until a series reaches a value.
-func AwaitMetric(t *testing.T, address, series string, atLeast float64) {
-	t.Helper()
-	Eventually(t, func() error {
-		if value := Metric(address, series); value < atLeast {
-			return fmt.Errorf("%s is %v, want %v", series, value, atLeast)
-		}
-		return nil
-	})
 }
 
 // Records returns a node's NodeEpitaphs.

@@ -81,7 +81,7 @@ func testOn(t *testing.T) {
 	lab.AwaitRecord(t, culprit, api.Remedied, api.FaultWorkload, `^Evicted by Epitaph because emptyDir "work" grew by .* would have reached .* "export\.csv"`)
 	lab.Run(t, "kubectl", "wait", "--for=condition=Failed", "--timeout=5m", "job/export-on")
 	lab.Eventually(t, func() error {
-		room := lab.Metric("10.77.0.11:9472", `epitaph_agent_filesystem_headroom_bytes{filesystem="nodefs"}`)
+		room := lab.Metric(t, "10.77.0.11:9472", `epitaph_agent_filesystem_headroom_bytes{filesystem="nodefs"}`)
 		return lab.Unless(room > 1<<30, "node1 has %v bytes to spare", room)
 	})
 	// This outlasts the kubelet's next look at the disk, and a node under pressure would refuse it.

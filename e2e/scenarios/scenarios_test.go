@@ -171,7 +171,7 @@ func testFailover(t *testing.T, guests [2]*guest) {
 	t.Setenv("EPITAPH_LAB_AGGREGATOR", "pods")
 	labDoes(t, "deploy", "overlay")
 	leader, standby := guests[0], guests[1]
-	if lab.Metric(standby.address+":9471", "epitaph_leader") == 1 {
+	if lab.Metric(t, standby.address+":9471", "epitaph_leader") == 1 {
 		leader, standby = standby, leader
 	}
 	lab.AwaitMetric(t, leader.address+":9471", "epitaph_leader", 1)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -116,13 +117,17 @@ func (g *guest) testSurvival(t *testing.T) {
 // The outage lasts until the aggregator has given up its Lease. node2 is frozen too.
 func testOutage(t *testing.T, guests [2]*guest) {
 	witnesses := []witness{guests[0].witness(t, "outage"), guests[1].witness(t, "outage")}
+	leasesLost := func() int {
+		return strings.Count(lab.Run(t, lab.Repo+"/scripts/lab", "logs", "aggregator"), "lost the leader's Lease")
+	}
+	before := leasesLost()
 	labDoes(t, "freeze", "node2")
 	labDoes(t, "freeze", "apiserver")
 	for _, g := range guests {
 		g.forge(t)
 	}
 	lab.Eventually(t, func() error {
-		return lab.Unless(lab.Metric(metrics, "epitaph_leader") != 1, "%s still leads", metrics)
+		return lab.Unless(leasesLost() > before, "%s still leads", metrics)
 	})
 	labDoes(t, "thaw", "apiserver")
 	labDoes(t, "boot", "aggregator")

@@ -80,9 +80,7 @@ var containerScenarios = []scenario{
 	}},
 	{"exec", "node1", func(t *testing.T, s scene) {
 		pod := s.start(t, "touch /tmp/up; until [ -e /tmp/end ]; do sleep 1; done; exit 5", func(p *corev1.Pod) { p.Spec.Containers[0].ReadinessProbe = failingProbe() })
-		if _, err := lab.Try(nil, "kubectl", "exec", pod.Name, "--", "sh", "-c", lab.Overflow); err == nil {
-			t.Error("the exec did not crash")
-		}
+		lab.Check(t, lab.Fails("exit code 139", "kubectl", "exec", pod.Name, "--", "sh", "-c", lab.Overflow))
 		_, _ = lab.Try(nil, "kubectl", "exec", pod.Name, "--", "touch", "/tmp/end") // the container may end under it
 		lab.AwaitRecord(t, pod, api.ApplicationError, api.FaultWorkload, `exited by itself with code 5`)
 	}},

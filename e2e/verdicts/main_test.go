@@ -5,6 +5,7 @@
 package verdicts
 
 import (
+	"flag"
 	"os"
 	"strings"
 	"testing"
@@ -54,10 +55,12 @@ func play(t *testing.T, group string, atOnce int, scenarios []scenario) {
 	})
 }
 
+var mostAtOnce = flag.Int("at-once", 3, "how many scenarios may run on one node at a time")
+
 func TestVerdicts(t *testing.T) {
 	lab.Apply(t, "{apiVersion: scheduling.k8s.io/v1, kind: PriorityClass, metadata: {name: high}, value: 1000}")
-	play(t, "containers", 3, containerScenarios)
-	play(t, "deletions", 2, deletionScenarios)
+	play(t, "containers", *mostAtOnce, containerScenarios)
+	play(t, "deletions", min(*mostAtOnce, 2), deletionScenarios)
 	play(t, "whole nodes", 1, nodeScenarios)
 	t.Run("the race with the kubelet", testRace)
 	t.Run("without eBPF", testWithoutEBPF)
