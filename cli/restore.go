@@ -9,9 +9,9 @@ import (
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/util/retry"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/apiretry"
 )
 
 func restoreCommand(c *cluster) *cobra.Command {
@@ -23,7 +23,7 @@ func restoreCommand(c *cluster) *cobra.Command {
 		Long:              "Adds what the latest record of a deleted Node has and the present Node lacks. It changes and removes nothing.",
 		ValidArgsFunction: c.completeNodes(),
 		RunE: c.run(func(ctx context.Context, p *printer, args []string) error {
-			return retry.RetryOnConflict(retry.DefaultRetry, func() error { return restore(ctx, c, args[0], dryRun, p) })
+			return apiretry.OnConflict(func() error { return restore(ctx, c, args[0], dryRun, p) })
 		}),
 	}
 	command.Flags().BoolVar(&dryRun, "dry-run", false, "only say what would be put back")

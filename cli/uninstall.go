@@ -16,9 +16,9 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/util/retry"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/apiretry"
 	"epitaph.dev/epitaph/internal/podstate"
 	"epitaph.dev/epitaph/internal/wire"
 )
@@ -153,7 +153,7 @@ func (u uninstall) clearTaints(ctx context.Context) error {
 
 // retryUpdate repeats an update that met a conflict, and ignores an object that is gone.
 func retryUpdate(update func() error) error {
-	err := retry.RetryOnConflict(retry.DefaultBackoff, update)
+	err := apiretry.OnConflict(update)
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
@@ -205,7 +205,7 @@ func (u uninstall) cleanNodes(ctx context.Context) (unreached []string, err erro
 	if err != nil {
 		return nil, err
 	}
-	err = retry.RetryOnConflict(retry.DefaultBackoff, func() error {
+	err = apiretry.OnConflict(func() error {
 		set, err := sets.Get(ctx, agentName, metav1.GetOptions{})
 		if err != nil || hasUninstallFlag(&set.Spec.Template.Spec) {
 			return err

@@ -9,6 +9,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
 	"epitaph.dev/epitaph/e2e/lab"
 )
@@ -50,8 +53,13 @@ func TestADrainTakesOneAggregatorAtATimeUnlessThereIsOneNode(t *testing.T) {
 	startAggregator(t)
 	awaitEviction(true)
 
-	lab.Check(t, lab.Fails("may change no metadata but annotations", "kubectl", asAggregator, "-n", lab.Namespace,
-		"patch", "pod", first.Name, "--subresource=status", "-p", `{"metadata": {"labels": {"app": "bank"}}}`))
+	config := rest.CopyConfig(lab.Config)
+	config.Impersonate.UserName = strings.TrimPrefix(asAggregator, "--as=")
+	_, err := kubernetes.NewForConfigOrDie(config).CoreV1().Pods(lab.Namespace).Patch(
+		t.Context(), first.Name, types.MergePatchType, []byte(`{"metadata": {"labels": {"app": "bank"}}}`), metav1.PatchOptions{}, "status")
+	if err == nil || !strings.Contains(err.Error(), "may change no metadata but annotations") {
+		t.Errorf("giving its own pod any label gives %v", err)
+	}
 
 	second := newNode(t)
 	awaitEviction(false)

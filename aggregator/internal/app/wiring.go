@@ -10,7 +10,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/util/retry"
 
 	"epitaph.dev/epitaph/aggregator/internal/announce"
 	"epitaph.dev/epitaph/aggregator/internal/election"
@@ -26,6 +25,7 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/server/certs"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
 	"epitaph.dev/epitaph/aggregator/internal/watch"
+	"epitaph.dev/epitaph/internal/apiretry"
 	"epitaph.dev/epitaph/internal/program"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -96,7 +96,7 @@ func (a *Aggregator) Run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	// "Already exists" means that the other replica made the authority first.
-	err := retry.OnError(retry.DefaultRetry, apierrors.IsAlreadyExists, func() error { return a.issuer.Refresh(ctx) })
+	err := apiretry.If(apierrors.IsAlreadyExists, func() error { return a.issuer.Refresh(ctx) })
 	if err != nil {
 		return err
 	}

@@ -12,12 +12,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/client-go/util/retry"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/internal/apiretry"
 )
 
 const (
@@ -77,7 +77,7 @@ func (f *Fencer) Fence(ch *Challenge, t *Target, plan Plan, pods []*corev1.Pod) 
 	}
 	ctx, cancel := context.WithTimeout(ch.ctx, removeTimeout)
 	defer cancel()
-	return retry.RetryOnConflict(retry.DefaultRetry, func() error { return f.remove(ctx, t, plan) })
+	return apiretry.OnConflict(func() error { return f.remove(ctx, t, plan) })
 }
 
 // cordonAndRecheck keeps new pods off the node, and fails unless the plan still holds for the Node as it is now.

@@ -7,21 +7,24 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/util/retry"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/apiretry"
 )
+
+// ErrNodeGone ends an attempt, so that the next one starts from what there is now.
+var ErrNodeGone = errors.New("the Node was deleted meanwhile")
 
 // markNode annotates the Node, and leaves it with the named taint of Epitaph's, or with none.
 func (f *Fencer) markNode(ctx context.Context, t *Target, taint string) error {
 	annotations := f.nodeAnnotations(t)
-	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+	return apiretry.OnConflict(func() error {
 		node, err := f.Client.Node(ctx, t.Node.Name)
 		if err != nil {
 			return err
 		}
 		if node == nil || node.UID != t.Node.UID {
-			return errors.New("the Node was deleted meanwhile")
+			return ErrNodeGone
 		}
 		if err := SameBoot(node, t.Record.BootID); err != nil && taint != "" {
 			return err

@@ -170,6 +170,9 @@ func (a *attempt) act(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if err := a.rereadNode(ctx); err != nil {
+		return err
+	}
 	plan, err := a.Fencer.Plan(ctx, a.node, a.trusted(), a.life)
 	if err != nil {
 		return err
@@ -188,6 +191,21 @@ func (a *attempt) act(ctx context.Context) error {
 		a.takePriority()
 	}
 	return a.fence(ctx, plan, pods)
+}
+
+// rereadNode comes after the pods are listed. They are the dead boot's only if the Node still shows that boot, and the
+// machine may have come back during the challenge or an election.
+func (a *attempt) rereadNode(ctx context.Context) error {
+	node, err := a.Client.Node(ctx, a.gasp.Node)
+	if err != nil {
+		return err
+	}
+	if node == nil || node.UID != a.node.UID {
+		return fencing.ErrNodeGone
+	}
+	a.node = node
+	a.life = cmp.Or(a.life, fencing.SignIn(fencing.SameBoot(node, a.gasp.BootID)))
+	return nil
 }
 
 func (a *attempt) target() *fencing.Target {

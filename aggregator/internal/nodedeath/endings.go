@@ -3,6 +3,7 @@ package nodedeath
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"strings"
 	"time"
@@ -73,7 +74,11 @@ func (m *Monitor) recordEndings(ctx context.Context) (failure error) {
 	due := maps.Clone(m.endings)
 	m.mu.Unlock()
 	for name, e := range due {
-		if err := m.recordEnding(ctx, name, *e); err != nil {
+		err := m.recordEnding(ctx, name, *e)
+		if errors.Is(err, errPending) {
+			continue
+		}
+		if err != nil {
 			failure = cmp.Or(failure, apiclient.IgnoreStale(err))
 			continue
 		}
@@ -86,21 +91,32 @@ func (m *Monitor) recordEndings(ctx context.Context) (failure error) {
 	return failure
 }
 
+// errPending keeps an ending until Panics has finished the boot's record, which may then still lack its pods.
+var errPending = errors.New("the record is pending")
+
+func (m *Monitor) lossTest(e ending) lossTest {
+	if e.removed.IsZero() {
+		return verdict.RanBefore(e.booted)
+	}
+	// The machine may have registered again by now, and started pods that have nothing to do with the removal.
+	if node := m.Cache.Node(e.node.Name); node != nil && bootOf(node) != e.bootID {
+		return verdict.RanBefore(node.CreationTimestamp.Time)
+	}
+	return verdict.Unfinished
+}
+
 func (m *Monitor) recordEnding(ctx context.Context, name string, e ending) error {
 	stored, err := m.Client.NodeRecord(ctx, name)
-	if err != nil || stored != nil && stored.Record.Outcome == api.OutcomePending {
+	if err != nil {
 		return err
 	}
-	at := e.booted
-	died := verdict.RanBefore(e.booted)
-	if at.IsZero() {
-		at = e.removed
-		died = verdict.Unfinished
+	if stored != nil && stored.Record.Outcome == api.OutcomePending {
+		return errPending
 	}
-	record := openRecord(stored, e.node, e.bootID, at)
+	record := openRecord(stored, e.node, e.bootID, cmp.Or(e.booted, e.removed))
 	r := &record.Record
 	if len(r.Pods) == 0 {
-		setPods(r, m.Cache, m.Cache.PodsOn(r.NodeName), died)
+		setPods(r, m.Cache, m.Cache.PodsOn(r.NodeName), m.lossTest(e))
 	}
 	explained := explain(r, e)
 	foundPods := stored != nil && len(r.Pods) != len(stored.Record.Pods)

@@ -20,9 +20,9 @@ type nodeState struct {
 	*corev1.Node
 	// renewTime is the Lease's own, by the node's clock.
 	renewTime time.Time
-	// These two are by this process's clock: when renewTime last changed, and since when it has been changing without a
-	// gap. steadySince is zero during a gap.
-	lastRenewal, steadySince time.Time
+	// These are by this process's clock: when renewTime last changed, when it did before that, and since when it has
+	// been changing without a gap. steadySince is zero during a gap.
+	lastRenewal, renewalBefore, steadySince time.Time
 	// silent says that the node has missed a renewal and has no stream.
 	silent bool
 }
@@ -33,7 +33,7 @@ func (m *Monitor) observe(now time.Time) {
 	for _, node := range m.Cache.Nodes() {
 		n := before[node.Name]
 		if n == nil || n.UID != node.UID {
-			n = &nodeState{lastRenewal: now}
+			n = &nodeState{}
 		}
 		n.Node = node
 		m.nodes[node.Name] = n
@@ -62,6 +62,7 @@ func (m *Monitor) observeLease(n *nodeState, now time.Time) {
 func (n *nodeState) noteRenewal(renewTime, now time.Time) {
 	firstLook := n.renewTime.IsZero()
 	n.renewTime = renewTime
+	n.renewalBefore = n.lastRenewal
 	n.lastRenewal = now
 	unreachable := kube.Condition(n.Node, corev1.NodeReady).Status == corev1.ConditionUnknown
 	switch {
@@ -72,10 +73,11 @@ func (n *nodeState) noteRenewal(renewTime, now time.Time) {
 	}
 }
 
-// aliveIn reports whether a node is certainly still in that boot, and has renewed its Lease since the time.
+// aliveIn reports whether a node is certainly still in that boot, and has renewed its Lease twice since the time. Once
+// is not enough: a renewal from just before a death is seen just after it.
 func (m *Monitor) aliveIn(node, boot string, since time.Time) bool {
 	n := m.nodes[node]
-	if n == nil || n.steadySince.IsZero() || !n.lastRenewal.After(since) || bootOf(n.Node) != boot {
+	if n == nil || n.steadySince.IsZero() || !n.renewalBefore.After(since) || bootOf(n.Node) != boot {
 		return false
 	}
 	return m.StreamingBoot(node) == boot || time.Since(n.steadySince) > steadyFor

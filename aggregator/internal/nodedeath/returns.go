@@ -17,7 +17,7 @@ import (
 	"epitaph.dev/epitaph/internal/wire"
 )
 
-// cleanUpFor is how long after a record is withdrawn its annotations are looked for.
+// cleanUpFor is how long after a node's return the annotations of its death are looked for.
 const cleanUpFor = 10 * time.Minute
 
 // handleReturns undoes what no longer holds of the nodes that have returned.
@@ -35,7 +35,8 @@ func (m *Monitor) handleReturns(ctx context.Context) (failures error) {
 			note(m.untaint(ctx, n, &api.NodeRecord{}))
 		case e.Record.Outcome != api.OutcomePending:
 			note(m.recordReturn(ctx, n, e))
-			note(m.removeAnnotations(ctx, n, &e.Record))
+			note(m.unannotatePods(ctx, n, &e.Record))
+			note(m.unannotateNode(ctx, n, &e.Record))
 			note(m.untaint(ctx, n, &e.Record))
 		}
 	}
@@ -83,23 +84,35 @@ func setWithdrawn(r *api.NodeRecord) {
 	r.Suspects = nil
 }
 
-// removeAnnotations takes back what a withdrawn record had put on the Node and its pods.
-func (m *Monitor) removeAnnotations(ctx context.Context, n *nodeState, r *api.NodeRecord) error {
-	if !r.Withdrawn() || time.Since(r.Returned.Time) > cleanUpFor {
+func justReturned(r *api.NodeRecord) bool {
+	return r.Returned != nil && time.Since(r.Returned.Time) <= cleanUpFor
+}
+
+// unannotatePods takes back the verdict that a pod has ended with its node, where the pod lives on: the record is
+// withdrawn, or a lost machine has registered again and restarts the pod.
+func (m *Monitor) unannotatePods(ctx context.Context, n *nodeState, r *api.NodeRecord) error {
+	if !justReturned(r) {
 		return nil
 	}
 	for _, pod := range m.Cache.PodsOn(n.Name) {
+		death, _ := verdict.LatestDeath(pod, m.Cache.NodeRecordsOf(pod))
+		neverDied := death == nil && r.Withdrawn()
+		restarts := death == r && r.ReasonCode == api.NodeLost && pod.Spec.RestartPolicy != corev1.RestartPolicyNever
 		keys := verdict.Withdrawal(pod)
-		otherDeath, _ := verdict.LatestDeath(pod, m.Cache.NodeRecordsOf(pod))
-		if keys == nil || otherDeath != nil {
+		if keys == nil || !neverDied && !restarts {
 			continue
 		}
 		if err := m.Client.RemoveFromPod(ctx, pod, keys); apiclient.IgnoreStale(err) != nil {
 			return err
 		}
 	}
+	return nil
+}
+
+// unannotateNode takes back what a withdrawn record had put on the Node.
+func (m *Monitor) unannotateNode(ctx context.Context, n *nodeState, r *api.NodeRecord) error {
 	reason, annotated := n.Annotations[api.NodeReasonAnnotation]
-	if !annotated {
+	if !annotated || !r.Withdrawn() || !justReturned(r) {
 		return nil
 	}
 	keys := []string{api.NodeReasonAnnotation, api.NodeCallerAnnotation}

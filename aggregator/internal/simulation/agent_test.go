@@ -101,8 +101,8 @@ func (m *machine) stopAgent(downFor time.Duration) {
 
 // lastGasp implements uplink.LastGasp.
 type lastGasp struct {
-	m     *machine
-	boot  string
+	m    *machine
+	boot string
 }
 
 func (g *lastGasp) Welcomed(keys *epitaphv1.BootKeys) {

@@ -14,7 +14,7 @@ import (
 )
 
 // longestFault bounds each fault that ends by itself.
-const longestFault = 30 * time.Second
+const longestFault = 25 * time.Second
 
 // leastReboot is faster than any machine boots.
 const leastReboot = 5 * time.Second

@@ -45,7 +45,7 @@ func newHistory() history {
 // death is the end of a boot.
 type death struct {
 	machine *machine
-	hadWork bool
+	running []*corev1.Pod
 	// proven says that the kernel sent its proof.
 	proven  bool
 	heardBy []*process

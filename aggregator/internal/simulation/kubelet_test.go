@@ -119,7 +119,9 @@ func (m *machine) runsPod(pod *corev1.Pod) bool {
 	return c != nil && c.boot == m.boot && c.exit == nil && !wire.Finished(pod)
 }
 
-func (m *machine) runsPods() bool { return slices.ContainsFunc(m.pods(), m.runsPod) }
+func (m *machine) runningPods() []*corev1.Pod {
+	return slices.DeleteFunc(m.pods(), func(pod *corev1.Pod) bool { return !m.runsPod(pod) })
+}
 
 func (m *machine) syncPod(pod *corev1.Pod) {
 	c := m.containers[pod.UID]

@@ -36,7 +36,6 @@ type machine struct {
 
 	boot     string
 	boots    int
-	bootedAt time.Time
 	diedAt   time.Time // zero while the kernel runs
 	previous *epitaphv1.PreviousBoot
 	// keys are this boot's, once its agent has been given them.
@@ -94,11 +93,11 @@ func (m *machine) changed(format string, args ...any) {
 
 func (m *machine) powerOn(kubeletAfter time.Duration) {
 	if m.boots > 0 {
-		m.previous = &epitaphv1.PreviousBoot{BootId: m.boot, Ended: timestamppb.Now()}
+		const kernelStart = 2 * time.Second // before it answers on the network
+		m.previous = &epitaphv1.PreviousBoot{BootId: m.boot, Ended: timestamppb.New(time.Now().Add(-kernelStart))}
 	}
 	m.boots++
 	m.boot = fmt.Sprint(m.name, "-boot-", m.boots)
-	m.bootedAt = time.Now()
 	m.diedAt = time.Time{}
 	m.keys = nil
 	m.kubeletDue = time.Now().Add(kubeletAfter)
@@ -111,7 +110,7 @@ func (m *machine) powerOff() {
 	m.diedAt = time.Now()
 	m.frozen = false
 	m.kubeletUp = false
-	m.w.deaths[m.boot] = &death{machine: m, hadWork: m.runsPods()}
+	m.w.deaths[m.boot] = &death{machine: m, running: m.runningPods()}
 	m.stopAgent(0)
 	m.changed("dies")
 }

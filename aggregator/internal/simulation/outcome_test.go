@@ -56,7 +56,7 @@ func (w *world) recordsOf(boot string) []*api.NodeEpitaph {
 func (w *world) checkDeath(boot string, d *death) error {
 	m, records := d.machine, w.recordsOf(boot)
 	remembered := slices.ContainsFunc(d.heardBy, (*process).serving)
-	rebooted := m.previous.GetBootId() == boot && m.connected() && d.hadWork
+	rebooted := m.previous.GetBootId() == boot && m.connected() && len(d.running) > 0
 	switch {
 	case len(records) > 1:
 		return fmt.Errorf("%s has %d records", boot, len(records))
@@ -74,11 +74,30 @@ func (w *world) checkDeath(boot string, d *death) error {
 	case rebooted && r.ReasonCode == api.Unknown:
 		return fmt.Errorf("%s has ended in a reboot, and is recorded as Unknown", boot)
 	}
+	if rebooted {
+		return w.checkRebootedPods(d)
+	}
 	if m.boot != boot || r.ReasonCode != api.NodeKernelPanic || r.Inferred {
 		return nil
 	}
 	return w.checkDealtWith(m, r)
 }
+
+// checkRebootedPods demands that the pods which the kubelet has failed after a reboot are put down to their node.
+func (w *world) checkRebootedPods(d *death) error {
+	for _, was := range d.running {
+		pod := w.pod(was.Name)
+		if pod == nil || pod.UID != was.UID || !wire.Finished(pod) {
+			continue
+		}
+		if records := w.podRecords(pod.UID); len(records) != 1 || !withNode(records[0].Record.ReasonCode) {
+			return fmt.Errorf("%s died with its node, and has the verdict %q", pod.Name, pod.Annotations[api.PodCodeAnnotation])
+		}
+	}
+	return nil
+}
+
+func withNode(code api.ReasonCode) bool { return code.Info().Fault == api.FaultNode }
 
 // checkDealtWith is for a machine that has had a proven panic, and has been silent since.
 func (w *world) checkDealtWith(m *machine, r *api.NodeRecord) error {
@@ -126,7 +145,7 @@ func (w *world) checkCrash(uid types.UID, c *crash) error {
 		return fmt.Errorf("%s has crashed, and has no annotations", c.name)
 	}
 	code := records[0].Record.ReasonCode
-	diedWithNode := code == api.NodeKernelPanic || code == api.NodeRebooted || code == api.NodeLost
+	diedWithNode := withNode(code)
 	if diedWithNode && c.machine.boots == 1 && c.machine.alive() && !c.machine.lying {
 		return fmt.Errorf("%s is recorded as %s, on a node that never died", c.name, code)
 	}

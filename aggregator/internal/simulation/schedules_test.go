@@ -14,11 +14,12 @@ import (
 
 var (
 	schedules = flag.Int("schedules", 1000, "how many schedules to run")
+	keepGoing = flag.Bool("keep-going", false, "run the other schedules after one has failed")
 	firstSeed = flag.Uint64("seed", 1, "the seed of the first")
 )
 
 // faultsBeginWithin is when the deaths and faults are drawn.
-const faultsBeginWithin = 15 * time.Second
+const faultsBeginWithin = 12 * time.Second
 
 // playSchedule draws a cluster, and what befalls it.
 func playSchedule(w *world) {
@@ -57,7 +58,7 @@ func TestSchedules(t *testing.T) {
 	var workers sync.WaitGroup
 	for range goruntime.GOMAXPROCS(0) {
 		workers.Go(func() {
-			for n := next.Add(1); n <= uint64(*schedules) && !t.Failed(); n = next.Add(1) {
+			for n := next.Add(1); n <= uint64(*schedules) && (*keepGoing || !t.Failed()); n = next.Add(1) {
 				seed := *firstSeed + n - 1
 				passed := t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 					simulate(t, seed, func(w *world) {

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"math/rand/v2"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -33,6 +34,7 @@ var verbose = flag.Bool("log", false, "print the aggregators' and agents' own lo
 
 func TestMain(m *testing.M) {
 	flag.Parse()
+	debug.SetGCPercent(800) // a schedule holds a few MiB, and makes much garbage
 	if !*verbose {
 		slog.SetDefault(slog.New(slog.DiscardHandler))
 	}
