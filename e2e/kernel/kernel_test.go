@@ -55,6 +55,8 @@ func runIn(t *testing.T, node, binary string) {
 	for line := range strings.Lines(output) {
 		if name, ok := strings.CutPrefix(strings.TrimSpace(line), "--- PASS: "); ok {
 			t.Log("passed:", name)
+		} else if strings.Contains(line, ": note: ") {
+			t.Log(strings.TrimSpace(line))
 		}
 	}
 }

@@ -49,8 +49,13 @@ func start(t *testing.T, withEBPF bool, folders ...Folder) *fixture {
 // await waits until every folder's usage satisfies each want, and returns the first folder's.
 func (f *fixture) await(t *testing.T, wants ...func(Usage) error) Usage {
 	t.Helper()
-	var err error
-	for deadline := time.Now().Add(6 * time.Minute); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
+	usage, err := f.awaitWithin(6*time.Minute, wants...)
+	must(t, err)
+	return usage
+}
+
+func (f *fixture) awaitWithin(limit time.Duration, wants ...func(Usage) error) (_ Usage, err error) {
+	for deadline := time.Now().Add(limit); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
 		folders := f.Report().Folders
 		err = nil
 		if len(folders) < len(f.Folders()) {
@@ -62,11 +67,10 @@ func (f *fixture) await(t *testing.T, wants ...func(Usage) error) Usage {
 			}
 		}
 		if err == nil {
-			return folders[0]
+			return folders[0], nil
 		}
 	}
-	t.Fatal(err)
-	return Usage{}
+	return Usage{}, err
 }
 
 // equalsStat compares with an independent walk.

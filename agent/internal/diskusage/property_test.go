@@ -10,9 +10,11 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -25,7 +27,7 @@ func TestRandomOperationsKeepTheLedgerEqualToStat(t *testing.T) {
 	onEachFilesystem(t, func(t *testing.T, dir string) {
 		t.Run("emptyDir", func(t *testing.T) {
 			t.Parallel()
-			m := newMischief(t, dir, 1)
+			m := newFileMutator(t, dir, 1)
 			m.do(60)
 			m.against(Folder{Path: dir})
 		})
@@ -33,14 +35,14 @@ func TestRandomOperationsKeepTheLedgerEqualToStat(t *testing.T) {
 			t.Parallel()
 			top := filepath.Dir(dir) + "/overlay"
 			guest.Sh(t, "mkdir -p %[1]s/lower %[1]s/upper %[1]s/work %[1]s/merged", top)
-			image := newMischief(t, top+"/lower", 2)
+			image := newFileMutator(t, top+"/lower", 2)
 			image.do(150)
 			image.closeAll()
 			guest.Sh(t, "cd %s; mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work overlay merged", top)
 			t.Cleanup(func() { guest.Sh(t, "umount %s/merged", top) })
 			var merged unix.Stat_t
 			must(t, unix.Stat(top+"/merged", &merged))
-			newMischief(t, top+"/merged", 3).against(Folder{Path: top + "/upper", Staging: top + "/work/work", Overlay: merged.Dev})
+			newFileMutator(t, top+"/merged", 3).against(Folder{Path: top + "/upper", Staging: top + "/work/work", Overlay: merged.Dev})
 		})
 	})
 }
@@ -48,14 +50,15 @@ func TestRandomOperationsKeepTheLedgerEqualToStat(t *testing.T) {
 // fileMutator does random things to the files in a folder.
 type fileMutator struct {
 	*rand.Rand
-	t    *testing.T
-	top  string
-	open []*os.File
-	log  []string
-	done map[string]int
+	t            *testing.T
+	top          string
+	open         []*os.File
+	log          []string
+	done         map[string]int
+	excusedSkips int
 }
 
-func newMischief(t *testing.T, top string, seed uint64) *fileMutator {
+func newFileMutator(t *testing.T, top string, seed uint64) *fileMutator {
 	m := &fileMutator{Rand: rand.New(rand.NewPCG(seed, guest.Seed(t))), t: t, top: top, done: map[string]int{}}
 	t.Cleanup(func() {
 		m.closeAll()
@@ -76,10 +79,11 @@ func (m *fileMutator) closeAll() {
 func (m *fileMutator) against(folder Folder) {
 	f := start(m.t, true, folder)
 	for range 50 {
-		f.await(m.t, equalsStat(MethodEBPF), deletedOpen(m.open...))
+		f = m.awaitEqual(f, folder)
 		m.do(1 + m.IntN(24))
 	}
-	f.await(m.t, equalsStat(MethodEBPF), deletedOpen(m.open...))
+	f = m.awaitEqual(f, folder)
+	m.t.Logf("note: the kernel skipped %d runs of probes", skippedProbeRuns(m.t))
 	if f.fellBack.Load() || f.Report().Audits.Count > 0 {
 		m.t.Error("a walk helped")
 	}
@@ -88,6 +92,35 @@ func (m *fileMutator) against(folder Folder) {
 			m.t.Errorf("%s never succeeded", op.name)
 		}
 	}
+}
+
+// awaitEqual goes on with a new ledger where the kernel has skipped a probe, which only an audit can make up for. A
+// preemptible kernel skips those on a CPU while a task that was preempted there is in the middle of reading an eBPF map.
+func (m *fileMutator) awaitEqual(f *fixture, folder Folder) *fixture {
+	wants := []func(Usage) error{equalsStat(MethodEBPF), deletedOpen(m.open...)}
+	_, err := f.awaitWithin(time.Minute, wants...)
+	if skipped := skippedProbeRuns(m.t); err != nil && skipped > m.excusedSkips {
+		m.t.Logf("note: starting again after %d skipped runs of probes", skipped)
+		m.excusedSkips = skipped
+		f = start(m.t, true, folder)
+	}
+	f.await(m.t, wants...)
+	return f
+}
+
+// skippedProbeRuns adds up the kernel's counts for this process's programs. Older kernels count none for kprobes.
+func skippedProbeRuns(t *testing.T) (sum int) {
+	files, err := filepath.Glob("/proc/self/fdinfo/*")
+	must(t, err)
+	for _, file := range files {
+		info, _ := os.ReadFile(file) // it may have been closed since
+		if _, count, found := strings.Cut(string(info), "recursion_misses:"); found {
+			misses, err := strconv.Atoi(strings.Fields(count)[0])
+			must(t, err)
+			sum += misses
+		}
+	}
+	return sum
 }
 
 // do overlooks the errors of operations that make no sense for their random target.

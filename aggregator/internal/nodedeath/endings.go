@@ -94,6 +94,14 @@ func (m *Monitor) recordEndings(ctx context.Context) (failure error) {
 // errPending keeps an ending until Panics has finished the boot's record, which may then still lack its pods.
 var errPending = errors.New("the record is pending")
 
+// podsOf asks the API server after a reboot, because the agent's report can be ahead of the cache.
+func (m *Monitor) podsOf(ctx context.Context, e ending) ([]*corev1.Pod, error) {
+	if e.removed.IsZero() {
+		return m.Client.PodsOn(ctx, e.node.Name, m.Cache.PodsVersion())
+	}
+	return m.Cache.PodsOn(e.node.Name), nil
+}
+
 func (m *Monitor) lossTest(e ending) lossTest {
 	if e.removed.IsZero() {
 		return verdict.RanBefore(e.booted)
@@ -116,7 +124,11 @@ func (m *Monitor) recordEnding(ctx context.Context, name string, e ending) error
 	record := openRecord(stored, e.node, e.bootID, cmp.Or(e.booted, e.removed))
 	r := &record.Record
 	if len(r.Pods) == 0 {
-		setPods(r, m.Cache, m.Cache.PodsOn(r.NodeName), m.lossTest(e))
+		pods, err := m.podsOf(ctx, e)
+		if err != nil {
+			return err
+		}
+		setPods(r, m.Cache, pods, m.lossTest(e))
 	}
 	explained := explain(r, e)
 	foundPods := stored != nil && len(r.Pods) != len(stored.Record.Pods)

@@ -69,7 +69,6 @@ func (m *machine) startAgent() {
 		LastGasp:     &lastGasp{m: m, boot: boot},
 		Aggregators:  func() []wire.Aggregator { return aggregators },
 		PreviousBoot: func() *epitaphv1.PreviousBoot { return previous },
-		Inspect:      func(bool) *epitaphv1.NodeState { return &epitaphv1.NodeState{Version: "simulated\x1b"} },
 		Status: func() (status *epitaphv1.Status) {
 			w.do(func() { status = m.status })
 			return status

@@ -45,7 +45,6 @@ type process struct {
 	ctx      context.Context
 	stop     context.CancelFunc
 	watchdog *watchdog.Watchdog
-	registry *prometheus.Registry
 	// killed says that it gets no chance to send anything more.
 	killed bool
 	// These two are set while it serves.
@@ -71,7 +70,7 @@ func (w *world) addReplica(i int) {
 }
 
 func (w *world) runProcess(r *replica) error {
-	p := &process{replica: r, w: w, registry: prometheus.NewRegistry()}
+	p := &process{replica: r, w: w}
 	p.ctx, p.stop = context.WithCancel(w.ctx)
 	p.watchdog, p.ctx = watchdog.New(p.ctx)
 	defer p.stop()
@@ -80,7 +79,7 @@ func (w *world) runProcess(r *replica) error {
 		r.process = p
 		w.processOf[client] = p
 	})
-	aggregator, err := app.New(w.options, app.Environment{API: client.Config(), Network: p, Registry: p.registry, DeathLog: slog.Default()})
+	aggregator, err := app.New(w.options, app.Environment{API: client.Config(), Network: p, Registry: prometheus.NewRegistry(), DeathLog: slog.Default()})
 	if err != nil {
 		return err
 	}
