@@ -25,22 +25,28 @@ func (o *options) flags() *pflag.FlagSet {
 	f := pflag.NewFlagSet("epitaph-aggregator", pflag.ContinueOnError)
 	f.StringVar(&o.kubeconfig, "kubeconfig", "", "a kubeconfig file, in place of the pod's service account")
 	program.Checked(f, &o.Namespace, "namespace", "epitaph-system", "where Epitaph is installed", program.ObjectName)
-	program.Checked(f, &o.AgentAccount, "agent-service-account", "epitaph-agent", "the agents' service account, in that namespace", program.ObjectName)
+	program.Checked(f, &o.AgentAccount, "agent-service-account", "epitaph-agent",
+		"the agents' service account, in that namespace", program.ObjectName)
 
 	program.Checked(f, &o.addresses.GRPC, "grpc-address", ":9470", "where to serve agents and watchers", program.ListenAddress)
-	program.Checked(f, &o.addresses.Netconsole, "netconsole-address", ":6666", "where to receive last gasps, by UDP and by TCP", program.ListenAddress)
+	program.Checked(f, &o.addresses.Netconsole, "netconsole-address", ":6666",
+		"where to receive last gasps, by UDP and by TCP", program.ListenAddress)
 	program.Checked(f, &o.healthAddress, "health-address", ":9471", "where to serve /healthz, /readyz and /metrics", program.ListenAddress)
 	f.BoolVar(&o.pprof, "pprof", false, "also serve Go's profiles there, under /debug/pprof/")
-	program.Checked(f, &o.addresses.PeerIP, "peer-ip", "", "the address at which the other replica reaches this one, to pass watchers on to the leader", program.IPAddress)
+	program.Checked(f, &o.addresses.PeerIP, "peer-ip", "",
+		"the address at which the other replica reaches this one, to pass watchers on to the leader", program.IPAddress)
 
 	f.StringVar(&o.ClusterName, "cluster-name", "kubernetes", "the cluster's name in the log line of each abnormal end")
 	f.BoolVar(&o.Titus, "titus-annotations", false, "also write Titus's annotations")
-	f.BoolVar(&o.NameNeighbors, "name-neighbors", false, "name a culprit to victims in other namespaces too, and name pods in a Node's Events")
-	f.StringSliceVar(&o.RecordLabels, "record-labels", []string{"app", "app.kubernetes.io/name", "app.kubernetes.io/component", "batch.kubernetes.io/job-name"},
+	f.BoolVar(&o.NameNeighbors, "name-neighbors", false,
+		"name a culprit to victims in other namespaces too, and name pods in a Node's Events")
+	f.StringSliceVar(&o.RecordLabels, "record-labels",
+		[]string{"app", "app.kubernetes.io/name", "app.kubernetes.io/component", "batch.kubernetes.io/job-name"},
 		"the pod labels to keep in a PodEpitaph, at most 8")
 	f.DurationVar(&o.PodRecordAge, "record-max-age", 7*24*time.Hour, "how long to keep a PodEpitaph")
 	f.IntVar(&o.PodRecords, "record-max-count", 10_000, "how many PodEpitaphs to keep; the namespace with the most loses its oldest first")
-	f.DurationVar(&o.NodeRecordAge, "node-record-max-age", 30*24*time.Hour, "how long to keep a NodeEpitaph; that of a panic is kept three times as long")
+	f.DurationVar(&o.NodeRecordAge, "node-record-max-age", 30*24*time.Hour,
+		"how long to keep a NodeEpitaph; that of a panic is kept three times as long")
 	f.IntVar(&o.NodeRecords, "node-record-max-count", 1000, "how many NodeEpitaphs to keep; those of panics go last")
 
 	f.IntVar(&o.Budget.Percent, "budget-percent", 10, "on what part of the nodes to act in one window; always on at least one")
@@ -48,14 +54,17 @@ func (o *options) flags() *pflag.FlagSet {
 	f.DurationVar(&o.Budget.Window, "budget-window", 10*time.Minute, "the budget's window")
 	program.Checked(f, &o.Policy.Mode, "on-panic", fencing.ModeDelete, "what to do with a panicked Node: delete, taint or annotate",
 		program.OneOf(fencing.ModeDelete, fencing.ModeTaint, fencing.ModeAnnotate))
-	f.StringSliceVar(&o.Policy.DeleteDespite, "delete-despite", nil, "delete, and do not just taint, a Node that has any of: finalizers, cordon, local-volumes")
+	f.StringSliceVar(&o.Policy.DeleteDespite, "delete-despite", nil,
+		"delete, and do not just taint, a Node that has any of: finalizers, cordon, local-volumes")
 	f.BoolVar(&o.Policy.TrustUnproven, "trust-unauthenticated-panics", false,
 		"act on a panic line without the boot's secret; any pod can then have its node deleted during a partition")
 
 	f.BoolVar(&o.Remedies.Culprits, "evict-culprits", false, "evict a pod that breaks a storage limit, or is about to fill its node")
-	f.BoolVar(&o.Remedies.BackOff, "end-back-off", false, "replace a pod whose clean exits have earned it a longer back-off than its epitaph.dev/max-backoff")
+	f.BoolVar(&o.Remedies.BackOff, "end-back-off", false,
+		"replace a pod whose clean exits have earned it a longer back-off than its epitaph.dev/max-backoff")
 	f.BoolVar(&o.Remedies.DryRun, "remedy-dry-run", false, "only record what those two would do")
-	f.IntVar(&o.Remedies.PerMinute, "remedy-rate", 20, "how many pods they may evict in a minute, across the cluster; --end-back-off leaves half of it free")
+	f.IntVar(&o.Remedies.PerMinute, "remedy-rate", 20,
+		"how many pods they may evict in a minute, across the cluster; --end-back-off leaves half of it free")
 	return f
 }
 

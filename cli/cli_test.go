@@ -15,14 +15,18 @@ import (
 
 func TestNoOutputCarriesAnEscapeCode(t *testing.T) {
 	const evil = "a\x1b[2J\u009b31m\x7f\r\t\u202e\U000e0001z"
-	pod := api.PodEpitaph{Record: api.PodRecord{PodName: evil, Reason: evil, Caller: evil, Timeline: []api.Moment{{What: evil}}, Owner: &api.Owner{Name: evil}}}
+	pod := api.PodEpitaph{Record: api.PodRecord{
+		PodName: evil, Reason: evil, Caller: evil, Timeline: []api.Moment{{What: evil}}, Owner: &api.Owner{Name: evil},
+	}}
 	for _, format := range []string{"", "wide", "json", "yaml"} {
 		var out bytes.Buffer
 		p := &printer{out: &out, notes: &out, format: format}
 		explanation{pods: []api.PodEpitaph{pod}, note: evil}.print(p)
 		explanation{title: evil, pods: []api.PodEpitaph{pod}, nodes: []api.NodeEpitaph{{Record: api.NodeRecord{Reason: evil}}}}.print(p)
 		new(cluster).printDeaths(p, []api.PodEpitaph{pod})
-		printResponse(p, &epitaphv1.WatchResponse{Event: &epitaphv1.Event{Kind: &epitaphv1.Event_KernelReport{KernelReport: &epitaphv1.KernelReport{Message: evil}}}})
+		printResponse(p, &epitaphv1.WatchResponse{
+			Event: &epitaphv1.Event{Kind: &epitaphv1.Event_KernelReport{KernelReport: &epitaphv1.KernelReport{Message: evil}}},
+		})
 		if p.err != nil || !strings.Contains(out.String(), "[2J") || strings.ContainsFunc(out.String(), func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }) {
 			t.Errorf("-o %s: got %q and %v", format, &out, p.err)
 		}
@@ -69,8 +73,9 @@ func TestWhichJobsFailWithTheirNode(t *testing.T) {
 
 func TestAWrongCommandLineSaysWhatIsWanted(t *testing.T) {
 	for args, want := range map[string]string{
-		"why": "takes a pod's name", "why a -l b": "takes a pod's name", "list --since yesterday": "such as 90m", "list --code OOM": "ContainerOOM",
-		"status -o xml": "json, yaml or wide", "lsit": "Did you mean", "list --kubeconfig /not/there": "/not/there",
+		"why": "takes a pod's name", "why a -l b": "takes a pod's name", "list --since yesterday": "such as 90m",
+		"list --code OOM": "ContainerOOM",
+		"status -o xml":   "json, yaml or wide", "lsit": "Did you mean", "list --kubeconfig /not/there": "/not/there",
 	} {
 		root := newRoot()
 		root.SetArgs(strings.Fields(args))

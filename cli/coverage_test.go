@@ -22,7 +22,9 @@ func TestStatusNamesTheChannelOrTheReason(t *testing.T) {
 		state := &epitaphv1.NodeState{
 			Sources: []*epitaphv1.Source{{Name: "netconsole", State: "degraded"}, {Name: "lastgasp", State: "degraded"}},
 			Coverage: &epitaphv1.Coverage{State: c.state, Channels: []*epitaphv1.Channel{
-				{Name: wire.Netconsole, State: c.netconsole.State(), Reason: string(c.netconsole)}, {Name: wire.EBPF, State: c.ebpf.State(), Reason: string(c.ebpf)},
+				{
+					Name: wire.Netconsole, State: c.netconsole.State(), Reason: string(c.netconsole),
+				}, {Name: wire.EBPF, State: c.ebpf.State(), Reason: string(c.ebpf)},
 			}},
 		}
 		var h health

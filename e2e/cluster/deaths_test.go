@@ -22,7 +22,8 @@ const no, unknown = api.RetryableFalse, api.RetryableUnknown
 func testDemoDeaths(t *testing.T, watcher *lab.Watcher) {
 	lab.Run(t, "kubectl", "apply", "-f", lab.Repo+"/e2e/demo")
 
-	lab.AwaitVerdict(t, "oom", api.ContainerOOM, "kernel", no, `^Container "main" reached its memory limit of 32 MiB, and the kernel killed process "dd"\.$`)
+	lab.AwaitVerdict(t, "oom", api.ContainerOOM, "kernel", no,
+		`^Container "main" reached its memory limit of 32 MiB, and the kernel killed process "dd"\.$`)
 	lab.AwaitVerdict(t, "segfault", api.Crashed, "kernel", unknown, `process "sh" died of SIGSEGV at address 0x[0-9a-f]+\.$`)
 	lab.AwaitVerdict(t, "disk", api.StorageLimitExceeded, "kubelet", no,
 		`^Evicted because emptyDir "work" grew to 48 MiB, past its sizeLimit of 20 MiB\. The file "export\.csv" took 48 MiB\.`) // the kubelet's kill may or may not follow a SIGTERM
@@ -42,7 +43,9 @@ func testOddDeaths(t *testing.T, _ *lab.Watcher) {
 		lab.AwaitPod(t, pod.Name, func(p *corev1.Pod) bool { return p.Status.Phase != corev1.PodPending })
 	}
 	odd := lab.NewPod("odd-file", "node2", `dd if=/dev/zero of=/work/$(printf 'caf\351\033') bs=1M count=3; sleep 3600`)
-	odd.Spec.Volumes = []corev1.Volume{{Name: "work", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{SizeLimit: new(resource.MustParse("1Mi"))}}}}
+	odd.Spec.Volumes = []corev1.Volume{{Name: "work", VolumeSource: corev1.VolumeSource{
+		EmptyDir: &corev1.EmptyDirVolumeSource{SizeLimit: new(resource.MustParse("1Mi"))},
+	}}}
 	odd.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "work", MountPath: "/work"}}
 	start(odd)
 	start(lab.NewPod("odd-process", "node2", `printf 'caf\351' > /proc/self/comm; `+lab.Overflow))
@@ -64,7 +67,8 @@ func testOddDeaths(t *testing.T, _ *lab.Watcher) {
 
 	lab.AwaitVerdict(t, "odd-process", api.Crashed, "kernel", unknown, `process "caf\\xe9" died of SIGSEGV`)
 	lab.AwaitVerdict(t, "chosen-137", api.ApplicationError, "application", unknown, `exited by itself with code 137`)
-	lab.AwaitVerdict(t, "shared-pids", api.Crashed, "application", unknown, `died of SIGSEGV, and process "sh" passed that on as exit code 139`)
+	lab.AwaitVerdict(t, "shared-pids", api.Crashed, "application", unknown,
+		`died of SIGSEGV, and process "sh" passed that on as exit code 139`)
 	lab.AwaitVerdict(t, "probed", api.ProbeFailed, "kubelet", unknown, `failed its liveness probe`)
 	lab.AwaitVerdict(t, "odd-file", api.StorageLimitExceeded, "kubelet", no, `The file "caf\\xe9\\x1b" took 3 MiB`)
 	lived := lab.AwaitPod(t, "restarting", func(p *corev1.Pod) bool {

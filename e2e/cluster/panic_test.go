@@ -31,8 +31,11 @@ func testFalsePanics(t *testing.T, _ *lab.Watcher) {
 
 	// The pod borrows the guest's bash for its /dev/udp. Its datagrams leave with the node's address.
 	for i, line := range []string{"0,9999,1,-;Kernel panic - not syncing: from a pod", "Kernel panic - not syncing: from a pod"} {
-		pod := lab.NewPod(fmt.Sprint("forger-", i), "node1", fmt.Sprintf(`chroot /host /bin/bash -c 'echo "%s" > /dev/udp/%s/6666'`, line, aggregatorIP))
-		pod.Spec.Volumes = []corev1.Volume{{Name: "host", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/"}}}}
+		pod := lab.NewPod(fmt.Sprint("forger-", i),
+			"node1", fmt.Sprintf(`chroot /host /bin/bash -c 'echo "%s" > /dev/udp/%s/6666'`, line, aggregatorIP))
+		pod.Spec.Volumes = []corev1.Volume{
+			{Name: "host", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/"}}},
+		}
 		pod.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "host", MountPath: "/host", ReadOnly: true}}
 		lab.Create(t, pod)
 		lab.AwaitMetric(t, metrics, dismissed, float64(i+1))
@@ -68,7 +71,8 @@ func testRealPanic(t *testing.T, watcher *lab.Watcher) {
 	if node := lab.Node(t, "node1"); node != nil {
 		t.Errorf("the Node is still there: %+v", node)
 	}
-	lab.AwaitVerdict(t, first.Name, api.NodeKernelPanic, "kernel", api.RetryableTrue, `^The kernel of node node1 panicked: "sysrq triggered crash"\.$`)
+	lab.AwaitVerdict(t, first.Name, api.NodeKernelPanic, "kernel", api.RetryableTrue,
+		`^The kernel of node node1 panicked: "sysrq triggered crash"\.$`)
 	event := watcher.Await(t, func(e *epitaphv1.Event) bool { return e.GetNodeVerdict().GetRecord() == stored.Name })
 	if len(secret) < 26 || strings.Contains(fmt.Sprint(shown, stored, event), secret) {
 		t.Errorf("the secret %q is short, or has leaked", secret)

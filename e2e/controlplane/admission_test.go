@@ -13,7 +13,8 @@ const asAggregator = "--as=system:serviceaccount:" + lab.Namespace + ":epitaph-a
 
 // The policy must hold even where RBAC would not.
 func TestTheAggregatorIsConfinedToItsOwnFields(t *testing.T) {
-	lab.Run(t, "kubectl", "create", "clusterrolebinding", "too-much", "--clusterrole=cluster-admin", "--serviceaccount="+lab.Namespace+":epitaph-aggregator")
+	lab.Run(t, "kubectl", "create", "clusterrolebinding", "too-much", "--clusterrole=cluster-admin",
+		"--serviceaccount="+lab.Namespace+":epitaph-aggregator")
 	t.Cleanup(func() { lab.Run(t, "kubectl", "delete", "clusterrolebinding", "too-much") })
 	n := newNode(t)
 	pod := "pod/" + n.runPod(t, "confined").Name
@@ -61,7 +62,8 @@ func awaitDenied(t *testing.T, account string, requests ...string) {
 	t.Helper()
 	for _, request := range requests {
 		lab.Eventually(t, func() error {
-			answer, _ := lab.Try(nil, "kubectl", strings.Fields("-n "+lab.Namespace+" auth can-i --as system:serviceaccount:"+lab.Namespace+":"+account+" "+request)...)
+			answer, _ := lab.Try(nil, "kubectl",
+				strings.Fields("-n "+lab.Namespace+" auth can-i --as system:serviceaccount:"+lab.Namespace+":"+account+" "+request)...)
 			return lab.Unless(answer == "no\n", "can %s %s? %q", account, request, answer)
 		})
 	}
@@ -71,7 +73,8 @@ func TestTheTaintOverlayCannotDeleteANode(t *testing.T) {
 	lab.Run(t, "kubectl", "apply", "-k", lab.Repo+"/deploy/overlays/taint")
 	t.Cleanup(func() { lab.Run(t, "kubectl", "apply", "-k", lab.Repo+"/deploy/base") })
 	awaitDenied(t, "epitaph-aggregator", "delete nodes")
-	startAggregator(t, lab.Run(t, "kubectl", "-n", lab.Namespace, "get", "deployment", "epitaph-aggregator", "-o", "jsonpath={.spec.template.spec.containers[0].args[1]}"))
+	startAggregator(t, lab.Run(t, "kubectl", "-n", lab.Namespace, "get", "deployment", "epitaph-aggregator", "-o",
+		"jsonpath={.spec.template.spec.containers[0].args[1]}"))
 	n := newNode(t)
 	pod := n.runPod(t, "work", kept)
 	n.arm(t)

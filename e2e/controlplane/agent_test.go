@@ -30,12 +30,16 @@ type agent struct {
 	acked []uint64
 }
 
-func openStream(ctx context.Context, client epitaphv1.AgentServiceClient, hello *epitaphv1.Hello) (epitaphv1.AgentService_ReportClient, error) {
+func openStream(
+	ctx context.Context, client epitaphv1.AgentServiceClient, hello *epitaphv1.Hello,
+) (epitaphv1.AgentService_ReportClient, error) {
 	stream, _, err := greet(ctx, client, hello)
 	return stream, err
 }
 
-func greet(ctx context.Context, client epitaphv1.AgentServiceClient, hello *epitaphv1.Hello) (epitaphv1.AgentService_ReportClient, *epitaphv1.BootKeys, error) {
+func greet(
+	ctx context.Context, client epitaphv1.AgentServiceClient, hello *epitaphv1.Hello,
+) (epitaphv1.AgentService_ReportClient, *epitaphv1.BootKeys, error) {
 	stream, err := client.Report(ctx)
 	if err != nil {
 		return nil, nil, err
@@ -51,7 +55,9 @@ func (n *node) connect(t *testing.T) *agent {
 	a := &agent{}
 	lab.Eventually(t, func() (err error) {
 		n.keyBoot = n.bootID
-		a.stream, n.keys, err = greet(ctx, epitaphv1.NewAgentServiceClient(connection), &epitaphv1.Hello{Node: n.name, BootId: n.bootID, SpoolId: "spool"})
+		a.stream, n.keys, err = greet(ctx, epitaphv1.NewAgentServiceClient(connection), &epitaphv1.Hello{
+			Node: n.name, BootId: n.bootID, SpoolId: "spool",
+		})
 		return err
 	})
 	go func() {
@@ -85,7 +91,9 @@ func (n *node) arm(t *testing.T) *agent {
 	a := n.connect(t)
 	if !n.ebpf {
 		key := &epitaphv1.NetconsoleKey{SourceAddress: n.address, SourcePort: secretPort, Secret: n.secret}
-		a.send(t, &epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Registration{Registration: &epitaphv1.Registration{Netconsole: key}}})
+		a.send(t, &epitaphv1.ReportRequest{
+			Kind: &epitaphv1.ReportRequest_Registration{Registration: &epitaphv1.Registration{Netconsole: key}},
+		})
 	}
 	lab.Eventually(t, func() error {
 		if n.ebpf {
@@ -103,7 +111,9 @@ func (a *agent) keepBeating(t *testing.T) *agent {
 	go func() {
 		for ; t.Context().Err() == nil; time.Sleep(time.Second) {
 			a.mu.Lock()
-			_ = a.stream.Send(&epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Heartbeat{Heartbeat: &epitaphv1.Heartbeat{}}}) // it ends with the test
+			_ = a.stream.Send(&epitaphv1.ReportRequest{
+				Kind: &epitaphv1.ReportRequest_Heartbeat{Heartbeat: &epitaphv1.Heartbeat{}},
+			}) // it ends with the test
 			a.mu.Unlock()
 		}
 	}()
@@ -125,7 +135,9 @@ func (a *agent) send(t *testing.T, request *epitaphv1.ReportRequest) {
 
 func (a *agent) report(t *testing.T, sequence uint64, event *epitaphv1.Event) {
 	t.Helper()
-	a.send(t, &epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Event{Event: &epitaphv1.SequencedEvent{Sequence: sequence, Event: event}}})
+	a.send(t, &epitaphv1.ReportRequest{
+		Kind: &epitaphv1.ReportRequest_Event{Event: &epitaphv1.SequencedEvent{Sequence: sequence, Event: event}},
+	})
 }
 
 func (a *agent) ackCount(sequence uint64) int {

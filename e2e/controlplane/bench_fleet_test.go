@@ -49,7 +49,8 @@ func TestMeasureFleet(t *testing.T) {
 		lab.Run(t, lab.Repo+"/scripts/lab", "freeze", process)
 	}
 	for _, name := range []string{"GOGC", "GOMEMLIMIT"} {
-		t.Setenv(name, lab.Run(t, "kubectl", "-n", lab.Namespace, "get", "deployment", "epitaph-aggregator", "-o", `jsonpath={..env[?(@.name=="`+name+`")].value}`))
+		t.Setenv(name, lab.Run(t, "kubectl", "-n", lab.Namespace, "get", "deployment", "epitaph-aggregator", "-o",
+			`jsonpath={..env[?(@.name=="`+name+`")].value}`))
 	}
 	token := lab.WatcherToken(t, "subscriber", "")
 	f := &fleet{}
@@ -113,7 +114,9 @@ func subscribe(t *testing.T, token string) *[subscribers]atomic.Uint64 {
 	var received [subscribers]atomic.Uint64
 	for i := range received {
 		ctx, connection := lab.Dial(t, lab.HostIP, token)
-		stream, err := epitaphv1.NewWatchServiceClient(connection).Watch(ctx, &epitaphv1.WatchRequest{Kinds: []string{"container_exit", "signal_crossing"}})
+		stream, err := epitaphv1.NewWatchServiceClient(connection).Watch(ctx, &epitaphv1.WatchRequest{
+			Kinds: []string{"container_exit", "signal_crossing"},
+		})
 		lab.Check(t, err)
 		go func() {
 			for response, err := stream.Recv(); err == nil; response, err = stream.Recv() {
@@ -147,7 +150,9 @@ func (f *fleet) measureIngest(t *testing.T, received *[subscribers]atomic.Uint64
 	for sent := uint64(0); sent < benchEvents; {
 		for _, m := range f.members {
 			for _, event := range events(m) {
-				m.outbox <- &epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Event{Event: &epitaphv1.SequencedEvent{Sequence: f.sequence.Add(1), Event: event}}}
+				m.outbox <- &epitaphv1.ReportRequest{
+					Kind: &epitaphv1.ReportRequest_Event{Event: &epitaphv1.SequencedEvent{Sequence: f.sequence.Add(1), Event: event}},
+				}
 			}
 			sent += restartedPerNode
 			awaitAll(max(sent, 1000) - 1000) // fewer than the fleet has exits, so none is sent again before it has come through

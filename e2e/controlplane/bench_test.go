@@ -55,7 +55,8 @@ func TestMeasurePanics(t *testing.T) {
 func follow(t *testing.T, resource, selector, version string) <-chan watch.Event {
 	ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
 	t.Cleanup(cancel)
-	source := cache.NewListWatchFromClient(lab.Client.CoreV1().RESTClient(), resource, metav1.NamespaceAll, fields.ParseSelectorOrDie(selector))
+	source := cache.NewListWatchFromClient(lab.Client.CoreV1().RESTClient(), resource,
+		metav1.NamespaceAll, fields.ParseSelectorOrDie(selector))
 	changes, err := watchtools.NewRetryWatcherWithContext(ctx, version, source)
 	lab.Check(t, err)
 	return changes.ResultChan()
@@ -79,7 +80,9 @@ func (n *node) timePanic(t *testing.T, prepare, lastGasp func()) time.Duration {
 			continue
 		}
 		took := time.Since(began)
-		pods, err := lab.Client.CoreV1().Pods("default").List(t.Context(), metav1.ListOptions{FieldSelector: "status.phase=Failed,spec.nodeName=" + n.name})
+		pods, err := lab.Client.CoreV1().Pods("default").List(t.Context(), metav1.ListOptions{
+			FieldSelector: "status.phase=Failed,spec.nodeName=" + n.name,
+		})
 		deleted := change.Object.(*corev1.Node).ResourceVersion // the lab's API server numbers all resources together
 		late := func(p corev1.Pod) bool {
 			return len(p.Annotations) == 0 || fmt.Sprintf("%20s", p.ResourceVersion) > fmt.Sprintf("%20s", deleted)

@@ -88,7 +88,8 @@ func TestSilence(t *testing.T) {
 
 	t.Log("pstore raises the verdict")
 	second.connect(t).send(t, &epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_PreviousBoot{PreviousBoot: &epitaphv1.PreviousBoot{
-		BootId: dead, Ended: timestamppb.Now(), PstoreLog: fmt.Sprintf("<6>[1.000000] local port %d\n<0>[2.000000] %s\n", secretPort, panicLine),
+		BootId: dead, Ended: timestamppb.Now(),
+		PstoreLog: fmt.Sprintf("<6>[1.000000] local port %d\n<0>[2.000000] %s\n", secretPort, panicLine),
 	}}})
 	r := lab.AwaitDeath(t, second.name, dead, api.NodeKernelPanic, api.OutcomeAnnotated)
 	demandNoSecret(t, "the record", r.KernelLog)
@@ -197,7 +198,9 @@ func TestAJobThatKillsNodesIsStopped(t *testing.T) {
 	for death := 1; death <= 3; death++ {
 		n := newNode(t)
 		pod = lab.AwaitJobPod(t, "killer", func(p *corev1.Pod) bool { return p.Spec.NodeName == "" })
-		lab.Check(t, lab.Client.CoreV1().Pods(pod.Namespace).Bind(t.Context(), &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Name: n.name}}, metav1.CreateOptions{}))
+		lab.Check(t, lab.Client.CoreV1().Pods(pod.Namespace).Bind(t.Context(), &corev1.Binding{
+			ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Name: n.name},
+		}, metav1.CreateOptions{}))
 		setRunning(t, pod)
 		bystander := n.runPod(t, "bystander", kept)
 		n.arm(t)

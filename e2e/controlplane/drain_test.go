@@ -22,17 +22,23 @@ func startReplicaOn(t *testing.T, n *node) *corev1.Pod {
 	pods := lab.Client.CoreV1().Pods(lab.Namespace)
 	var pod *corev1.Pod
 	lab.Eventually(t, func() error {
-		waiting, err := pods.List(t.Context(), metav1.ListOptions{LabelSelector: "app.kubernetes.io/component=aggregator", FieldSelector: "spec.nodeName="})
+		waiting, err := pods.List(t.Context(), metav1.ListOptions{
+			LabelSelector: "app.kubernetes.io/component=aggregator", FieldSelector: "spec.nodeName=",
+		})
 		if err != nil || len(waiting.Items) == 0 {
 			return lab.Unless(false, "no replica waits: %v", err)
 		}
 		pod = &waiting.Items[0]
-		return pods.Bind(t.Context(), &corev1.Binding{ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Name: n.name}}, metav1.CreateOptions{})
+		return pods.Bind(t.Context(), &corev1.Binding{
+			ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Name: n.name},
+		}, metav1.CreateOptions{})
 	})
 	t.Cleanup(func() {
 		lab.Run(t, "kubectl", "-n", lab.Namespace, "delete", "pod", pod.Name, "--force", "--ignore-not-found")
 	})
-	patchStatus(t, pod, corev1.PodStatus{Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}})
+	patchStatus(t, pod, corev1.PodStatus{
+		Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}},
+	})
 	return pod
 }
 
@@ -43,10 +49,13 @@ func TestADrainTakesOneAggregatorAtATimeUnlessThereIsOneNode(t *testing.T) {
 	awaitEviction := func(allowed bool) {
 		t.Helper()
 		lab.Eventually(t, func() error {
-			eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: lab.Namespace, Name: first.Name}, DeleteOptions: &metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}}
+			eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{
+				Namespace: lab.Namespace, Name: first.Name,
+			}, DeleteOptions: &metav1.DeleteOptions{DryRun: []string{metav1.DryRunAll}}}
 			err := lab.Client.PolicyV1().RESTClient().Post().AbsPath("/api/v1").Namespace(lab.Namespace).Resource("pods").Name(first.Name).SubResource("eviction").
 				MaxRetries(0).Body(eviction).Do(t.Context()).Error()
-			return lab.Unless(allowed && err == nil || !allowed && err != nil && strings.Contains(err.Error(), "disruption budget"), "an eviction gives %v", err)
+			return lab.Unless(allowed && err == nil || !allowed && err != nil && strings.Contains(err.Error(), "disruption budget"),
+				"an eviction gives %v", err)
 		})
 	}
 	awaitEviction(false)

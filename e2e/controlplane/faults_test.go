@@ -80,7 +80,8 @@ func TestConflictsLoseNoVerdict(t *testing.T) {
 	for _, pod := range pods {
 		rivals.Go(func() {
 			for i := 0; ctx.Err() == nil; i++ {
-				_, _ = lab.Client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, fmt.Appendf(nil, `{"metadata": {"labels": {"turn": "%d"}}}`, i), metav1.PatchOptions{})
+				_, _ = lab.Client.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType,
+					fmt.Appendf(nil, `{"metadata": {"labels": {"turn": "%d"}}}`, i), metav1.PatchOptions{})
 			}
 		})
 	}
@@ -101,7 +102,7 @@ func TestAPodThatWentWhileNoAggregatorRanGetsItsVerdictOnce(t *testing.T) {
 	last := podstate.Trim(lab.AwaitPod(t, pod.Name, lab.InPhase(corev1.PodFailed)), nil)
 	lab.Run(t, "kubectl", "delete", "pod", pod.Name)
 	tell := func(a *agent, pod *corev1.Pod) {
-		gone := &epitaphv1.SequencedEvent{Sequence: 2, Gone: podstate.Remains(pod, podstate.History{DeletedLate: true})}
+		gone := &epitaphv1.SequencedEvent{Sequence: 2, Gone: podstate.Tombstone(pod, podstate.History{DeletedLate: true})}
 		a.send(t, &epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Event{Event: gone}})
 	}
 

@@ -118,7 +118,9 @@ func newMeta(namespace, name string) metav1.ObjectMeta {
 
 func (m *member) lease(objects map[string]runtime.Object) {
 	objects["leases/kube-node-lease/"+m.name] = &coordinationv1.Lease{
-		ObjectMeta: m.leaseMeta, Spec: coordinationv1.LeaseSpec{HolderIdentity: &m.name, LeaseDurationSeconds: new(int32(40)), RenewTime: new(metav1.NowMicro())},
+		ObjectMeta: m.leaseMeta, Spec: coordinationv1.LeaseSpec{
+			HolderIdentity: &m.name, LeaseDurationSeconds: new(int32(40)), RenewTime: new(metav1.NowMicro()),
+		},
 	}
 }
 
@@ -145,13 +147,17 @@ func (m *member) objects(template *corev1.Pod) map[string]runtime.Object {
 		id := func(run string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(pod.Name+run))) }
 		for _, c := range pod.Spec.Containers {
 			pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, corev1.ContainerStatus{
-				Name: c.Name, Image: c.Image, ContainerID: "containerd://" + id(c.Name), State: corev1.ContainerState{Running: &corev1.ContainerStateRunning{StartedAt: meta.CreationTimestamp}},
+				Name: c.Name, Image: c.Image, ContainerID: "containerd://" + id(c.Name), State: corev1.ContainerState{
+					Running: &corev1.ContainerStateRunning{StartedAt: meta.CreationTimestamp},
+				},
 			})
 		}
 		if i < restartedPerNode {
 			exit := segfault(pod)
 			exit.GetContainerExit().ContainerId, m.exits = id("before"), append(m.exits, exit)
-			pod.Status.ContainerStatuses[0].LastTerminationState.Terminated = &corev1.ContainerStateTerminated{ExitCode: 139, Reason: "Error", ContainerID: "containerd://" + id("before")}
+			pod.Status.ContainerStatuses[0].LastTerminationState.Terminated = &corev1.ContainerStateTerminated{
+				ExitCode: 139, Reason: "Error", ContainerID: "containerd://" + id("before"),
+			}
 			pod.Annotations[api.RestartBasisAnnotation] = id("before")[:12] + "/exit0"
 			pod.Annotations[api.RestartReasonAnnotation] = `Container "main" crashed: process "app\x1b" died of SIGSEGV from the kernel.`
 		}
@@ -166,15 +172,19 @@ func (f *fleet) grow(t *testing.T, size int) {
 	var group errgroup.Group
 	group.SetLimit(4)
 	for n := len(f.members); n < size; n++ {
-		m := &member{name: fmt.Sprint("fleet-", n), address: net.IPv4(127, 1, byte(n/250), byte(n%250+1)), outbox: make(chan *epitaphv1.ReportRequest, 16)}
+		m := &member{name: fmt.Sprint("fleet-",
+			n), address: net.IPv4(127, 1, byte(n/250), byte(n%250+1)), outbox: make(chan *epitaphv1.ReportRequest, 16)}
 		m.secret, m.leaseMeta, f.members = secretPrefix+"OF-"+m.name, newMeta(corev1.NamespaceNodeLease, m.name), append(f.members, m)
 		group.Go(func() error {
 			if err := putAll(m.objects(&template)); err != nil {
 				return err
 			}
-			issued, err := lab.Client.CoreV1().ServiceAccounts(lab.Namespace).CreateToken(t.Context(), "epitaph-agent", &authnv1.TokenRequest{Spec: authnv1.TokenRequestSpec{
-				Audiences: []string{wire.Audience}, BoundObjectRef: &authnv1.BoundObjectReference{Kind: "Pod", APIVersion: "v1", Name: "agent-" + m.name},
-			}}, metav1.CreateOptions{})
+			issued, err := lab.Client.CoreV1().ServiceAccounts(lab.Namespace).CreateToken(t.Context(),
+				"epitaph-agent", &authnv1.TokenRequest{Spec: authnv1.TokenRequestSpec{
+					Audiences: []string{wire.Audience}, BoundObjectRef: &authnv1.BoundObjectReference{
+						Kind: "Pod", APIVersion: "v1", Name: "agent-" + m.name,
+					},
+				}}, metav1.CreateOptions{})
 			m.token = issued.Status.Token
 			return err
 		})
@@ -214,8 +224,10 @@ func (f *fleet) run(t *testing.T) {
 }
 
 func (f *fleet) stream(ctx context.Context, m *member, roots *x509.CertPool) error {
-	connection, err := grpc.NewClient("passthrough:///127.0.0.1:9470", grpc.WithTransportCredentials(credentials.NewClientTLSFromCert(roots, wire.ServerName(lab.Namespace))),
-		grpc.WithStaticStreamWindowSize(wire.MaxMessageBytes), grpc.WithStaticConnWindowSize(wire.MaxMessageBytes), grpc.WithReadBufferSize(0),
+	connection, err := grpc.NewClient("passthrough:///127.0.0.1:9470",
+		grpc.WithTransportCredentials(credentials.NewClientTLSFromCert(roots, wire.ServerName(lab.Namespace))),
+		grpc.WithStaticStreamWindowSize(wire.MaxMessageBytes), grpc.WithStaticConnWindowSize(wire.MaxMessageBytes),
+		grpc.WithReadBufferSize(0),
 		grpc.WithContextDialer(func(ctx context.Context, address string) (net.Conn, error) {
 			return (&net.Dialer{LocalAddr: &net.TCPAddr{IP: m.address}}).DialContext(ctx, "tcp", address)
 		}))
@@ -225,7 +237,9 @@ func (f *fleet) stream(ctx context.Context, m *member, roots *x509.CertPool) err
 	defer connection.Close()
 	ctx, cancel := context.WithCancel(metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+m.token))
 	defer cancel()
-	stream, err := openStream(ctx, epitaphv1.NewAgentServiceClient(connection), &epitaphv1.Hello{Node: m.name, BootId: "boot-1", SpoolId: "spool"})
+	stream, err := openStream(ctx, epitaphv1.NewAgentServiceClient(connection), &epitaphv1.Hello{
+		Node: m.name, BootId: "boot-1", SpoolId: "spool",
+	})
 	if err != nil {
 		return err
 	}

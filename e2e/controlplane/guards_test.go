@@ -94,8 +94,10 @@ func TestThePauseAndTheOptOut(t *testing.T) {
 func TestAnObserverCannotAct(t *testing.T) {
 	lab.Run(t, "kubectl", "apply", "-k", lab.Repo+"/deploy/overlays/observe")
 	t.Cleanup(func() { lab.Run(t, "kubectl", "apply", "-k", lab.Repo+"/deploy/base") })
-	awaitDenied(t, "epitaph-aggregator", "delete pods", "create pods --subresource=eviction", "delete nodes", "patch nodes", "patch nodes --subresource=status")
-	startAggregator(t, lab.Run(t, "kubectl", "-n", lab.Namespace, "get", "deployment", "epitaph-aggregator", "-o", "jsonpath={.spec.template.spec.containers[0].args[1]}"))
+	awaitDenied(t, "epitaph-aggregator", "delete pods", "create pods --subresource=eviction", "delete nodes", "patch nodes",
+		"patch nodes --subresource=status")
+	startAggregator(t, lab.Run(t, "kubectl", "-n", lab.Namespace, "get", "deployment", "epitaph-aggregator", "-o",
+		"jsonpath={.spec.template.spec.containers[0].args[1]}"))
 	n := newNode(t)
 	demandSpared(t, n, n.runPod(t, "work"), "would be Deleted")
 }
@@ -110,12 +112,15 @@ func TestVolumesAreReleased(t *testing.T) {
 {apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: NAME}, spec: {accessModes: [ReadWriteOnce], volumeName: NAME, resources: {requests: {storage: 1Gi}}}}`, "NAME", n.name))
 		lab.Run(t, "kubectl", "wait", "--for=jsonpath={.status.phase}=Bound", "--timeout=5m", "pvc/"+n.name)
 		n.runPod(t, "database", func(p *corev1.Pod) {
-			p.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: n.name}}}}
+			p.Spec.Volumes = []corev1.Volume{{Name: "data", VolumeSource: corev1.VolumeSource{
+				PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: n.name},
+			}}}
 		})
 		var attachment string
 		find := func(want bool) func() error {
 			return func() error {
-				attachment = lab.Run(t, "kubectl", "get", "volumeattachments", "-o", `jsonpath={.items[?(@.spec.nodeName=="`+n.name+`")].metadata.name}`)
+				attachment = lab.Run(t, "kubectl", "get", "volumeattachments", "-o",
+					`jsonpath={.items[?(@.spec.nodeName=="`+n.name+`")].metadata.name}`)
 				return lab.Unless((attachment != "") == want, "the attachment is %q", attachment)
 			}
 		}
@@ -123,7 +128,8 @@ func TestVolumesAreReleased(t *testing.T) {
 		// The CSI driver and the kubelet would do these.
 		lab.Run(t, "kubectl", "patch", "volumeattachment", attachment, "--subresource=status", "-p", `{"status": {"attached": true}}`)
 		lab.AwaitNode(t, n.name, func(node *corev1.Node) bool { return len(node.Status.VolumesAttached) > 0 })
-		lab.Run(t, "kubectl", "patch", "node", n.name, "--subresource=status", "-p", `{"status": {"volumesInUse": ["kubernetes.io/csi/lab.epitaph.dev^`+n.name+`"]}}`)
+		lab.Run(t, "kubectl", "patch", "node", n.name, "--subresource=status", "-p",
+			`{"status": {"volumesInUse": ["kubernetes.io/csi/lab.epitaph.dev^`+n.name+`"]}}`)
 		n.arm(t)
 		n.panic(t)
 		lab.Eventually(t, find(false))

@@ -112,7 +112,8 @@ func TestARefusedRecordIsCountedAndThePodStillAnnotated(t *testing.T) {
 	})
 	crash(t, a, pod)
 	all.Await(t, func(e *epitaphv1.Event) bool { return e.GetPodVerdict().GetReasonCode() == "Crashed" })
-	code := lab.Run(t, "kubectl", "-n", "closing", "get", "pod", pod.Name, "-o", `jsonpath={.metadata.annotations.epitaph\.dev/pod-termination-reason-code}`)
+	code := lab.Run(t, "kubectl", "-n", "closing", "get", "pod", pod.Name, "-o",
+		`jsonpath={.metadata.annotations.epitaph\.dev/pod-termination-reason-code}`)
 	if refused := lab.Metric(t, metricsAddress, `epitaph_pod_records_refused_total{reason="Forbidden"}`); code != "Crashed" || refused < 1 {
 		t.Errorf("the pod has %q, and %v records were refused", code, refused)
 	}

@@ -49,7 +49,9 @@ func startAggregator(t *testing.T, flags ...string) (stop func(syscall.Signal)) 
 func startReplica(t *testing.T, health string, flags ...string) (stop func(syscall.Signal)) {
 	t.Helper()
 	binary := cmp.Or(os.Getenv("EPITAPH_AGGREGATOR"), lab.Repo+"/bin/epitaph-aggregator")
-	p := lab.StartAggregator(t, binary, health, append([]string{"--log-level=debug", "--budget-percent=100", "--budget-window=1s"}, flags...)...)
+	p := lab.StartAggregator(t, binary, health, append([]string{
+		"--log-level=debug", "--budget-percent=100", "--budget-window=1s",
+	}, flags...)...)
 	t.Cleanup(func() { demandNoSecret(t, "the log", p.Log()) })
 	current = p
 	return p.Stop

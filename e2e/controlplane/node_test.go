@@ -61,7 +61,8 @@ func (n *node) object() *corev1.Node {
 func newNode(t *testing.T, changes ...func(*corev1.Node)) *node {
 	t.Helper()
 	number := nodeCount.Add(1)
-	n := &node{name: fmt.Sprint("sim", number), address: fmt.Sprint("10.82.", number/200, ".", number%200+1), bootID: "boot-1", aggregator: lab.HostIP}
+	n := &node{name: fmt.Sprint("sim", number), address: fmt.Sprint("10.82.", number/200,
+		".", number%200+1), bootID: "boot-1", aggregator: lab.HostIP}
 	n.secret = secretPrefix + "1-OF-" + n.name
 	object := n.object()
 	for _, change := range changes {
@@ -94,14 +95,17 @@ func containerID(pod *corev1.Pod) string { return strings.ReplaceAll(string(pod.
 // setStatus does what a kubelet would.
 func setStatus(t *testing.T, pod *corev1.Pod, phase corev1.PodPhase, state corev1.ContainerState) {
 	t.Helper()
-	patchStatus(t, pod, corev1.PodStatus{Phase: phase, ContainerStatuses: []corev1.ContainerStatus{{Name: "main", ContainerID: "containerd://" + containerID(pod), State: state}}})
+	patchStatus(t, pod, corev1.PodStatus{Phase: phase, ContainerStatuses: []corev1.ContainerStatus{
+		{Name: "main", ContainerID: "containerd://" + containerID(pod), State: state},
+	}})
 }
 
 func patchStatus(t *testing.T, pod *corev1.Pod, status corev1.PodStatus) {
 	t.Helper()
 	patch, err := json.Marshal(map[string]corev1.PodStatus{"status": status})
 	lab.Check(t, err)
-	_, err = lab.Client.CoreV1().Pods(pod.Namespace).Patch(t.Context(), pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
+	_, err = lab.Client.CoreV1().Pods(pod.Namespace).Patch(t.Context(), pod.Name,
+		types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
 	lab.Check(t, err)
 }
 
@@ -157,7 +161,8 @@ func (n *node) panic(t *testing.T) {
 
 func (n *node) setLeaseDuration(t *testing.T, seconds int) {
 	t.Helper()
-	lab.Run(t, "kubectl", "-n", corev1.NamespaceNodeLease, "patch", "lease", n.name, "-p", fmt.Sprintf(`{"spec": {"leaseDurationSeconds": %d}}`, seconds))
+	lab.Run(t, "kubectl", "-n", corev1.NamespaceNodeLease, "patch", "lease", n.name,
+		"-p", fmt.Sprintf(`{"spec": {"leaseDurationSeconds": %d}}`, seconds))
 }
 
 // refuseConnections gives the node's address a live TCP stack, with no kubelet.

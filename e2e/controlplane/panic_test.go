@@ -105,9 +105,12 @@ func TestAProvenPanicAndSilenceDeleteTheNode(t *testing.T) {
 		n.kernelSays(t, 4, "Call Trace:")
 		record := demandDeleted(t, n)
 		if record.ReasonCode != api.NodeKernelPanic || record.Proof != api.ProofUserdata || record.BootID != n.bootID || record.Message != "simulated" ||
-			record.KernelRelease != "6.12.0-sim" || record.NodeLabels["pool"] != "batch" || !slices.Contains(record.NodeTaints, dedicated) ||
-			!strings.HasSuffix(record.KernelLog, panicLine+"\n[    1.500000] Call Trace:\n") || strings.Contains(record.KernelLog, "by a pod") ||
-			record.PodCount != 3 || !slices.ContainsFunc(record.Pods, func(p api.LostPod) bool { return p.UID == first.UID && p.Controller == "Job/report" }) {
+			record.KernelRelease != "6.12.0-sim" || record.NodeLabels["pool"] != "batch" || !slices.Contains(record.NodeTaints,
+			dedicated) ||
+			!strings.HasSuffix(record.KernelLog, panicLine+"\n[    1.500000] Call Trace:\n") || strings.Contains(record.KernelLog,
+			"by a pod") ||
+			record.PodCount != 3 || !slices.ContainsFunc(record.Pods,
+			func(p api.LostPod) bool { return p.UID == first.UID && p.Controller == "Job/report" }) {
 			t.Errorf("got %+v", record)
 		}
 		demandNoSecret(t, "the record", fmt.Sprint(record))

@@ -47,9 +47,10 @@ func newTroubled(t *testing.T) troubled {
 func (n troubled) overLimit(t *testing.T, pods ...*corev1.Pod) {
 	status := &epitaphv1.Status{}
 	for _, pod := range pods {
-		status.Overruns = append(status.Overruns, &epitaphv1.Event{Pod: &epitaphv1.PodRef{Uid: string(pod.UID)}, Kind: &epitaphv1.Event_StorageOverrun{
-			StorageOverrun: &epitaphv1.StorageUse{Volume: "work", LimitBytes: gib, DeletedOpenBytes: 2 * gib},
-		}})
+		status.Overruns = append(status.Overruns,
+			&epitaphv1.Event{Pod: &epitaphv1.PodRef{Uid: string(pod.UID)}, Kind: &epitaphv1.Event_StorageOverrun{
+				StorageOverrun: &epitaphv1.StorageUse{Volume: "work", LimitBytes: gib, DeletedOpenBytes: 2 * gib},
+			}})
 	}
 	n.send(t, &epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Status{Status: status}})
 }
@@ -57,7 +58,8 @@ func (n troubled) overLimit(t *testing.T, pods ...*corev1.Pod) {
 func (n troubled) filledBy(t *testing.T, pod *corev1.Pod) {
 	growth := &epitaphv1.Growth{Amount: 40 * gib, PerSecond: gib / 10}
 	n.send(t, &epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Status{Status: &epitaphv1.Status{Threats: []*epitaphv1.Threat{{
-		Filesystem: "nodefs", Resource: wire.Disk, Capacity: 100 * gib, Room: 4 * gib, TimeLeft: durationpb.New(40 * time.Second), Growth: growth,
+		Filesystem: "nodefs",
+		Resource:   wire.Disk, Capacity: 100 * gib, Room: 4 * gib, TimeLeft: durationpb.New(40 * time.Second), Growth: growth,
 		PodUid: string(pod.UID), PodGrowth: growth, PodHolding: &epitaphv1.Holding{Held: 43 * gib},
 	}}}}})
 }
@@ -122,9 +124,12 @@ func demandUntouched(t *testing.T, pods ...*corev1.Pod) {
 func awaitTold(t *testing.T, pod *corev1.Pod, reason, part string, times int32) {
 	t.Helper()
 	lab.Eventually(t, func() error {
-		events, err := lab.Client.CoreV1().Events(pod.Namespace).List(t.Context(), metav1.ListOptions{FieldSelector: "reason=" + reason + ",involvedObject.name=" + pod.Name})
+		events, err := lab.Client.CoreV1().Events(pod.Namespace).List(t.Context(), metav1.ListOptions{
+			FieldSelector: "reason=" + reason + ",involvedObject.name=" + pod.Name,
+		})
 		lab.Check(t, err)
-		return lab.Unless(slices.ContainsFunc(events.Items, func(e corev1.Event) bool { return strings.Contains(e.Message, part) && e.Count >= times }), "got %+v", events.Items)
+		return lab.Unless(slices.ContainsFunc(events.Items,
+			func(e corev1.Event) bool { return strings.Contains(e.Message, part) && e.Count >= times }), "got %+v", events.Items)
 	})
 }
 
@@ -160,7 +165,8 @@ func TestTheEvictorsGuards(t *testing.T) {
 		patchStatus(t, pod, corev1.PodStatus{PodIP: "10.78.9.9", PodIPs: []corev1.PodIP{{IP: "10.78.9.9"}}})
 		lab.Run(t, "kubectl", "expose", "pod", pod.Name, "--port=80")
 		lab.Eventually(t, func() error {
-			ready := lab.Run(t, "kubectl", "get", "endpointslices", "-l", "kubernetes.io/service-name="+pod.Name, "-o", "jsonpath={..ready}")
+			ready := lab.Run(t, "kubectl", "get", "endpointslices", "-l", "kubernetes.io/service-name="+pod.Name, "-o",
+				"jsonpath={..ready}")
 			return lab.Unless(ready == "true", "the endpoint is %q", ready)
 		})
 		n.filledBy(t, pod)
@@ -183,7 +189,8 @@ func TestTheEvictorsGuards(t *testing.T) {
 		out := newNamespace(t, "opted-out")
 		lab.Run(t, "kubectl", "label", "namespace", "opted-out", api.LeaveAloneLabel+"=true")
 		spared := []*corev1.Pod{
-			n.runPod(t, "by-namespace", out), n.runPod(t, "by-label", func(p *corev1.Pod) { p.Labels = map[string]string{api.LeaveAloneLabel: "true"} }),
+			n.runPod(t, "by-namespace", out),
+			n.runPod(t, "by-label", func(p *corev1.Pod) { p.Labels = map[string]string{api.LeaveAloneLabel: "true"} }),
 			n.runPod(t, "critical", func(p *corev1.Pod) { p.Spec.PriorityClassName = "system-node-critical" }),
 		}
 		last := n.runPod(t, "ordinary")
@@ -248,7 +255,8 @@ func TestThePauseTheRateAndADryRunEvictNothing(t *testing.T) {
 	demandUntouched(t, first)
 
 	stop(syscall.SIGTERM)
-	lab.Run(t, "kubectl", "annotate", "pod", second.Name, api.RemedyBasisAnnotation+"="+string(second.UID)+"/left by a leader that died", api.PodReasonAnnotation+"=the same")
+	lab.Run(t, "kubectl", "annotate", "pod", second.Name, api.RemedyBasisAnnotation+"="+string(second.UID)+"/left by a leader that died",
+		api.PodReasonAnnotation+"=the same")
 	lab.Run(t, lab.Repo+"/bin/kubectl-epitaph", "pause")
 	startRemedies(t, "--remedy-rate=1")
 	lab.AwaitPod(t, second.Name, func(p *corev1.Pod) bool { return len(p.Annotations) == 0 })

@@ -33,7 +33,8 @@ func (n *node) sign(kind gaspframe.Kind, text string) string {
 
 // lastGasp is what a sender sends: the panic, and then the log.
 func (n *node) lastGasp() []string {
-	return []string{n.sign(gaspframe.Panic, "simulated"), string(n.signer().AppendLog(nil, []byte("0,77,1500000,-;"+panicLine+"\n4,78,1500000,-;Call Trace:\n")))}
+	log := []byte("0,77,1500000,-;" + panicLine + "\n4,78,1500000,-;Call Trace:\n")
+	return []string{n.sign(gaspframe.Panic, "simulated"), string(n.signer().AppendLog(nil, log))}
 }
 
 // eachChannel runs a subtest with a node that has netconsole, and with one that has eBPF.
@@ -113,7 +114,9 @@ func TestAForgedFrameAndSilenceLeaveNoTrace(t *testing.T) {
 	}
 	lab.AwaitMetric(t, metricsAddress, badSignatures, float64(len(forgeries)))
 	ctx, connection := lab.Dial(t, n.aggregator, n.token)
-	_, err := epitaphv1.NewPeerServiceClient(connection).Relay(ctx, &epitaphv1.RelayRequest{Node: n.name, BootId: n.bootID, Proof: string(api.ProofSignature)})
+	_, err := epitaphv1.NewPeerServiceClient(connection).Relay(ctx, &epitaphv1.RelayRequest{
+		Node: n.name, BootId: n.bootID, Proof: string(api.ProofSignature),
+	})
 	if status.Code(err) != codes.Unauthenticated {
 		t.Errorf("an agent relays a panic: %v", err)
 	}

@@ -150,7 +150,9 @@ func TestAnOverrunOutlastsTheLeaderThatHeardOfIt(t *testing.T) {
 	pod := n.runPod(t, "filler")
 	a := n.connect(t)
 	overrun := &epitaphv1.Event{Pod: &epitaphv1.PodRef{Uid: string(pod.UID)}, Kind: &epitaphv1.Event_StorageOverrun{
-		StorageOverrun: &epitaphv1.StorageUse{Volume: "work", LimitBytes: gib, UsedBytes: 2 * gib, LargestFile: "core", LargestFileBytes: 2 * gib},
+		StorageOverrun: &epitaphv1.StorageUse{
+			Volume: "work", LimitBytes: gib, UsedBytes: 2 * gib, LargestFile: "core", LargestFileBytes: 2 * gib,
+		},
 	}}
 	a.report(t, 1, overrun)
 	n.awaitCached(t, a)
@@ -159,7 +161,9 @@ func TestAnOverrunOutlastsTheLeaderThatHeardOfIt(t *testing.T) {
 	}
 
 	stop(syscall.SIGTERM)
-	patchStatus(t, pod, corev1.PodStatus{Phase: corev1.PodFailed, Reason: "Evicted", Message: `Usage of EmptyDir volume "work" exceeds the limit "1Gi". `})
+	patchStatus(t, pod, corev1.PodStatus{
+		Phase: corev1.PodFailed, Reason: "Evicted", Message: `Usage of EmptyDir volume "work" exceeds the limit "1Gi". `,
+	})
 	startAggregator(t)
 	a = n.connect(t)
 	a.report(t, 1, overrun)

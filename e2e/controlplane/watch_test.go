@@ -134,7 +134,8 @@ func TestAFloodAndAStuckWatcherHideNoDeath(t *testing.T) {
 			lost += e.GetLoss().GetCount()
 		}
 		// The pod of its agent may hold a file too.
-		return lab.Unless(lost >= beyond && float64(lost) == lab.Metric(t, metricsAddress, dropped("overflow")), "the stream tells of %d losses", lost)
+		return lab.Unless(lost >= beyond && float64(lost) == lab.Metric(t, metricsAddress, dropped("overflow")),
+			"the stream tells of %d losses", lost)
 	})
 }
 
@@ -153,6 +154,7 @@ func TestStreamsThatEndLeaveNoGoroutines(t *testing.T) {
 	})
 	lab.Eventually(t, func() error { // the leader's own parts may have been starting
 		now := lab.Metric(t, metricsAddress, "go_goroutines")
-		return lab.Unless(now < before+streams/2 && lab.Metric(t, metricsAddress, "epitaph_watchers") == 0, "%v goroutines, from %v", now, before)
+		return lab.Unless(now < before+streams/2 && lab.Metric(t, metricsAddress, "epitaph_watchers") == 0, "%v goroutines, from %v",
+			now, before)
 	})
 }

@@ -46,8 +46,12 @@ func TestFaults(t *testing.T) {
 		run  func(*trial)
 	}{
 		{"the aggregator is killed", (*trial).killAggregator}, {"the API server is down", (*trial).freezeAPI},
-		{"the agent is killed", (*trial).killAgent}, {"the spool's disk is full", (*trial).fillDisk}, {"the authority is replaced", (*trial).rotateAuthority},
-		{"the aggregator is away, and the token expires", (*trial).stayAway}, {"an upgrade and a rollback", (*trial).upgrade}, {"clocks are apart", (*trial).skewClocks},
+		{
+			"the agent is killed", (*trial).killAgent,
+		}, {"the spool's disk is full", (*trial).fillDisk}, {"the authority is replaced", (*trial).rotateAuthority},
+		{
+			"the aggregator is away, and the token expires", (*trial).stayAway,
+		}, {"an upgrade and a rollback", (*trial).upgrade}, {"clocks are apart", (*trial).skewClocks},
 	} {
 		t.Run(fault.name, func(t *testing.T) {
 			r := &trial{T: t}
@@ -73,10 +77,12 @@ func (t *trial) start(checkout string, addresses ...string) (started []*lab.Proc
 	var endpoints []string
 	for _, ip := range addresses {
 		lab.Run(t.T, "sh", "-c", "ip -o address show br0 | grep -q ' "+ip+"/' || ip address add "+ip+"/32 dev br0")
-		started = append(started, lab.StartAggregator(t.T, checkout+"/bin/epitaph-aggregator", ip+":9471", "--grpc-address="+ip+":9470", "--netconsole-address="+ip+":6666"))
+		started = append(started, lab.StartAggregator(t.T, checkout+"/bin/epitaph-aggregator", ip+":9471", "--grpc-address="+ip+":9470",
+			"--netconsole-address="+ip+":6666"))
 		endpoints = append(endpoints, `{"addresses": ["`+ip+`"]}`)
 	}
-	lab.Run(t.T, "kubectl", "-n", lab.Namespace, "patch", "endpointslice", "epitaph-aggregator-host", "--type=merge", "-p", `{"endpoints": [`+strings.Join(endpoints, ",")+`]}`)
+	lab.Run(t.T, "kubectl", "-n", lab.Namespace, "patch", "endpointslice", "epitaph-aggregator-host", "--type=merge", "-p",
+		`{"endpoints": [`+strings.Join(endpoints, ",")+`]}`)
 	t.aggregators = append(t.aggregators, started...)
 	return started
 }
@@ -95,7 +101,9 @@ func (t *trial) doom() (pods []*corev1.Pod, crash func()) {
 	gate := fmt.Sprint("batch", batches)
 	for i := range batchSize {
 		pod := lab.NewPod(fmt.Sprint(gate, "-", i), "node1", "until [ -e /gate/"+gate+" ]; do sleep 1; done; "+lab.Overflow)
-		pod.Spec.Volumes = []corev1.Volume{{Name: "gate", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/run"}}}}
+		pod.Spec.Volumes = []corev1.Volume{
+			{Name: "gate", VolumeSource: corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/run"}}},
+		}
 		pod.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "gate", MountPath: "/gate"}}
 		pods = append(pods, lab.Create(t.T, pod))
 	}
@@ -162,7 +170,8 @@ func (t *trial) replaceAgent() {
 
 // The spool gets an ext4 of its own, so that the kubelet evicts nobody.
 func (t *trial) fillDisk() {
-	lab.SSH(t.T, "node1", "modprobe loop; truncate -s 16M /spool.img; mkfs.ext4 -q -m 0 /spool.img; mount -o loop /spool.img /var/lib/epitaph")
+	lab.SSH(t.T, "node1",
+		"modprobe loop; truncate -s 16M /spool.img; mkfs.ext4 -q -m 0 /spool.img; mount -o loop /spool.img /var/lib/epitaph")
 	t.replaceAgent()
 	lab.SSH(t.T, "node1", "cat /dev/zero > /var/lib/epitaph/ballast; sync; ! head -c 65536 /dev/zero > /var/lib/epitaph/more")
 	t.killAgent()

@@ -23,7 +23,8 @@ import (
 // Token issues a token for a service account.
 func Token(t *testing.T, namespace, account string, spec authnv1.TokenRequestSpec) string {
 	t.Helper()
-	issued, err := Client.CoreV1().ServiceAccounts(namespace).CreateToken(t.Context(), account, &authnv1.TokenRequest{Spec: spec}, metav1.CreateOptions{})
+	issued, err := Client.CoreV1().ServiceAccounts(namespace).CreateToken(t.Context(), account,
+		&authnv1.TokenRequest{Spec: spec}, metav1.CreateOptions{})
 	Check(t, err)
 	return issued.Status.Token
 }
@@ -53,7 +54,8 @@ func Authority(t *testing.T) *x509.CertPool {
 // Dial connects to the aggregator on a host, and returns a context with the token.
 func Dial(t *testing.T, host, token string) (context.Context, *grpc.ClientConn) {
 	t.Helper()
-	connection, err := grpc.NewClient(host+":9470", grpc.WithTransportCredentials(credentials.NewClientTLSFromCert(Authority(t), wire.ServerName(Namespace))))
+	connection, err := grpc.NewClient(host+":9470",
+		grpc.WithTransportCredentials(credentials.NewClientTLSFromCert(Authority(t), wire.ServerName(Namespace))))
 	Check(t, err)
 	t.Cleanup(func() { _ = connection.Close() })
 	if token == "" {

@@ -128,7 +128,8 @@ func Run(t *testing.T, program string, args ...string) string {
 // Fails is nil for a command that fails for the given reason. One that fails for another proves nothing.
 func Fails(reason, program string, args ...string) error {
 	_, err := Try(nil, program, args...)
-	return Unless(err != nil && strings.Contains(err.Error(), reason), "%s %q should fail with %q, and gave: %v", program, args, reason, err)
+	return Unless(err != nil && strings.Contains(err.Error(), reason),
+		"%s %q should fail with %q, and gave: %v", program, args, reason, err)
 }
 
 // SSH runs a shell command on a guest.

@@ -57,7 +57,8 @@ func StartJob(t *testing.T, name, spec string) *corev1.Pod {
 metadata: {name: %s}
 spec: {template: {spec: {%s, terminationGracePeriodSeconds: 1, automountServiceAccountToken: false, containers: [{name: main, image: "%s"}]}}}`, name, spec, Image))
 	Check(t, err)
-	Apply(t, Run(t, "kubectl", "patch", "--local", "-f", Repo+"/deploy/examples/job.yaml", "-o", "yaml", "--type=merge", "-p", string(patch)))
+	Apply(t,
+		Run(t, "kubectl", "patch", "--local", "-f", Repo+"/deploy/examples/job.yaml", "-o", "yaml", "--type=merge", "-p", string(patch)))
 	return AwaitJobPod(t, name, func(*corev1.Pod) bool { return true })
 }
 

@@ -114,7 +114,9 @@ func AwaitRecord(t *testing.T, pod *corev1.Pod, code api.ReasonCode, fault api.F
 // OurEvents returns the reasons of Epitaph's Events about an object in the default namespace.
 func OurEvents(t *testing.T, name string) (reasons []string) {
 	t.Helper()
-	events, err := Client.CoreV1().Events(metav1.NamespaceDefault).List(t.Context(), metav1.ListOptions{FieldSelector: "source=epitaph,involvedObject.name=" + name})
+	events, err := Client.CoreV1().Events(metav1.NamespaceDefault).List(t.Context(), metav1.ListOptions{
+		FieldSelector: "source=epitaph,involvedObject.name=" + name,
+	})
 	Check(t, err)
 	for _, event := range events.Items {
 		for range event.Count {

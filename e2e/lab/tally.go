@@ -31,7 +31,8 @@ func DemandOneVerdictEach(t *testing.T, pods []*corev1.Pod, code api.ReasonCode,
 	for _, pod := range pods {
 		Eventually(t, func() error {
 			records := PodRecords(t, "record.podUID="+string(pod.UID))
-			return Unless(len(records) == 1 && records[0].Record.ReasonCode == code && len(Announced(pod, log())) > 0, "%s has the records %+v", pod.Name, records)
+			return Unless(len(records) == 1 && records[0].Record.ReasonCode == code && len(Announced(pod, log())) > 0,
+				"%s has the records %+v", pod.Name, records)
 		})
 	}
 	all := log()

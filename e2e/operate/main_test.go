@@ -28,7 +28,9 @@ func TestOperate(t *testing.T) {
 		run  func(*testing.T)
 	}{
 		{"status", testStatus}, {"why and list", testWhy}, {"disk and audit", testDiskAndAudit}, {"prometheus", testPrometheus},
-		{"streams across a restart", testStreams}, {"pause", testPause}, {"uninstall", testUninstall}, {"a panic", testPanic}, {"not installed", testNotInstalled},
+		{
+			"streams across a restart", testStreams,
+		}, {"pause", testPause}, {"uninstall", testUninstall}, {"a panic", testPanic}, {"not installed", testNotInstalled},
 	} {
 		if !t.Run(step.name, step.run) {
 			return
@@ -40,7 +42,8 @@ func TestOperate(t *testing.T) {
 func plugin(t *testing.T, commandLine string, status int, patterns ...string) (output string) {
 	t.Helper()
 	lab.Eventually(t, func() error {
-		combined, err := exec.CommandContext(t.Context(), "kubectl", append([]string{"epitaph"}, strings.Fields(commandLine)...)...).CombinedOutput()
+		combined, err := exec.CommandContext(t.Context(),
+			"kubectl", append([]string{"epitaph"}, strings.Fields(commandLine)...)...).CombinedOutput()
 		got := 0
 		if failed, ok := errors.AsType[*exec.ExitError](err); ok {
 			got = failed.ExitCode()

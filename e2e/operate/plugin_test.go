@@ -17,7 +17,8 @@ import (
 
 func testStatus(t *testing.T) {
 	operator := as(t, "operator", lab.Namespace, "--role=epitaph-operator")
-	plugin(t, "status"+operator, 0, `1 of 1 ready`, `^node1 +v\S+ +14 ok +proven by netconsole$`, `^node2 .* netconsole unsupported +unsupported \(netconsole: local-aggregator, ebpf: \S+\)$`, `^Note: netconsole on node2`)
+	plugin(t, "status"+operator, 0, `1 of 1 ready`, `^node1 +v\S+ +14 ok +proven by netconsole$`,
+		`^node2 .* netconsole unsupported +unsupported \(netconsole: local-aggregator, ebpf: \S+\)$`, `^Note: netconsole on node2`)
 	plugin(t, "status node1 -o json", 0, `"healthy": true`)
 	lab.SSH(t, "node1", "kill -STOP $(pidof epitaph-agent)")
 	plugin(t, "status", 2, `^node1 +absent`, `^Problem: agent on node1`, `Remedy: +Check that the node is up`)
@@ -40,10 +41,12 @@ func testWhy(t *testing.T) {
 
 	plugin(t, "why drained --exit-code"+viewer, 4, "is Running, and has not died")
 	lab.Run(t, "kubectl", "delete", "pod", "drained")
-	plugin(t, "why drained --exit-code"+viewer, 0, `^Pod default/drained: Deleted`, `Retryable: +true`, `To change: +\w`, `Timeline:`, `deletion was asked for`)
+	plugin(t, "why drained --exit-code"+viewer, 0, `^Pod default/drained: Deleted`, `Retryable: +true`, `To change: +\w`, `Timeline:`,
+		`deletion was asked for`)
 	plugin(t, "why pod/escaping -o wide --exit-code"+viewer, 3, `process "\\x1b\[2J" died of SIGSEGV`, `^main .* 139 +SIGSEGV +Crashed`)
 	plugin(t, "why fine"+viewer, 0, `^Pod default/fine: Completed`)
-	plugin(t, "why job/export --exit-code"+viewer, 2, `^Job export: 3 pods`, `(?s)ContainerOOM: 2 pods.*Raise the container's memory limit.*ApplicationError: 1 pod,`)
+	plugin(t, "why job/export --exit-code"+viewer, 2, `^Job export: 3 pods`,
+		`(?s)ContainerOOM: 2 pods.*Raise the container's memory limit.*ApplicationError: 1 pod,`)
 	lab.Run(t, "kubectl", "delete", "job", "export", "--cascade=foreground")
 	for _, subject := range []string{"jobs.batch/export", "cj/nightly", "-l app=export", "node/node1"} {
 		plugin(t, "why "+subject+viewer, 0, `: 3 pods with`, `^ContainerOOM: 2 pods`)
@@ -51,7 +54,8 @@ func testWhy(t *testing.T) {
 	plugin(t, "why nobody"+viewer, 1, "there is no pod nobody in the namespace default", "try -A")
 	plugin(t, "why deploy/nobody"+viewer, 1, "found no Deployment nobody")
 
-	plugin(t, "list"+viewer, 0, `^POD +CODE +FAULT +RETRYABLE +OWNER +AGE$`, `^export-0-\w+ +ApplicationError +Workload +unknown +CronJob/nightly`)
+	plugin(t, "list"+viewer, 0, `^POD +CODE +FAULT +RETRYABLE +OWNER +AGE$`,
+		`^export-0-\w+ +ApplicationError +Workload +unknown +CronJob/nightly`)
 	plugin(t, "list -A -o wide --node node2 --since 1h --context lab", 0, `^default +escaping +Crashed .* node2 +Container`)
 	plugin(t, "list --since 2100-01-01T00:00:00Z", 0, "No deaths found")
 	plugin(t, "list -o yaml --code crashed", 0, `^kind: List`, `kind: PodEpitaph`)
@@ -73,7 +77,8 @@ func testDiskAndAudit(t *testing.T) {
 	lab.Apply(t, `{apiVersion: apps/v1, kind: Deployment, metadata: {name: hoarder}, spec: {selector: {matchLabels: {app: hoarder}},
   template: {metadata: {labels: {app: hoarder}}, spec: {nodeName: node1, terminationGracePeriodSeconds: 1, volumes: [{name: work, emptyDir: {}}],
     containers: [{name: main, image: "`+lab.Image+`", volumeMounts: [{name: work, mountPath: /work}], command: [sh, -c, 'fallocate -l 200M /work/f; sleep 3600']}]}}}}`)
-	plugin(t, "disk node1", 0, `^node1 +nodefs +ephemeral-storage +\d+% +[\d.]+ [MG]iB +[\d.]+ MiB`, `^default +hoarder-\S+ +200(\.\d)? MiB +[\d.]+ MiB/s +- +1 +emptyDir/work$`)
+	plugin(t, "disk node1", 0, `^node1 +nodefs +ephemeral-storage +\d+% +[\d.]+ [MG]iB +[\d.]+ MiB`,
+		`^default +hoarder-\S+ +200(\.\d)? MiB +[\d.]+ MiB/s +- +1 +emptyDir/work$`)
 	plugin(t, "disk", 0, `^node2 +nodefs`, `^node1 +default +hoarder`)
 	plugin(t, "disk node1 -o json -n default", 0, `"evictionRank": 1`)
 	plugin(t, "disk node9", 1, "there is no such Node")
@@ -106,7 +111,8 @@ func testUninstall(t *testing.T) {
 	}
 	lab.Create(t, lab.NewPod("marked", "node1", "sleep 3600"))
 	lab.AwaitPod(t, "marked", lab.InPhase(corev1.PodRunning))
-	lab.Run(t, "kubectl", "patch", "pod", "marked", "--subresource=status", "-p", `{"status": {"conditions": [{"type": "epitaph.dev/Retryable", "status": "True", "reason": "NodeSilent"}]}}`)
+	lab.Run(t, "kubectl", "patch", "pod", "marked", "--subresource=status", "-p",
+		`{"status": {"conditions": [{"type": "epitaph.dev/Retryable", "status": "True", "reason": "NodeSilent"}]}}`)
 	plugin(t, "uninstall --dry-run", 0, `default/marked \(dry run\)`)
 	if before := traces(); !strings.Contains(before, "netconsole/epitaph") || !strings.Contains(before, "spool") {
 		t.Fatalf("node1 has %q", before)

@@ -48,17 +48,21 @@ func scrapeConfigs(t *testing.T) (configs string) {
 			continue
 		}
 		endpoint := monitor.Spec.PodMetricsEndpoints[0]
-		pods, err := lab.Client.CoreV1().Pods(monitor.Metadata.Namespace).List(t.Context(), metav1.ListOptions{LabelSelector: labels.FormatLabels(monitor.Spec.Selector.MatchLabels)})
+		pods, err := lab.Client.CoreV1().Pods(monitor.Metadata.Namespace).List(t.Context(), metav1.ListOptions{
+			LabelSelector: labels.FormatLabels(monitor.Spec.Selector.MatchLabels),
+		})
 		lab.Check(t, err)
 		var targets []string
 		for _, pod := range pods.Items {
 			for _, port := range pod.Spec.Containers[0].Ports {
 				if port.Name == endpoint.Port {
-					targets = append(targets, fmt.Sprintf(`{targets: ["%s:%d"], labels: {__meta_kubernetes_pod_node_name: %s}}`, pod.Status.PodIP, port.ContainerPort, pod.Spec.NodeName))
+					targets = append(targets, fmt.Sprintf(`{targets: ["%s:%d"], labels: {__meta_kubernetes_pod_node_name: %s}}`,
+						pod.Status.PodIP, port.ContainerPort, pod.Spec.NodeName))
 				}
 			}
 		}
-		configs += fmt.Sprintf("\n  - {job_name: %s/%s, static_configs: [%s], relabel_configs: %s}", monitor.Metadata.Namespace, monitor.Metadata.Name, strings.Join(targets, ", "),
+		configs += fmt.Sprintf("\n  - {job_name: %s/%s, static_configs: [%s], relabel_configs: %s}",
+			monitor.Metadata.Namespace, monitor.Metadata.Name, strings.Join(targets, ", "),
 			strings.NewReplacer("sourceLabels", "source_labels", "targetLabel", "target_label").Replace(string(endpoint.Relabelings)))
 	}
 	return configs
@@ -68,7 +72,8 @@ func startPrometheus(t *testing.T) {
 	dir := t.TempDir()
 	config := "global: {scrape_interval: 10s, evaluation_interval: 5s}\nrule_files: [" + os.Getenv("EPITAPH_LAB_STATE") + "/rules.yaml]\nscrape_configs:" + scrapeConfigs(t)
 	lab.Check(t, os.WriteFile(dir+"/prometheus.yaml", []byte(config), 0o600))
-	lab.Start(t, "prometheus", "--config.file="+dir+"/prometheus.yaml", "--storage.tsdb.path="+dir+"/data", "--web.listen-address="+prometheusAddress)
+	lab.Start(t, "prometheus", "--config.file="+dir+"/prometheus.yaml", "--storage.tsdb.path="+dir+"/data",
+		"--web.listen-address="+prometheusAddress)
 }
 
 // awaitQuery waits until a query has results, or has none.
@@ -102,7 +107,8 @@ func testPrometheus(t *testing.T) {
 		Templating struct{ List []struct{ Query string } }
 		Panels     []struct{ Targets []struct{ Expr string } }
 	}
-	lab.Check(t, json.Unmarshal([]byte(lab.Run(t, "kubectl", "-n", lab.Namespace, "get", "configmap", "epitaph-dashboard", "-o", `jsonpath={.data.epitaph\.json}`)), &dashboard))
+	lab.Check(t, json.Unmarshal([]byte(lab.Run(t, "kubectl", "-n", lab.Namespace, "get", "configmap", "epitaph-dashboard", "-o",
+		`jsonpath={.data.epitaph\.json}`)), &dashboard))
 	queries := 0
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {

@@ -22,7 +22,8 @@ func testStreams(t *testing.T) {
 	authority := filepath.Join(dir, "ca.crt")
 	tokenFile := filepath.Join(dir, "token")
 	example := filepath.Join(dir, "example")
-	lab.Check(t, os.WriteFile(authority, []byte(lab.Run(t, "kubectl", "-n", lab.Namespace, "get", "configmap", "epitaph-ca", "-o", `jsonpath={.data.ca\.crt}`)), 0o600))
+	lab.Check(t, os.WriteFile(authority,
+		[]byte(lab.Run(t, "kubectl", "-n", lab.Namespace, "get", "configmap", "epitaph-ca", "-o", `jsonpath={.data.ca\.crt}`)), 0o600))
 	lab.Check(t, os.WriteFile(tokenFile, []byte(token), 0o600))
 	lab.Run(t, "go", "build", "-o", example, lab.Repo+"/examples/watch")
 	grpcurl := func(args ...string) []string {
@@ -33,7 +34,8 @@ func testStreams(t *testing.T) {
 	}
 	follow := func(cursor string) *lab.Process {
 		request := `{"namespace": "default", "kinds": ["podVerdict"], "fillGaps": true, "cursor": "` + cursor + `"}`
-		return lab.Start(t, "grpcurl", grpcurl("-H", "authorization: Bearer "+token, "-d", request, aggregator, "epitaph.v1.WatchService/Watch")...)
+		return lab.Start(t,
+			"grpcurl", grpcurl("-H", "authorization: Bearer "+token, "-d", request, aggregator, "epitaph.v1.WatchService/Watch")...)
 	}
 	die := func(name string) {
 		lab.Create(t, lab.NewPod(name, "node1", lab.Overflow))

@@ -59,7 +59,8 @@ func spec(node, limit, script string) string {
 func incident(t *testing.T, name string) (culprit *corev1.Pod, bystanders []*corev1.Pod) {
 	lab.Run(t, "kubectl", "wait", "--for=condition=DiskPressure=false", "--timeout=5m", "node/node1")
 	for _, service := range []string{"api", "shop"} {
-		lab.Apply(t, `{apiVersion: v1, kind: Pod, metadata: {name: `+service+name+`}, spec: {`+spec("node1", "1Gi", "fallocate -l 8M /work/f; "+idle)+`}}`)
+		lab.Apply(t, `{apiVersion: v1, kind: Pod, metadata: {name: `+service+name+`}, spec: {`+spec("node1", "1Gi",
+			"fallocate -l 8M /work/f; "+idle)+`}}`)
 		bystanders = append(bystanders, lab.AwaitPod(t, service+name, lab.InPhase(corev1.PodRunning)))
 	}
 	lab.Apply(t, `{apiVersion: batch/v1, kind: Job, metadata: {name: export`+name+`}, spec: {backoffLimit: 0,
@@ -78,7 +79,8 @@ func testOff(t *testing.T) {
 
 func testOn(t *testing.T) {
 	culprit, bystanders := incident(t, "-on")
-	lab.AwaitRecord(t, culprit, api.Remedied, api.FaultWorkload, `^Evicted by Epitaph because emptyDir "work" grew by .* would have reached .* "export\.csv"`)
+	lab.AwaitRecord(t, culprit, api.Remedied, api.FaultWorkload,
+		`^Evicted by Epitaph because emptyDir "work" grew by .* would have reached .* "export\.csv"`)
 	lab.Run(t, "kubectl", "wait", "--for=condition=Failed", "--timeout=5m", "job/export-on")
 	lab.Eventually(t, func() error {
 		room := lab.Metric(t, "10.77.0.11:9472", `epitaph_agent_filesystem_headroom_bytes{filesystem="nodefs"}`)
@@ -105,7 +107,9 @@ func deploy(t *testing.T, name string, replicas int, annotations, script string)
 	t.Cleanup(func() { lab.Run(t, "kubectl", "delete", "deployment", name) })
 	var pods *corev1.PodList
 	lab.Eventually(t, func() (err error) {
-		pods, err = lab.Client.CoreV1().Pods("default").List(t.Context(), metav1.ListOptions{LabelSelector: "app=" + name, FieldSelector: "status.phase=Running"})
+		pods, err = lab.Client.CoreV1().Pods("default").List(t.Context(), metav1.ListOptions{
+			LabelSelector: "app=" + name, FieldSelector: "status.phase=Running",
+		})
 		return lab.Unless(err == nil && len(pods.Items) == replicas, "%s is not up: %v", name, err)
 	})
 	return pods.Items
@@ -117,18 +121,22 @@ func testBudget(t *testing.T) {
 	lab.SSH(t, "node2", "touch /run/gate/guarded")
 	lab.Eventually(t, func() error {
 		told := lab.OurEvents(t, pod.Name)
-		return lab.Unless(len(slices.DeleteFunc(told, func(reason string) bool { return reason != "RemedyRefused" })) >= 3, "it was not refused three times")
+		return lab.Unless(len(slices.DeleteFunc(told, func(reason string) bool { return reason != "RemedyRefused" })) >= 3,
+			"it was not refused three times")
 	})
 	demandRunning(t, pod)
 	lab.Run(t, "kubectl", "delete", "pdb", "guarded")
-	lab.AwaitRecord(t, pod, api.Remedied, api.FaultWorkload, `past its sizeLimit of 16 MiB.* Deleted files that were still open took 32 MiB`)
+	lab.AwaitRecord(t, pod, api.Remedied, api.FaultWorkload,
+		`past its sizeLimit of 16 MiB.* Deleted files that were still open took 32 MiB`)
 }
 
 // Every replacement breaks the limit too.
 func testReplicas(t *testing.T) {
 	deploy(t, "three", 3, "", fmt.Sprintf(hide, "three")+idle)
 	lab.Run(t, "kubectl", "rollout", "status", "deployment/three")
-	changes, err := lab.Client.CoreV1().Pods("default").Watch(t.Context(), metav1.ListOptions{LabelSelector: "app=three", ResourceVersion: "0", TimeoutSeconds: new(int64(600))})
+	changes, err := lab.Client.CoreV1().Pods("default").Watch(t.Context(), metav1.ListOptions{
+		LabelSelector: "app=three", ResourceVersion: "0", TimeoutSeconds: new(int64(600)),
+	})
 	lab.Check(t, err)
 	defer changes.Stop()
 	up := map[types.UID]bool{}
@@ -160,7 +168,8 @@ func testBackOff(t *testing.T) {
 	twin := &deploy(t, "twin", 1, "", "sleep 2")[0]
 	crasher := &deploy(t, "crasher", 1, asks, "sleep 2; exit 1")[0]
 	worker := &deploy(t, "worker", 1, asks, "sleep 2")[0]
-	lab.AwaitRecord(t, worker, api.Remedied, api.FaultWorkload, `container "main" keeps exiting with code 0, and its back-off of 20 s is longer than its max-backoff of 10 s\.$`)
+	lab.AwaitRecord(t, worker, api.Remedied, api.FaultWorkload,
+		`container "main" keeps exiting with code 0, and its back-off of 20 s is longer than its max-backoff of 10 s\.$`)
 	lab.Run(t, "kubectl", "wait", "--for=create", "--timeout=5m", "pod", "-l", "app=worker")
 	for _, pod := range []*corev1.Pod{twin, crasher} {
 		lab.AwaitPod(t, pod.Name, func(p *corev1.Pod) bool {

@@ -33,7 +33,8 @@ func TestEBPF(t *testing.T) {
 
 func (g *guest) awaitChannel(t *testing.T, channel, state, reason string) {
 	t.Helper()
-	lab.AwaitMetric(t, g.address+":9472", fmt.Sprintf(`epitaph_agent_last_gasp_channel{channel=%q,reason=%q,state=%q}`, channel, reason, state), 1)
+	lab.AwaitMetric(t, g.address+":9472",
+		fmt.Sprintf(`epitaph_agent_last_gasp_channel{channel=%q,reason=%q,state=%q}`, channel, reason, state), 1)
 }
 
 func testChannels(t *testing.T, guests [2]*guest) {
@@ -93,7 +94,8 @@ func (g *guest) testFreshAggregator(t *testing.T) {
 }
 
 func (g *guest) testLockdown(t *testing.T) {
-	lab.SSH(t, g.name, "mount -t securityfs none /sys/kernel/security; echo confidentiality > /sys/kernel/security/lockdown; pkill -KILL epitaph-agent")
+	lab.SSH(t, g.name,
+		"mount -t securityfs none /sys/kernel/security; echo confidentiality > /sys/kernel/security/lockdown; pkill -KILL epitaph-agent")
 	g.awaitChannel(t, "ebpf", "unsupported", "lockdown")
 	lab.AwaitMetric(t, g.address+":9472", `epitaph_agent_netconsole_coverage{coverage="unsupported"}`, 1)
 	for _, source := range []string{"exits", "disk"} {

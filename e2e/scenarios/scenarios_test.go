@@ -71,7 +71,9 @@ func demandFreeRetry(t *testing.T, first *corev1.Pod) {
 
 // node1 has Linux 6.12 and systemd, and node2 6.1. Each has one CPU, and so only netconsole. The steps share them, and so have an order.
 func TestNetconsole(t *testing.T) {
-	guests := [2]*guest{{name: "node1", address: "10.77.0.11", proof: api.ProofUserdata}, {name: "node2", address: "10.77.0.12", proof: api.ProofSourcePort}}
+	guests := [2]*guest{{
+		name: "node1", address: "10.77.0.11", proof: api.ProofUserdata,
+	}, {name: "node2", address: "10.77.0.12", proof: api.ProofSourcePort}}
 	_ = both(t, "coverage", guests, (*guest).testCoverage) &&
 		t.Run("reboots without a last gasp", func(t *testing.T) { testReboots(t, guests) }) &&
 		t.Run("a panic that systemd has archived", guests[0].testArchivedPanic) &&
@@ -89,7 +91,8 @@ func TestNetconsole(t *testing.T) {
 
 func (g *guest) testCoverage(t *testing.T) {
 	g.awaitProven(t)
-	g.oldPort, g.oldSecret, _ = strings.Cut(strings.TrimSpace(lab.SSH(t, g.name, configFS+"cat local_port userdata/epitaph/value 2> /dev/null; sync")), "\n")
+	g.oldPort, g.oldSecret, _ = strings.Cut(strings.TrimSpace(lab.SSH(t, g.name,
+		configFS+"cat local_port userdata/epitaph/value 2> /dev/null; sync")), "\n")
 	lab.AwaitMetric(t, metrics, `epitaph_netconsole_nodes{coverage="proven"}`, 2)
 }
 

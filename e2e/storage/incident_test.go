@@ -31,7 +31,8 @@ func (n node) replay(t *testing.T, want []string, script string, changes ...chan
 	i.local = n.start(t, "api", "fallocate -l 8M /work/f")
 	i.foreign = n.start(t, "shop", "fallocate -l 2M /work/f", func(p *corev1.Pod) { p.Namespace = "web" })
 	layered := n.start(t, "cache", "fallocate -l 4M /work/f; fallocate -l 8M /tmp/f")
-	modest := n.start(t, "modest", "fallocate -l 16M /work/f", func(p *corev1.Pod) { p.Spec.Containers[0].Resources.Requests = storageOf("32Mi") })
+	modest := n.start(t, "modest",
+		"fallocate -l 16M /work/f", func(p *corev1.Pod) { p.Spec.Containers[0].Resources.Requests = storageOf("32Mi") })
 	for pod, least := range map[*corev1.Pod]int64{i.local: 8 * mib, i.foreign: 2 * mib, layered: 12 * mib, modest: 16 * mib} {
 		n.awaitPodReport(t, pod, func(p podReport) bool { return p.KubeletSees.Bytes >= least })
 	}
@@ -82,16 +83,19 @@ func stamp(e corev1.Event) string { return e.Name[len(e.InvolvedObject.Name):] }
 func (i incident) demandBlame(t *testing.T, victims, own string) {
 	const pressure = `^Evicted for node disk pressure\. This pod `
 	const grew = ` by [\d.]+ [MG]iB in \d+ (s|min)`
-	r := lab.AwaitRecord(t, i.local, api.DiskPressureEviction, api.FaultNeighbor, pressure+`used 8 MiB; default/`+i.culprit.Name+` grew emptyDir "work"`+grew+victims).Record
+	r := lab.AwaitRecord(t, i.local, api.DiskPressureEviction, api.FaultNeighbor,
+		pressure+`used 8 MiB; default/`+i.culprit.Name+` grew emptyDir "work"`+grew+victims).Record
 	if r.Retryable != api.RetryableTrue || r.Culprit.PodName != i.culprit.Name {
 		t.Errorf("got %+v", r)
 	}
-	r = lab.AwaitRecord(t, i.foreign, api.DiskPressureEviction, api.FaultNeighbor, pressure+`used 2 MiB; a pod in another namespace grew`+grew+victims).Record
+	r = lab.AwaitRecord(t, i.foreign, api.DiskPressureEviction, api.FaultNeighbor,
+		pressure+`used 2 MiB; a pod in another namespace grew`+grew+victims).Record
 	if *r.Culprit != (api.Culprit{PodUID: i.culprit.UID}) {
 		t.Errorf("got %+v", r.Culprit)
 	}
 	lab.AwaitVerdict(t, i.local.Name, api.DiskPressureEviction, "kubelet", api.RetryableTrue, i.culprit.Name)
-	lab.AwaitVerdict(t, i.culprit.Name, api.DiskPressureEviction, "kubelet", api.RetryableFalse, pressure+`grew emptyDir "work"`+grew+`\. Most of it was in the file "export\.csv"\.`+own)
+	lab.AwaitVerdict(t, i.culprit.Name, api.DiskPressureEviction,
+		"kubelet", api.RetryableFalse, pressure+`grew emptyDir "work"`+grew+`\. Most of it was in the file "export\.csv"\.`+own)
 }
 
 func (n node) testPriority(t *testing.T) {
@@ -102,8 +106,11 @@ func (n node) testPriority(t *testing.T) {
 
 // Here the writable layers are on another filesystem, so they do not count.
 func (n node) testDeletedFile(t *testing.T) {
-	i := n.replay(t, []string{"api", "cache", "shop", "export"}, "exec 3> /work/export.csv; rm /work/export.csv; "+fmt.Sprintf(fill, "/proc/self/fd/3"))
-	i.demandBlame(t, `, in deleted files that it kept open and the kubelet cannot see\.$`, ` Deleted files that process "(sh|sleep)" kept open took`)
+	i := n.replay(t, []string{
+		"api", "cache", "shop", "export",
+	}, "exec 3> /work/export.csv; rm /work/export.csv; "+fmt.Sprintf(fill, "/proc/self/fd/3"))
+	i.demandBlame(t, `, in deleted files that it kept open and the kubelet cannot see\.$`,
+		` Deleted files that process "(sh|sleep)" kept open took`)
 	if !i.warning.GetGrowers()[0].GetFiles()[0].GetDeleted() {
 		t.Errorf("got %v", i.warning)
 	}

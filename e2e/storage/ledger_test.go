@@ -23,8 +23,12 @@ func (n node) testLedger(t *testing.T) {
 		head -c 3145728 /dev/zero > /shm/f; seq 20000; touch /bin/busybox
 		exec 3> /work/gone 4> /tmp/gone; rm /work/gone /tmp/gone; head -c 2097152 /dev/zero >&3; head -c 1048576 /dev/zero >&4; sync`,
 		func(p *corev1.Pod) {
-			p.Spec.Volumes = append(p.Spec.Volumes, corev1.Volume{Name: "shm", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory}}})
-			p.Spec.Containers[0].VolumeMounts = append(p.Spec.Containers[0].VolumeMounts, corev1.VolumeMount{Name: "shm", MountPath: "/shm"})
+			p.Spec.Volumes = append(p.Spec.Volumes, corev1.Volume{Name: "shm", VolumeSource: corev1.VolumeSource{
+				EmptyDir: &corev1.EmptyDirVolumeSource{Medium: corev1.StorageMediumMemory},
+			}})
+			p.Spec.Containers[0].VolumeMounts = append(p.Spec.Containers[0].VolumeMounts, corev1.VolumeMount{
+				Name: "shm", MountPath: "/shm",
+			})
 		})
 	equalsDu := func(p podReport) bool {
 		var methods, held []string
@@ -40,7 +44,8 @@ func (n node) testLedger(t *testing.T) {
 			}
 		}
 		return slices.Equal(methods, []string{"emptyDir by ebpf", "memoryEmptyDir by walk", "logs by ebpf", "layer by ebpf"}) &&
-			slices.Equal(held, []string{"gone", "tmp/gone"}) && p.InMemory.Bytes == 3*mib && p.DeletedOpen.Bytes >= 3*mib && p.DeletedOpen.Inodes == 2
+			slices.Equal(held,
+				[]string{"gone", "tmp/gone"}) && p.InMemory.Bytes == 3*mib && p.DeletedOpen.Bytes >= 3*mib && p.DeletedOpen.Inodes == 2
 	}
 	n.awaitPodReport(t, pod, equalsDu)
 
@@ -54,7 +59,8 @@ func (n node) testLedger(t *testing.T) {
 				Storage struct{ UsedBytes int64 } `json:"ephemeral-storage"`
 			}
 		}
-		lab.Check(t, json.Unmarshal([]byte(lab.Run(t, "kubectl", "get", "--raw", "/api/v1/nodes/"+n.name+"/proxy/stats/summary")), &summary))
+		lab.Check(t,
+			json.Unmarshal([]byte(lab.Run(t, "kubectl", "get", "--raw", "/api/v1/nodes/"+n.name+"/proxy/stats/summary")), &summary))
 		for _, p := range summary.Pods {
 			// The kubelet adds the pod's /etc/hosts, and leaves out the folder of the logs.
 			if p.PodRef.Name == pod.Name && max(p.Storage.UsedBytes-ours, ours-p.Storage.UsedBytes) <= 8<<10 {
@@ -82,10 +88,13 @@ func (n node) testLedger(t *testing.T) {
 func (n node) testLimits(t *testing.T) {
 	volume := n.start(t, "volume", `fallocate -l 9M /work/f; until [ -e /work/go ]; do sleep 1; done; exec 3> /work/gone; rm /work/gone; head -c 2097152 /dev/zero >&3`,
 		func(p *corev1.Pod) { p.Spec.Volumes[0].EmptyDir.SizeLimit = new(resource.MustParse("10Mi")) })
-	whole := n.start(t, "whole", "fallocate -l 4M /work/f; fallocate -l 5M /tmp/f", func(p *corev1.Pod) { p.Spec.Containers[0].Resources.Limits = storageOf("10Mi") })
-	awaitMessage(t, volume.Name, "StorageLimitNear", `emptyDir "work" holds 9 MiB, 90% of its sizeLimit of 10 MiB. The file "f" takes 9 MiB.`)
+	whole := n.start(t, "whole", "fallocate -l 4M /work/f; fallocate -l 5M /tmp/f",
+		func(p *corev1.Pod) { p.Spec.Containers[0].Resources.Limits = storageOf("10Mi") })
+	awaitMessage(t, volume.Name, "StorageLimitNear",
+		`emptyDir "work" holds 9 MiB, 90% of its sizeLimit of 10 MiB. The file "f" takes 9 MiB.`)
 	awaitMessage(t, whole.Name, "StorageLimitNear", "This pod holds 9", "of its ephemeral-storage limit of 10 MiB.")
-	lab.AwaitMetric(t, n.metrics(), `epitaph_agent_storage_limit_ratio{pod_container="",pod_name="`+volume.Name+`",pod_namespace="default",volume="work"}`, 0.9)
+	lab.AwaitMetric(t, n.metrics(),
+		`epitaph_agent_storage_limit_ratio{pod_container="",pod_name="`+volume.Name+`",pod_namespace="default",volume="work"}`, 0.9)
 	lab.Run(t, "kubectl", "exec", volume.Name, "--", "touch", "/work/go")
 	awaitMessage(t, volume.Name, "StorageLimitPassed", "which the kubelet does not count")
 	lab.AwaitMetric(t, "127.0.0.1:9471", `epitaph_storage_warnings_total{reason="StorageLimitPassed"}`, 1)
@@ -137,7 +146,8 @@ func (n node) testCleared(t *testing.T) {
 
 // The disk that fills holds the agent's spool and its log too.
 func (n node) testFullDisk(t *testing.T) {
-	pod := n.start(t, "survivor", "fallocate -l 1M /work/f; until [ -e /work/go ]; do sleep 1; done; exit 7", priority("system-node-critical"))
+	pod := n.start(t, "survivor",
+		"fallocate -l 1M /work/f; until [ -e /work/go ]; do sleep 1; done; exit 7", priority("system-node-critical"))
 	n.awaitPodReport(t, pod, func(p podReport) bool { return p.Held.Bytes > mib })
 	work := "/var/lib/kubelet/pods/" + string(pod.UID) + "/volumes/kubernetes.io~empty-dir/work"
 	t.Cleanup(func() { lab.SSH(t, n.name, "kill $(cat /run/filler); rm -f /full") })

@@ -40,11 +40,13 @@ func TestStorage(t *testing.T) {
 	}
 	for n, steps := range map[node][]step{
 		{"node1", "/", watcher}: {
-			{"the ledger", node.testLedger}, {"unused images", node.testLevel}, {"the end of a warning", node.testCleared}, {"a culprit of higher priority", node.testPriority},
+			{"the ledger", node.testLedger}, {"unused images", node.testLevel}, {"the end of a warning", node.testCleared},
+			{"a culprit of higher priority", node.testPriority},
 			{"inodes", node.testInodes}, {"a full disk", node.testFullDisk},
 		},
 		{"node2", "/mnt/kubelet", watcher}: {
-			{"the ledger", node.testLedger}, {"limits", node.testLimits}, {"a culprit with a deleted file", node.testDeletedFile}, {"the page", node.testPage},
+			{"the ledger", node.testLedger}, {"limits", node.testLimits},
+			{"a culprit with a deleted file", node.testDeletedFile}, {"the page", node.testPage},
 		},
 	} {
 		t.Run(n.name, func(t *testing.T) {

@@ -41,7 +41,8 @@ func (n node) testPage(t *testing.T) {
 	lab.Check(t, err)
 	lab.Check(t, os.MkdirAll(filepath.Dir(screenshot), 0o750))
 	flags := []string{
-		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update", "--disable-sync",
+		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
+		"--disable-sync",
 		"--user-data-dir=" + t.TempDir(), "--window-size=1200,2000", "--screenshot=" + screenshot, "--dump-dom", server.URL,
 	}
 	if os.Geteuid() == 0 {

@@ -24,7 +24,8 @@ const usage = `senders=$(pgrep -f ^/epitaph-last-gasp); keeper=$(pgrep -x trial)
 type cost struct{ senderNanos, senderRuns, senderKiB, keeperNanos, keeperRuns, probeNanos, probeRuns, probeKiB, seconds float64 }
 
 func (tr *trial) cost(t *testing.T) (c cost) {
-	_, err := fmt.Sscan(lab.SSH(t, tr.guest, usage), &c.senderNanos, &c.senderRuns, &c.senderKiB, &c.keeperNanos, &c.keeperRuns, &c.probeNanos, &c.probeRuns, &c.probeKiB, &c.seconds)
+	_, err := fmt.Sscan(lab.SSH(t, tr.guest, usage), &c.senderNanos, &c.senderRuns, &c.senderKiB, &c.keeperNanos,
+		&c.keeperRuns, &c.probeNanos, &c.probeRuns, &c.probeKiB, &c.seconds)
 	lab.Check(t, err)
 	return c
 }

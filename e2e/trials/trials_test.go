@@ -202,7 +202,8 @@ func TestOtherSetUps(t *testing.T) {
 	for _, d := range []death{
 		{name: "a panic with kdump", before: lab.LoadCrashKernel, trigger: sysrq, message: bySysrq.message, saved: inKdump},
 		{
-			name: "crash_kexec_post_notifiers", before: lab.LoadCrashKernel + "; echo 1 > /sys/module/kernel/parameters/crash_kexec_post_notifiers",
+			name:    "crash_kexec_post_notifiers",
+			before:  lab.LoadCrashKernel + "; echo 1 > /sys/module/kernel/parameters/crash_kexec_post_notifiers",
 			trigger: oops, message: "Fatal exception", saved: "(" + inPstore + ") > /dev/null; " + inKdump,
 		},
 		{name: "only TCP", before: "iptables -A OUTPUT -p udp -j DROP", trigger: sysrq, message: bySysrq.message},

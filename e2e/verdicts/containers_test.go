@@ -22,7 +22,9 @@ func dies(name, node, script string, code api.ReasonCode, fault api.Fault, patte
 
 func failingProbe() *corev1.Probe {
 	return &corev1.Probe{
-		ProbeHandler:     corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"sh", "-c", "until [ -e /tmp/up ]; do sleep 1; done; echo no database; exit 1"}}},
+		ProbeHandler: corev1.ProbeHandler{
+			Exec: &corev1.ExecAction{Command: []string{"sh", "-c", "until [ -e /tmp/up ]; do sleep 1; done; echo no database; exit 1"}},
+		},
 		FailureThreshold: 1, TimeoutSeconds: 120,
 	}
 }
@@ -35,27 +37,33 @@ func demandNoTrace(t *testing.T, pod *corev1.Pod) {
 }
 
 var containerScenarios = []scenario{
-	dies("chosen-137", "node1", "exit 137", api.ApplicationError, api.FaultWorkload, `^Container "main" exited by itself with code 137, after \S+ m?s\.$`),
-	dies("fifty-ms", "node2", "usleep 50000; exit 3", api.ApplicationError, api.FaultWorkload, `exited by itself with code 3, after \S+ m?s\.$`),
-	dies("wrapper", "node2", "("+lab.Overflow+"); exit $?", api.Crashed, api.FaultWorkload, `died of SIGSEGV, and process "sh" passed that on as exit code 139\.$`),
+	dies("chosen-137", "node1", "exit 137", api.ApplicationError, api.FaultWorkload,
+		`^Container "main" exited by itself with code 137, after \S+ m?s\.$`),
+	dies("fifty-ms", "node2", "usleep 50000; exit 3", api.ApplicationError, api.FaultWorkload,
+		`exited by itself with code 3, after \S+ m?s\.$`),
+	dies("wrapper", "node2", "("+lab.Overflow+"); exit $?", api.Crashed, api.FaultWorkload,
+		`died of SIGSEGV, and process "sh" passed that on as exit code 139\.$`),
 	dies("init-crash", "node1", "true", api.Crashed, api.FaultWorkload, `^Init container "setup" crashed: process "sh" died of SIGSEGV`,
 		func(p *corev1.Pod) { p.Spec.InitContainers = []corev1.Container{container("setup", lab.Overflow)} }),
 	dies("no-command", "node2", "", api.StartError, api.FaultWorkload, `^Container "main" could not be started: exec: "/missing"`,
 		func(p *corev1.Pod) { p.Spec.Containers[0].Command = []string{"/missing"} }),
-	dies("oom-v1", "node2", "exec "+hog, api.ContainerOOM, api.FaultWorkload, `memory limit of 32 MiB, and the kernel killed process "dd"\.$`, limit("memory", "32Mi")),
+	dies("oom-v1", "node2", "exec "+hog, api.ContainerOOM, api.FaultWorkload,
+		`memory limit of 32 MiB, and the kernel killed process "dd"\.$`, limit("memory", "32Mi")),
 	dies("pod-oom", "node1", "exec "+hog, api.PodOOM, api.FaultWorkload, `the pod reached its memory limit of 48 MiB`,
 		func(p *corev1.Pod) { p.Spec.Resources = &corev1.ResourceRequirements{Limits: amount("memory", "48Mi")} }),
 	dies("liveness", "node1", stubborn, api.ProbeFailed, api.FaultWorkload,
 		`failed its liveness probe \("no database"\), and the kubelet stopped it\. It did not exit, and was killed \S+ s after SIGTERM\.$`,
 		func(p *corev1.Pod) { p.Spec.Containers[0].LivenessProbe = failingProbe() }),
-	dies("startup", "node2", polite, api.ProbeFailed, api.FaultWorkload, `failed its startup probe \("no database"\), and the kubelet stopped it\.$`,
+	dies("startup", "node2", polite, api.ProbeFailed, api.FaultWorkload,
+		`failed its startup probe \("no database"\), and the kubelet stopped it\.$`,
 		func(p *corev1.Pod) {
 			p.Spec.Containers[0].StartupProbe = failingProbe()
 			p.Spec.TerminationGracePeriodSeconds = new(int64(60))
 		}),
 	dies("pod-deadline", "node2", polite, api.DeadlineExceeded, api.FaultWorkload, `^The pod ran past its activeDeadlineSeconds of 30\.`,
 		func(p *corev1.Pod) { p.Spec.ActiveDeadlineSeconds = new(int64(30)) }),
-	dies("too-big", "node1", "true", api.AdmissionRejected, api.FaultNode, `^The kubelet of node node1 refused to run this pod \(OutOfcpu: .*cpu`, limit("cpu", "64")),
+	dies("too-big", "node1", "true", api.AdmissionRejected, api.FaultNode,
+		`^The kubelet of node node1 refused to run this pod \(OutOfcpu: .*cpu`, limit("cpu", "64")),
 	dies("layer-limit", "node2", "dd if=/dev/zero of=/tmp/f bs=1M count=9; "+stubborn, api.StorageLimitExceeded, api.FaultWorkload,
 		`ephemeral-storage limit of 4 MiB\.`, limit("ephemeral-storage", "4Mi")),
 
@@ -73,13 +81,15 @@ var containerScenarios = []scenario{
 		file, err := os.Open(binary)
 		lab.Check(t, err)
 		defer file.Close()
-		_, err = lab.Try(file, lab.Repo+"/scripts/lab", "ssh", s.node, "mkdir -p /opt/t; cat > /opt/t/threads; chmod +x /opt/t/threads; cp /usr/bin/tini-static /opt/t/tini")
+		_, err = lab.Try(file, lab.Repo+"/scripts/lab", "ssh", s.node,
+			"mkdir -p /opt/t; cat > /opt/t/threads; chmod +x /opt/t/threads; cp /usr/bin/tini-static /opt/t/tini")
 		lab.Check(t, err)
 		lab.AwaitRecord(t, s.create(t, "ulimit -c 0; exec /work/tini /work/threads", hostFolder("/opt/t")), api.Crashed, api.FaultWorkload,
 			`process "threads" died of SIGABRT, and process "tini" passed that on as exit code 134\.$`)
 	}},
 	{"exec", "node1", func(t *testing.T, s scene) {
-		pod := s.start(t, "touch /tmp/up; until [ -e /tmp/end ]; do sleep 1; done; exit 5", func(p *corev1.Pod) { p.Spec.Containers[0].ReadinessProbe = failingProbe() })
+		pod := s.start(t, "touch /tmp/up; until [ -e /tmp/end ]; do sleep 1; done; exit 5",
+			func(p *corev1.Pod) { p.Spec.Containers[0].ReadinessProbe = failingProbe() })
 		lab.Check(t, lab.Fails("exit code 139", "kubectl", "exec", pod.Name, "--", "sh", "-c", lab.Overflow))
 		_, _ = lab.Try(nil, "kubectl", "exec", pod.Name, "--", "touch", "/tmp/end") // the container may end under it
 		lab.AwaitRecord(t, pod, api.ApplicationError, api.FaultWorkload, `exited by itself with code 5`)

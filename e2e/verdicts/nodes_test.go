@@ -24,9 +24,11 @@ func (s scene) calm(t *testing.T) {
 		pressed := slices.ContainsFunc(node.Status.Conditions, func(c corev1.NodeCondition) bool {
 			return (c.Type == corev1.NodeReady) != (c.Status == corev1.ConditionTrue)
 		})
-		pods := lab.Run(t, "kubectl", "get", "pods", "--field-selector", "status.phase!=Failed,status.phase!=Succeeded,spec.nodeName="+s.node, "-o", "name")
+		pods := lab.Run(t, "kubectl", "get", "pods", "--field-selector",
+			"status.phase!=Failed,status.phase!=Succeeded,spec.nodeName="+s.node, "-o", "name")
 		if pressed || len(node.Spec.Taints) > 0 || pods != "" {
-			return fmt.Errorf("%s has the taints %v, the conditions %v and the pods %s", s.node, node.Spec.Taints, node.Status.Conditions, pods)
+			return fmt.Errorf("%s has the taints %v, the conditions %v and the pods %s",
+				s.node, node.Spec.Taints, node.Status.Conditions, pods)
 		}
 		return nil
 	})
@@ -68,7 +70,8 @@ var nodeScenarios = []scenario{
 		pod := s.start(t, polite, unhurried)
 		t.Cleanup(func() { lab.Run(t, "kubectl", "uncordon", s.node) })
 		lab.Run(t, "kubectl", "drain", s.node, "--ignore-daemonsets", "--force", "--delete-emptydir-data")
-		lab.AwaitRecord(t, pod, api.EvictedByAPI, api.FaultOperator, `^Evicted through the Eviction API while node node2 was cordoned, as in a drain\.$`)
+		lab.AwaitRecord(t, pod, api.EvictedByAPI, api.FaultOperator,
+			`^Evicted through the Eviction API while node node2 was cordoned, as in a drain\.$`)
 	}),
 	alone("consolidated", "node2", func(t *testing.T, s scene) {
 		pod := s.start(t, polite, unhurried)
@@ -79,11 +82,13 @@ var nodeScenarios = []scenario{
 	alone("tainted", "node2", func(t *testing.T, s scene) {
 		pod := s.start(t, polite, unhurried)
 		s.taint(t, "repair=now:NoExecute")
-		lab.AwaitRecord(t, pod, api.TaintEviction, api.FaultOperator, `^Evicted because node node2 has the taint repair=now:NoExecute, which the pod does not tolerate\.$`)
+		lab.AwaitRecord(t, pod, api.TaintEviction, api.FaultOperator,
+			`^Evicted because node node2 has the taint repair=now:NoExecute, which the pod does not tolerate\.$`)
 	}),
 	alone("disk", "node2", func(t *testing.T, s scene) {
 		s.keepImage(t)
-		s.crowdOut(t, api.DiskPressureEviction, "disk", `fallocate -l $(($(df -m /work | awk 'END {print $(NF-2)}') - 250))M /work/f; `+stubborn,
+		s.crowdOut(t, api.DiskPressureEviction, "disk",
+			`fallocate -l $(($(df -m /work | awk 'END {print $(NF-2)}') - 250))M /work/f; `+stubborn,
 			work(corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{}}))
 	}),
 	alone("refused", "node2", func(t *testing.T, s scene) {
@@ -92,14 +97,16 @@ var nodeScenarios = []scenario{
 		t.Cleanup(func() { lab.SSH(t, s.node, "rm /ballast") })
 		lab.Run(t, "kubectl", "wait", "--for=condition=DiskPressure", "--timeout=5m", "node/"+s.node)
 		pod := s.create(t, "true")
-		lab.AwaitRecord(t, pod, api.AdmissionRejected, api.FaultNode, `refused to run this pod \(Evicted: The node had condition: \[DiskPressure\]\)\.$`)
+		lab.AwaitRecord(t, pod, api.AdmissionRejected, api.FaultNode,
+			`refused to run this pod \(Evicted: The node had condition: \[DiskPressure\]\)\.$`)
 	}),
 
 	alone("memory", "node1", func(t *testing.T, s scene) {
 		s.crowdOut(t, api.MemoryPressureEviction, "memory", "dd if=/dev/zero bs=400M count=1 | sleep 3600")
 	}),
 	alone("pids", "node1", func(t *testing.T, s scene) {
-		before := strings.TrimSpace(lab.SSH(t, s.node, `sysctl -n kernel.threads-max; sysctl -qw kernel.threads-max=$(($(cut -d/ -f2 /proc/loadavg | cut -d' ' -f1) + 600))`))
+		before := strings.TrimSpace(lab.SSH(t, s.node,
+			`sysctl -n kernel.threads-max; sysctl -qw kernel.threads-max=$(($(cut -d/ -f2 /proc/loadavg | cut -d' ' -f1) + 600))`))
 		t.Cleanup(func() { lab.SSH(t, s.node, "sysctl -qw kernel.threads-max="+before) })
 		s.crowdOut(t, api.PIDPressureEviction, "PID", "for i in $(seq 400); do sleep 3600 & done; wait")
 	}),
@@ -107,13 +114,16 @@ var nodeScenarios = []scenario{
 		innocent := s.start(t, stubborn)
 		lab.SSH(t, s.node, "mkdir -p /opt/oom")
 		// The kernel spares a critical pod for as long as it can.
-		guilty := s.also("hog").start(t, "touch /tmp/up; until [ -e /work/go ]; do sleep 1; done; exec dd if=/dev/zero of=/dev/null bs=700M count=1",
+		guilty := s.also("hog").start(t,
+			"touch /tmp/up; until [ -e /work/go ]; do sleep 1; done; exec dd if=/dev/zero of=/dev/null bs=700M count=1",
 			hostFolder("/opt/oom"), priority("system-node-critical"))
 		// The kubelet is paused, because its eviction would race with the kernel.
 		lab.SSH(t, s.node, `pkill -STOP -x kubelet; touch /opt/oom/go
 			until dmesg | grep -q 'Killed process .* (dd) total-vm:7'; do sleep 1; done; pkill -CONT -x kubelet`)
-		lab.AwaitRecord(t, innocent, api.NodeOOM, api.FaultNeighbor, `the node ran out of memory, and the kernel killed process "sleep"\. It used .* of 5\d\d\S* MiB`)
-		lab.AwaitRecord(t, guilty, api.NodeOOM, api.FaultWorkload, `killed process "dd"\. It used \d\S* MiB of .*, and had requested 0 bytes\.$`)
+		lab.AwaitRecord(t, innocent, api.NodeOOM, api.FaultNeighbor,
+			`the node ran out of memory, and the kernel killed process "sleep"\. It used .* of 5\d\d\S* MiB`)
+		lab.AwaitRecord(t, guilty, api.NodeOOM, api.FaultWorkload,
+			`killed process "dd"\. It used \d\S* MiB of .*, and had requested 0 bytes\.$`)
 	}),
 }
 
@@ -178,8 +188,10 @@ func testWithoutEBPF(t *testing.T) {
 	for _, node := range []string{"node1", "node2"} {
 		lab.AwaitSource(t, node, "oom", "ok", "")
 		scenarios = append(scenarios,
-			dies("plain-oom-"+node, node, "exec "+hog, api.ContainerOOM, api.FaultWorkload, `memory limit of 32 MiB, and the kernel killed process "dd"\.$`, limit("memory", "32Mi")),
-			dies("plain-exit-"+node, node, "exit 137", api.Unknown, api.FaultUnknown, `may have chosen or been made to\. No agent saw the end`))
+			dies("plain-oom-"+node, node, "exec "+hog, api.ContainerOOM, api.FaultWorkload,
+				`memory limit of 32 MiB, and the kernel killed process "dd"\.$`, limit("memory", "32Mi")),
+			dies("plain-exit-"+node, node, "exit 137", api.Unknown, api.FaultUnknown,
+				`may have chosen or been made to\. No agent saw the end`))
 	}
 	play(t, "verdicts", 2, scenarios)
 }

@@ -101,7 +101,8 @@ func (c *Client) parse(request *http.Request) (_ *Request, err error) {
 	if _, served := kinds[r.Resource]; !served {
 		return nil, fmt.Errorf("fakeapi does not serve %s", request.URL.Path)
 	}
-	switch r.Verb = verbs[request.Method]; {
+	r.Verb = verbs[request.Method]
+	switch {
 	case r.query.Get("watch") == "true":
 		r.Verb = "watch"
 	case r.Verb == "get" && r.Name == "":

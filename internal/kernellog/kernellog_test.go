@@ -35,14 +35,20 @@ Kernel Offset: disabled
 func TestEveryPrefixGivesTheSameReport(t *testing.T) {
 	want := Of(x86Oops)
 	if !reflect.DeepEqual(want, Report{true, "Fatal exception", NullDereference, "widget_poll.isra.0", "widget", "Web Content", "6.12.9-amd64",
-		[]string{"widget_read", "vfs_read", "ksys_read"}, want.Signature}) || !strings.HasPrefix(want.Signature, "null-dereference/widget_poll/") {
+		[]string{
+			"widget_read", "vfs_read", "ksys_read",
+		}, want.Signature}) || !strings.HasPrefix(want.Signature, "null-dereference/widget_poll/") {
 		t.Fatalf("got %+v", want)
 	}
 	for _, format := range []string{
-		"[  812.000100] %s", "[  812.000100][ T4242] %s\r", "<4>[812.000100] %s", "<0>%s", "kern  :warn  : [  812.000100] %s", "[Tue Mar  3 10:00:01 2026] %s",
-		"Mar  3 10:00:01 host kernel: %s", "Mar 03 10:00:01 host kernel: [  812.000100] %s", "2026-03-03T10:00:01.123456+00:00 host kernel: %s",
-		"Tue 2026-03-03 10:00:01 UTC host kernel: %s", "[  812.000100] host kernel: %s", "kernel: %s", "Mar  3 10:00:01 192.0.2.1 %s", "2026-03-03T10:00:01,123456+00:00 %s",
-		"4,77,812000100,-;%s\n SUBSYSTEM=pci", "6.12.9,0,77,812000100,-,caller=T1;%s", "host login: \x1b[0m[  812.000100] %s", "> [  812.000100] %s",
+		"[  812.000100] %s", "[  812.000100][ T4242] %s\r", "<4>[812.000100] %s", "<0>%s", "kern  :warn  : [  812.000100] %s",
+		"[Tue Mar  3 10:00:01 2026] %s",
+		"Mar  3 10:00:01 host kernel: %s", "Mar 03 10:00:01 host kernel: [  812.000100] %s",
+		"2026-03-03T10:00:01.123456+00:00 host kernel: %s",
+		"Tue 2026-03-03 10:00:01 UTC host kernel: %s", "[  812.000100] host kernel: %s", "kernel: %s", "Mar  3 10:00:01 192.0.2.1 %s",
+		"2026-03-03T10:00:01,123456+00:00 %s",
+		"4,77,812000100,-;%s\n SUBSYSTEM=pci", "6.12.9,0,77,812000100,-,caller=T1;%s", "host login: \x1b[0m[  812.000100] %s",
+		"> [  812.000100] %s",
 	} {
 		var log strings.Builder
 		for l := range strings.Lines(x86Oops) {
@@ -81,7 +87,8 @@ func TestWhatALogSays(t *testing.T) {
 }
 
 func TestASignatureFollowsTheBug(t *testing.T) {
-	elsewhere := strings.NewReplacer("0x1c/0x90", "0x2f/0xa0", ".isra.0", ".cold", "Web Content", "java", "6.12.9", "6.12.30", "CPU: 3", "CPU: 0").Replace(x86Oops)
+	elsewhere := strings.NewReplacer("0x1c/0x90", "0x2f/0xa0", ".isra.0", ".cold", "Web Content", "java", "6.12.9", "6.12.30", "CPU: 3",
+		"CPU: 0").Replace(x86Oops)
 	beforeThePanic, _, _ := strings.Cut(x86Oops, "Kernel panic")
 	want := Of(x86Oops).Signature
 	if Of(elsewhere).Signature != want || Of(beforeThePanic).Signature != want {

@@ -28,7 +28,9 @@ func ForeignReason(pod *corev1.Pod) string {
 
 // VerdictKeys are the annotations to remove when the verdict on a pod's end is taken back.
 func VerdictKeys(pod *corev1.Pod) []string {
-	keys := []string{api.PodBasisAnnotation, api.PodReasonAnnotation, api.PodCodeAnnotation, api.PodCallerAnnotation, api.PodRetryableAnnotation}
+	keys := []string{
+		api.PodBasisAnnotation, api.PodReasonAnnotation, api.PodCodeAnnotation, api.PodCallerAnnotation, api.PodRetryableAnnotation,
+	}
 	if ForeignReason(pod) == "" {
 		keys = append(keys, api.TitusPodReasonAnnotation, api.TitusPodCodeAnnotation, api.TitusPodCallerAnnotation)
 	}

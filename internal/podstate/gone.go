@@ -26,9 +26,9 @@ const (
 	maxContainers = 64
 )
 
-// Remains makes a trimmed pod as small as it has to be: by deflating it, and then by dropping its labels and messages.
+// Tombstone makes a trimmed pod as small as it has to be: by deflating it, and then by dropping its labels and messages.
 // One with dozens of containers may still be too large, and the spool then counts it as lost.
-func Remains(pod *corev1.Pod, h History) *epitaphv1.GonePod {
+func Tombstone(pod *corev1.Pod, h History) *epitaphv1.GonePod {
 	gone := &epitaphv1.GonePod{Uid: wire.PodUID(pod), Pod: Pack(pod), DeletedLate: h.DeletedLate, LostIds: h.LostIDs}
 	if !h.DeletedAt.IsZero() {
 		gone.DeletedAt = timestamppb.New(h.DeletedAt)
@@ -67,8 +67,8 @@ func deflate(plain []byte) []byte {
 	return out.Bytes()
 }
 
-// Recall reads what Remains made on a node, and trusts none of it.
-func Recall(gone *epitaphv1.GonePod) (*corev1.Pod, History, error) {
+// ReadTombstone reads what Tombstone made on a node, and trusts none of it.
+func ReadTombstone(gone *epitaphv1.GonePod) (*corev1.Pod, History, error) {
 	packed := gone.GetPod()
 	pod := &corev1.Pod{}
 	if proto.Size(gone) > 2*maxGoneBytes {
@@ -84,8 +84,9 @@ func Recall(gone *epitaphv1.GonePod) (*corev1.Pod, History, error) {
 	if len(packed) > maxPodBytes || pod.Unmarshal(packed) != nil {
 		return nil, History{}, errors.New("the pod is too large, or is no pod")
 	}
-	if len(validation.IsDNS1123Label(pod.Namespace))+len(validation.IsDNS1123Subdomain(pod.Name))+len(validation.IsDNS1123Label(string(pod.UID))) > 0 ||
-		wire.PodUID(pod) != gone.GetUid() || !plausible(pod) {
+	nameProblems := slices.Concat(
+		validation.IsDNS1123Label(pod.Namespace), validation.IsDNS1123Subdomain(pod.Name), validation.IsDNS1123Label(string(pod.UID)))
+	if len(nameProblems) > 0 || wire.PodUID(pod) != gone.GetUid() || !plausible(pod) {
 		return nil, History{}, errors.New("the API server would not have accepted this pod")
 	}
 	h := History{Gone: true, DeletedLate: gone.GetDeletedLate(), LostIDs: gone.GetLostIds()}

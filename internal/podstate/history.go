@@ -50,7 +50,8 @@ func LostIDs(before, now *corev1.Pod) map[string]string {
 	statuses := Statuses(now)
 	for _, was := range Statuses(before) {
 		_, id, _ := strings.Cut(was.ContainerID, "://")
-		if id != "" && slices.ContainsFunc(statuses, func(s corev1.ContainerStatus) bool { return s.Name == was.Name && s.ContainerID == "" }) {
+		hasNoID := func(s corev1.ContainerStatus) bool { return s.Name == was.Name && s.ContainerID == "" }
+		if id != "" && slices.ContainsFunc(statuses, hasNoID) {
 			if lost == nil {
 				lost = map[string]string{}
 			}

@@ -47,12 +47,16 @@ func podWith(containers, messageBytes int) *corev1.Pod {
 		}
 		pod.Spec.Containers = append(pod.Spec.Containers, corev1.Container{
 			Name: name, Env: []corev1.EnvVar{{Name: "KEY", Value: "hunter2"}},
-			Resources:     corev1.ResourceRequirements{Limits: corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("1Gi")}},
-			LivenessProbe: &corev1.Probe{ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"check", "hunter2"}}}},
+			Resources: corev1.ResourceRequirements{Limits: corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("1Gi")}},
+			LivenessProbe: &corev1.Probe{
+				ProbeHandler: corev1.ProbeHandler{Exec: &corev1.ExecAction{Command: []string{"check", "hunter2"}}},
+			},
 		})
 		id := "containerd://" + noise[:64]
 		pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, corev1.ContainerStatus{
-			Name: name, ContainerID: id, State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 7, ContainerID: id, Message: noise[64:]}},
+			Name: name, ContainerID: id, State: corev1.ContainerState{
+				Terminated: &corev1.ContainerStateTerminated{ExitCode: 7, ContainerID: id, Message: noise[64:]},
+			},
 		})
 	}
 	return Trim(pod, nil)
@@ -61,14 +65,15 @@ func podWith(containers, messageBytes int) *corev1.Pod {
 func TestAPodsRemainsFitTheSpoolAndHoldNoSecret(t *testing.T) {
 	history := History{DeletedAt: time.Unix(100, 0).UTC(), LostIDs: map[string]string{"main": "abc"}}
 	for _, pod := range []*corev1.Pod{podWith(1, 0), podWith(20, 0), podWith(4, 4096)} {
-		gone := Remains(pod, history)
-		recalled, h, err := Recall(gone)
+		gone := Tombstone(pod, history)
+		recalled, h, err := ReadTombstone(gone)
 		if err != nil || proto.Size(gone) > maxGoneBytes {
 			t.Fatalf("%d containers take %d bytes: %v", len(pod.Spec.Containers), proto.Size(gone), err)
 		}
 		last := len(pod.Spec.Containers) - 1
 		if got := recalled.Status.ContainerStatuses[last]; got.ContainerID != pod.Status.ContainerStatuses[last].ContainerID || got.State.Terminated.ExitCode != 7 ||
-			!h.Gone || !h.DeletedAt.Equal(history.DeletedAt) || h.LostIDs["main"] != "abc" || strings.Contains(recalled.String(), "hunter2") {
+			!h.Gone || !h.DeletedAt.Equal(history.DeletedAt) || h.LostIDs["main"] != "abc" || strings.Contains(recalled.String(),
+			"hunter2") {
 			t.Errorf("got %v and %+v", recalled, h)
 		}
 	}
@@ -77,13 +82,13 @@ func TestAPodsRemainsFitTheSpoolAndHoldNoSecret(t *testing.T) {
 func FuzzRecall(f *testing.F) {
 	uid := string(podWith(0, 0).UID)
 	for _, pod := range []*corev1.Pod{podWith(1, 0), podWith(20, 0)} {
-		gone := Remains(pod, History{})
+		gone := Tombstone(pod, History{})
 		f.Add(gone.GetPod(), gone.GetDeflated())
 	}
 	f.Add(deflate(make([]byte, 1<<20)), true)
 	f.Add([]byte("\x0a\x03\x0a\x01/"), false)
 	f.Fuzz(func(t *testing.T, packed []byte, deflated bool) {
-		pod, _, err := Recall(&epitaphv1.GonePod{Uid: uid, Pod: packed, Deflated: deflated})
+		pod, _, err := ReadTombstone(&epitaphv1.GonePod{Uid: uid, Pod: packed, Deflated: deflated})
 		if err == nil && (pod.Name == "" || pod.Namespace == "" || strings.ContainsAny(pod.Name+pod.Namespace, "/ \x1b") || len(pod.Spec.Containers) > maxContainers) {
 			t.Errorf("accepted %v", pod)
 		}

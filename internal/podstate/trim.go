@@ -63,7 +63,9 @@ func Trim(pod *corev1.Pod, labels []string) *corev1.Pod {
 		case corev1.DisruptionTarget, api.RetryableCondition:
 			trimmed.Status.Conditions = append(trimmed.Status.Conditions, condition)
 		case corev1.PodReady:
-			trimmed.Status.Conditions = append(trimmed.Status.Conditions, corev1.PodCondition{Type: condition.Type, Status: condition.Status})
+			trimmed.Status.Conditions = append(trimmed.Status.Conditions, corev1.PodCondition{
+				Type: condition.Type, Status: condition.Status,
+			})
 		default:
 		}
 	}
@@ -78,7 +80,9 @@ func trimContainers(containers []corev1.Container) []corev1.Container {
 			LivenessProbe: trimProbe(c.LivenessProbe), StartupProbe: trimProbe(c.StartupProbe),
 		}
 		if hooks := c.Lifecycle; hooks != nil {
-			trimmed[i].Lifecycle = &corev1.Lifecycle{PostStart: trimHook(hooks.PostStart), PreStop: trimHook(hooks.PreStop), StopSignal: hooks.StopSignal}
+			trimmed[i].Lifecycle = &corev1.Lifecycle{
+				PostStart: trimHook(hooks.PostStart), PreStop: trimHook(hooks.PreStop), StopSignal: hooks.StopSignal,
+			}
 		}
 	}
 	return trimmed

@@ -148,7 +148,10 @@ func leastWorth(entries []*epitaphv1.SequencedEvent) *epitaphv1.SequencedEvent {
 		counts[pod(e)]++
 	}
 	return slices.MinFunc(entries, func(a, b *epitaphv1.SequencedEvent) int {
-		return cmp.Or(cmp.Compare(rank(a), rank(b)), cmp.Compare(counts[pod(b)], counts[pod(a)]), cmp.Compare(a.GetSequence(), b.GetSequence()))
+		return cmp.Or(
+			cmp.Compare(rank(a), rank(b)),
+			cmp.Compare(counts[pod(b)], counts[pod(a)]),
+			cmp.Compare(a.GetSequence(), b.GetSequence()))
 	})
 }
 

@@ -129,7 +129,9 @@ func (l *link) statusWithRegistration() *epitaphv1.Status {
 }
 
 // observe has its own goroutine because the status waits for the disk, and an answer to a challenge must not.
-func (l *link) observe(ctx context.Context, current func() *epitaphv1.Status, inquiries <-chan *epitaphv1.Inquiry, report func(*epitaphv1.ReportRequest)) {
+func (l *link) observe(
+	ctx context.Context, current func() *epitaphv1.Status, inquiries <-chan *epitaphv1.Inquiry, report func(*epitaphv1.ReportRequest),
+) {
 	ticker := time.NewTicker(statusInterval)
 	defer ticker.Stop()
 	for last := (*epitaphv1.Status)(nil); ; {

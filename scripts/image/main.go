@@ -57,7 +57,9 @@ func run(archive, reference string, uncompressed bool, platforms []string) error
 		}
 		descriptor := v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: arch}}
 		if archive != "" {
-			descriptor.Annotations = map[string]string{"io.containerd.image.name": archiveName, "org.opencontainers.image.ref.name": archiveName}
+			descriptor.Annotations = map[string]string{
+				"io.containerd.image.name": archiveName, "org.opencontainers.image.ref.name": archiveName,
+			}
 		}
 		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: image, Descriptor: descriptor})
 	}
@@ -93,14 +95,18 @@ func build(arch, folder string, uncompressed bool) (v1.Image, error) {
 	if !uncompressed {
 		var err error
 		open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(files.Bytes())), nil }
-		if layer, err = tarball.LayerFromOpener(open, tarball.WithMediaType(types.OCILayer), tarball.WithCompressedCaching); err != nil {
+		layer, err = tarball.LayerFromOpener(open, tarball.WithMediaType(types.OCILayer), tarball.WithCompressedCaching)
+		if err != nil {
 			return nil, err
 		}
 	}
-	image, err := mutate.ConfigFile(mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON), &v1.ConfigFile{
-		OS: "linux", Architecture: arch, RootFS: v1.RootFS{Type: "layers"},
-		Config: v1.Config{User: "65532:65532", Cmd: []string{"/epitaph-aggregator"}, Labels: map[string]string{"org.opencontainers.image.licenses": "Apache-2.0"}},
-	})
+	image, err := mutate.ConfigFile(mutate.ConfigMediaType(mutate.MediaType(empty.Image, types.OCIManifestSchema1), types.OCIConfigJSON),
+		&v1.ConfigFile{
+			OS: "linux", Architecture: arch, RootFS: v1.RootFS{Type: "layers"},
+			Config: v1.Config{User: "65532:65532", Cmd: []string{"/epitaph-aggregator"}, Labels: map[string]string{
+				"org.opencontainers.image.licenses": "Apache-2.0",
+			}},
+		})
 	if err != nil {
 		return nil, err
 	}

@@ -18,7 +18,11 @@ func TestThePageDrawsEachPodsHistory(t *testing.T) {
 	answer := httptest.NewRecorder()
 	Pages{
 		Pods: func() []kube.Pod { return nil }, Signals: func() eviction.Report { return eviction.Report{} }, Events: &Recent{},
-		Sources: new(sources.Board).All, Coverage: func() coverage.Coverage { return coverage.Coverage{Channels: []coverage.Channel{{Name: "ebpf"}}} },
+		Sources: new(sources.Board).All, Coverage: func() coverage.Coverage {
+			return coverage.Coverage{
+				Channels: []coverage.Channel{{Name: "ebpf"}},
+			}
+		},
 		Disk: func() diskmonitor.Report {
 			return diskmonitor.Report{Pods: []diskmonitor.PodReport{{Name: "<b>", UID: "1"}}}
 		},

@@ -37,7 +37,9 @@ func second(n int) time.Time { return time.Unix(int64(n), 0) }
 func TestFolders(t *testing.T) {
 	p := kube.Pod{
 		Namespace: "ns", Name: "p", UID: "1", ConfigMaps: []string{"conf"},
-		EmptyDirs: []kube.EmptyDir{{Name: "work"}, {Name: "shm", InMemory: true}}, Containers: []kube.Container{{Name: "main", ID: "b", LastID: "a"}},
+		EmptyDirs: []kube.EmptyDir{
+			{Name: "work"}, {Name: "shm", InMemory: true},
+		}, Containers: []kube.Container{{Name: "main", ID: "b", LastID: "a"}},
 	}
 	list := func() (got []string) {
 		for _, f := range (Layout{KubeletRoot: "/k", PodLogs: "/l"}).folders(p, map[string]layers.Layer{"a": {Path: "/s/7/fs"}}) {
@@ -78,8 +80,11 @@ func TestALimitWarnsOnceWhenNearAndOnceWhenPassed(t *testing.T) {
 func TestWhatCountsAgainstALimit(t *testing.T) {
 	far := folder(wire.Layer, "main", 1000)
 	far.Device = imageDevice
-	p := podWith(kube.Pod{DiskLimit: 50, Containers: []kube.Container{{Name: "main", Running: true, DiskLimit: 20}, {Name: "init", DiskLimit: 50}}},
-		far, folder(wire.Logs, "main", 1), folder(wire.EmptyDir, "main", 10), folder(wire.MemoryEmptyDir, "shm", 100), folder(wire.Logs, "init", 10_000))
+	p := podWith(kube.Pod{
+		DiskLimit: 50, Containers: []kube.Container{{Name: "main", Running: true, DiskLimit: 20}, {Name: "init", DiskLimit: 50}},
+	},
+		far, folder(wire.Logs, "main", 1), folder(wire.EmptyDir, "main", 10), folder(wire.MemoryEmptyDir, "shm",
+			100), folder(wire.Logs, "init", 10_000))
 	var got []string
 	for _, l := range limitsOf(p, nodeDevice) {
 		got = append(got, fmt.Sprint(l.container, "=", l.use().GetUsedBytes()))
@@ -125,7 +130,9 @@ const capacity = 1_000_000_000
 
 // replay fills a filesystem whose threshold is at 90%, and returns its warnings.
 func replay(seconds int, unusedImages int64, podHolds func(second int) int64) (warnings []*epitaphv1.Event) {
-	fs := &filesystem{Space: Space{Name: NodeFS, Device: nodeDevice, Roles: []string{NodeFS, ImageFS}, NoPod: walk.Sum{Bytes: capacity / 2}}}
+	fs := &filesystem{
+		Space: Space{Name: NodeFS, Device: nodeDevice, Roles: []string{NodeFS, ImageFS}, NoPod: walk.Sum{Bytes: capacity / 2}},
+	}
 	g := &gauge{Tracker: growth.Tracker{Resource: wire.Disk}}
 	for i := range seconds {
 		held := podHolds(i)

@@ -12,7 +12,9 @@ func TestAThreatNamesWhoGrewMostBeyondItsRequest(t *testing.T) {
 	fs := &filesystem{Space: Space{Device: nodeDevice}}
 	g := &gauge{Tracker: growth.Tracker{Resource: wire.Disk}}
 	for n := range int64(101) {
-		g.Add(second(int(n)), growth.Sample{Used: 9000 + 50*n, Pods: map[string]growth.Use{"old": {Held: 9000}, "entitled": {Held: 30 * n}, "greedy": {Held: 20 * n}}})
+		g.Add(second(int(n)), growth.Sample{
+			Used: 9000 + 50*n, Pods: map[string]growth.Use{"old": {Held: 9000}, "entitled": {Held: 30 * n}, "greedy": {Held: 20 * n}},
+		})
 	}
 	g.SecondsLeft = new(int64(30))
 	pods := []pod{
@@ -28,7 +30,8 @@ func TestAThreatNamesWhoGrewMostBeyondItsRequest(t *testing.T) {
 func TestPeaksOutlastTheFilesAndEndWithThePod(t *testing.T) {
 	all := peaks{}
 	for _, bytes := range []int64{5, 90, 20} {
-		all.update([]pod{podWith(kube.Pod{Name: "p"}, folder(wire.EmptyDir, "work", bytes), folder(wire.Logs, "main", 1), folder(wire.MemoryEmptyDir, "shm", 500))})
+		all.update([]pod{podWith(kube.Pod{Name: "p"}, folder(wire.EmptyDir, "work", bytes),
+			folder(wire.Logs, "main", 1), folder(wire.MemoryEmptyDir, "shm", 500))})
 	}
 	if all[place{"p", wire.EmptyDir, "work"}] != 90 || all[place{pod: "p"}] != 91 {
 		t.Errorf("got %v", all)

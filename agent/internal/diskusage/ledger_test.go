@@ -111,7 +111,8 @@ func write(path string, size int) error { return os.WriteFile(path, make([]byte,
 func TestAFolderThatAppearsLaterIsWalked(t *testing.T) {
 	parent := t.TempDir()
 	f := start(t, false, Folder{Path: parent + "/work"})
-	must(t, os.MkdirAll(parent+"/new/sub", 0o700), write(parent+"/new/sub/caf\xe9\n", 1<<20), os.Link(parent+"/new/sub/caf\xe9\n", parent+"/new/sub/caf\xe9\t"))
+	must(t, os.MkdirAll(parent+"/new/sub", 0o700), write(parent+"/new/sub/caf\xe9\n", 1<<20),
+		os.Link(parent+"/new/sub/caf\xe9\n", parent+"/new/sub/caf\xe9\t"))
 	must(t, os.Rename(parent+"/new", parent+"/work"))
 	got := f.await(t, equalsStat(MethodWalk))
 	if len(got.Files) != 1 || got.Files[0].Name != `sub/caf\xe9\x0a` && got.Files[0].Name != `sub/caf\xe9\x09` || got.WhyWalked == "" {

@@ -89,7 +89,8 @@ func (k *fakeKernel) after(t *testing.T, wait time.Duration, want string) {
 	synctest.Wait()
 	folder := k.Report().Folders[0]
 	k.locked(func() {
-		got := fmt.Sprintf("%s %s inodes=%d loads=%d closes=%d", k.board.All()["disk"].State, folder.Method, folder.Inodes, k.loads, k.closes)
+		got := fmt.Sprintf("%s %s inodes=%d loads=%d closes=%d",
+			k.board.All()["disk"].State, folder.Method, folder.Inodes, k.loads, k.closes)
 		if got != want {
 			t.Fatalf("got %q, want %q", got, want)
 		}

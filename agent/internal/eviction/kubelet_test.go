@@ -23,7 +23,9 @@ func TestTheTokenGoesOnlyToATrustedKubelet(t *testing.T) {
 	server.StartTLS()
 	defer server.Close()
 	roots := x509.NewCertPool()
-	kubelet := Kubelet{Address: server.Listener.Addr().String(), Cluster: &rest.Config{BearerToken: "t"}, Roots: func() *x509.CertPool { return roots }}
+	kubelet := Kubelet{
+		Address: server.Listener.Addr().String(), Cluster: &rest.Config{BearerToken: "t"}, Roots: func() *x509.CertPool { return roots },
+	}
 
 	if _, err := kubelet.Config(t.Context()); err == nil || !strings.Contains(err.Error(), "--kubelet-ca") || token.Load() != nil {
 		t.Errorf("an unknown certificate: got %v, and the server saw %v", err, token.Load())

@@ -208,7 +208,8 @@ func TestExits(t *testing.T) {
 		c := newContainer(t)
 		other := newContainer(t)
 		command := c.start(t, 0, "exec sleep 1000")
-		reap(other.start(t, 0, fmt.Sprintf("kill %d; while kill -0 %[1]d && ! grep -q Z /proc/%[1]d/stat; do :; done", command.Process.Pid)))
+		reap(other.start(t, 0,
+			fmt.Sprintf("kill %d; while kill -0 %[1]d && ! grep -q Z /proc/%[1]d/stat; do :; done", command.Process.Pid)))
 		reap(command)
 		if e := n.exitOf(t, c); e.GetFatalSignal().GetOrigin() != epitaphv1.Origin_ORIGIN_POD {
 			t.Errorf("got %v", e)
@@ -259,7 +260,8 @@ func TestTheNamesOfSystemdAndCRIO(t *testing.T) {
 	scope := fmt.Sprintf("%s/kubepods/besteffort/kubepods-besteffort-pod%s.slice/crio-", top, strings.ReplaceAll(podUID, "-", "_"))
 	monitor := container{cgroup: scope + "conmon-" + c.id + ".scope"}
 	c.cgroup = scope + c.id + ".scope/container" // as crun makes it
-	guest.Sh(t, "mkdir -p %s %s; for d in ../.. ..; do echo +memory > %[1]s/$d/cgroup.subtree_control; done; echo 16M > %[1]s/memory.max", c.cgroup, monitor.cgroup)
+	guest.Sh(t, "mkdir -p %s %s; for d in ../.. ..; do echo +memory > %[1]s/$d/cgroup.subtree_control; done; echo 16M > %[1]s/memory.max",
+		c.cgroup, monitor.cgroup)
 	reap(monitor.start(t, 0, "exit 1"))
 	c.run(t, "exec "+hog)
 	if oom := n.exitOf(t, c).GetFatalSignal().GetOomKill(); oom.GetScope() != epitaphv1.OOMScope_OOM_SCOPE_CONTAINER {

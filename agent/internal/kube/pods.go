@@ -99,7 +99,7 @@ func (p *Pods) changed(before, now *storedPod) {
 
 func (p *Pods) deleted(stored *storedPod) {
 	if pod := stored.last.Pod(); !podstate.Judged(pod) {
-		p.gone(podstate.Remains(pod, p.histories[string(pod.UID)].After(nil, pod)))
+		p.gone(podstate.Tombstone(pod, p.histories[string(pod.UID)].After(nil, pod)))
 	}
 	delete(p.histories, string(stored.UID))
 	p.invalidate()

@@ -71,7 +71,8 @@ func TestTargetsFollowTheNetwork(t *testing.T) {
 		t.Helper()
 		guest.Eventually(t, func() error {
 			manager.reconcile()
-			got := strings.Fields(guest.Sh(t, "cd %s && cat enabled extended dev_name local_ip remote_ip remote_port remote_mac || true", ours))
+			got := strings.Fields(guest.Sh(t,
+				"cd %s && cat enabled extended dev_name local_ip remote_ip remote_port remote_mac || true", ours))
 			if strings.Join(got, " ") != want {
 				return fmt.Errorf("got %q, want %q; the source is %+v", got, want, board.All())
 			}

@@ -16,7 +16,8 @@ const (
 	maxSeries  = 10_000
 )
 
-var terminationsMetric = prometheus.NewDesc("epitaph_pod_terminations_total", "Abnormal ends and restarts.", []string{"code", "pod_namespace"}, nil)
+var terminationsMetric = prometheus.NewDesc("epitaph_pod_terminations_total",
+	"Abnormal ends and restarts.", []string{"code", "pod_namespace"}, nil)
 
 // Terminations counts deaths by code and namespace. It is a Prometheus collector.
 type Terminations struct {

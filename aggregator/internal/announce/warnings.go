@@ -66,12 +66,14 @@ func (a *Announcer) limit(pod *epitaphv1.PodRef, reason string, use *epitaphv1.S
 	}
 	held := wire.Held(use)
 	percent := 100 * float64(held) / float64(use.GetLimitBytes())
-	message := fmt.Sprintf("%s holds %s, %.0f%% of its %s of %s.", subject, text.Bytes(held), percent, limit, text.Bytes(use.GetLimitBytes()))
+	message := fmt.Sprintf("%s holds %s, %.0f%% of its %s of %s.",
+		subject, text.Bytes(held), percent, limit, text.Bytes(use.GetLimitBytes()))
 	if use.GetLargestFile() != "" {
 		message += fmt.Sprintf(` The file "%s" takes %s.`, use.GetLargestFile(), text.Bytes(use.GetLargestFileBytes()))
 	}
 	if use.GetDeletedOpenBytes() > 0 {
-		message += fmt.Sprintf(" Deleted files that are still open take %s, which the kubelet does not count.", text.Bytes(use.GetDeletedOpenBytes()))
+		message += fmt.Sprintf(" Deleted files that are still open take %s, which the kubelet does not count.",
+			text.Bytes(use.GetDeletedOpenBytes()))
 	}
 	a.Warnings.WithLabelValues(reason).Inc()
 	a.warnRef(pod, reason, message)
@@ -89,7 +91,8 @@ func (a *Announcer) filesystem(name string, w *epitaphv1.FilesystemWarning) {
 	case left.AsDuration() <= 0:
 		state += fmt.Sprintf(", and the kubelet evicts below %s.", amount(w.GetThreshold()))
 	default:
-		state += fmt.Sprintf(", and at this rate reaches the kubelet's threshold of %s in %s.", amount(w.GetThreshold()), text.Span(left.AsDuration()))
+		state += fmt.Sprintf(", and at this rate reaches the kubelet's threshold of %s in %s.",
+			amount(w.GetThreshold()), text.Span(left.AsDuration()))
 	}
 
 	var growing, order []string

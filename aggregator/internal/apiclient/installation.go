@@ -13,7 +13,9 @@ import (
 )
 
 // EnsureTLSSecret returns the Secret, after creating it from generate's certificate and key if there was none.
-func (c *Client) EnsureTLSSecret(ctx context.Context, namespace, name string, generate func() (certificate, key []byte, err error)) (*corev1.Secret, error) {
+func (c *Client) EnsureTLSSecret(
+	ctx context.Context, namespace, name string, generate func() (certificate, key []byte, err error),
+) (*corev1.Secret, error) {
 	secrets := c.core.Secrets(namespace)
 	secret, err := secrets.Get(ctx, name, metav1.GetOptions{})
 	if !apierrors.IsNotFound(err) {

@@ -47,7 +47,9 @@ func (c *Client) patchNode(ctx context.Context, node *corev1.Node, patch nodePat
 }
 
 // PatchNode adds annotations to a Node and replaces its taints.
-func (c *Client) PatchNode(ctx context.Context, node *corev1.Node, annotations map[string]string, taints []corev1.Taint) (*corev1.Node, error) {
+func (c *Client) PatchNode(
+	ctx context.Context, node *corev1.Node, annotations map[string]string, taints []corev1.Taint,
+) (*corev1.Node, error) {
 	return c.patchNode(ctx, node, nodePatch{Metadata: patchMeta{Annotations: setting(annotations)}, Spec: &nodeTaints{taints}})
 }
 

@@ -77,7 +77,9 @@ func New(options Options, env Environment) (_ *Aggregator, err error) {
 	if err != nil {
 		return nil, err
 	}
-	a.lastGasps = lastgasp.NewReceiver(lastgasp.Cluster{NodesAt: a.cache.NodesAt, Node: a.cache.Node, Keys: a.bootKeys}, a.metrics.datagrams)
+	a.lastGasps = lastgasp.NewReceiver(lastgasp.Cluster{
+		NodesAt: a.cache.NodesAt, Node: a.cache.Node, Keys: a.bootKeys,
+	}, a.metrics.datagrams)
 	a.lastGasps.Delivered = a.sessions.Delivered
 	return a, a.cache.OnNodeChange(a.forgetNode)
 }

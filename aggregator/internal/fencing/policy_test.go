@@ -70,7 +70,9 @@ func TestWithTaintTouchesOnlyOurs(t *testing.T) {
 func TestBudget(t *testing.T) {
 	for fleet, want := range map[int]int{3: 1, 19: 1, 20: 2, 100: 10, 5000: 20} {
 		deleted := 0
-		b := Budget{BudgetLimits: BudgetLimits{Percent: 10, Max: 20, Window: time.Minute}, NodeCount: func() int { return fleet - deleted }, NodeExists: func(string) bool { return false }}
+		b := Budget{BudgetLimits: BudgetLimits{
+			Percent: 10, Max: 20, Window: time.Minute,
+		}, NodeCount: func() int { return fleet - deleted }, NodeExists: func(string) bool { return false }}
 		now := time.Unix(0, 0)
 		for b.Spend(fmt.Sprint(deleted), "node", now) {
 			deleted++

@@ -53,7 +53,8 @@ func (s *Sessions) Covered(word string) int {
 	})
 }
 
-var channelMetric = prometheus.NewDesc("epitaph_last_gasp_nodes", "Nodes, by the state of each channel and the reason for it.", []string{"channel", "state", "reason"}, nil)
+var channelMetric = prometheus.NewDesc("epitaph_last_gasp_nodes",
+	"Nodes, by the state of each channel and the reason for it.", []string{"channel", "state", "reason"}, nil)
 
 // Describe implements prometheus.Collector.
 func (s *Sessions) Describe(to chan<- *prometheus.Desc) { to <- channelMetric }
@@ -76,6 +77,7 @@ func (s *Sessions) Collect(to chan<- prometheus.Metric) {
 	}
 	s.mu.Unlock()
 	for l, count := range counts {
-		to <- prometheus.MustNewConstMetric(channelMetric, prometheus.GaugeValue, float64(count), l.channel, l.reason.State(), cmp.Or(string(l.reason), "none"))
+		to <- prometheus.MustNewConstMetric(channelMetric, prometheus.GaugeValue, float64(count),
+			l.channel, l.reason.State(), cmp.Or(string(l.reason), "none"))
 	}
 }

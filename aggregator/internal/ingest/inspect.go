@@ -37,7 +37,8 @@ type inquiry struct {
 func (s *session) takeFindings(findings *epitaphv1.Findings) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if i := slices.IndexFunc(s.inquiries, func(i *inquiry) bool { return i.GetId() == findings.GetId() }); i >= 0 && findings.GetState() != nil {
+	i := slices.IndexFunc(s.inquiries, func(i *inquiry) bool { return i.GetId() == findings.GetId() })
+	if i >= 0 && findings.GetState() != nil {
 		s.inquiries[i].answer <- findings.GetState()
 		s.inquiries = slices.Delete(s.inquiries, i, i+1)
 	}
@@ -49,7 +50,8 @@ func (s *Sessions) inquire(ctx context.Context, node string, disk bool) (*epitap
 	if to == nil {
 		return nil, errors.New("its agent has no stream to this aggregator")
 	}
-	asked := &inquiry{Inquiry: &epitaphv1.Inquiry{Id: rand.Uint64(), Disk: disk}, answer: make(chan *epitaphv1.NodeState, 1)} //nolint:gosec // it only pairs the answer
+	id := rand.Uint64() //nolint:gosec // it only pairs the answer with its question
+	asked := &inquiry{Inquiry: &epitaphv1.Inquiry{Id: id, Disk: disk}, answer: make(chan *epitaphv1.NodeState, 1)}
 	to.change(func() { to.inquiries = append(to.inquiries, asked) })
 	defer to.change(func() { to.inquiries = slices.DeleteFunc(to.inquiries, func(i *inquiry) bool { return i == asked }) })
 	select {

@@ -77,7 +77,7 @@ func (s *Service) handleEvent(from *session, sequence uint64, event *epitaphv1.E
 
 func (s *Service) handleTombstone(from *session, sequence uint64, gone *epitaphv1.GonePod) {
 	ack := func() { from.ack(sequence) }
-	pod, history, err := podstate.Recall(gone)
+	pod, history, err := podstate.ReadTombstone(gone)
 	if err != nil || !identifier(gone.GetUid()) {
 		s.Dropped.WithLabelValues("malformed").Inc()
 		ack()

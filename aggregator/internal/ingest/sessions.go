@@ -27,7 +27,7 @@ type session struct {
 	acks       []uint64
 	challenged bool
 	delivered  []string
-	keys       *epitaphv1.BootKeys // new ones
+	keys       *epitaphv1.BootKeys // after the authority has changed
 	inquiries  []*inquiry
 }
 
@@ -52,25 +52,27 @@ func (s *session) ack(sequence uint64) {
 	}
 }
 
+// outbox takes all that waits to be sent.
 func (s *session) outbox() (responses []*epitaphv1.ReportResponse) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	add := func(response *epitaphv1.ReportResponse) { responses = append(responses, response) }
 	if s.challenged {
-		responses = append(responses, &epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Challenge{Challenge: &epitaphv1.Challenge{}}})
+		add(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Challenge{Challenge: &epitaphv1.Challenge{}}})
 	}
 	if len(s.acks) > 0 {
-		responses = append(responses, &epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Ack{Ack: &epitaphv1.Ack{Sequences: s.acks}}})
+		add(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Ack{Ack: &epitaphv1.Ack{Sequences: s.acks}}})
 	}
 	if s.keys != nil {
-		responses = append(responses, &epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Keys{Keys: s.keys}})
+		add(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Keys{Keys: s.keys}})
 	}
 	for _, token := range s.delivered {
-		responses = append(responses, &epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Delivered{Delivered: &epitaphv1.Delivered{Token: token}}})
+		add(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Delivered{Delivered: &epitaphv1.Delivered{Token: token}}})
 	}
 	for _, i := range s.inquiries {
 		if !i.sent {
 			i.sent = true
-			responses = append(responses, &epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Inquiry{Inquiry: i.Inquiry}})
+			add(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Inquiry{Inquiry: i.Inquiry}})
 		}
 	}
 	s.acks = nil
@@ -145,7 +147,7 @@ func (s *Sessions) noteMessage(from *session, answer bool) {
 	})
 }
 
-// isNew tells an event from its replay.
+// isNew reports whether an event comes for the first time, and is no replay.
 func (s *Sessions) isNew(from *session, sequence uint64) (first bool) {
 	s.with(from.node, func(a *agent) {
 		first = a.session == from && sequence > a.published
@@ -190,7 +192,7 @@ func (s *Sessions) Delivered(node, token string) {
 	})
 }
 
-// SendKeys gives every agent new ones.
+// SendKeys gives every agent new keys.
 func (s *Sessions) SendKeys(derive func(node, bootID string) *epitaphv1.BootKeys) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -212,9 +214,9 @@ func (s *Sessions) StreamingBoot(node string) (bootID string) {
 }
 
 // Synced reports whether a node's stream has been open for long enough to have replayed its spool.
-func (s *Sessions) Synced(node string) (settled bool) {
-	s.with(node, func(a *agent) { settled = a.session != nil && time.Since(a.opened) > 2*time.Second })
-	return settled
+func (s *Sessions) Synced(node string) (synced bool) {
+	s.with(node, func(a *agent) { synced = a.session != nil && time.Since(a.opened) > 2*time.Second })
+	return synced
 }
 
 // Connected counts the streams.

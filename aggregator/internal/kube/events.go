@@ -26,7 +26,9 @@ func subjectUID(event *corev1.Event) []string {
 
 // trimEvent also turns the fields of events.k8s.io into those of the core API.
 func (c *Cache) trimEvent(event *corev1.Event) *corev1.Event {
-	trimmed := &corev1.Event{ObjectMeta: metav1.ObjectMeta{Namespace: event.Namespace, Name: event.Name, ResourceVersion: event.ResourceVersion}}
+	trimmed := &corev1.Event{
+		ObjectMeta: metav1.ObjectMeta{Namespace: event.Namespace, Name: event.Name, ResourceVersion: event.ResourceVersion},
+	}
 	if !c.options.KeepEvent(event) {
 		return trimmed
 	}

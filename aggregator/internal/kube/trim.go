@@ -34,7 +34,9 @@ func trimNode(node *corev1.Node) *corev1.Node {
 }
 
 func trimLease(lease *coordinationv1.Lease) *coordinationv1.Lease {
-	return &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: lease.Namespace, Name: lease.Name, ResourceVersion: lease.ResourceVersion}, Spec: lease.Spec}
+	return &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{
+		Namespace: lease.Namespace, Name: lease.Name, ResourceVersion: lease.ResourceVersion,
+	}, Spec: lease.Spec}
 }
 
 func trimRecord(e *api.NodeEpitaph) *api.NodeEpitaph {
@@ -48,7 +50,8 @@ func trimJob(job *batchv1.Job) *batchv1.Job {
 	return &batchv1.Job{
 		ObjectMeta: podstate.TrimMeta(job.ObjectMeta),
 		Spec: batchv1.JobSpec{
-			ActiveDeadlineSeconds: job.Spec.ActiveDeadlineSeconds, Suspend: job.Spec.Suspend, Parallelism: job.Spec.Parallelism, PodFailurePolicy: job.Spec.PodFailurePolicy,
+			ActiveDeadlineSeconds: job.Spec.ActiveDeadlineSeconds, Suspend: job.Spec.Suspend,
+			Parallelism: job.Spec.Parallelism, PodFailurePolicy: job.Spec.PodFailurePolicy,
 		},
 		Status: batchv1.JobStatus{StartTime: job.Status.StartTime, Conditions: job.Status.Conditions},
 	}

@@ -28,7 +28,8 @@ func (b *batch) read(socket int32) (int, error) {
 		b.headers[i].Msghdr = unix.Msghdr{Name: &b.senders[i][0], Namelen: unix.SizeofSockaddrInet6, Iov: &b.vectors[i], Iovlen: 1}
 	}
 	//nolint:gosec // the headers point only into the batch itself
-	n, _, errno := unix.Syscall6(unix.SYS_RECVMMSG, uintptr(socket), uintptr(unsafe.Pointer(&b.headers)), batchSize, unix.MSG_DONTWAIT, 0, 0)
+	n, _, errno := unix.Syscall6(unix.SYS_RECVMMSG, uintptr(socket), uintptr(unsafe.Pointer(&b.headers)),
+		batchSize, unix.MSG_DONTWAIT, 0, 0)
 	switch errno {
 	case 0:
 		return int(n), nil

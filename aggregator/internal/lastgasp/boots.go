@@ -34,7 +34,9 @@ func (c *Cluster) presumedPort(name, bootID string) uint16 {
 		return 0
 	}
 	var major, minor int
-	if _, err := fmt.Sscanf(node.Status.NodeInfo.KernelVersion, "%d.%d", &major, &minor); err != nil || major > 6 || major == 6 && minor >= 9 {
+	_, err := fmt.Sscanf(node.Status.NodeInfo.KernelVersion, "%d.%d", &major, &minor)
+	hasUserdata := major > 6 || major == 6 && minor >= 9
+	if err != nil || hasUserdata {
 		return 0
 	}
 	return uint16(c.Keys(name, bootID).GetSourcePort())

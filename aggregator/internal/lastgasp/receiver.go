@@ -36,9 +36,13 @@ type Receiver struct {
 // NewReceiver counts datagrams in a vector with one label: "accepted", "malformed", "unknown_sender" or "bad_signature".
 func NewReceiver(cluster Cluster, datagrams *prometheus.CounterVec) *Receiver {
 	return &Receiver{
-		cluster: cluster, unsigned: datagrams.WithLabelValues("bad_signature"),
-		accepted: datagrams.WithLabelValues("accepted"), malformed: datagrams.WithLabelValues("malformed"), unknown: datagrams.WithLabelValues("unknown_sender"),
-		byNode: map[string]*sender{}, byAddress: map[netip.Addr]*sender{},
+		cluster:   cluster,
+		accepted:  datagrams.WithLabelValues("accepted"),
+		malformed: datagrams.WithLabelValues("malformed"),
+		unknown:   datagrams.WithLabelValues("unknown_sender"),
+		unsigned:  datagrams.WithLabelValues("bad_signature"),
+		byNode:    map[string]*sender{},
+		byAddress: map[netip.Addr]*sender{},
 	}
 }
 

@@ -42,7 +42,8 @@ func (s *Receiver) receiveFrame(packet []byte) (found Panic, valid bool) {
 	case gaspframe.Panic:
 		if !gasp.reported {
 			gasp.reported = true
-			found = Panic{Node: sender.node, BootID: sender.bootID, Proof: api.ProofSignature, Message: sender.redact(string(frame.Text), MaxMessageBytes)}
+			message := sender.redact(string(frame.Text), MaxMessageBytes)
+			found = Panic{Node: sender.node, BootID: sender.bootID, Proof: api.ProofSignature, Message: message}
 		}
 	}
 	return found, true

@@ -58,7 +58,8 @@ func (p *Port) add(ctx context.Context) error {
 			own, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0)
 			if err == nil {
 				p.sockets = append(p.sockets, own)
-				err = errors.Join(unix.SetsockoptInt(own, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1), unix.SetsockoptInt(own, unix.SOL_SOCKET, unix.SO_RCVBUF, receiveBufferBytes))
+				err = errors.Join(unix.SetsockoptInt(own, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1),
+					unix.SetsockoptInt(own, unix.SOL_SOCKET, unix.SO_RCVBUF, receiveBufferBytes))
 			}
 		})
 		return errors.Join(failed, err)
@@ -97,7 +98,8 @@ func (p *Port) shardByAddress() error {
 	for i, instruction := range program {
 		filter[i] = unix.SockFilter{Code: instruction.Op, Jt: instruction.Jt, Jf: instruction.Jf, K: instruction.K}
 	}
-	return unix.SetsockoptSockFprog(p.sockets[0], unix.SOL_SOCKET, unix.SO_ATTACH_REUSEPORT_CBPF, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]})
+	compiled := &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]}
+	return unix.SetsockoptSockFprog(p.sockets[0], unix.SOL_SOCKET, unix.SO_ATTACH_REUSEPORT_CBPF, compiled)
 }
 
 // Dropped counts the datagrams that the kernel had no room for. A socket that cannot tell adds none.
@@ -106,7 +108,8 @@ func (p *Port) Dropped() (count int) {
 		var info [unix.SK_MEMINFO_VARS]uint32
 		size := uint32(unsafe.Sizeof(info))
 		//nolint:gosec // x/sys has no call for this option
-		_, _, _ = unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(socket), unix.SOL_SOCKET, unix.SO_MEMINFO, uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
+		_, _, _ = unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(socket), unix.SOL_SOCKET, unix.SO_MEMINFO,
+			uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
 		count += int(info[unix.SK_MEMINFO_DROPS])
 	}
 	return count

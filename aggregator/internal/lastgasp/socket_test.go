@@ -24,7 +24,8 @@ func TestAFloodHidesNoOtherNodesLastGasp(t *testing.T) {
 	}
 	defer sockets.Close()
 	send := func(from, datagram string, times int) {
-		socket, err := net.DialUDP("udp", &net.UDPAddr{IP: net.ParseIP(from)}, net.UDPAddrFromAddrPort(netip.MustParseAddrPort(sockets.Address)))
+		socket, err := net.DialUDP("udp",
+			&net.UDPAddr{IP: net.ParseIP(from)}, net.UDPAddrFromAddrPort(netip.MustParseAddrPort(sockets.Address)))
 		for i := 0; err == nil && i < times; i++ {
 			_, err = socket.Write([]byte(datagram))
 		}
@@ -61,7 +62,9 @@ func TestABatchKeepsEachDatagramWithItsSender(t *testing.T) {
 		}
 		want := map[netip.AddrPort]int{}
 		for _, size := range []int{0, 1, maxDatagramBytes, 2 * maxDatagramBytes, 7} {
-			socket, err := net.DialUDP("udp", nil, &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1), Port: int(netip.MustParseAddrPort(sockets.Address).Port())})
+			socket, err := net.DialUDP("udp", nil, &net.UDPAddr{
+				IP: net.IPv4(127, 0, 0, 1), Port: int(netip.MustParseAddrPort(sockets.Address).Port()),
+			})
 			if err != nil {
 				t.Fatal(err)
 			}

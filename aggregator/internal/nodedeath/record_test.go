@@ -17,7 +17,9 @@ import (
 func death(description string) *api.NodeEpitaph {
 	words := strings.Fields(description)
 	minutes, _ := time.ParseDuration(words[1] + "m")
-	r := api.NodeRecord{NodeName: words[0], Time: metav1.NewTime(time.Unix(0, 0).Add(minutes)), Signature: words[2], ReasonCode: api.NodeKernelPanic}
+	r := api.NodeRecord{
+		NodeName: words[0], Time: metav1.NewTime(time.Unix(0, 0).Add(minutes)), Signature: words[2], ReasonCode: api.NodeKernelPanic,
+	}
 	for _, name := range words[3:] {
 		kind := map[bool]string{true: "DaemonSet", false: "Job"}[name == "daemon"]
 		r.Pods = append(r.Pods, api.LostPod{Containers: []string{"id"}, Owner: &api.Owner{Kind: kind, Name: name}})

@@ -53,7 +53,9 @@ func TestSurplus(t *testing.T) {
 	var records []metav1.Object
 	for namespace, seconds := range map[string][]int64{"quiet": {1, 11}, "middling": {12, 13, 14}, "noisy": {20, 21, 22, 23, 24, 25}} {
 		for _, second := range seconds {
-			records = append(records, &metav1.ObjectMeta{Namespace: namespace, Name: fmt.Sprint(second), CreationTimestamp: metav1.Unix(second, 0)})
+			records = append(records, &metav1.ObjectMeta{
+				Namespace: namespace, Name: fmt.Sprint(second), CreationTimestamp: metav1.Unix(second, 0),
+			})
 		}
 	}
 	for limit, want := range map[int]string{10: "1", 7: "1 20 21 22", 5: "1 20 21 22 12 23", 1: "1 20 21 22 12 23 13 24 11 14"} {

@@ -30,14 +30,16 @@ type backOffLimit struct {
 }
 
 func asksForLimit(pod *corev1.Pod) bool {
-	return metav1.HasAnnotation(pod.ObjectMeta, api.MaxBackOffAnnotation) || metav1.HasAnnotation(pod.ObjectMeta, api.CleanExitCodesAnnotation)
+	return metav1.HasAnnotation(pod.ObjectMeta, api.MaxBackOffAnnotation) ||
+		metav1.HasAnnotation(pod.ObjectMeta, api.CleanExitCodesAnnotation)
 }
 
 func backOffLimitOf(pod *corev1.Pod) (backOffLimit, error) {
 	value := pod.Annotations[api.MaxBackOffAnnotation]
 	longest, err := time.ParseDuration(value)
 	if err != nil || longest < leastBackOff {
-		return backOffLimit{}, fmt.Errorf(`%s must be a time of at least 10s, such as "30s", and is "%s"`, api.MaxBackOffAnnotation, text.Clean(value, 64))
+		return backOffLimit{}, fmt.Errorf(`%s must be a time of at least 10s, such as "30s", and is "%s"`,
+			api.MaxBackOffAnnotation, text.Clean(value, 64))
 	}
 	w := backOffLimit{longest, []int32{0}}
 	if list, ok := pod.Annotations[api.CleanExitCodesAnnotation]; ok {
@@ -46,12 +48,14 @@ func backOffLimitOf(pod *corev1.Pod) (backOffLimit, error) {
 			code, err := strconv.ParseUint(strings.TrimSpace(field), 10, 8)
 			w.clean = append(w.clean, int32(code))
 			if err != nil || len(w.clean) > 256 {
-				return backOffLimit{}, fmt.Errorf(`%s must list codes from 0 to 255, such as "0,3", and is "%s"`, api.CleanExitCodesAnnotation, text.Clean(list, 64))
+				return backOffLimit{}, fmt.Errorf(`%s must list codes from 0 to 255, such as "0,3", and is "%s"`,
+					api.CleanExitCodesAnnotation, text.Clean(list, 64))
 			}
 		}
 	}
 	if owner := metav1.GetControllerOfNoCopy(pod); owner == nil || !slices.Contains(recreating, owner.APIVersion+" "+owner.Kind) {
-		return backOffLimit{}, errors.New(api.MaxBackOffAnnotation + " is only for the pods of a Deployment, ReplicaSet, StatefulSet, DaemonSet or ReplicationController")
+		return backOffLimit{}, errors.New(api.MaxBackOffAnnotation +
+			" is only for the pods of a Deployment, ReplicaSet, StatefulSet, DaemonSet or ReplicationController")
 	}
 	return w, nil
 }

@@ -107,7 +107,11 @@ func (c *Controller) evict(ctx context.Context, cached *corev1.Pod, cand candida
 
 // annotateAndEvict stores the verdict first, because the pod may be gone a moment after its eviction.
 func (c *Controller) annotateAndEvict(ctx context.Context, pod *corev1.Pod, v verdict.Verdict, grace *int64) error {
-	change := apiclient.PodChange{Annotations: v.RemedyAnnotations(pod, c.Titus), Status: corev1.PodStatus{Conditions: v.Condition(pod)}, IfUnchanged: true}
+	change := apiclient.PodChange{
+		Annotations: v.RemedyAnnotations(pod, c.Titus),
+		Status:      corev1.PodStatus{Conditions: v.Condition(pod)},
+		IfUnchanged: true,
+	}
 	if err := c.Client.PatchPod(ctx, pod, change); err != nil {
 		return err
 	}

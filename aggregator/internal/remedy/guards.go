@@ -39,7 +39,8 @@ func isReplica(pod *corev1.Pod) bool {
 
 // starting is over once a pod is Ready, or has got as far as an exit.
 func starting(pod *corev1.Pod, now time.Time) bool {
-	exited := slices.ContainsFunc(pod.Status.ContainerStatuses, func(s corev1.ContainerStatus) bool { return s.RestartCount > 0 || s.State.Terminated != nil })
+	hasExited := func(s corev1.ContainerStatus) bool { return s.RestartCount > 0 || s.State.Terminated != nil }
+	exited := slices.ContainsFunc(pod.Status.ContainerStatuses, hasExited)
 	return !wire.Ending(pod) && !ready(pod) && !exited && now.Sub(pod.CreationTimestamp.Time) < recoverWithin
 }
 

@@ -42,7 +42,9 @@ func TestWhoIsACulprit(t *testing.T) {
 		"no pod":                       {func(t threat) { t.PodHolding, t.PodGrowth = nil, nil }, ""},
 	} {
 		given := &epitaphv1.Threat{
-			Capacity: 100_000, Room: 4000, TimeLeft: durationpb.New(40 * time.Second), Growth: &epitaphv1.Growth{Amount: 40_000, PerSecond: 100},
+			Capacity: 100_000, Room: 4000, TimeLeft: durationpb.New(40 * time.Second), Growth: &epitaphv1.Growth{
+				Amount: 40_000, PerSecond: 100,
+			},
 			PodGrowth: &epitaphv1.Growth{Amount: 39_000, PerSecond: 95}, PodHolding: &epitaphv1.Holding{Held: 43_000},
 		}
 		c.change(given)
@@ -63,9 +65,13 @@ var now = time.Unix(10_000, 0)
 
 func replica(uid types.UID, changes ...func(*corev1.Pod)) *corev1.Pod {
 	pod := &corev1.Pod{
-		ObjectMeta: metav1.ObjectMeta{UID: uid, Annotations: map[string]string{}, OwnerReferences: []metav1.OwnerReference{{APIVersion: "apps/v1", Kind: "ReplicaSet", Controller: new(true)}}},
-		Spec:       corev1.PodSpec{RestartPolicy: corev1.RestartPolicyAlways},
-		Status:     corev1.PodStatus{Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}}},
+		ObjectMeta: metav1.ObjectMeta{UID: uid, Annotations: map[string]string{}, OwnerReferences: []metav1.OwnerReference{
+			{APIVersion: "apps/v1", Kind: "ReplicaSet", Controller: new(true)},
+		}},
+		Spec: corev1.PodSpec{RestartPolicy: corev1.RestartPolicyAlways},
+		Status: corev1.PodStatus{
+			Phase: corev1.PodRunning, Conditions: []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionTrue}},
+		},
 	}
 	for _, change := range changes {
 		change(pod)
@@ -86,7 +92,9 @@ func waiting(backOff string, code int32, reason string) func(*corev1.Pod) {
 		name := string(rune('a' + len(p.Spec.Containers)))
 		p.Spec.Containers = append(p.Spec.Containers, corev1.Container{Name: name})
 		p.Status.ContainerStatuses = append(p.Status.ContainerStatuses, corev1.ContainerStatus{
-			Name: name, State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff", Message: "back-off " + backOff + " restarting failed container"}},
+			Name: name, State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{
+				Reason: "CrashLoopBackOff", Message: "back-off " + backOff + " restarting failed container",
+			}},
 			LastTerminationState: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: code, Reason: reason}},
 		})
 	}

@@ -53,7 +53,9 @@ func (w *world) addJobPod(m *machine) *corev1.Pod {
 		OnPodConditions: []batchv1.PodFailurePolicyOnPodConditionsPattern{{Type: api.RetryableCondition, Status: corev1.ConditionTrue}},
 	}}}
 	w.api.Put("jobs", job)
-	return w.addPod(job.Name, m, corev1.RestartPolicyNever, metav1.OwnerReference{APIVersion: "batch/v1", Kind: "Job", Name: job.Name, UID: job.UID})
+	return w.addPod(job.Name, m, corev1.RestartPolicyNever, metav1.OwnerReference{
+		APIVersion: "batch/v1", Kind: "Job", Name: job.Name, UID: job.UID,
+	})
 }
 
 func (w *world) addStatefulPod(name string, m *machine) {

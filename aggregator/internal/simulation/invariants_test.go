@@ -179,6 +179,7 @@ func (w *world) checkFencing(by *fakeapi.Request, boot string, pauseLag time.Dur
 	}
 	w.demand(unless(fenced <= w.options.Budget.Max, "%d nodes are fenced, with a budget of %d", fenced, w.options.Budget.Max))
 
-	recorded := slices.ContainsFunc(w.nodeRecords(), func(e *api.NodeEpitaph) bool { return e.Record.NodeName == m.name && e.Record.Acted != nil })
+	recorded := slices.ContainsFunc(w.nodeRecords(),
+		func(e *api.NodeEpitaph) bool { return e.Record.NodeName == m.name && e.Record.Acted != nil })
 	w.demand(unless(recorded, "%s is fenced before its record is stored", m.name))
 }

@@ -201,7 +201,7 @@ func (m *machine) removeFinished(pod *corev1.Pod) {
 	m.w.api.Remove("pods", pod)
 	seen := m.spool != nil && m.reachesAPI()
 	if seen && !podstate.Judged(pod) {
-		m.spool.AppendGone(podstate.Remains(podstate.Trim(pod, nil), podstate.History{}))
+		m.spool.AppendGone(podstate.Tombstone(podstate.Trim(pod, nil), podstate.History{}))
 	}
 	if c := m.w.crashes[pod.UID]; c != nil {
 		c.tombstone = seen

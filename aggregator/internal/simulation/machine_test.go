@@ -164,7 +164,9 @@ func (m *machine) forge() {
 	w := m.w
 	switch kind := w.random.IntN(5); {
 	case kind == 0 && m.channel != bySourcePort: // the right port, without the key
-		m.sendProof(m.boot, &epitaphv1.BootKeys{SigningKey: []byte("wrong"), Secret: "wrong", SourcePort: m.keys.GetSourcePort()}, w.replicas...)
+		m.sendProof(m.boot, &epitaphv1.BootKeys{
+			SigningKey: []byte("wrong"), Secret: "wrong", SourcePort: m.keys.GetSourcePort(),
+		}, w.replicas...)
 	case kind == 1 && w.keysOf[m.previous.GetBootId()] != nil && w.deaths[m.previous.GetBootId()].proven: // a replay
 		m.sendProof(m.previous.GetBootId(), w.keysOf[m.previous.GetBootId()], w.replicas...)
 	case kind == 2:

@@ -182,7 +182,8 @@ func TestSilence(t *testing.T) {
 
 	story(t, "an oops that the node outlives is withdrawn", func(w *world, m *machine) {
 		w.do(func() {
-			m.send(m.keys.GetSourcePort(), "2,7,1000,-;kernel BUG at mm/slub.c:1!\n "+wire.UserdataKey+"="+m.keys.GetSecret()+"\n", w.replicas...)
+			m.send(m.keys.GetSourcePort(),
+				"2,7,1000,-;kernel BUG at mm/slub.c:1!\n "+wire.UserdataKey+"="+m.keys.GetSecret()+"\n", w.replicas...)
 			m.cutOff(true)
 		})
 		if r := w.awaitRecord(m, api.NodeKernelPanic, api.OutcomeAnnotated, "Without proof"); !r.Inferred {

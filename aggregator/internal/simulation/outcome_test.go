@@ -110,7 +110,8 @@ func (w *world) checkDealtWith(m *machine, r *api.NodeRecord) error {
 	node := m.node()
 	switch r.Outcome {
 	case api.OutcomeDeleted, api.OutcomeTainted:
-		outOfService := node != nil && slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
+		outOfService := node != nil && slices.ContainsFunc(node.Spec.Taints,
+			func(t corev1.Taint) bool { return t.Key == corev1.TaintNodeOutOfService })
 		if r.Outcome == api.OutcomeDeleted && node != nil || r.Outcome == api.OutcomeTainted && !outOfService {
 			return fmt.Errorf("%s is recorded as %s, and its Node is not", m.name, r.Outcome)
 		}
@@ -150,7 +151,8 @@ func (w *world) checkCrash(uid types.UID, c *crash) error {
 		return fmt.Errorf("%s is recorded as %s, on a node that never died", c.name, code)
 	}
 	evidenceKept := c.seen && c.machine.connected() && (reported || c.tombstone)
-	return unless(code == api.Crashed || diedWithNode || code == api.Unknown && !evidenceKept, "%s has crashed, and is recorded as %s", c.name, code)
+	return unless(code == api.Crashed || diedWithNode || code == api.Unknown && !evidenceKept,
+		"%s has crashed, and is recorded as %s", c.name, code)
 }
 
 // checkLiving demands that a living machine is left as it was, and that its spool is empty.

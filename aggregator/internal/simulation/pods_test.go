@@ -97,7 +97,8 @@ func TestWhatIsSurvivedGetsAnEventAndNoRecord(t *testing.T) {
 		w.do(func() {
 			pod = m.jobPod()
 			m.report(pod, parse(w, &epitaphv1.Event{}, `process_oom {source: "ebpf" kill {victim {name: "worker"}}}`))
-			m.report(nil, parse(w, &epitaphv1.Event{}, `kernel_report {cause: "warning" message: "WARNING at foo" signature: "warning/foo"}`))
+			m.report(nil,
+				parse(w, &epitaphv1.Event{}, `kernel_report {cause: "warning" message: "WARNING at foo" signature: "warning/foo"}`))
 			m.report(nil, parse(w, &epitaphv1.Event{}, `pod_verdict {reason: "made up"}`))
 			w.machines[0].report(pod, parse(w, &epitaphv1.Event{}, `process_oom {source: "ebpf" kill {victim {name: "foreign"}}}`))
 		})
@@ -200,7 +201,11 @@ func TestRemedies(t *testing.T) {
 					Reason: "CrashLoopBackOff", Message: "back-off 1m20s restarting failed container=main",
 				}}
 			})
-			fakeapi.Edit(w.api, "pods", w.pod("db-0"), func(pod *corev1.Pod) { pod.Annotations = map[string]string{api.MaxBackOffAnnotation: "soon"} })
+			fakeapi.Edit(w.api, "pods", w.pod("db-0"), func(pod *corev1.Pod) {
+				pod.Annotations = map[string]string{
+					api.MaxBackOffAnnotation: "soon",
+				}
+			})
 		})
 		w.awaitEvent(pod.Name, "RemedyEvicted", "is longer than its max-backoff of 30 s")
 		w.awaitEvent("db-0", "InvalidAnnotation", `and is "soon"`)

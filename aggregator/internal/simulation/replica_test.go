@@ -79,7 +79,9 @@ func (w *world) runProcess(r *replica) error {
 		r.process = p
 		w.processOf[client] = p
 	})
-	aggregator, err := app.New(w.options, app.Environment{API: client.Config(), Network: p, Registry: prometheus.NewRegistry(), DeathLog: slog.Default()})
+	aggregator, err := app.New(w.options, app.Environment{
+		API: client.Config(), Network: p, Registry: prometheus.NewRegistry(), DeathLog: slog.Default(),
+	})
 	if err != nil {
 		return err
 	}

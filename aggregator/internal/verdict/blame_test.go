@@ -48,7 +48,9 @@ func TestWhatAVictimIsTold(t *testing.T) {
 	}{
 		{"batch", Evidence{}, named, api.Culprit{PodUID: "other", PodNamespace: "batch", PodName: "export-7x"}},
 		{"web", Evidence{}, "Evicted for node disk pressure. This pod used 92 KiB; a pod in another namespace grew by 43 GiB in 18 min.", api.Culprit{PodUID: "other"}},
-		{"web", Evidence{NameNeighbors: true}, strings.Replace(named, "batch", "web", 1), api.Culprit{PodUID: "other", PodNamespace: "web", PodName: "export-7x"}},
+		{"web", Evidence{NameNeighbors: true}, strings.Replace(named, "batch", "web", 1), api.Culprit{
+			PodUID: "other", PodNamespace: "web", PodName: "export-7x",
+		}},
 	} {
 		v := evictedUnder(t, incident+pods(tiny, export), c.namespace, c.e)
 		if v.Reason != c.reason || v.Retryable != api.RetryableTrue || *v.Culprit != c.culprit {

@@ -52,13 +52,17 @@ func node(spec corev1.NodeSpec) piece {
 
 func job(spec batchv1.JobSpec, conditions ...batchv1.JobCondition) piece {
 	return func(e *Evidence) {
-		e.Job = &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: "j"}, Spec: spec, Status: batchv1.JobStatus{StartTime: new(metav1.Unix(10, 0)), Conditions: conditions}}
+		e.Job = &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: "j"}, Spec: spec, Status: batchv1.JobStatus{
+			StartTime: new(metav1.Unix(10, 0)), Conditions: conditions,
+		}}
 	}
 }
 
 func logged(id string, scope epitaphv1.OOMScope, second int64) piece {
 	return func(e *Evidence) {
-		e.OOMs = append(e.OOMs, OOM{time.Unix(second, 0), &epitaphv1.ProcessOOM{ContainerId: id, Source: "kmsg", Kill: &epitaphv1.OOMKill{Scope: scope}}})
+		e.OOMs = append(e.OOMs, OOM{
+			time.Unix(second, 0), &epitaphv1.ProcessOOM{ContainerId: id, Source: "kmsg", Kill: &epitaphv1.OOMKill{Scope: scope}},
+		})
 	}
 }
 
@@ -91,7 +95,8 @@ func deaths() map[string]death {
 	const lowOnMemory = "The node was low on resource: memory. "
 	liveness := []piece{
 		event("Killing", "kubelet", "Container main failed liveness probe", 70),
-		event("Unhealthy", "kubelet", "Liveness probe failed: first", 50), event("Unhealthy", "kubelet", "Liveness probe failed: no database", 70),
+		event("Unhealthy", "kubelet", "Liveness probe failed: first", 50),
+		event("Unhealthy", "kubelet", "Liveness probe failed: no database", 70),
 	}
 	unexplained := []piece{liveness[2], event("Killing", "kubelet", "Stopping container main", 70)}
 	eviction := disruption("EvictionByEvictionAPI")
@@ -105,11 +110,17 @@ func deaths() map[string]death {
 		"a liveness kill that stops the pod": {failedPod(137, probed), killedLate, unexplained, api.ProbeFailed, workload, "no database"},
 		"a deletion after a failed probe":    {failedPod(137, probed, deleting), killedLate, unexplained, api.Deleted, operator, ""},
 		"exit 137 amid probe kills":          {failedPod(137, probed), "exit_code: 137", liveness, api.ApplicationError, workload, "by itself"},
-		"a later run's probe kill": {failedPod(1), stopped, []piece{event("Killing", "kubelet", "Container main failed liveness probe", 200)},
+		"a later run's probe kill": {failedPod(1), stopped, []piece{
+			event("Killing", "kubelet", "Container main failed liveness probe", 200),
+		},
 			api.Unknown, api.FaultUnknown, "for no reason"},
 
-		"a logged OOM":          {failedPod(137, reason("OOMKilled")), "", []piece{logged("", 0, 100), logged("id", epitaphv1.OOMScope_OOM_SCOPE_CONTAINER, 99)}, api.ContainerOOM, workload, "64 MiB"},
-		"an old logged OOM":     {failedPod(137, reason("OOMKilled")), "", []piece{logged("id", epitaphv1.OOMScope_OOM_SCOPE_CONTAINER, 20)}, api.Unknown, api.FaultUnknown, "OOM kill"},
+		"a logged OOM": {failedPod(137, reason("OOMKilled")), "", []piece{
+			logged("", 0, 100), logged("id", epitaphv1.OOMScope_OOM_SCOPE_CONTAINER, 99),
+		}, api.ContainerOOM, workload, "64 MiB"},
+		"an old logged OOM": {failedPod(137, reason("OOMKilled")), "", []piece{
+			logged("id", epitaphv1.OOMScope_OOM_SCOPE_CONTAINER, 20),
+		}, api.Unknown, api.FaultUnknown, "OOM kill"},
 		"a node OOM's victim":   {failedPod(137), nodeOOM("5"), nil, api.NodeOOM, neighbor, "It used 4.8 MiB of 953.7 MiB"},
 		"a node OOM's cause":    {failedPod(137), nodeOOM("700"), nil, api.NodeOOM, workload, "had requested 0 bytes"},
 		"a node OOM in between": {failedPod(137), nodeOOM("100"), nil, api.NodeOOM, api.FaultUnknown, ""},
@@ -118,7 +129,9 @@ func deaths() map[string]death {
 			`This pod used 1 MiB; another pod held 800 MiB of the 1000 MiB in use. Container "main" did not exit`},
 		"a culprit":             {failedPod(137, evictedWith(lowOnMemory)), killedLate, []piece{share("memory", 800, 1)}, api.MemoryPressureEviction, workload, "held 800 MiB"},
 		"pressure and no agent": {failedPod(137, evictedWith(lowOnMemory)), "", nil, api.MemoryPressureEviction, api.FaultUnknown, "API alone"},
-		"an evicted pod that exits 0": {failedPod(0, succeeded), "", []piece{event("Evicted", "kubelet", "The node was low on resource: pids. ", 99)},
+		"an evicted pod that exits 0": {failedPod(0, succeeded), "", []piece{
+			event("Evicted", "kubelet", "The node was low on resource: pids. ", 99),
+		},
 			api.PIDPressureEviction, api.FaultUnknown, "PID pressure"},
 		"a rejection called Evicted": {failedPod(1, evictedWith("Pod was rejected: The node had condition: [DiskPressure]. ")), "", nil, api.AdmissionRejected, api.FaultNode, "DiskPressure"},
 		"a shutdown":                 {failedPod(1, status("Terminated", "Pod was terminated in response to imminent node shutdown.")), stopped, nil, api.NodeShutdown, api.FaultNode, ""},
@@ -127,29 +140,51 @@ func deaths() map[string]death {
 		}), "", nil, api.NodeShutdown, api.FaultNode, "was shutting down"},
 		"the kubelet's preemption": {failedPod(1, status("Preempting", "")), stopped, nil, api.Preempted, operator, "critical pod"},
 
-		"a preemption": {failedPod(137, disruption("PreemptionByScheduler")), killedLate, []piece{event("Preempted", "s", "Preempted by pod "+winner+" on node n", 70)},
-			api.Preempted, operator, `Preempted by ns/hog, which has a higher priority. Container "main" did not exit, and was killed 30 s after SIGTERM.`},
-		"a drain": {failedPod(1, eviction), stopped, []piece{node(corev1.NodeSpec{Unschedulable: true})}, api.EvictedByAPI, operator, "as in a drain"},
+		"a preemption": {failedPod(137, disruption("PreemptionByScheduler")), killedLate, []piece{
+			event("Preempted", "s", "Preempted by pod "+winner+" on node n", 70),
+		},
+			api.Preempted, operator,
+			`Preempted by ns/hog, which has a higher priority. Container "main" did not exit, and was killed 30 s after SIGTERM.`},
+		"a drain": {failedPod(1, eviction), stopped, []piece{
+			node(corev1.NodeSpec{Unschedulable: true}),
+		}, api.EvictedByAPI, operator, "as in a drain"},
 		"a consolidation": {failedPod(1, eviction), stopped, []piece{
-			node(corev1.NodeSpec{Taints: []corev1.Taint{{Key: "karpenter.sh/disrupted"}}}), event("Evicted", "karpenter", "Evicted pod: Underutilized", 70),
+			node(corev1.NodeSpec{
+				Taints: []corev1.Taint{{Key: "karpenter.sh/disrupted"}},
+			}), event("Evicted", "karpenter", "Evicted pod: Underutilized", 70),
 		}, api.EvictedByAPI, operator, `by karpenter: "Evicted pod: Underutilized"`},
 		"a taint": {failedPod(1, disruption("DeletionByTaintManager")), stopped,
-			[]piece{node(corev1.NodeSpec{Taints: []corev1.Taint{{Key: "gpu", Effect: "NoSchedule"}, {Key: "repair", Effect: "NoExecute"}}})}, api.TaintEviction, operator, "repair:NoExecute"},
-		"a crash before a drain": {failedPod(1, eviction), "exit_code: 1", []piece{node(corev1.NodeSpec{Unschedulable: true})}, api.ApplicationError, workload, ""},
+			[]piece{
+				node(corev1.NodeSpec{Taints: []corev1.Taint{{Key: "gpu", Effect: "NoSchedule"}, {Key: "repair", Effect: "NoExecute"}}}),
+			}, api.TaintEviction, operator, "repair:NoExecute"},
+		"a crash before a drain": {failedPod(1, eviction), "exit_code: 1", []piece{
+			node(corev1.NodeSpec{Unschedulable: true}),
+		}, api.ApplicationError, workload, ""},
 
-		"a Job's deadline": {failedPod(137, deleting, ownedBy("Job"), other(ended("o", 0, 30))), killedLate, []piece{job(batchv1.JobSpec{ActiveDeadlineSeconds: new(int64(60))})},
-			api.DeadlineExceeded, workload, `Container "other" had exited with code 0, 40 s before the deadline, but container "main" kept the pod alive`},
-		"before a Job's deadline": {failedPod(1, deleting, ownedBy("Job")), stopped, []piece{job(batchv1.JobSpec{ActiveDeadlineSeconds: new(int64(61))})}, api.Deleted, operator, "before it had finished"},
-		"a suspended Job":         {failedPod(1, deleting, ownedBy("Job")), stopped, []piece{job(batchv1.JobSpec{Suspend: new(true)})}, api.Deleted, operator, "was suspended"},
+		"a Job's deadline": {failedPod(137, deleting, ownedBy("Job"), other(ended("o", 0, 30))), killedLate, []piece{
+			job(batchv1.JobSpec{ActiveDeadlineSeconds: new(int64(60))}),
+		},
+			api.DeadlineExceeded, workload,
+			`Container "other" had exited with code 0, 40 s before the deadline, but container "main" kept the pod alive`},
+		"before a Job's deadline": {failedPod(1, deleting, ownedBy("Job")), stopped, []piece{
+			job(batchv1.JobSpec{ActiveDeadlineSeconds: new(int64(61))}),
+		}, api.Deleted, operator, "before it had finished"},
+		"a suspended Job": {failedPod(1, deleting, ownedBy("Job")), stopped, []piece{
+			job(batchv1.JobSpec{Suspend: new(true)}),
+		}, api.Deleted, operator, "was suspended"},
 		"a failed Job's sibling": {failedPod(1, deleting, ownedBy("Job")), stopped,
-			[]piece{job(batchv1.JobSpec{Parallelism: new(int32(2))}, batchv1.JobCondition{Type: batchv1.JobFailureTarget, LastTransitionTime: metav1.Unix(70, 0)})},
+			[]piece{job(batchv1.JobSpec{Parallelism: new(int32(2))}, batchv1.JobCondition{
+				Type: batchv1.JobFailureTarget, LastTransitionTime: metav1.Unix(70, 0),
+			})},
 			api.Deleted, operator, "had already succeeded or failed"},
 		"a scale-down": {failedPod(1, deleting, always, ownedBy("ReplicaSet")), stopped, nil, api.Deleted, operator, "scale-down"},
 
 		"a clean-exit loop": {failedPod(0, running, always, func(p *corev1.Pod) {
 			s := &p.Status.ContainerStatuses[0]
 			s.LastTerminationState = s.State
-			s.State = corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff", Message: "back-off 1m20s restarting failed container"}}
+			s.State = corev1.ContainerState{
+				Waiting: &corev1.ContainerStateWaiting{Reason: "CrashLoopBackOff", Message: "back-off 1m20s restarting failed container"},
+			}
 		}), "lifetime {seconds: 20}", nil, api.Completed, api.FaultNone, "waits 80 s before each start, so it loses 80% of its time"},
 	}
 }

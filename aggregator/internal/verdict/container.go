@@ -39,7 +39,8 @@ func (r run) byStatus() Verdict {
 	case r.statusLost():
 		return r.verdict(api.Unknown, "unknown", "was lost by the kubelet or the runtime, which made up its exit code %d.", ended.ExitCode)
 	case ended.Reason == "OOMKilled":
-		return r.verdict(api.Unknown, "unknown", "ended with code %d, and the runtime reports an OOM kill in it, but not whose limit was hit.", ended.ExitCode)
+		return r.verdict(api.Unknown, "unknown",
+			"ended with code %d, and the runtime reports an OOM kill in it, but not whose limit was hit.", ended.ExitCode)
 	case ended.Reason != "Error" && ended.Reason != "Completed" && ended.Reason != "":
 		return r.verdict(api.Unknown, "unknown", "ended with %s (%s).", ended.Reason, text.Clean(ended.Message, 512))
 	case ended.ExitCode > 128 || ended.ExitCode < 0 || ended.ExitCode != 0 && r.kubeletMayStop():
@@ -60,7 +61,10 @@ func chosenCode(exitCode int32) api.ReasonCode {
 func (r run) loggedOOM(e Evidence) *OOM {
 	var found *OOM
 	for i, oom := range e.OOMs {
-		if r.ended == nil || r.ended.ExitCode != 137 || oom.GetSource() == "ebpf" || oom.Time.Sub(r.ended.FinishedAt.Time).Abs() > passedOnWithin {
+		if r.ended == nil || r.ended.ExitCode != 137 || oom.GetSource() == "ebpf" {
+			continue
+		}
+		if oom.Time.Sub(r.ended.FinishedAt.Time).Abs() > passedOnWithin {
 			continue
 		}
 		// A kill that names only the pod fits the container that the runtime calls OOMKilled.
@@ -68,7 +72,13 @@ func (r run) loggedOOM(e Evidence) *OOM {
 		if !named && (oom.GetContainerId() != "" || r.ended.Reason != "OOMKilled") {
 			continue
 		}
-		if found == nil || named && found.GetContainerId() == "" || oom.GetContainerId() == found.GetContainerId() && oom.Time.After(found.Time) {
+		if found == nil {
+			found = &e.OOMs[i]
+			continue
+		}
+		moreExact := named && found.GetContainerId() == ""
+		later := oom.GetContainerId() == found.GetContainerId() && oom.Time.After(found.Time)
+		if moreExact || later {
 			found = &e.OOMs[i]
 		}
 	}

@@ -55,9 +55,11 @@ func byControlPlane(pod *corev1.Pod, e Evidence, runs []run) (Verdict, bool) {
 	case "DeletionByPodGC":
 		return nodeLost(pod.Spec.NodeName), true
 	case "DeletionByDeviceTaintManager":
-		return newVerdict(api.TaintEviction, "controller-manager", "Evicted because one of its devices got a taint that it does not tolerate."), true
+		return newVerdict(api.TaintEviction, "controller-manager",
+			"Evicted because one of its devices got a taint that it does not tolerate."), true
 	default:
-		return newVerdict(api.Unknown, "unknown", "Deleted for a reason that Epitaph does not know (%s: %s).", disruption.Reason, quote(disruption.Message)), true
+		return newVerdict(api.Unknown, "unknown",
+			"Deleted for a reason that Epitaph does not know (%s: %s).", disruption.Reason, quote(disruption.Message)), true
 	}
 }
 
@@ -71,8 +73,8 @@ func jobDeadline(e Evidence, runs []run) (Verdict, bool) {
 	began := job.Status.StartTime.Time
 	passed := !e.DeletedAt.Before(began.Add(time.Duration(seconds)*time.Second)) && !ptr.Deref(job.Spec.Suspend, false)
 	if e.DeletedAt.IsZero() {
-		passed = slices.ContainsFunc(runs, run.stoppedByRuntime) &&
-			slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool { return c.Reason == batchv1.JobReasonDeadlineExceeded })
+		exceeded := func(c batchv1.JobCondition) bool { return c.Reason == batchv1.JobReasonDeadlineExceeded }
+		passed = slices.ContainsFunc(runs, run.stoppedByRuntime) && slices.ContainsFunc(job.Status.Conditions, exceeded)
 	}
 	return pastDeadline("job-controller", `Job "`+job.Name+`"`, began, seconds, runs), passed
 }
@@ -151,7 +153,8 @@ func tainted(pod *corev1.Pod, node *corev1.Node) Verdict {
 	if found := untolerated(pod, node); found != "" {
 		taint = "the taint " + found
 	}
-	return newVerdict(api.TaintEviction, "controller-manager", "Evicted because node %s has %s, which the pod does not tolerate.", pod.Spec.NodeName, taint)
+	return newVerdict(api.TaintEviction, "controller-manager",
+		"Evicted because node %s has %s, which the pod does not tolerate.", pod.Spec.NodeName, taint)
 }
 
 // deleted takes the deletion of a controller's pod for that controller's clean-up, since nothing says otherwise. A Job
@@ -163,8 +166,11 @@ func deleted(pod *corev1.Pod, e Evidence) Verdict {
 		v.Routine = true
 		return v
 	}
-	switch job, initiator := e.Job, nodeInitiator(e.Node); {
-	case e.Gone && pod.Status.Phase == corev1.PodRunning && ptr.Deref(pod.DeletionGracePeriodSeconds, 1) == 0 && ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, 1) > 0:
+	job := e.Job
+	initiator := nodeInitiator(e.Node)
+	graceSkipped := ptr.Deref(pod.DeletionGracePeriodSeconds, 1) == 0 && ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, 1) > 0
+	switch {
+	case e.Gone && pod.Status.Phase == corev1.PodRunning && graceSkipped:
 		return newVerdict(api.Deleted, "unknown", "Force-deleted, without waiting for its containers to stop.")
 	case owner != nil && owner.Kind == "Job" && (job == nil || job.DeletionTimestamp != nil):
 		return routine("job-controller", `Deleted along with Job "%s".`, owner.Name)

@@ -101,7 +101,8 @@ func (e Evidence) basis(runs []run) []string {
 	have("imagegc", len(e.Shares) > 0 && e.ImagesRemoved)
 	have("job", e.Job != nil)
 	have("node", nodeInitiator(e.Node) != "")
-	have("taint", e.Node != nil && slices.ContainsFunc(e.Node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoExecute }))
+	evicts := func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoExecute }
+	have("taint", e.Node != nil && slices.ContainsFunc(e.Node.Spec.Taints, evicts))
 	for _, event := range e.Events {
 		have(event.Reason, slices.Contains(eventReasons, event.Reason))
 	}

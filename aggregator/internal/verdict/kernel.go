@@ -67,7 +67,8 @@ func sender(s sent) (code api.ReasonCode, caller, phrase string) {
 	case byRuntime(s):
 		return api.Unknown, "runtime", "the runtime, for no reason that Kubernetes shows"
 	case origin == epitaphv1.Origin_ORIGIN_OUTSIDE:
-		return api.Killed, s.GetSender().GetName(), fmt.Sprintf("%s (PID %d) on the node, outside Kubernetes' control", who, s.GetSender().GetPid())
+		return api.Killed, s.GetSender().GetName(), fmt.Sprintf("%s (PID %d) on the node, outside Kubernetes' control",
+			who, s.GetSender().GetPid())
 	default:
 		return api.Unknown, "unknown", "an unknown sender"
 	}
@@ -129,9 +130,11 @@ func (r run) byKernel() Verdict {
 	case child != nil:
 		return r.childKilled(child)
 	case r.kubeletMayStop() && r.hasPreStop() && code != 0:
-		return r.verdict(api.Unknown, "unknown", "exited with code %d. Its preStop hook may have asked it to, after a failed probe or hook.", code)
+		return r.verdict(api.Unknown, "unknown",
+			"exited with code %d. Its preStop hook may have asked it to, after a failed probe or hook.", code)
 	default:
-		return r.verdict(chosenCode(code), "application", "exited by itself with code %d, after %s.", code, duration(exit.GetLifetime().AsDuration()))
+		return r.verdict(chosenCode(code), "application",
+			"exited by itself with code %d, after %s.", code, duration(exit.GetLifetime().AsDuration()))
 	}
 }
 

@@ -31,7 +31,8 @@ func byKubelet(pod *corev1.Pod, e Evidence, runs []run) (Verdict, bool) {
 	refusal, refused := strings.CutPrefix(message, "Pod was rejected: ")
 	switch {
 	case refused || strings.HasPrefix(message, "The node had condition"): // its reason can be "Evicted"
-		return newVerdict(api.AdmissionRejected, "kubelet", "The kubelet of node %s refused to run this pod (%s: %s).", pod.Spec.NodeName, reason, quote(refusal)), true
+		return newVerdict(api.AdmissionRejected, "kubelet",
+			"The kubelet of node %s refused to run this pod (%s: %s).", pod.Spec.NodeName, reason, quote(refusal)), true
 	case reason == "Evicted":
 		if v, ok := storageLimit(message, e); ok {
 			return v, true

@@ -28,11 +28,13 @@ func (r run) outOfMemory(oom *epitaphv1.OOMKill) Verdict {
 		}
 		return r.verdict(api.ContainerOOM, "kernel", "reached its memory limit of %s, and the kernel killed %s.", text.Bytes(limit), victim)
 	case epitaphv1.OOMScope_OOM_SCOPE_POD:
-		return r.verdict(api.PodOOM, "kernel", "ended when the pod reached its memory limit of %s, and the kernel killed %s.", text.Bytes(limit), victim)
+		return r.verdict(api.PodOOM, "kernel",
+			"ended when the pod reached its memory limit of %s, and the kernel killed %s.", text.Bytes(limit), victim)
 	case epitaphv1.OOMScope_OOM_SCOPE_NODE:
 		return r.nodeOOM(oom)
 	default:
-		return r.verdict(api.Unknown, "kernel", "ended when the kernel killed %s for lack of memory. This node's agent cannot see whose limit was hit.", victim)
+		return r.verdict(api.Unknown, "kernel",
+			"ended when the kernel killed %s for lack of memory. This node's agent cannot see whose limit was hit.", victim)
 	}
 }
 

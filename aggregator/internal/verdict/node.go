@@ -21,14 +21,16 @@ func NodeDeath(pod *corev1.Pod, r *api.NodeRecord, lost api.LostPod, restart boo
 	case r.ReasonCode == api.NodeRebooted:
 		v = newVerdict(api.NodeRebooted, "unknown", "Node %s rebooted while this pod ran, and left no word of why.", r.NodeName)
 	case r.Inferred:
-		v = newVerdict(api.NodeKernelPanic, "kernel", `The kernel of node %s reported "%s" and fell silent, so a panic is inferred.`, r.NodeName, r.Message)
+		v = newVerdict(api.NodeKernelPanic, "kernel",
+			`The kernel of node %s reported "%s" and fell silent, so a panic is inferred.`, r.NodeName, r.Message)
 	default:
 		v = newVerdict(api.NodeKernelPanic, "kernel", `The kernel of node %s panicked: "%s".`, r.NodeName, r.Message)
 		v.basis = []string{basisPanic}
 	}
 	if i := slices.IndexFunc(r.Suspects, func(s api.Suspect) bool { return s.Workload == lost.Workload() }); i >= 0 {
 		s := r.Suspects[i]
-		v.add(`%s "%s" is a suspect: it was running on %d nodes that died this way, which chance does not explain.`, s.Kind, s.Name, s.Deaths)
+		v.add(`%s "%s" is a suspect: it was running on %d nodes that died this way, which chance does not explain.`,
+			s.Kind, s.Name, s.Deaths)
 		v.setFault(api.FaultWorkload)
 		if len(r.Suspects) > 1 {
 			v.add("So was another workload.")
@@ -65,7 +67,8 @@ func nodeLost(node string) Verdict {
 
 // diedWithNode goes by the container's ID, so that no clock can put a later run down to an earlier death.
 func (r run) diedWithNode(e Evidence) bool {
-	return e.Death != nil && r.exit == nil && (r.ended == nil || r.statusLost()) && r.id != "" && slices.Contains(e.Lost.Containers, short(r.id))
+	endUnseen := r.exit == nil && (r.ended == nil || r.statusLost())
+	return e.Death != nil && endUnseen && r.id != "" && slices.Contains(e.Lost.Containers, short(r.id))
 }
 
 // byNodeDeath judges a pod that ends because its node died.
@@ -105,7 +108,10 @@ func RanBefore(booted time.Time) func(*corev1.Pod) (ids []string, died bool) {
 			if r.ended == nil {
 				r = r.previous(Evidence{})
 			}
-			if r.statusLost() && r.id != "" && r.ended.StartedAt.Time.Before(booted) && r.ended.FinishedAt.After(booted.Add(-noticeWithin)) {
+			if !r.statusLost() || r.id == "" {
+				continue
+			}
+			if r.ended.StartedAt.Time.Before(booted) && r.ended.FinishedAt.After(booted.Add(-noticeWithin)) {
 				ids = append(ids, short(r.id))
 			}
 		}

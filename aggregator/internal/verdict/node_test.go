@@ -66,7 +66,9 @@ func TestARestartAfterARebootThatLostTheContainersID(t *testing.T) {
 	now := failedPod(0, running, always, func(p *corev1.Pod) {
 		p.Status.ContainerStatuses[0] = corev1.ContainerStatus{
 			Name: "main", State: corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ContainerCreating"}},
-			LastTerminationState: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{ExitCode: 137, Reason: "ContainerStatusUnknown"}},
+			LastTerminationState: corev1.ContainerState{
+				Terminated: &corev1.ContainerStateTerminated{ExitCode: 137, Reason: "ContainerStatusUnknown"},
+			},
 		}
 	})
 	ids, _ := Unfinished(before)

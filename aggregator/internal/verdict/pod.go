@@ -177,7 +177,8 @@ func NeedFor(pod *corev1.Pod, e Evidence, id string) Need {
 		return Used
 	}
 	runs := lastRuns(pod, e)
-	goesOn := pod.DeletionTimestamp == nil && slices.ContainsFunc(runs, func(r run) bool { return !r.sidecar() && (!r.over() || r.restarts()) })
+	keepsPodAlive := func(r run) bool { return !r.sidecar() && (!r.over() || r.restarts()) }
+	goesOn := pod.DeletionTimestamp == nil && slices.ContainsFunc(runs, keepsPodAlive)
 	for _, r := range runs {
 		last := r.status.LastTerminationState.Terminated
 		switch {

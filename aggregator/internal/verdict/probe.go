@@ -77,7 +77,7 @@ func (r run) failedProbe(e Evidence) (Verdict, bool) {
 	if kind == "" || r.exit != nil && !r.stoppedByRuntime() && !r.hasPreStop() {
 		return Verdict{}, false
 	}
-	// Without the kernel's word, an Event from the second in which this run began may be about the run before.
+	// Without the agent's evidence, an Event from the second in which this run began may be about the run before.
 	if r.exit == nil && (r.ended == nil || r.status.RestartCount > 0 && !killing.Last.After(r.ended.StartedAt.Time)) {
 		return Verdict{}, false
 	}

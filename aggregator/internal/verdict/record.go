@@ -32,7 +32,8 @@ func (v Verdict) Record(pod *corev1.Pod, e Evidence) api.PodRecord {
 	record.Peaks = e.peaks()
 	note := func(at time.Time, format string, args ...any) {
 		if !at.IsZero() {
-			record.Timeline = append(record.Timeline, api.Moment{Time: metav1.NewTime(at).Rfc3339Copy(), What: text.Clean(fmt.Sprintf(format, args...), maxMomentBytes)})
+			what := text.Clean(fmt.Sprintf(format, args...), maxMomentBytes)
+			record.Timeline = append(record.Timeline, api.Moment{Time: metav1.NewTime(at).Rfc3339Copy(), What: what})
 		}
 	}
 	for _, event := range e.Events {
@@ -52,13 +53,15 @@ func (v Verdict) Record(pod *corev1.Pod, e Evidence) api.PodRecord {
 		}
 		attempt := r.attempt(v)
 		record.Containers = append(record.Containers, api.ContainerRecord{
-			Name: r.spec.Name, ExitCode: attempt.ExitCode, Signal: attempt.Signal, Restarts: r.status.RestartCount, Attempts: []api.Attempt{attempt},
+			Name: r.spec.Name, ExitCode: attempt.ExitCode, Signal: attempt.Signal,
+			Restarts: r.status.RestartCount, Attempts: []api.Attempt{attempt},
 		})
 		if attempt.Finished == nil || attempt.ExitCode == nil {
 			continue
 		}
 		if stop := r.stop(); stop != nil {
-			note(r.finished().Add(-stop.GetBeforeExit().AsDuration()), `Container "%s" got %s from %s.`, r.spec.Name, signalName(stop.GetNumber()), process(stop.GetSender()))
+			at := r.finished().Add(-stop.GetBeforeExit().AsDuration())
+			note(at, `Container "%s" got %s from %s.`, r.spec.Name, signalName(stop.GetNumber()), process(stop.GetSender()))
 		}
 		note(r.finished(), `Container "%s" ended with code %d.`, r.spec.Name, r.code())
 	}
@@ -113,5 +116,6 @@ func ChildOOM(pod *corev1.Pod, oom OOM) string {
 			where = `container "` + r.spec.Name + `"`
 		}
 	}
-	return fmt.Sprintf("The kernel killed %s in %s for lack of memory. It was not the main process.", process(oom.GetKill().GetVictim()), where)
+	return fmt.Sprintf("The kernel killed %s in %s for lack of memory. It was not the main process.",
+		process(oom.GetKill().GetVictim()), where)
 }

@@ -58,7 +58,7 @@ type Loop struct {
 }
 
 // CleanLoop returns the longest back-off in a pod, if every container that is down chose one of the clean exit codes.
-// A probe's kill can end in exit 0 too, so a container with a probe needs the kernel's word.
+// A probe's kill can end in exit 0 too, so a container with a probe needs the agent's evidence.
 func CleanLoop(pod *corev1.Pod, e Evidence, clean []int32) (longest Loop, ok bool) {
 	for _, r := range lastRuns(pod, e) {
 		pause, waiting := r.backOff()

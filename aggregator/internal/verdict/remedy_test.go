@@ -16,8 +16,10 @@ func TestRemediedNeedsTheMarkAndTheEviction(t *testing.T) {
 		changes []change
 		want    bool
 	}{
-		"evicted":                      {[]change{marked, evicted, deleting}, true},
-		"and then by the kubelet too":  {[]change{marked, disruption(corev1.PodReasonTerminationByKubelet), evictedWith("The node was low on resource: memory."), deleting}, true},
+		"evicted": {[]change{marked, evicted, deleting}, true},
+		"and then by the kubelet too": {[]change{
+			marked, disruption(corev1.PodReasonTerminationByKubelet), evictedWith("The node was low on resource: memory."), deleting,
+		}, true},
 		"deleted by someone meanwhile": {[]change{marked, deleting}, false},
 		"failed by itself meanwhile":   {[]change{marked}, false},
 		"a copy of such a pod":         {[]change{copied, evicted, deleting}, false},

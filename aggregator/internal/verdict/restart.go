@@ -71,7 +71,8 @@ func (r run) cleanExitLoop(pause time.Duration) Verdict {
 	if r.exit != nil {
 		ran = r.exit.GetLifetime().AsDuration()
 	}
-	v := r.verdict(api.Completed, "application", "exited with code 0 after %s: its CrashLoopBackOff is a clean-exit loop, not a crash.", duration(ran))
+	v := r.verdict(api.Completed, "application",
+		"exited with code 0 after %s: its CrashLoopBackOff is a clean-exit loop, not a crash.", duration(ran))
 	v.add("The kubelet now waits %s before each start, so it loses %d%% of its time to back-off.", duration(pause), 100*pause/(pause+ran))
 	v.Routine = false
 	return v

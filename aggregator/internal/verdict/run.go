@@ -84,7 +84,7 @@ func runtimeID(statusID string) string {
 
 func (r run) over() bool { return r.ended != nil || r.exit != nil }
 
-// statusLost reports whether the status has an exit code that was made up, and the kernel's has not replaced it.
+// statusLost reports whether the kubelet or the runtime lost the container, and made up its exit code.
 func (r run) statusLost() bool {
 	return r.ended != nil && (r.ended.Reason == "ContainerStatusUnknown" || r.ended.Reason == "Unknown")
 }
@@ -96,7 +96,7 @@ func (r run) code() int32 {
 	return r.ended.ExitCode
 }
 
-// finished puts a run whose end has no time after all others.
+// finished is far in the future for a run whose end has no time, so that it sorts after all others.
 func (r run) finished() time.Time {
 	if r.ended == nil || r.ended.FinishedAt.IsZero() {
 		return time.Unix(1<<40, 0)

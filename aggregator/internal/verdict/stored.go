@@ -83,7 +83,9 @@ func (v Verdict) Condition(pod *corev1.Pod) []corev1.PodCondition {
 	conditions := v.retryable(pod)
 	// Many Jobs ignore every failure that has this condition, and would retry an evicted culprit for ever.
 	if v.Code == api.Remedied && podstate.Condition(pod, corev1.DisruptionTarget).Status == corev1.ConditionTrue {
-		conditions = append(conditions, corev1.PodCondition{Type: corev1.DisruptionTarget, Status: corev1.ConditionFalse, Reason: string(v.Code), Message: v.Reason})
+		conditions = append(conditions, corev1.PodCondition{
+			Type: corev1.DisruptionTarget, Status: corev1.ConditionFalse, Reason: string(v.Code), Message: v.Reason,
+		})
 	}
 	return conditions
 }

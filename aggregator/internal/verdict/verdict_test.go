@@ -75,7 +75,9 @@ func preStop(p *corev1.Pod) {
 func podLimitSet(p *corev1.Pod) { p.Spec.Resources = &p.Spec.Containers[0].Resources }
 
 func disrupted(p *corev1.Pod) {
-	p.Status.Conditions = []corev1.PodCondition{{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: "PreemptionByScheduler"}}
+	p.Status.Conditions = []corev1.PodCondition{
+		{Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: "PreemptionByScheduler"},
+	}
 }
 
 func sidecarFailedFirst(p *corev1.Pod) {
@@ -84,7 +86,9 @@ func sidecarFailedFirst(p *corev1.Pod) {
 }
 
 func evidenceOf(t *testing.T, exit string) Evidence {
-	evidence := Evidence{Overruns: map[OverrunKey]*epitaphv1.StorageUse{{Volume: "work"}: {UsedBytes: 3 << 29, LargestFile: "a.csv", LargestFileBytes: 1 << 30}}}
+	evidence := Evidence{Overruns: map[OverrunKey]*epitaphv1.StorageUse{
+		{Volume: "work"}: {UsedBytes: 3 << 29, LargestFile: "a.csv", LargestFileBytes: 1 << 30},
+	}}
 	if exit != "" {
 		parsed := &epitaphv1.ContainerExit{}
 		if err := prototext.Unmarshal([]byte(`process {name: "app"} `+exit), parsed); err != nil {

@@ -18,7 +18,8 @@ const maxFilterEntries, maxFilterEntryBytes = 64, 253
 type topic struct{ namespace, node, kind, code string }
 
 func topicOf(event *epitaphv1.Event) topic {
-	t := topic{namespace: event.GetPod().GetNamespace(), node: event.GetNode(), code: cmp.Or(event.GetPodVerdict().GetReasonCode(), event.GetNodeVerdict().GetReasonCode())}
+	code := cmp.Or(event.GetPodVerdict().GetReasonCode(), event.GetNodeVerdict().GetReasonCode())
+	t := topic{namespace: event.GetPod().GetNamespace(), node: event.GetNode(), code: code}
 	if field := event.ProtoReflect().WhichOneof(wire.EventKinds); field != nil {
 		t.kind = string(field.Name())
 	}
@@ -37,7 +38,8 @@ func newFilter(request *epitaphv1.WatchRequest) (filter, error) {
 		return f, errors.New("namespace is not the name of a namespace")
 	}
 	for _, list := range [][]string{f.nodes, f.codes, request.GetKinds()} {
-		if len(list) > maxFilterEntries || slices.ContainsFunc(list, func(s string) bool { return s == "" || len(s) > maxFilterEntryBytes }) {
+		invalid := func(s string) bool { return s == "" || len(s) > maxFilterEntryBytes }
+		if len(list) > maxFilterEntries || slices.ContainsFunc(list, invalid) {
 			return f, fmt.Errorf("a filter has at most %d entries, each of 1 to %d bytes", maxFilterEntries, maxFilterEntryBytes)
 		}
 	}
@@ -54,7 +56,7 @@ func newFilter(request *epitaphv1.WatchRequest) (filter, error) {
 
 func among(list []string, value string) bool { return len(list) == 0 || slices.Contains(list, value) }
 
-// passes lets a loss through, since nobody knows what it stands for.
+// passes lets a loss through, since nobody knows which events were lost.
 func (f filter) passes(t topic) bool {
 	return among(f.nodes, t.node) &&
 		(t.kind == "loss" || (f.namespace == "" || f.namespace == t.namespace) && among(f.kinds, t.kind) && among(f.codes, t.code))

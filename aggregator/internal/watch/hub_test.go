@@ -20,7 +20,9 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 func numbered(n, padding int) *epitaphv1.Event {
-	return &epitaphv1.Event{Node: strconv.Itoa(n), Kind: &epitaphv1.Event_KernelReport{KernelReport: &epitaphv1.KernelReport{Message: strings.Repeat("x", padding)}}}
+	return &epitaphv1.Event{Node: strconv.Itoa(n), Kind: &epitaphv1.Event_KernelReport{
+		KernelReport: &epitaphv1.KernelReport{Message: strings.Repeat("x", padding)},
+	}}
 }
 
 var errEnough = errors.New("enough")
@@ -105,9 +107,13 @@ func TestLossesReachTheStream(t *testing.T) {
 }
 
 func TestFilters(t *testing.T) {
-	topics := []topic{{"a", "n1", "pod_verdict", "Crashed"}, {"b", "n2", "container_exit", ""}, {"", "n1", "node_verdict", "NodeLost"}, {"", "n2", "loss", ""}}
+	topics := []topic{{
+		"a", "n1", "pod_verdict", "Crashed",
+	}, {"b", "n2", "container_exit", ""}, {"", "n1", "node_verdict", "NodeLost"}, {"", "n2", "loss", ""}}
 	for want, request := range map[string]*epitaphv1.WatchRequest{
-		"0123": {}, "03": {Namespace: "a"}, "02": {Nodes: []string{"n1"}}, "123": {Kinds: []string{"containerExit", "node_verdict"}}, "23": {Codes: []string{"NodeLost"}},
+		"0123": {}, "03": {Namespace: "a"}, "02": {Nodes: []string{"n1"}}, "123": {Kinds: []string{
+			"containerExit", "node_verdict",
+		}}, "23": {Codes: []string{"NodeLost"}},
 		"": {Namespace: "b", Nodes: []string{"n1"}},
 	} {
 		f, err := newFilter(request)

@@ -39,7 +39,8 @@ func (r Root) BootKeys(node, bootID string) *epitaphv1.BootKeys {
 	secret := derived[gaspframe.KeyBytes:][:secretBytes]
 	port := derived[gaspframe.KeyBytes+secretBytes:]
 	return &epitaphv1.BootKeys{
-		SigningKey: key, Secret: base32.StdEncoding.EncodeToString(secret), SourcePort: lowestPort + binary.BigEndian.Uint32(port)%(1<<16-lowestPort),
+		SigningKey: key, Secret: base32.StdEncoding.EncodeToString(secret),
+		SourcePort: lowestPort + binary.BigEndian.Uint32(port)%(1<<16-lowestPort),
 	}
 }
 
