@@ -18,7 +18,7 @@ type Exit struct {
 	IsChild                    bool
 	Time, Start                time.Duration
 	Status                     unix.WaitStatus
-	Process                    Process
+	Process, Parent            Process
 	PodCgroup, ContainerCgroup string
 	// Fatal is the signal that ended it, Stop the last other signal from outside the container, Child the death
 	// of another process whose signal matches the exit code, and OOM the last OOM kill of another process. A zero
@@ -135,6 +135,7 @@ func (e *Exits) Next(deadline time.Time) (Exit, bool, error) {
 		Start:           time.Duration(raw.StartNs),
 		Status:          unix.WaitStatus(raw.WaitStatus),
 		Process:         process(raw.Process.Pid, raw.Process.Name),
+		Parent:          process(raw.Parent.Pid, raw.Parent.Name),
 		PodCgroup:       unix.ByteSliceToString(raw.PodCgroup[:]),
 		ContainerCgroup: unix.ByteSliceToString(raw.ContainerCgroup[:]),
 		Fatal:           signalInfo(raw.Fatal),

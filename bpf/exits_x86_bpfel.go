@@ -25,6 +25,12 @@ type exitsExitEvent struct {
 		Pid  uint32
 		Name [16]uint8
 	}
+	Parent struct {
+		_    structs.HostLayout
+		Pid  uint32
+		Name [16]uint8
+	}
+	_               [4]byte
 	Fatal           exitsNote
 	Stop            exitsNote
 	Child           exitsNote

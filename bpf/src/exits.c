@@ -41,6 +41,7 @@ struct exit_event {
 	unsigned short wait_status;
 	bool is_child;
 	struct process process;
+	struct process parent;
 	struct note fatal; // the signal that ended it
 	struct note stop; // the last other signal from outside the container
 	struct note child; // a child that died of signal N, where the exit code is 128 + N
@@ -68,7 +69,7 @@ struct {
 
 struct {
 	MAP_NUMBER(type, MAP_RINGBUF);
-	MAP_NUMBER(max_entries, 256 << 10); // about 340 exits
+	MAP_NUMBER(max_entries, 256 << 10); // about 330 exits
 } events SEC(".maps");
 
 // The ids of the memory cgroups that hold pods: kubepods and its two QoS children.
@@ -351,6 +352,7 @@ int on_exit(struct tracepoint_args *ctx)
 	event->is_child = !main;
 	recall(&event->oom, child_key(container, 0));
 	describe(&event->process, leader);
+	describe(&event->parent, READ(leader, real_parent));
 	recall(&event->stop, process_key(leader, NOTE_STOP, 0));
 	if (signal) {
 		recall(&event->fatal, process_key(leader, NOTE_SIGNAL, signal));

@@ -46,6 +46,7 @@ func toEvent(raw bpf.Exit, at time.Time) *epitaphv1.Event {
 		StopSignal:  signal(raw.Stop, raw.Time),
 		ChildDeath:  childDeath(raw.Child, raw.Time),
 		ChildOom:    childDeath(raw.OOM, raw.Time),
+		Orphaned:    raw.Parent.PID == 1 || raw.Parent.Name == "systemd",
 	}
 	if raw.Status.Signaled() {
 		number := int32(raw.Status.Signal())

@@ -144,7 +144,15 @@ func TestExits(t *testing.T) {
 	t.Run("a chosen 137 is no signal", func(t *testing.T) {
 		c := newContainer(t)
 		c.run(t, "exit 137")
-		if e := n.exitOf(t, c); e.GetExitCode() != 137 || e.FatalSignal != nil || e.ChildDeath != nil || e.StopSignal != nil {
+		if e := n.exitOf(t, c); e.GetExitCode() != 137 || e.FatalSignal != nil || e.ChildDeath != nil || e.StopSignal != nil || e.GetOrphaned() {
+			t.Errorf("got %v", e)
+		}
+	})
+	t.Run("a process whose parent has died", func(t *testing.T) {
+		c := newContainer(t)
+		guest.Sh(t, `busybox setsid busybox sh -c 'echo $$ > %s/cgroup.procs
+			until grep -q "^PPid:.1$" /proc/$$/status; do :; done; exit 3' > /dev/null 2>&1 &`, c.cgroup)
+		if e := n.exitOf(t, c); e.GetExitCode() != 3 || !e.GetOrphaned() {
 			t.Errorf("got %v", e)
 		}
 	})

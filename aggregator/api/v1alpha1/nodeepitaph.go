@@ -40,12 +40,16 @@ type NodeEpitaphList struct {
 type NodeRecord struct {
 	NodeName string    `json:"nodeName"`
 	NodeUID  types.UID `json:"nodeUID"`
+	// The machine's, as its kubelet reported it.
+	SystemUUID string `json:"systemUUID,omitempty"`
 	// The boot that died.
 	BootID string `json:"bootID"`
 	// When the last gasp arrived, or else when the node booted again or its Node went.
 	Time       metav1.Time `json:"time"`
 	ReasonCode ReasonCode  `json:"reasonCode"`
 	Reason     string      `json:"reason"`
+	// Who deleted the Node, for NodeLost, where that is known.
+	RemovedBy string `json:"removedBy,omitempty"`
 	// The text after "Kernel panic - not syncing:", or the heading of the oops.
 	Message string `json:"message,omitempty"`
 	// What showed that the kernel sent the panic line: Signature, Userdata, SourcePort, Pstore, Kdump or None.
@@ -60,8 +64,10 @@ type NodeRecord struct {
 	// The same for the same bug on different nodes, and "unexplained" for a reboot without a log.
 	Signature string `json:"signature,omitempty"`
 	// Workloads that were at so many deaths with this signature that chance does not explain it.
-	Suspects      []Suspect `json:"suspects,omitempty"`
-	KernelRelease string    `json:"kernelRelease,omitempty"`
+	Suspects []Suspect `json:"suspects,omitempty"`
+	// Workloads that were at as many, but can run on so few nodes that the cause may be those nodes. They are not blamed.
+	PossibleSuspects []Suspect `json:"possibleSuspects,omitempty"`
+	KernelRelease    string    `json:"kernelRelease,omitempty"`
 	// The last 32 KiB that the last gasp delivered, or that pstore or kdump saved.
 	KernelLog string `json:"kernelLog,omitempty"`
 
@@ -69,7 +75,7 @@ type NodeRecord struct {
 	NodeLabels map[string]string `json:"nodeLabels,omitempty"`
 	NodeTaints []corev1.Taint    `json:"nodeTaints,omitempty"`
 
-	// The pods that had not finished, at most 1,000.
+	// The pods that had not finished, at most 1,000. One that was made after the death is not among them.
 	Pods []LostPod `json:"pods,omitempty"`
 	// How many there were.
 	PodCount int32 `json:"podCount"`
@@ -114,6 +120,8 @@ type LostPod struct {
 	Owner *Owner `json:"owner,omitempty"`
 	// The first 12 digits of the ID of each container that was running.
 	Containers []string `json:"containers,omitempty"`
+	// The API server's answer, where it refused to let Epitaph fail or delete the pod.
+	Denial string `json:"denial,omitempty"`
 }
 
 // Workload returns what the pod is a part of.

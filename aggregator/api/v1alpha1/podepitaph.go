@@ -51,6 +51,8 @@ type PodRecord struct {
 	// Those of the pod's labels that --record-labels names.
 	Labels map[string]string `json:"labels,omitempty"`
 
+	// When its kubelet took the pod on. Older records lack this.
+	Started *metav1.Time `json:"started,omitempty"`
 	// When it ended.
 	Time metav1.Time `json:"time"`
 	// Whether the verdict is on a container's restart, in a pod that had not ended.

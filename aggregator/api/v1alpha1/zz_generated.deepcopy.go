@@ -183,6 +183,11 @@ func (in *NodeRecord) DeepCopyInto(out *NodeRecord) {
 		*out = make([]Suspect, len(*in))
 		copy(*out, *in)
 	}
+	if in.PossibleSuspects != nil {
+		in, out := &in.PossibleSuspects, &out.PossibleSuspects
+		*out = make([]Suspect, len(*in))
+		copy(*out, *in)
+	}
 	if in.NodeLabels != nil {
 		in, out := &in.NodeLabels, &out.NodeLabels
 		*out = make(map[string]string, len(*in))
@@ -331,6 +336,10 @@ func (in *PodRecord) DeepCopyInto(out *PodRecord) {
 		for key, val := range *in {
 			(*out)[key] = val
 		}
+	}
+	if in.Started != nil {
+		in, out := &in.Started, &out.Started
+		*out = (*in).DeepCopy()
 	}
 	in.Time.DeepCopyInto(&out.Time)
 	if in.Culprit != nil {

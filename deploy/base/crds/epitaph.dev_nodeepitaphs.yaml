@@ -146,7 +146,8 @@ spec:
                 format: int32
                 type: integer
               pods:
-                description: The pods that had not finished, at most 1,000.
+                description: The pods that had not finished, at most 1,000. One that
+                  was made after the death is not among them.
                 items:
                   description: LostPod is a pod that was on the node.
                   properties:
@@ -158,6 +159,10 @@ spec:
                       type: array
                     controller:
                       description: Its controller, as Kind/name.
+                      type: string
+                    denial:
+                      description: The API server's answer, where it refused to let
+                        Epitaph fail or delete the pod.
                       type: string
                     name:
                       type: string
@@ -196,6 +201,30 @@ spec:
                   - uid
                   type: object
                 type: array
+              possibleSuspects:
+                description: Workloads that were at as many, but can run on so few
+                  nodes that the cause may be those nodes. They are not blamed.
+                items:
+                  description: Suspect is a workload that may kill nodes.
+                  properties:
+                    deaths:
+                      description: On how many of the nodes that died this way it
+                        was running.
+                      format: int32
+                      type: integer
+                    kind:
+                      type: string
+                    name:
+                      type: string
+                    namespace:
+                      type: string
+                  required:
+                  - deaths
+                  - kind
+                  - name
+                  - namespace
+                  type: object
+                type: array
               proof:
                 description: 'What showed that the kernel sent the panic line: Signature,
                   Userdata, SourcePort, Pstore, Kdump or None.'
@@ -205,6 +234,9 @@ spec:
               reasonCode:
                 description: ReasonCode names a cause of death. Later releases add
                   codes.
+                type: string
+              removedBy:
+                description: Who deleted the Node, for NodeLost, where that is known.
                 type: string
               returned:
                 description: 'When the machine was seen again: as a new Node, or in
@@ -239,6 +271,9 @@ spec:
                   - namespace
                   type: object
                 type: array
+              systemUUID:
+                description: The machine's, as its kubelet reported it.
+                type: string
               task:
                 type: string
               time:

@@ -227,6 +227,11 @@ spec:
                 description: Retryable says whether the cause lay outside the pod,
                   so that the same spec may succeed.
                 type: string
+              started:
+                description: When its kubelet took the pod on. Older records lack
+                  this.
+                format: date-time
+                type: string
               time:
                 description: When it ended.
                 format: date-time

@@ -526,7 +526,9 @@ type ContainerExit struct {
 	// Present where the process chose the code 128 + N after another process in the container died of signal N.
 	ChildDeath *ChildDeath `protobuf:"bytes,7,opt,name=child_death,json=childDeath,proto3" json:"child_death,omitempty"`
 	// The last other process in the container that the OOM killer took, however long ago.
-	ChildOom      *ChildDeath `protobuf:"bytes,8,opt,name=child_oom,json=childOom,proto3" json:"child_oom,omitempty"`
+	ChildOom *ChildDeath `protobuf:"bytes,8,opt,name=child_oom,json=childOom,proto3" json:"child_oom,omitempty"`
+	// The node's init had adopted the process, so its parent, the runtime's shim, had died.
+	Orphaned      bool `protobuf:"varint,9,opt,name=orphaned,proto3" json:"orphaned,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -615,6 +617,13 @@ func (x *ContainerExit) GetChildOom() *ChildDeath {
 		return x.ChildOom
 	}
 	return nil
+}
+
+func (x *ContainerExit) GetOrphaned() bool {
+	if x != nil {
+		return x.Orphaned
+	}
+	return false
 }
 
 // ProcessOOM is an OOM kill that no ContainerExit tells of: the container lives on, or the node has no eBPF.
@@ -1869,7 +1878,7 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\x04name\x18\x03 \x01(\tR\x04name\"/\n" +
 	"\aProcess\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\rR\x03pid\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"\x8f\x03\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\xab\x03\n" +
 	"\rContainerExit\x12!\n" +
 	"\fcontainer_id\x18\x01 \x01(\tR\vcontainerId\x12-\n" +
 	"\aprocess\x18\x02 \x01(\v2\x13.epitaph.v1.ProcessR\aprocess\x125\n" +
@@ -1880,7 +1889,8 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"stopSignal\x127\n" +
 	"\vchild_death\x18\a \x01(\v2\x16.epitaph.v1.ChildDeathR\n" +
 	"childDeath\x123\n" +
-	"\tchild_oom\x18\b \x01(\v2\x16.epitaph.v1.ChildDeathR\bchildOom\"p\n" +
+	"\tchild_oom\x18\b \x01(\v2\x16.epitaph.v1.ChildDeathR\bchildOom\x12\x1a\n" +
+	"\borphaned\x18\t \x01(\bR\borphaned\"p\n" +
 	"\n" +
 	"ProcessOOM\x12!\n" +
 	"\fcontainer_id\x18\x01 \x01(\tR\vcontainerId\x12'\n" +

@@ -144,6 +144,121 @@ func (*RelayResponse) Descriptor() ([]byte, []int) {
 	return file_epitaph_v1_peer_proto_rawDescGZIP(), []int{1}
 }
 
+type NoteCallerRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// "pods", "pods/eviction" or "nodes".
+	Resource  string `protobuf:"bytes,1,opt,name=resource,proto3" json:"resource,omitempty"`
+	Namespace string `protobuf:"bytes,2,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name      string `protobuf:"bytes,3,opt,name=name,proto3" json:"name,omitempty"`
+	// Empty for an eviction.
+	Uid string `protobuf:"bytes,4,opt,name=uid,proto3" json:"uid,omitempty"`
+	// As the API server has authenticated it.
+	User          string `protobuf:"bytes,5,opt,name=user,proto3" json:"user,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NoteCallerRequest) Reset() {
+	*x = NoteCallerRequest{}
+	mi := &file_epitaph_v1_peer_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NoteCallerRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NoteCallerRequest) ProtoMessage() {}
+
+func (x *NoteCallerRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_epitaph_v1_peer_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NoteCallerRequest.ProtoReflect.Descriptor instead.
+func (*NoteCallerRequest) Descriptor() ([]byte, []int) {
+	return file_epitaph_v1_peer_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *NoteCallerRequest) GetResource() string {
+	if x != nil {
+		return x.Resource
+	}
+	return ""
+}
+
+func (x *NoteCallerRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *NoteCallerRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *NoteCallerRequest) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+func (x *NoteCallerRequest) GetUser() string {
+	if x != nil {
+		return x.User
+	}
+	return ""
+}
+
+type NoteCallerResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NoteCallerResponse) Reset() {
+	*x = NoteCallerResponse{}
+	mi := &file_epitaph_v1_peer_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NoteCallerResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NoteCallerResponse) ProtoMessage() {}
+
+func (x *NoteCallerResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_epitaph_v1_peer_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NoteCallerResponse.ProtoReflect.Descriptor instead.
+func (*NoteCallerResponse) Descriptor() ([]byte, []int) {
+	return file_epitaph_v1_peer_proto_rawDescGZIP(), []int{3}
+}
+
 var File_epitaph_v1_peer_proto protoreflect.FileDescriptor
 
 const file_epitaph_v1_peer_proto_rawDesc = "" +
@@ -158,9 +273,18 @@ const file_epitaph_v1_peer_proto_rawDesc = "" +
 	"\n" +
 	"kernel_log\x18\x05 \x01(\tR\tkernelLog\x12+\n" +
 	"\x03age\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\x03age\"\x0f\n" +
-	"\rRelayResponse2K\n" +
+	"\rRelayResponse\"\x87\x01\n" +
+	"\x11NoteCallerRequest\x12\x1a\n" +
+	"\bresource\x18\x01 \x01(\tR\bresource\x12\x1c\n" +
+	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\x12\x10\n" +
+	"\x03uid\x18\x04 \x01(\tR\x03uid\x12\x12\n" +
+	"\x04user\x18\x05 \x01(\tR\x04user\"\x14\n" +
+	"\x12NoteCallerResponse2\x98\x01\n" +
 	"\vPeerService\x12<\n" +
-	"\x05Relay\x12\x18.epitaph.v1.RelayRequest\x1a\x19.epitaph.v1.RelayResponseB0Z.epitaph.dev/epitaph/proto/epitaph/v1;epitaphv1b\x06proto3"
+	"\x05Relay\x12\x18.epitaph.v1.RelayRequest\x1a\x19.epitaph.v1.RelayResponse\x12K\n" +
+	"\n" +
+	"NoteCaller\x12\x1d.epitaph.v1.NoteCallerRequest\x1a\x1e.epitaph.v1.NoteCallerResponseB0Z.epitaph.dev/epitaph/proto/epitaph/v1;epitaphv1b\x06proto3"
 
 var (
 	file_epitaph_v1_peer_proto_rawDescOnce sync.Once
@@ -174,18 +298,22 @@ func file_epitaph_v1_peer_proto_rawDescGZIP() []byte {
 	return file_epitaph_v1_peer_proto_rawDescData
 }
 
-var file_epitaph_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_epitaph_v1_peer_proto_msgTypes = make([]protoimpl.MessageInfo, 4)
 var file_epitaph_v1_peer_proto_goTypes = []any{
 	(*RelayRequest)(nil),        // 0: epitaph.v1.RelayRequest
 	(*RelayResponse)(nil),       // 1: epitaph.v1.RelayResponse
-	(*durationpb.Duration)(nil), // 2: google.protobuf.Duration
+	(*NoteCallerRequest)(nil),   // 2: epitaph.v1.NoteCallerRequest
+	(*NoteCallerResponse)(nil),  // 3: epitaph.v1.NoteCallerResponse
+	(*durationpb.Duration)(nil), // 4: google.protobuf.Duration
 }
 var file_epitaph_v1_peer_proto_depIdxs = []int32{
-	2, // 0: epitaph.v1.RelayRequest.age:type_name -> google.protobuf.Duration
+	4, // 0: epitaph.v1.RelayRequest.age:type_name -> google.protobuf.Duration
 	0, // 1: epitaph.v1.PeerService.Relay:input_type -> epitaph.v1.RelayRequest
-	1, // 2: epitaph.v1.PeerService.Relay:output_type -> epitaph.v1.RelayResponse
-	2, // [2:3] is the sub-list for method output_type
-	1, // [1:2] is the sub-list for method input_type
+	2, // 2: epitaph.v1.PeerService.NoteCaller:input_type -> epitaph.v1.NoteCallerRequest
+	1, // 3: epitaph.v1.PeerService.Relay:output_type -> epitaph.v1.RelayResponse
+	3, // 4: epitaph.v1.PeerService.NoteCaller:output_type -> epitaph.v1.NoteCallerResponse
+	3, // [3:5] is the sub-list for method output_type
+	1, // [1:3] is the sub-list for method input_type
 	1, // [1:1] is the sub-list for extension type_name
 	1, // [1:1] is the sub-list for extension extendee
 	0, // [0:1] is the sub-list for field type_name
@@ -202,7 +330,7 @@ func file_epitaph_v1_peer_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_epitaph_v1_peer_proto_rawDesc), len(file_epitaph_v1_peer_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   2,
+			NumMessages:   4,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

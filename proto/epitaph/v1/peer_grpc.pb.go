@@ -19,7 +19,8 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	PeerService_Relay_FullMethodName = "/epitaph.v1.PeerService/Relay"
+	PeerService_Relay_FullMethodName      = "/epitaph.v1.PeerService/Relay"
+	PeerService_NoteCaller_FullMethodName = "/epitaph.v1.PeerService/NoteCaller"
 )
 
 // PeerServiceClient is the client API for PeerService service.
@@ -31,6 +32,8 @@ const (
 type PeerServiceClient interface {
 	// Relay gives the leader a proven last gasp that a standby has heard.
 	Relay(ctx context.Context, in *RelayRequest, opts ...grpc.CallOption) (*RelayResponse, error)
+	// NoteCaller tells the leader of a request to delete something, which the API server has shown to a standby.
+	NoteCaller(ctx context.Context, in *NoteCallerRequest, opts ...grpc.CallOption) (*NoteCallerResponse, error)
 }
 
 type peerServiceClient struct {
@@ -51,6 +54,16 @@ func (c *peerServiceClient) Relay(ctx context.Context, in *RelayRequest, opts ..
 	return out, nil
 }
 
+func (c *peerServiceClient) NoteCaller(ctx context.Context, in *NoteCallerRequest, opts ...grpc.CallOption) (*NoteCallerResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(NoteCallerResponse)
+	err := c.cc.Invoke(ctx, PeerService_NoteCaller_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // PeerServiceServer is the server API for PeerService service.
 // All implementations must embed UnimplementedPeerServiceServer
 // for forward compatibility.
@@ -60,6 +73,8 @@ func (c *peerServiceClient) Relay(ctx context.Context, in *RelayRequest, opts ..
 type PeerServiceServer interface {
 	// Relay gives the leader a proven last gasp that a standby has heard.
 	Relay(context.Context, *RelayRequest) (*RelayResponse, error)
+	// NoteCaller tells the leader of a request to delete something, which the API server has shown to a standby.
+	NoteCaller(context.Context, *NoteCallerRequest) (*NoteCallerResponse, error)
 	mustEmbedUnimplementedPeerServiceServer()
 }
 
@@ -72,6 +87,9 @@ type UnimplementedPeerServiceServer struct{}
 
 func (UnimplementedPeerServiceServer) Relay(context.Context, *RelayRequest) (*RelayResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method Relay not implemented")
+}
+func (UnimplementedPeerServiceServer) NoteCaller(context.Context, *NoteCallerRequest) (*NoteCallerResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method NoteCaller not implemented")
 }
 func (UnimplementedPeerServiceServer) mustEmbedUnimplementedPeerServiceServer() {}
 func (UnimplementedPeerServiceServer) testEmbeddedByValue()                     {}
@@ -112,6 +130,24 @@ func _PeerService_Relay_Handler(srv interface{}, ctx context.Context, dec func(i
 	return interceptor(ctx, in, info, handler)
 }
 
+func _PeerService_NoteCaller_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(NoteCallerRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(PeerServiceServer).NoteCaller(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: PeerService_NoteCaller_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(PeerServiceServer).NoteCaller(ctx, req.(*NoteCallerRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // PeerService_ServiceDesc is the grpc.ServiceDesc for PeerService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -122,6 +158,10 @@ var PeerService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "Relay",
 			Handler:    _PeerService_Relay_Handler,
+		},
+		{
+			MethodName: "NoteCaller",
+			Handler:    _PeerService_NoteCaller_Handler,
 		},
 	},
 	Streams:  []grpc.StreamDesc{},
