@@ -45,7 +45,7 @@ func run(args []string) error {
 	if _, err := io.ReadFull(os.Stdin, key); err != nil {
 		return err
 	}
-	s := newSender(gaspframe.NewSigner(args[0], args[1], key), args[2])
+	s := newSender(gaspframe.NewSigner(args[0], args[1], key), cpu)
 	if err := s.open(args[3:]); err != nil {
 		return err
 	}

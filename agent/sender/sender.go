@@ -15,6 +15,8 @@ const (
 	logPauseMillis = 1000
 	// drainNanos is for the network card to send what it has been given.
 	drainNanos = 20e6
+	// spinNanos is enough for a panic's lines to pass a slow serial console.
+	spinNanos = 1e9
 )
 
 // These stand in for a panic line.
@@ -28,20 +30,22 @@ type link struct {
 // sender allocates nothing after dryRun.
 type sender struct {
 	signer *gaspframe.Signer
-	cpu    string
+	cpu    uint64
 	links  []link
 	shared *gaspframe.Shared
 	kmsg   int
 	log    *kernelLog
 	tested uint64
+	// spun says that it has had its one wait for a panic line.
+	spun bool
 	// Room for a record of the log, a test's text, and frames.
 	record, text, frames []byte
 }
 
-func newSender(signer *gaspframe.Signer, cpu string) *sender {
+func newSender(signer *gaspframe.Signer, cpu int) *sender {
 	return &sender{
 		signer: signer,
-		cpu:    cpu,
+		cpu:    uint64(cpu),
 		log:    newKernelLog(),
 		record: prefaulted(maxRecordBytes),
 		text:   prefaulted(64),
@@ -90,10 +94,10 @@ func (s *sender) watch() error {
 		if err != nil && !errors.Is(err, unix.EINTR) {
 			return os.NewSyscallError("poll", err)
 		}
+		s.awaitPanicLine()
 		test := s.shared.Test.Load()
 		switch {
-		case s.shared.Panicking.Load() != 0 || s.shared.Dying.Load() != 0:
-			s.awaitPanicLine()
+		case s.shared.Dying.Load() != 0:
 			s.sendLastGasp()
 			return unix.Pause() // an exit would wait for the dying CPU
 		case input.Revents != 0:
@@ -107,11 +111,19 @@ func (s *sender) watch() error {
 	}
 }
 
-// awaitPanicLine spins until the dying CPU has logged its panic. A process that ran on this CPU meanwhile could hang it.
+// awaitPanicLine spins while another CPU logs its panic. A process that ran on this CPU meanwhile could hang it.
+//
+// A panic can still be preempted until it turns interrupts off, and a sender outranks it. So the sender on the panic's
+// own CPU must not spin. The other gives up in the end, in case the panic has been moved there.
 func (s *sender) awaitPanicLine() {
+	panicking := s.shared.Panicking.Load()
+	if panicking == 0 || panicking == s.cpu+1 || s.spun {
+		return
+	}
+	s.spun = true
 	s.readLog()
 	s.shared.Awake.Store(1)
-	for s.shared.Dying.Load() == 0 {
+	for end := now() + spinNanos; s.shared.Dying.Load() == 0 && now() < end; {
 		continue
 	}
 }
@@ -145,7 +157,7 @@ func (s *sender) sendTest(token uint64) {
 	for _, l := range s.links {
 		text := strconv.AppendUint(s.text[:0], token, 10)
 		text = append(text, ' ')
-		text = append(text, s.cpu...)
+		text = strconv.AppendUint(text, s.cpu, 10)
 		text = append(text, ' ')
 		text = append(text, l.transport...)
 		l.send(s.signer.Append(s.frames[:0], gaspframe.Test, 0, 0, text))

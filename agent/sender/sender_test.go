@@ -44,7 +44,7 @@ func pair(t *testing.T) (s *sender, aggregator, kmsg int) {
 			_ = unix.Close(ends[i][1])
 		})
 	}
-	s = newSender(gaspframe.NewSigner("node", "boot", make([]byte, gaspframe.KeyBytes)), "1")
+	s = newSender(gaspframe.NewSigner("node", "boot", make([]byte, gaspframe.KeyBytes)), 1)
 	s.links = []link{{ends[0][0], gaspframe.UDP}}
 	s.kmsg = ends[1][0]
 	s.shared = &gaspframe.Shared{}
@@ -78,6 +78,29 @@ func TestThePanicLineGoesFirst(t *testing.T) {
 		if got != c.want || s.shared.Sent.Load() == c.claimed {
 			t.Errorf("%+v: got %q, and sent is %d", c, got, s.shared.Sent.Load())
 		}
+	}
+}
+
+func TestOnlyASenderOnAnotherCPUTakesOver(t *testing.T) {
+	for panicking, want := range map[uint64]uint64{0: 0, 1: 1, 2: 0, 3: 1} { // the sender has CPU 1
+		s, _, _ := pair(t)
+		s.shared.Panicking.Store(panicking)
+		s.shared.Dying.Store(1)
+		s.awaitPanicLine()
+		if got := s.shared.Awake.Load(); got != want {
+			t.Errorf("with panicking at %d: awake is %d", panicking, got)
+		}
+	}
+}
+
+func TestASenderGivesWayToAPanicThatItHasDisplaced(t *testing.T) {
+	s, _, _ := pair(t)
+	s.shared.Panicking.Store(1)
+	s.awaitPanicLine() // nothing sets Dying
+	s.shared.Awake.Store(0)
+	s.awaitPanicLine()
+	if s.shared.Awake.Load() != 0 {
+		t.Error("it took its CPU a second time")
 	}
 }
 

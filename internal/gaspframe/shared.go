@@ -8,8 +8,8 @@ import (
 
 // Shared is the state of the probes in bpf/src/hold.c, which a process reads without a system call.
 type Shared struct {
-	// Panicking is set at the start of panic(), which then waits for a sender to set Awake. A kernel can die without
-	// either, where kdump takes an oops.
+	// Panicking is set at the start of panic(), to the number of its CPU plus one. That then waits for a sender to set
+	// Awake. A kernel can die without either, where kdump takes an oops.
 	Panicking, Awake atomic.Uint64
 	// Dying is set once the log has all that it will get. Claimed is set by the sender that sends the log, and Sent ends the hold.
 	Dying, Claimed, Sent atomic.Uint64
