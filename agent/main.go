@@ -14,6 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"k8s.io/client-go/rest"
+	"k8s.io/client-go/util/cert"
 
 	"epitaph.dev/epitaph/agent/internal/cgroups"
 	"epitaph.dev/epitaph/agent/internal/coverage"
@@ -187,15 +188,15 @@ func (o *options) evictionNode(root host.Root) (*eviction.Node, error) {
 func (o *options) kubelet(root host.Root, config *rest.Config) eviction.Kubelet {
 	kubelet := eviction.Kubelet{Address: net.JoinHostPort(o.kubeletIP, o.kubeletPort), Cluster: config}
 	if !o.kubeletInsecure {
-		kubelet.Roots = func() *x509.CertPool {
+		kubelet.Trusted = func() (trusted []*x509.Certificate) {
 			// A kubelet's certificate is either signed by the cluster's CA or self-signed, so one of these files may be missing.
 			clusterCA, _ := os.ReadFile(config.CAFile)
 			selfSigned, _ := root.ReadFile(cmp.Or(o.kubeletCA, path.Join(o.kubeletRoot, "pki/kubelet.crt")))
-			pool := x509.NewCertPool()
 			for _, pem := range [][]byte{config.CAData, clusterCA, selfSigned} {
-				pool.AppendCertsFromPEM(pem)
+				certificates, _ := cert.ParseCertsPEM(pem)
+				trusted = append(trusted, certificates...)
 			}
-			return pool
+			return trusted
 		}
 	}
 	return kubelet

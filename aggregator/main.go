@@ -23,6 +23,9 @@ func (o *options) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if o.Webhooks.Any() {
+		o.addresses.Webhooks = o.webhookAddress
+	}
 	registry := program.NewRegistry()
 	ports, err := server.Listen(ctx, o.addresses, registry)
 	if err != nil {

@@ -16,9 +16,9 @@ import (
 
 type options struct {
 	app.Options
-	addresses                 server.Addresses
-	kubeconfig, healthAddress string
-	pprof                     bool
+	addresses                                 server.Addresses
+	kubeconfig, healthAddress, webhookAddress string
+	pprof                                     bool
 }
 
 func (o *options) flags() *pflag.FlagSet {
@@ -32,6 +32,8 @@ func (o *options) flags() *pflag.FlagSet {
 	program.Checked(f, &o.addresses.Netconsole, "netconsole-address", ":6666",
 		"where to receive last gasps, by UDP and by TCP", program.ListenAddress)
 	program.Checked(f, &o.healthAddress, "health-address", ":9471", "where to serve /healthz, /readyz and /metrics", program.ListenAddress)
+	program.Checked(f, &o.webhookAddress, "webhook-address", ":9474",
+		"where to serve the API server, with --name-callers or --restore-nodes", program.ListenAddress)
 	f.BoolVar(&o.pprof, "pprof", false, "also serve Go's profiles there, under /debug/pprof/")
 	program.Checked(f, &o.addresses.PeerIP, "peer-ip", "",
 		"the address at which the other replica reaches this one, to pass watchers on to the leader", program.IPAddress)
@@ -40,6 +42,9 @@ func (o *options) flags() *pflag.FlagSet {
 	f.BoolVar(&o.Titus, "titus-annotations", false, "also write Titus's annotations")
 	f.BoolVar(&o.NameNeighbors, "name-neighbors", false,
 		"name a culprit to victims in other namespaces too, and name pods in a Node's Events")
+	f.BoolVar(&o.Webhooks.NameCallers, "name-callers", false, "name who deleted a pod or a Node; needs the component name-callers")
+	f.IntVar(&o.FreeRetries, "free-retries", 5,
+		"how many free retries a Job gets for one cause, for each of its pods; ten times as many for pods that ran for 10 minutes")
 	f.StringSliceVar(&o.RecordLabels, "record-labels",
 		[]string{"app", "app.kubernetes.io/name", "app.kubernetes.io/component", "batch.kubernetes.io/job-name"},
 		"the pod labels to keep in a PodEpitaph, at most 8")
@@ -55,7 +60,11 @@ func (o *options) flags() *pflag.FlagSet {
 	program.Checked(f, &o.Policy.Mode, "on-panic", fencing.ModeDelete, "what to do with a panicked Node: delete, taint or annotate",
 		program.OneOf(fencing.ModeDelete, fencing.ModeTaint, fencing.ModeAnnotate))
 	f.StringSliceVar(&o.Policy.DeleteDespite, "delete-despite", nil,
-		"delete, and do not just taint, a Node that has any of: finalizers, cordon, local-volumes")
+		"delete, and do not just taint, a Node that has any of: finalizers, cluster-api, cordon, local-volumes")
+	f.DurationVar(&o.Policy.DenialWait, "denial-wait", 10*time.Second,
+		"how long to repeat a write that a policy denies after a panic, before going on without it")
+	f.BoolVar(&o.Webhooks.RestoreNodes, "restore-nodes", false,
+		"give a deleted Node its labels and taints back when it returns; needs the component restore-nodes")
 	f.BoolVar(&o.Policy.TrustUnproven, "trust-unauthenticated-panics", false,
 		"act on a panic line without the boot's secret; any pod can then have its node deleted during a partition")
 
@@ -84,6 +93,10 @@ func (o *options) validate() error {
 		return errors.New("--budget-max must be at least 1; to act on no node, use --on-panic=annotate")
 	case o.Budget.Window < time.Second:
 		return errors.New("--budget-window must be at least 1s")
+	case o.FreeRetries < 1 || o.FreeRetries > 1_000_000:
+		return errors.New("--free-retries must be from 1 to 1000000")
+	case o.Policy.DenialWait < 0:
+		return errors.New("--denial-wait cannot be negative")
 	case o.Remedies.PerMinute < 1 || o.Remedies.PerMinute > 480:
 		return errors.New("--remedy-rate must be from 1 to 480")
 	case len(o.RecordLabels) > 8:
@@ -95,7 +108,7 @@ func (o *options) validate() error {
 		}
 	}
 	for _, value := range o.Policy.DeleteDespite {
-		if err := program.OneOf(fencing.Finalizers, fencing.Cordon, fencing.LocalVolumes)(value); err != nil {
+		if err := program.OneOf(fencing.Finalizers, fencing.ClusterAPI, fencing.Cordon, fencing.LocalVolumes)(value); err != nil {
 			return fmt.Errorf(`invalid argument %q for "--delete-despite" flag: %w`, value, err)
 		}
 	}

@@ -41,6 +41,19 @@ func TestEveryCodeHasAdvice(t *testing.T) {
 	}
 }
 
+func TestAdviceFollowsTheBlame(t *testing.T) {
+	for says, r := range map[string]api.PodRecord{
+		"what kills nodes":   {ReasonCode: api.NodeKernelPanic, Fault: api.FaultUnknown, Retryable: api.RetryableFalse},
+		"stopped being free": {ReasonCode: api.NodeKernelPanic, Fault: api.FaultNode, Retryable: api.RetryableFalse},
+		"the pod's spec":     {ReasonCode: api.AdmissionRejected, Fault: api.FaultWorkload, Retryable: api.RetryableFalse},
+		"the node's load":    {ReasonCode: api.StartError, Fault: api.FaultNode, Retryable: api.RetryableTrue},
+	} {
+		if got := advice(&r); !strings.Contains(got, says) {
+			t.Errorf("%+v: got %q", r, got)
+		}
+	}
+}
+
 func TestExitCodes(t *testing.T) {
 	for deaths, want := range map[string]exitCode{"": 4, "true true": 0, "true unknown": 3, "unknown false true": 2, "true restart-false": 0, "restart-false": 2, "completed": 4} {
 		var a explanation

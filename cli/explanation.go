@@ -67,16 +67,22 @@ func (c *cluster) whyPod(ctx context.Context, name string) (ex explanation, err 
 		hasRecord := slices.ContainsFunc(ex.pods, func(e api.PodEpitaph) bool {
 			return e.Record.PodUID == pod.UID && (!e.Record.Restart || !judged) // a final verdict outranks the record of a restart
 		})
-		if hasRecord {
-			continue
-		}
+		planned := !wire.Finished(&pod) && pod.Annotations[api.RestartCodeAnnotation] == string(api.PlannedRestart)
 		switch {
+		case hasRecord && planned:
+			ex.note = "Since then: " + pod.Annotations[api.RestartReasonAnnotation]
+		case hasRecord:
 		case judged:
 			ex.pods = slices.Insert(ex.pods, 0, fromAnnotations(&pod))
+		case planned:
+			ex.pods = slices.Insert(ex.pods, 0, fromPlannedRestart(&pod))
 		case wire.Finished(&pod):
 			return explanation{note: "The pod has ended, and has no verdict yet. If none comes, see: kubectl epitaph status"}, nil
 		default:
 			ex.note = fmt.Sprintf("The present pod %s is %s, and has not died.", name, pod.Status.Phase)
+			if restart := pod.Annotations[api.RestartReasonAnnotation]; restart != "" {
+				ex.note += " Its last restart: " + restart
+			}
 		}
 	}
 	if len(ex.pods)+len(live) == 0 {
@@ -109,6 +115,25 @@ func fromAnnotations(pod *corev1.Pod) api.PodEpitaph {
 	for _, status := range podstate.Statuses(pod) {
 		if ended := status.State.Terminated; ended != nil && ended.FinishedAt.After(e.Record.Time.Time) {
 			e.Record.Time = ended.FinishedAt
+		}
+	}
+	return e
+}
+
+// fromPlannedRestart builds a record for a restart that is routine, and so has no stored one.
+func fromPlannedRestart(pod *corev1.Pod) api.PodEpitaph {
+	e := fromAnnotations(pod)
+	info := api.PlannedRestart.Info()
+	r := &e.Record
+	r.Restart = true
+	r.ReasonCode = info.Code
+	r.Reason = pod.Annotations[api.RestartReasonAnnotation]
+	r.Caller = "kubelet"
+	r.Fault = info.Fault
+	r.Retryable = info.Retryable
+	for _, status := range podstate.Statuses(pod) {
+		if ended := status.LastTerminationState.Terminated; ended != nil && ended.FinishedAt.After(r.Time.Time) {
+			r.Time = ended.FinishedAt
 		}
 	}
 	return e

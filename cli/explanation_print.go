@@ -116,7 +116,11 @@ func explainNode(p *printer, e api.NodeEpitaph) {
 	p.field("Signature", r.Signature)
 	p.field("Pods lost", fmt.Sprint(r.PodCount))
 	p.field("Suspects", joinFirst(distinct(r.Suspects, suspectName), len(r.Suspects)))
+	p.field("Possibly", joinFirst(distinct(r.PossibleSuspects, suspectName), len(r.PossibleSuspects)))
 	p.field("Outcome", string(r.Outcome)+". "+r.OutcomeReason)
+	for _, pod := range r.Pods {
+		p.field("Denied", onlyIf(pod.Denial != "", pod.Namespace+"/"+pod.Name+": "+pod.Denial))
+	}
 	p.field("Its log", onlyIf(r.KernelLog != "", "kubectl get nodeepitaph "+e.Name+" -o 'jsonpath={.record.kernelLog}'"))
 	p.field("To change", onlyIf(r.Signature != "", "See whether other nodes die this way, and on which kernels: kubectl epitaph panics"))
 }

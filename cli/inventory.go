@@ -135,7 +135,7 @@ func (inv *inventory) addLimitRange(r *corev1.LimitRange) {
 	}
 }
 
-// addPeaks takes peaks from the records and from the agents. If one of them fails, it still adds the other'inv.
+// addPeaks takes peaks from the records and from the agents. If one of them fails, it still adds the other's.
 func (c *cluster) addPeaks(ctx context.Context, inv *inventory) error {
 	records, recordsErr := c.podRecords(ctx, nil)
 	for _, e := range records {

@@ -15,16 +15,17 @@ import (
 
 // nodeDeaths are those with one signature on one kernel.
 type nodeDeaths struct {
-	Signature     string         `json:"signature"`
-	KernelRelease string         `json:"kernelRelease"`
-	ReasonCode    api.ReasonCode `json:"reasonCode"`
-	Deaths        int            `json:"deaths"`
-	Latest        time.Time      `json:"latest"`
-	Function      string         `json:"function,omitempty"`
-	Message       string         `json:"message,omitempty"`
-	Nodes         []string       `json:"nodes"`
-	Suspects      []string       `json:"suspects,omitempty"`
-	Records       []string       `json:"records"`
+	Signature        string         `json:"signature"`
+	KernelRelease    string         `json:"kernelRelease"`
+	ReasonCode       api.ReasonCode `json:"reasonCode"`
+	Deaths           int            `json:"deaths"`
+	Latest           time.Time      `json:"latest"`
+	Function         string         `json:"function,omitempty"`
+	Message          string         `json:"message,omitempty"`
+	Nodes            []string       `json:"nodes"`
+	Suspects         []string       `json:"suspects,omitempty"`
+	PossibleSuspects []string       `json:"possibleSuspects,omitempty"`
+	Records          []string       `json:"records"`
 }
 
 func groupNodeDeaths(all []api.NodeEpitaph) (groups []nodeDeaths) {
@@ -32,22 +33,24 @@ func groupNodeDeaths(all []api.NodeEpitaph) (groups []nodeDeaths) {
 		return [3]string{e.Record.Signature, e.Record.KernelRelease, string(e.Record.ReasonCode)}
 	}
 	for _, group := range groupBy(all, key) {
-		var suspects []api.Suspect
+		var suspects, possible []api.Suspect
 		for _, e := range group {
 			suspects = append(suspects, e.Record.Suspects...)
+			possible = append(possible, e.Record.PossibleSuspects...)
 		}
 		r := &group[0].Record
 		groups = append(groups, nodeDeaths{
-			Signature:     r.Signature,
-			KernelRelease: r.KernelRelease,
-			ReasonCode:    r.ReasonCode,
-			Deaths:        len(group),
-			Latest:        r.Time.Time,
-			Function:      r.Function,
-			Message:       r.Message,
-			Nodes:         distinct(group, func(e api.NodeEpitaph) string { return e.Record.NodeName }),
-			Suspects:      distinct(suspects, suspectName),
-			Records:       distinct(group, func(e api.NodeEpitaph) string { return e.Name }),
+			Signature:        r.Signature,
+			KernelRelease:    r.KernelRelease,
+			ReasonCode:       r.ReasonCode,
+			Deaths:           len(group),
+			Latest:           r.Time.Time,
+			Function:         r.Function,
+			Message:          r.Message,
+			Nodes:            distinct(group, func(e api.NodeEpitaph) string { return e.Record.NodeName }),
+			Suspects:         distinct(suspects, suspectName),
+			PossibleSuspects: distinct(possible, suspectName),
+			Records:          distinct(group, func(e api.NodeEpitaph) string { return e.Name }),
 		})
 	}
 	return groups

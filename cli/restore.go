@@ -5,10 +5,13 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
+	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/apiretry"
@@ -51,14 +54,11 @@ func restore(ctx context.Context, c *cluster, name string, dryRun bool, p *print
 		p.line("%s lacks nothing that the record %s has", name, records[i].Name)
 		return nil
 	}
-	for key, value := range labels {
-		metav1.SetMetaDataLabel(&node.ObjectMeta, key, value)
-	}
-	node.Spec.Taints = append(node.Spec.Taints, taints...)
 	verb := "would restore"
 	if !dryRun {
-		if _, err := c.CoreV1().Nodes().Update(ctx, node, metav1.UpdateOptions{}); err != nil {
-			return withPermissionHint("the right to update Nodes", err)
+		patch := restorePatch(node, labels, taints)
+		if _, err := c.CoreV1().Nodes().Patch(ctx, name, types.JSONPatchType, patch, metav1.PatchOptions{}); err != nil {
+			return withPermissionHint("the right to patch Nodes", err)
 		}
 		verb = "restored"
 	}
@@ -69,4 +69,21 @@ func restore(ctx context.Context, c *cluster, name string, dryRun bool, p *print
 		p.line("%s the taint %s", verb, taint.ToString())
 	}
 	return nil
+}
+
+func restorePatch(node *corev1.Node, labels map[string]string, taints []corev1.Taint) []byte {
+	patch := newNodePatch(node)
+	if len(node.Labels) == 0 {
+		patch.add("/metadata/labels", []byte("{}"))
+	}
+	for key, value := range labels {
+		patch.add("/metadata/labels/"+strings.ReplaceAll(key, "/", "~1"), encode(value))
+	}
+	if len(node.Spec.Taints) == 0 {
+		patch.add("/spec/taints", []byte("[]"))
+	}
+	for _, taint := range taints {
+		patch.add("/spec/taints/-", encode(taint))
+	}
+	return encode(patch)
 }

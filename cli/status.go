@@ -101,6 +101,9 @@ func (c *cluster) health(ctx context.Context, names []string) (health, error) {
 	if missing := set.Status.DesiredNumberScheduled - set.Status.CurrentNumberScheduled; missing > 0 {
 		h.add("", "agent", true, "the DaemonSet lacks "+plural(int(missing), "pod"), "See: "+describe+"daemonset "+agentName)
 	}
+	if err := c.addProblems(ctx, &h); err != nil {
+		return h, err
+	}
 	nodes, err := c.inspect(ctx, &epitaphv1.InspectRequest{Nodes: names})
 	if apierrors.IsForbidden(err) {
 		return h, err

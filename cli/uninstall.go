@@ -63,11 +63,11 @@ func (u uninstall) report(format string, args ...any) {
 	u.p.line(format+onlyIf(u.dryRun, " (dry run)"), args...)
 }
 
-func (u uninstall) dryRunOption() []string {
+func (u uninstall) patchOptions() metav1.PatchOptions {
 	if u.dryRun {
-		return []string{metav1.DryRunAll}
+		return metav1.PatchOptions{DryRun: []string{metav1.DryRunAll}}
 	}
-	return nil
+	return metav1.PatchOptions{}
 }
 
 // await polls until done. Reaching the timeout is no error.
@@ -108,7 +108,7 @@ func (u uninstall) run(ctx context.Context) error {
 func (u uninstall) stopAggregators(ctx context.Context) error {
 	patch := []byte(`{"spec": {"replicas": 0}}`)
 	deployments := u.AppsV1().Deployments(u.epitaphNamespace)
-	_, err := deployments.Patch(ctx, wire.Service, types.MergePatchType, patch, metav1.PatchOptions{DryRun: u.dryRunOption()})
+	_, err := deployments.Patch(ctx, wire.Service, types.MergePatchType, patch, u.patchOptions())
 	if err != nil {
 		return err
 	}
@@ -139,8 +139,7 @@ func (u uninstall) clearTaints(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			node.Spec.Taints = slices.DeleteFunc(node.Spec.Taints, api.IsOurs)
-			_, err = u.CoreV1().Nodes().Update(ctx, node, metav1.UpdateOptions{DryRun: u.dryRunOption()})
+			_, err = u.CoreV1().Nodes().Patch(ctx, node.Name, types.JSONPatchType, untaintPatch(node), u.patchOptions())
 			if err == nil {
 				u.report("Removed Epitaph's taint from %s", node.Name)
 			}
@@ -151,7 +150,17 @@ func (u uninstall) clearTaints(ctx context.Context) error {
 	return err
 }
 
-// retryUpdate repeats an update that met a conflict, and ignores an object that is gone.
+func untaintPatch(node *corev1.Node) []byte {
+	patch := newNodePatch(node)
+	for i, taint := range slices.Backward(node.Spec.Taints) {
+		if api.IsOurs(taint) {
+			patch.remove(fmt.Sprint("/spec/taints/", i))
+		}
+	}
+	return encode(patch)
+}
+
+// retryUpdate repeats a write that met a conflict, and ignores an object that is gone.
 func retryUpdate(update func() error) error {
 	err := apiretry.OnConflict(update)
 	if apierrors.IsNotFound(err) {
@@ -173,6 +182,17 @@ func provisional(pod *corev1.Pod) bool {
 	return awaitsDeletion && pod.DeletionTimestamp == nil
 }
 
+func withoutProvisional(pod *corev1.Pod) *corev1.Pod {
+	pod = pod.DeepCopy()
+	pod.Status.Conditions = slices.DeleteFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == api.RetryableCondition
+	})
+	for _, key := range append(podstate.RemedyKeys(pod), api.SilentBootAnnotation) {
+		delete(pod.Annotations, key)
+	}
+	return pod
+}
+
 func (u uninstall) clearPods(ctx context.Context) error {
 	return eachItem(ctx, u.cluster, "v1", "", "pods", metav1.ListOptions{}, func(listed corev1.Pod) error {
 		if !provisional(&listed) {
@@ -183,13 +203,11 @@ func (u uninstall) clearPods(ctx context.Context) error {
 			if err != nil || !provisional(pod) {
 				return err
 			}
-			pod.Status.Conditions = slices.DeleteFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-				return c.Type == api.RetryableCondition
-			})
-			for _, key := range podstate.RemedyKeys(pod) {
-				delete(pod.Annotations, key)
+			patch, err := patchBetween(pod, withoutProvisional(pod))
+			if err != nil {
+				return err
 			}
-			_, err = u.CoreV1().Pods(pod.Namespace).UpdateStatus(ctx, pod, metav1.UpdateOptions{DryRun: u.dryRunOption()})
+			_, err = u.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, patch, u.patchOptions(), "status")
 			if err == nil {
 				u.report("Removed the provisional condition from %s/%s", pod.Namespace, pod.Name)
 			}
@@ -210,11 +228,11 @@ func (u uninstall) cleanNodes(ctx context.Context) (unreached []string, err erro
 		if err != nil || hasUninstallFlag(&set.Spec.Template.Spec) {
 			return err
 		}
-		agent := &set.Spec.Template.Spec.Containers[0]
-		agent.Args = append(agent.Args, uninstallFlag)
-		allAtOnce := &appsv1.RollingUpdateDaemonSet{MaxUnavailable: new(intstr.FromString("100%"))}
-		set.Spec.UpdateStrategy = appsv1.DaemonSetUpdateStrategy{RollingUpdate: allAtOnce}
-		_, err = sets.Update(ctx, set, metav1.UpdateOptions{DryRun: u.dryRunOption()})
+		patch, err := patchBetween(set, cleaningAgents(set))
+		if err != nil {
+			return err
+		}
+		_, err = sets.Patch(ctx, agentName, types.StrategicMergePatchType, patch, u.patchOptions())
 		return err
 	})
 	if err != nil {
@@ -238,6 +256,15 @@ func (u uninstall) cleanNodes(ctx context.Context) (unreached []string, err erro
 		return len(unreached) == 0, err
 	})
 	return unreached, err
+}
+
+func cleaningAgents(set *appsv1.DaemonSet) *appsv1.DaemonSet {
+	set = set.DeepCopy()
+	agent := &set.Spec.Template.Spec.Containers[0]
+	agent.Args = append(agent.Args, uninstallFlag)
+	allAtOnce := &appsv1.RollingUpdateDaemonSet{MaxUnavailable: new(intstr.FromString("100%"))}
+	set.Spec.UpdateStrategy = appsv1.DaemonSetUpdateStrategy{Type: appsv1.RollingUpdateDaemonSetStrategyType, RollingUpdate: allAtOnce}
+	return set
 }
 
 func hasUninstallFlag(spec *corev1.PodSpec) bool {

@@ -65,7 +65,8 @@ func (ex explanation) exitCode() exitCode {
 	}
 	var retryable []api.Retryable
 	for _, e := range ends {
-		if e.Record.ReasonCode != api.Completed {
+		planned := e.Record.ReasonCode == api.PlannedRestart && e.Record.Restart
+		if e.Record.ReasonCode != api.Completed && !planned {
 			retryable = append(retryable, e.Record.Retryable)
 		}
 	}

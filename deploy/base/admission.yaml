@@ -85,10 +85,16 @@ spec:
     - name: was
       expression: >-
         dyn(oldObject)
+    # Only the component restore-nodes sets this taint, on a Node that is being created. The aggregator may then add labels, and remove it.
+    - name: restoring
+      expression: >-
+        variables.was.spec.?taints.orValue([]).exists(t, t.key == 'epitaph.dev/restoring') &&
+        variables.was.metadata.?labels.orValue({}).all(key, variables.now.metadata.?labels[?key] == variables.was.metadata.?labels[?key])
   validations:
     - message: Epitaph may change no metadata but annotations
       expression: >-
         [variables.now.metadata, variables.was.metadata].all(one, one.all(key, key in ['annotations', 'managedFields', 'resourceVersion', 'generation'] ||
+        key == 'labels' && variables.restoring ||
         key in variables.now.metadata && key in variables.was.metadata && variables.now.metadata[key] == variables.was.metadata[key]))
     - message: Epitaph may change only its own annotations
       expression: >-
@@ -103,6 +109,7 @@ spec:
       expression: >-
         [variables.now.spec.?taints.orValue([]), variables.was.spec.?taints.orValue([])].all(one, one.all(t,
         t.key == 'epitaph.dev/panicked' && t.effect == 'NoSchedule' ||
+        t.key == 'epitaph.dev/restoring' && variables.restoring ||
         t.key == 'node.kubernetes.io/out-of-service' && t.?value.orValue('') == 'epitaph' ||
         t in variables.now.spec.?taints.orValue([]) && t in variables.was.spec.?taints.orValue([])))
     - message: Epitaph may change nothing in a Node's status but volumesInUse
@@ -144,4 +151,47 @@ metadata:
   name: epitaph-aggregator-state
 spec:
   policyName: epitaph-aggregator-state
+  validationActions: [Deny]
+---
+# The components name-callers and restore-nodes let the aggregator patch their webhook's configuration.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: epitaph-aggregator-webhooks
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    matchPolicy: Equivalent
+    namespaceSelector: {}
+    objectSelector: {}
+    resourceRules:
+      - apiGroups: [admissionregistration.k8s.io]
+        apiVersions: [v1]
+        operations: [UPDATE]
+        resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+        scope: "*"
+  matchConditions:
+    - name: aggregator
+      expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:epitaph-aggregator$')
+  variables:
+    - name: now
+      expression: >-
+        dyn(object).webhooks[0]
+    - name: was
+      expression: >-
+        dyn(oldObject).webhooks[0]
+  validations:
+    - message: Epitaph may change only a webhook's path and authority
+      expression: >-
+        size(dyn(object).webhooks) == 1 &&
+        [variables.now, variables.was].all(one, one.all(key, key == 'clientConfig' ||
+        key in variables.now && key in variables.was && variables.now[key] == variables.was[key])) &&
+        ['namespace', 'name', 'port'].all(key, variables.now.clientConfig.?service[?key] == variables.was.clientConfig.?service[?key])
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: epitaph-aggregator-webhooks
+spec:
+  policyName: epitaph-aggregator-webhooks
   validationActions: [Deny]

@@ -187,6 +187,15 @@ func TestAReturningMachine(t *testing.T) {
 	}, func(n *corev1.Node) { n.Spec.Unschedulable = true })
 }
 
+// bind schedules a pod to the node, and starts it.
+func (n *node) bind(t *testing.T, pod *corev1.Pod) {
+	t.Helper()
+	lab.Check(t, lab.Client.CoreV1().Pods(pod.Namespace).Bind(t.Context(), &corev1.Binding{
+		ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Name: n.name},
+	}, metav1.CreateOptions{}))
+	setRunning(t, pod)
+}
+
 func TestAJobThatKillsNodesIsStopped(t *testing.T) {
 	emptyCluster(t)
 	startAggregator(t)
@@ -198,10 +207,7 @@ func TestAJobThatKillsNodesIsStopped(t *testing.T) {
 	for death := 1; death <= 3; death++ {
 		n := newNode(t)
 		pod = lab.AwaitJobPod(t, "killer", func(p *corev1.Pod) bool { return p.Spec.NodeName == "" })
-		lab.Check(t, lab.Client.CoreV1().Pods(pod.Namespace).Bind(t.Context(), &corev1.Binding{
-			ObjectMeta: metav1.ObjectMeta{Name: pod.Name}, Target: corev1.ObjectReference{Name: n.name},
-		}, metav1.CreateOptions{}))
-		setRunning(t, pod)
+		n.bind(t, pod)
 		bystander := n.runPod(t, "bystander", kept)
 		n.arm(t)
 		n.panic(t)

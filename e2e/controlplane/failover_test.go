@@ -14,11 +14,11 @@ import (
 const standbyIP = "10.77.0.2"
 
 // startPair starts a leader and a standby, and returns what kills the leader.
-func startPair(t *testing.T) (kill func()) {
+func startPair(t *testing.T, flags ...string) (kill func()) {
 	t.Helper()
 	lab.Run(t, "ip", "address", "replace", standbyIP+"/32", "dev", "br0")
 	at := func(ip string) []string {
-		return []string{"--grpc-address=" + ip + ":9470", "--netconsole-address=" + ip + ":6666"}
+		return append([]string{"--grpc-address=" + ip + ":9470", "--netconsole-address=" + ip + ":6666"}, flags...)
 	}
 	stop := startAggregator(t, at(lab.HostIP)...)
 	leader := current

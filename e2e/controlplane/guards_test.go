@@ -49,7 +49,13 @@ func TestAStormStopsAtTheBudget(t *testing.T) {
 		n.panic(t)
 	}
 	lab.AwaitMetric(t, metricsAddress, "epitaph_panics_over_budget_total", storm-budget)
-	lab.AwaitMetric(t, metricsAddress, `epitaph_node_verdicts_total{code="NodeKernelPanic"}`, storm)
+	lab.Eventually(t, func() error {
+		finished := 0.0
+		for _, count := range lab.Metrics(t, metricsAddress, "epitaph_panics_total") {
+			finished += count
+		}
+		return lab.Unless(finished == storm, "%v sequences have finished", finished)
+	})
 	acted := 0
 	for i, n := range nodes[:storm] {
 		if lab.Records(t, n.name)[0].Record.Outcome == api.OutcomeAnnotated {
@@ -138,5 +144,13 @@ func TestVolumesAreReleased(t *testing.T) {
 		n.Annotations = map[string]string{"volumes.kubernetes.io/controller-managed-attach-detach": "true"}
 	}
 	parallel(t, "from a deleted Node", attached, managed)
-	parallel(t, "from a tainted Node", attached, managed, func(n *corev1.Node) { n.Spec.Unschedulable = true })
+	cordoned := func(n *corev1.Node) { n.Spec.Unschedulable = true }
+	parallel(t, "from a tainted Node", attached, managed, cordoned)
+	parallel(t, "from one that keeps a workflow's pod", func(t *testing.T, n *node, pod *corev1.Pod) {
+		step := n.runPod(t, "step", workflowStep)
+		attached(t, n, pod)
+		if step = lab.AwaitPod(t, step.Name, lab.InPhase(corev1.PodFailed)); step.DeletionTimestamp != nil {
+			t.Errorf("got %+v", step)
+		}
+	}, managed, cordoned)
 }

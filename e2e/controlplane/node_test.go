@@ -53,7 +53,7 @@ func (n *node) object() *corev1.Node {
 		ObjectMeta: metav1.ObjectMeta{Name: n.name, Labels: map[string]string{corev1.LabelHostname: n.name, "pool": "batch"}},
 		Status: corev1.NodeStatus{
 			Addresses: []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: n.address}},
-			NodeInfo:  corev1.NodeSystemInfo{BootID: n.bootID, KernelVersion: "6.12.0-sim"},
+			NodeInfo:  corev1.NodeSystemInfo{BootID: n.bootID, SystemUUID: n.name, KernelVersion: "6.12.0-sim"},
 		},
 	}
 }

@@ -50,7 +50,7 @@ func awaitHeld(t *testing.T, n *node) {
 
 // One node is held at each step, and one more comes back to life while it is held. Then the leader is killed.
 func TestKillingTheLeaderAtEachStepEndsTheSame(t *testing.T) {
-	kill := startPair(t)
+	kill := startPair(t, "--denial-wait=1h")
 	var nodes []*node
 	var pods []*corev1.Pod
 	var holds []func()
@@ -96,7 +96,7 @@ func TestKillingTheLeaderAtEachStepEndsTheSame(t *testing.T) {
 
 // The other pod dies just after the sequence has taken its right of way.
 func TestAStuckSequenceStarvesNoOtherVerdict(t *testing.T) {
-	startAggregator(t)
+	startAggregator(t, "--denial-wait=1h")
 	stuck := newNode(t)
 	other := newNode(t)
 	stuck.runPod(t, "work", kept)

@@ -180,7 +180,13 @@ func hostFolder(path string) change {
 // killFromHost sends SIGKILL to a container's first process from a shell on the node.
 func killFromHost(t *testing.T, name string) {
 	t.Helper()
+	onNode(t, name, "kill -9 $pid")
+}
+
+// onNode runs a script on a pod's node, once the pod runs. $pid is that of its first container's process.
+func onNode(t *testing.T, name, script string) {
+	t.Helper()
 	pod := lab.AwaitPod(t, name, lab.InPhase(corev1.PodRunning))
 	id := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
-	lab.SSH(t, pod.Spec.NodeName, "kill -9 $(cat /run/containerd/io.containerd.runtime.v2.task/k8s.io/"+id+"/init.pid)")
+	lab.SSH(t, pod.Spec.NodeName, "pid=$(cat /run/containerd/io.containerd.runtime.v2.task/k8s.io/"+id+"/init.pid); "+script)
 }

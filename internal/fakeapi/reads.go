@@ -28,7 +28,10 @@ func (r *Request) selector() (func(Object) bool, error) {
 		case *corev1.Pod:
 			set = fields.Set{"spec.nodeName": o.Spec.NodeName}
 		case *corev1.Event:
-			set = fields.Set{"involvedObject.kind": o.InvolvedObject.Kind, "source": o.Source.Component, "reason": o.Reason}
+			set = fields.Set{
+				"involvedObject.kind": o.InvolvedObject.Kind, "involvedObject.name": o.InvolvedObject.Name,
+				"source": o.Source.Component, "reason": o.Reason,
+			}
 		}
 		inNamespace := r.Namespace == "" || r.Namespace == object.GetNamespace()
 		return inNamespace && byField.Matches(set) && byLabel.Matches(labels.Set(object.GetLabels()))

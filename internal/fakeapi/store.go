@@ -12,6 +12,7 @@ import (
 	"strconv"
 	"sync"
 
+	registrationv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	authnv1 "k8s.io/api/authentication/v1"
 	authzv1 "k8s.io/api/authorization/v1"
@@ -31,22 +32,24 @@ import (
 
 // kinds are the resources that it serves.
 var kinds = map[string]schema.GroupVersionKind{
-	"configmaps":           corev1.SchemeGroupVersion.WithKind("ConfigMap"),
-	"events":               corev1.SchemeGroupVersion.WithKind("Event"),
-	"namespaces":           corev1.SchemeGroupVersion.WithKind("Namespace"),
-	"nodes":                corev1.SchemeGroupVersion.WithKind("Node"),
-	"persistentvolumes":    corev1.SchemeGroupVersion.WithKind("PersistentVolume"),
-	"pods":                 corev1.SchemeGroupVersion.WithKind("Pod"),
-	"secrets":              corev1.SchemeGroupVersion.WithKind("Secret"),
-	"replicasets":          appsv1.SchemeGroupVersion.WithKind("ReplicaSet"),
-	"jobs":                 batchv1.SchemeGroupVersion.WithKind("Job"),
-	"leases":               coordinationv1.SchemeGroupVersion.WithKind("Lease"),
-	"endpointslices":       discoveryv1.SchemeGroupVersion.WithKind("EndpointSlice"),
-	"poddisruptionbudgets": policyv1.SchemeGroupVersion.WithKind("PodDisruptionBudget"),
-	"tokenreviews":         authnv1.SchemeGroupVersion.WithKind("TokenReview"),
-	"subjectaccessreviews": authzv1.SchemeGroupVersion.WithKind("SubjectAccessReview"),
-	"nodeepitaphs":         api.GroupVersion.WithKind("NodeEpitaph"),
-	"podepitaphs":          api.GroupVersion.WithKind("PodEpitaph"),
+	"configmaps":                      corev1.SchemeGroupVersion.WithKind("ConfigMap"),
+	"events":                          corev1.SchemeGroupVersion.WithKind("Event"),
+	"namespaces":                      corev1.SchemeGroupVersion.WithKind("Namespace"),
+	"nodes":                           corev1.SchemeGroupVersion.WithKind("Node"),
+	"persistentvolumes":               corev1.SchemeGroupVersion.WithKind("PersistentVolume"),
+	"pods":                            corev1.SchemeGroupVersion.WithKind("Pod"),
+	"secrets":                         corev1.SchemeGroupVersion.WithKind("Secret"),
+	"replicasets":                     appsv1.SchemeGroupVersion.WithKind("ReplicaSet"),
+	"jobs":                            batchv1.SchemeGroupVersion.WithKind("Job"),
+	"leases":                          coordinationv1.SchemeGroupVersion.WithKind("Lease"),
+	"endpointslices":                  discoveryv1.SchemeGroupVersion.WithKind("EndpointSlice"),
+	"poddisruptionbudgets":            policyv1.SchemeGroupVersion.WithKind("PodDisruptionBudget"),
+	"tokenreviews":                    authnv1.SchemeGroupVersion.WithKind("TokenReview"),
+	"subjectaccessreviews":            authzv1.SchemeGroupVersion.WithKind("SubjectAccessReview"),
+	"validatingwebhookconfigurations": registrationv1.SchemeGroupVersion.WithKind("ValidatingWebhookConfiguration"),
+	"mutatingwebhookconfigurations":   registrationv1.SchemeGroupVersion.WithKind("MutatingWebhookConfiguration"),
+	"nodeepitaphs":                    api.GroupVersion.WithKind("NodeEpitaph"),
+	"podepitaphs":                     api.GroupVersion.WithKind("PodEpitaph"),
 }
 
 // Object is any stored object.

@@ -124,9 +124,16 @@ func (s *Server) update(r *Request, stored, sent Object) (runtime.Object, error)
 func (s *Server) patch(r *Request, stored Object) (_ runtime.Object, err error) {
 	patched := newObject(kinds[r.Resource]).(Object)
 	var merged []byte
-	if r.patchType == types.MergePatchType {
+	switch r.patchType {
+	case types.MergePatchType:
 		merged, err = jsonpatch.MergePatch(mustJSON(stored), r.body)
-	} else {
+	case types.JSONPatchType:
+		var steps jsonpatch.Patch
+		steps, err = jsonpatch.DecodePatch(r.body)
+		if err == nil {
+			merged, err = steps.Apply(mustJSON(stored))
+		}
+	default:
 		merged, err = strategicpatch.StrategicMergePatch(mustJSON(stored), r.body, patched)
 	}
 	if err == nil {

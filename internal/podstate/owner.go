@@ -1,6 +1,7 @@
 package podstate
 
 import (
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
@@ -18,4 +19,18 @@ func OwnerOf(owner *metav1.OwnerReference) *api.Owner {
 		Name:       text.Clean(owner.Name, 253),
 		UID:        owner.UID[:min(len(owner.UID), 64)],
 	}
+}
+
+// IsJob tells Kubernetes' own Job from other kinds of that name, such as Volcano's. The owner may be nil.
+func IsJob(owner *api.Owner) bool {
+	return owner != nil && owner.Kind == "Job" && owner.APIVersion == "batch/v1"
+}
+
+// Controller returns a pod's own controller, or nil.
+func Controller(pod *corev1.Pod) *api.Owner { return OwnerOf(metav1.GetControllerOfNoCopy(pod)) }
+
+// BelongsToNode holds for a DaemonSet's pod and a static one, which come and go with their node.
+func BelongsToNode(pod *corev1.Pod) bool {
+	entry := api.LostPod{Owner: Controller(pod)}
+	return !entry.Movable()
 }

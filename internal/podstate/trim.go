@@ -6,11 +6,15 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/wire"
 )
+
+// KueueCondition is what Kueue puts on a plain pod before it deletes it.
+const KueueCondition = "TerminationTarget"
 
 var annotations = []string{
 	api.PodBasisAnnotation, api.RestartBasisAnnotation, api.RemedyBasisAnnotation, api.SilentBootAnnotation,
-	api.PodReasonAnnotation, api.PodCodeAnnotation, api.RestartReasonAnnotation,
+	api.PodReasonAnnotation, api.PodCodeAnnotation, api.PodCallerAnnotation, api.RestartReasonAnnotation,
 	api.MaxBackOffAnnotation, api.CleanExitCodesAnnotation,
 	api.TitusPodReasonAnnotation, api.TitusPodCallerAnnotation,
 	corev1.MirrorPodAnnotationKey,
@@ -31,6 +35,7 @@ func Trim(pod *corev1.Pod, labels []string) *corev1.Pod {
 		ObjectMeta: TrimMeta(pod.ObjectMeta),
 		Spec: corev1.PodSpec{
 			NodeName: pod.Spec.NodeName, RestartPolicy: pod.Spec.RestartPolicy, Resources: pod.Spec.Resources,
+			RuntimeClassName:              pod.Spec.RuntimeClassName,
 			ActiveDeadlineSeconds:         pod.Spec.ActiveDeadlineSeconds,
 			TerminationGracePeriodSeconds: pod.Spec.TerminationGracePeriodSeconds,
 			InitContainers:                trimContainers(pod.Spec.InitContainers),
@@ -40,6 +45,7 @@ func Trim(pod *corev1.Pod, labels []string) *corev1.Pod {
 			Phase: pod.Status.Phase, Reason: pod.Status.Reason, Message: pod.Status.Message, StartTime: pod.Status.StartTime,
 			InitContainerStatuses: trimStatuses(pod.Status.InitContainerStatuses),
 			ContainerStatuses:     trimStatuses(pod.Status.ContainerStatuses),
+			Conditions:            trimConditions(pod),
 		},
 	}
 	trimmed.CreationTimestamp = pod.CreationTimestamp
@@ -58,18 +64,26 @@ func Trim(pod *corev1.Pod, labels []string) *corev1.Pod {
 			trimmed.Spec.Tolerations = append(trimmed.Spec.Tolerations, toleration)
 		}
 	}
+	return trimmed
+}
+
+func trimConditions(pod *corev1.Pod) (kept []corev1.PodCondition) {
 	for _, condition := range pod.Status.Conditions {
 		switch condition.Type {
-		case corev1.DisruptionTarget, api.RetryableCondition:
-			trimmed.Status.Conditions = append(trimmed.Status.Conditions, condition)
-		case corev1.PodReady:
-			trimmed.Status.Conditions = append(trimmed.Status.Conditions, corev1.PodCondition{
-				Type: condition.Type, Status: condition.Status,
-			})
+		case corev1.DisruptionTarget, api.RetryableCondition, KueueCondition, corev1.AllContainersRestarting:
+			kept = append(kept, condition)
+		case corev1.PodReady, corev1.PodReadyToStartContainers:
+			brief := corev1.PodCondition{Type: condition.Type, Status: condition.Status}
+			if wire.Finished(pod) { // it may have no other date
+				brief.LastTransitionTime = condition.LastTransitionTime
+			} else if condition.Type != corev1.PodReady {
+				continue
+			}
+			kept = append(kept, brief)
 		default:
 		}
 	}
-	return trimmed
+	return kept
 }
 
 func trimContainers(containers []corev1.Container) []corev1.Container {

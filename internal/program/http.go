@@ -2,6 +2,7 @@ package program
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -31,6 +32,15 @@ func Listen(ctx context.Context, flag, address string) (net.Listener, error) {
 
 // ServeHTTP serves until the context ends.
 func ServeHTTP(ctx context.Context, listener net.Listener, handler http.Handler) error {
+	return serve(ctx, netutil.LimitListener(listener, maxConnections), handler)
+}
+
+// ServeHTTPS does the same with TLS.
+func ServeHTTPS(ctx context.Context, listener net.Listener, config *tls.Config, handler http.Handler) error {
+	return serve(ctx, tls.NewListener(netutil.LimitListener(listener, maxConnections), config), handler)
+}
+
+func serve(ctx context.Context, listener net.Listener, handler http.Handler) error {
 	server := &http.Server{
 		Handler:        handler,
 		ReadTimeout:    10 * time.Second,
@@ -39,7 +49,7 @@ func ServeHTTP(ctx context.Context, listener net.Listener, handler http.Handler)
 		MaxHeaderBytes: 16 << 10,
 	}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
-	if err := server.Serve(netutil.LimitListener(listener, maxConnections)); !errors.Is(err, http.ErrServerClosed) {
+	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}
 	return nil

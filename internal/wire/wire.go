@@ -11,6 +11,10 @@ const (
 	Audience = "epitaph.dev"
 	// Service is the headless Service whose endpoints are the aggregators.
 	Service = "epitaph-aggregator"
+	// NameCallers names that component's webhook configuration and its Service.
+	NameCallers = "epitaph-name-callers"
+	// RestoreNodes does the same.
+	RestoreNodes = "epitaph-restore-nodes"
 	// CAConfigMap holds the certificate of the aggregator's authority.
 	CAConfigMap = "epitaph-ca"
 	// CAKey is that certificate's key in the ConfigMap.

@@ -56,7 +56,7 @@ start_control_plane() {
   await 180 "the API server" answers apiserver get --raw /readyz
   start controller-manager "$k8s/kube-controller-manager" --kubeconfig "$pki/admin.conf" --leader-elect=false \
     --secure-port 0 --root-ca-file "$pki/ca.crt" --service-account-private-key-file "$pki/accounts.key" \
-    --flex-volume-plugin-dir "$state/flex-volumes"
+    --use-service-account-credentials --flex-volume-plugin-dir "$state/flex-volumes"
   start scheduler "$k8s/kube-scheduler" --kubeconfig "$pki/admin.conf" --leader-elect=false --secure-port 0
   await 180 "the controller manager" answers controller-manager get serviceaccount default
 }

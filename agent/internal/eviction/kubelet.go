@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 
 	"k8s.io/client-go/rest"
 )
@@ -17,8 +18,8 @@ import (
 type Kubelet struct {
 	Address string       // host and port
 	Cluster *rest.Config // for its token
-	// Roots returns the certificates that may have signed the kubelet's. Nil turns the check off.
-	Roots func() *x509.CertPool
+	// Trusted returns the certificates that are the kubelet's, or may have signed it. Nil turns the check off.
+	Trusted func() []*x509.Certificate
 }
 
 // Config fetches /configz. The context must have a deadline.
@@ -59,10 +60,18 @@ func (k Kubelet) Config(ctx context.Context) (KubeletConfig, error) {
 }
 
 func (k Kubelet) verify(connection tls.ConnectionState) error {
-	if k.Roots == nil {
+	if k.Trusted == nil {
 		return nil
 	}
-	options := x509.VerifyOptions{Roots: k.Roots(), Intermediates: x509.NewCertPool()}
+	trusted := k.Trusted()
+	// A kubelet never renews the certificate that it signed itself. That very one is still its own once it has expired.
+	if slices.ContainsFunc(trusted, connection.PeerCertificates[0].Equal) {
+		return nil
+	}
+	options := x509.VerifyOptions{Roots: x509.NewCertPool(), Intermediates: x509.NewCertPool()}
+	for _, certificate := range trusted {
+		options.Roots.AddCert(certificate)
+	}
 	for _, certificate := range connection.PeerCertificates[1:] {
 		options.Intermediates.AddCert(certificate)
 	}

@@ -9,6 +9,7 @@ const (
 	PodCallerAnnotation     = "epitaph.dev/pod-termination-by-caller"
 	PodRetryableAnnotation  = "epitaph.dev/pod-termination-retryable"
 	RestartReasonAnnotation = "epitaph.dev/last-restart-reason"
+	RestartCodeAnnotation   = "epitaph.dev/last-restart-reason-code"
 )
 
 // Annotations by which a pod asks to be replaced in place of a long back-off.
@@ -47,12 +48,19 @@ const RetryableCondition = "epitaph.dev/Retryable"
 // SilentReason is that of RetryableCondition while it rests on a node's silence alone.
 const SilentReason = "NodeSilent"
 
+// RetriesSpentReason is that of RetryableCondition where the cause lay outside the pod, but has come too often.
+const RetriesSpentReason = "FreeRetriesSpent"
+
 // PanickedTaint keeps new pods off a node while its old ones are failed.
 const PanickedTaint = "epitaph.dev/panicked"
 
-// IsOurs reports whether Epitaph has set a taint: PanickedTaint, and an out-of-service taint with the value "epitaph".
+// RestoringTaint keeps pods off a Node that has registered again, until it has its labels back.
+const RestoringTaint = "epitaph.dev/restoring"
+
+// IsOurs reports whether Epitaph has set a taint: one of those two, or an out-of-service taint with the value "epitaph".
 func IsOurs(taint corev1.Taint) bool {
-	return taint.Key == PanickedTaint || taint.Key == corev1.TaintNodeOutOfService && taint.Value == OurTaintValue
+	outOfService := taint.Key == corev1.TaintNodeOutOfService && taint.Value == OurTaintValue
+	return taint.Key == PanickedTaint || taint.Key == RestoringTaint || outOfService
 }
 
 // OurTaintValue tells Epitaph's out-of-service taint from someone else's.
@@ -70,6 +78,14 @@ func LeftAlone(labels map[string]string) bool {
 
 // PauseConfigMap pauses every action while it exists in Epitaph's namespace.
 const PauseConfigMap = "epitaph-pause"
+
+// The reasons of the Events that the aggregator puts on its own Deployment.
+const (
+	// WriteDeniedReason says that the cluster's policies have refused one of its writes.
+	WriteDeniedReason = "WriteDenied"
+	// SequenceStuckReason says that it cannot finish with a panic.
+	SequenceStuckReason = "PanicSequenceStuck"
+)
 
 // Fault says whose fault a death was.
 type Fault string

@@ -164,7 +164,7 @@ const (
 	OutcomeDeleted Outcome = "Deleted"
 	// OutcomeTainted means that the pods were failed and deleted, and the Node was tainted out-of-service.
 	OutcomeTainted Outcome = "Tainted"
-	// OutcomeAnnotated means that nothing but annotations was written.
+	// OutcomeAnnotated means that the Node got nothing but annotations. So did its pods, unless a policy stopped the rest halfway.
 	OutcomeAnnotated Outcome = "Annotated"
 	// OutcomeCancelled means that the node showed life, or that its Node was replaced or removed, before the end.
 	OutcomeCancelled Outcome = "Cancelled"

@@ -29,6 +29,7 @@ const (
 	NodeRebooted           ReasonCode = "NodeRebooted"
 	NodeLost               ReasonCode = "NodeLost"
 	Remedied               ReasonCode = "Remedied"
+	PlannedRestart         ReasonCode = "PlannedRestart"
 	Unknown                ReasonCode = "Unknown"
 )
 
@@ -66,11 +67,12 @@ var reasons = []ReasonInfo{
 	},
 	{
 		Code: Killed, Fault: FaultOperator, Retryable: RetryableTrue, TitusCode: "killed",
-		Advice: "Nothing in the pod. Ask the node's operator about the process that sent the signal.",
+		Advice: "Nothing in the pod. Ask the node's operator what killed it.",
 	},
 	{
 		Code: StartError, Fault: FaultWorkload, Retryable: RetryableFalse,
-		Advice: "Correct the container's command, mounts or postStart hook.",
+		Advice:         "Retry it. If that fails on one node alone, look at the node's load and its runtime's log.",
+		AdviceIfBlamed: "Correct the container's command, mounts or postStart hook.",
 	},
 	{
 		Code: ContainerOOM, Fault: FaultWorkload, Retryable: RetryableFalse, TitusCode: "killed",
@@ -126,11 +128,12 @@ var reasons = []ReasonInfo{
 	},
 	{
 		Code: Deleted, Fault: FaultOperator, Retryable: RetryableTrue, TitusCode: "killed",
-		Advice: "Nothing in the pod. The cluster's audit log says who deleted it.",
+		Advice: "Nothing in the pod. Ask whoever deleted it: the audit log names them, as does the component name-callers.",
 	},
 	{
 		Code: AdmissionRejected, Fault: FaultNode, Retryable: RetryableTrue, TitusCode: "evicted",
-		Advice: "Retry it, and let the scheduler choose the node.",
+		Advice:         "Retry it, and let the scheduler choose the node.",
+		AdviceIfBlamed: "Remove what the kubelet refuses from the pod's spec, or select nodes that allow it.",
 	},
 	{
 		Code: NodeShutdown, Fault: FaultNode, Retryable: RetryableTrue, TitusCode: "lost",
@@ -155,6 +158,10 @@ var reasons = []ReasonInfo{
 	{
 		Code: Remedied, Fault: FaultWorkload, Retryable: RetryableFalse, TitusCode: "evicted",
 		Advice: "For a disk, raise the limit or the ephemeral-storage request, or write less. For a back-off, nothing: the pod asked to be replaced.",
+	},
+	{
+		Code: PlannedRestart, Fault: FaultOperator, Retryable: RetryableTrue, TitusCode: "killed",
+		Advice: "Nothing. The pod's spec asked for this restart.",
 	},
 	{
 		Code: Unknown, Fault: FaultUnknown, Retryable: RetryableUnknown,

@@ -9,23 +9,22 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/record"
 
 	"epitaph.dev/epitaph/internal/text"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 const (
-	// stale is the age beyond which something gets no Event: a death that a first install finds, or a warning that is
-	// replayed after an outage.
+	// stale is the age beyond which something gets no Event, as when it is replayed after an outage.
 	stale           = time.Hour
 	maxMessageBytes = 1024
 )
 
 // Announcer never waits.
 type Announcer struct {
-	Cluster string
-	Events  record.EventRecorder
+	// Namespace is Epitaph's own.
+	Cluster, Namespace string
+	Events             *EventWriter
 	// Log gets a line for each abnormal end of a pod, and for each remedy.
 	Log     *slog.Logger
 	Publish func(*epitaphv1.Event)
@@ -42,6 +41,9 @@ type Counters struct {
 	// Warnings counts by reason, and Remedies by cause and outcome.
 	Warnings, Remedies *prometheus.CounterVec
 	KernelReports      prometheus.Counter
+	// Denials counts writes that a policy refused, by the kind of object, and FullPods verdicts that had no room on their pod.
+	Denials  *prometheus.CounterVec
+	FullPods prometheus.Counter
 }
 
 // WarnPod puts an Event on a pod.
@@ -66,7 +68,7 @@ func (a *Announcer) WarnNode(node, reason, message string) {
 }
 
 func (a *Announcer) warn(subject *corev1.ObjectReference, reason, message string) {
-	a.Events.Event(subject, corev1.EventTypeWarning, reason, text.Clean(message, maxMessageBytes))
+	a.Events.add(subject, corev1.EventTypeWarning, reason, text.Clean(message, maxMessageBytes))
 }
 
 // nodeReference has the name as the UID, as the kubelet's Events do. kubectl describe looks for that.

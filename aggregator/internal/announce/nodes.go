@@ -7,10 +7,22 @@ import (
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-// NodeVerdict tells of a record that was finished or changed.
-func (a *Announcer) NodeVerdict(e *api.NodeEpitaph) {
-	r := &e.Record
+// NodePanicked tells of a panic before anything is stored or done about it, since either may fail. NodeOutcome follows.
+func (a *Announcer) NodePanicked(r *api.NodeRecord) {
 	a.NodeVerdicts.WithLabelValues(string(r.ReasonCode)).Inc()
+	slog.Info("a node has panicked", "node", r.NodeName, "reason", r.Reason, "signature", r.Signature)
+	a.WarnNode(r.NodeName, string(r.ReasonCode), r.Reason)
+}
+
+// NodeVerdict counts and tells of a record that was finished or changed.
+func (a *Announcer) NodeVerdict(e *api.NodeEpitaph) {
+	a.NodeVerdicts.WithLabelValues(string(e.Record.ReasonCode)).Inc()
+	a.NodeOutcome(e)
+}
+
+// NodeOutcome is NodeVerdict for a death that has been counted.
+func (a *Announcer) NodeOutcome(e *api.NodeEpitaph) {
+	r := &e.Record
 	slog.Info("a node died",
 		"node", r.NodeName, "record", e.Name, "code", r.ReasonCode, "reason", r.Reason, "signature", r.Signature,
 		"suspects", r.Suspects, "outcome", r.Outcome, "because", r.OutcomeReason)

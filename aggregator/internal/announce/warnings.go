@@ -84,7 +84,7 @@ func (a *Announcer) filesystem(name string, w *epitaphv1.FilesystemWarning) {
 	state := fmt.Sprintf("%s of node %s has %s left of %s", w.GetFilesystem(), name, amount(w.GetAvailable()), amount(w.GetCapacity()))
 	switch left := w.GetTimeLeft(); {
 	case w.GetCleared():
-		a.Events.Event(nodeReference(name), corev1.EventTypeNormal, diskRecovered, state+".")
+		a.Events.add(nodeReference(name), corev1.EventTypeNormal, diskRecovered, state+".")
 		return
 	case left == nil:
 		state += "."

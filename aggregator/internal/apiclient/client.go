@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
+	admissionclient "k8s.io/client-go/kubernetes/typed/admissionregistration/v1"
 	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
 	authnclient "k8s.io/client-go/kubernetes/typed/authentication/v1"
 	authzclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
@@ -34,6 +35,7 @@ import (
 // Client has a rate limit of its own, so that one kind of work cannot delay another.
 type Client struct {
 	core         coreclient.CoreV1Interface
+	admission    admissionclient.AdmissionregistrationV1Interface
 	apps         appsclient.AppsV1Interface
 	batch        batchclient.BatchV1Interface
 	coordination coordinationclient.CoordinationV1Interface
@@ -73,7 +75,7 @@ func New(config *rest.Config, perSecond int) (*Client, error) {
 	records.NegotiatedSerializer = serializer.NewCodecFactory(recordScheme).WithoutConversion()
 
 	var c Client
-	var errs [10]error
+	var errs [11]error
 	c.core, errs[0] = coreclient.NewForConfigAndClient(builtIn, transport)
 	c.apps, errs[1] = appsclient.NewForConfigAndClient(builtIn, transport)
 	c.batch, errs[2] = batchclient.NewForConfigAndClient(builtIn, transport)
@@ -84,6 +86,7 @@ func New(config *rest.Config, perSecond int) (*Client, error) {
 	c.authz, errs[7] = authzclient.NewForConfigAndClient(builtIn, transport)
 	c.records, errs[8] = rest.RESTClientForConfigAndClient(records, transport)
 	c.metadata, errs[9] = k8smetadata.NewForConfigAndClient(config, transport)
+	c.admission, errs[10] = admissionclient.NewForConfigAndClient(builtIn, transport)
 	return &c, errors.Join(errs[:]...)
 }
 
@@ -96,14 +99,6 @@ func orNil[T any](object *T, err error) (*T, error) {
 		return nil, nil
 	}
 	return nil, err
-}
-
-// IgnoreStale drops the errors which mean that the object has changed or gone since it was read.
-func IgnoreStale(err error) error {
-	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
-		return nil
-	}
-	return err
 }
 
 // eachItem visits a list, and holds at most two pages of it at a time.
@@ -122,6 +117,7 @@ type patchMeta struct {
 	UID             types.UID          `json:"uid"`
 	ResourceVersion string             `json:"resourceVersion,omitempty"`
 	Annotations     map[string]*string `json:"annotations,omitempty"`
+	Labels          map[string]string  `json:"labels,omitempty"`
 }
 
 func setting(annotations map[string]string) map[string]*string {

@@ -4,13 +4,27 @@ import (
 	"context"
 
 	corev1 "k8s.io/api/core/v1"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
-	"k8s.io/client-go/tools/record"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
 )
 
-// EventRecorder returns a recorder that works until the context ends. It queues at most 1,000 Events, and drops further ones.
-func (c *Client) EventRecorder(ctx context.Context) record.EventRecorder {
-	broadcaster := record.NewBroadcaster(record.WithContext(ctx))
-	broadcaster.StartRecordingToSink(&coreclient.EventSinkImpl{Interface: c.core.Events("")})
-	return broadcaster.NewRecorder(recordScheme, corev1.EventSource{Component: "epitaph"})
+// CreateEvent stores a new Event.
+func (c *Client) CreateEvent(ctx context.Context, event *corev1.Event) (*corev1.Event, error) {
+	return c.core.Events(event.Namespace).Create(ctx, event, metav1.CreateOptions{})
+}
+
+// PatchEvent counts a repeat in a stored one.
+func (c *Client) PatchEvent(ctx context.Context, event *corev1.Event, patch []byte) (*corev1.Event, error) {
+	return c.core.Events(event.Namespace).Patch(ctx, event.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
+}
+
+// NodeEvents lists the Events with one reason about the Nodes of one name.
+func (c *Client) NodeEvents(ctx context.Context, node, reason string) ([]corev1.Event, error) {
+	selector := fields.SelectorFromSet(fields.Set{"involvedObject.kind": "Node", "involvedObject.name": node, "reason": reason})
+	list, err := c.core.Events(metav1.NamespaceDefault).List(ctx, metav1.ListOptions{FieldSelector: selector.String()})
+	if err != nil {
+		return nil, err
+	}
+	return list.Items, nil
 }

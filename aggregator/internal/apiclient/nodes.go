@@ -53,6 +53,12 @@ func (c *Client) PatchNode(
 	return c.patchNode(ctx, node, nodePatch{Metadata: patchMeta{Annotations: setting(annotations)}, Spec: &nodeTaints{taints}})
 }
 
+// LabelNode adds labels to a Node and replaces its taints.
+func (c *Client) LabelNode(ctx context.Context, node *corev1.Node, labels map[string]string, taints []corev1.Taint) error {
+	_, err := c.patchNode(ctx, node, nodePatch{Metadata: patchMeta{Labels: labels}, Spec: &nodeTaints{taints}})
+	return err
+}
+
 // RemoveFromNode removes annotations.
 func (c *Client) RemoveFromNode(ctx context.Context, node *corev1.Node, annotations []string) error {
 	_, err := c.patchNode(ctx, node, nodePatch{Metadata: patchMeta{Annotations: removing(annotations)}})

@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
@@ -51,6 +52,24 @@ type PodChange struct {
 	IfUnchanged bool
 }
 
+// PatchPodAnyway is PatchPod for a change whose status matters most. Where the annotations have no room or are denied,
+// it writes the status without them, and returns why as leftOut.
+func (c *Client) PatchPodAnyway(ctx context.Context, pod *corev1.Pod, change PodChange) (leftOut, err error) {
+	err = c.PatchPod(ctx, pod, change)
+	if len(change.Annotations) == 0 || !IsFull(err) && !IsDenied(err) || IsWebhookDown(err) {
+		return nil, err
+	}
+	leftOut = err
+	if change.Status.Phase == "" && len(change.Status.Conditions) == 0 {
+		return leftOut, nil
+	}
+	change.Annotations = nil
+	if err := c.PatchPod(ctx, pod, change); err != nil {
+		return nil, err
+	}
+	return leftOut, nil
+}
+
 // PatchPod applies a change in one request. It goes to the status subresource, which takes annotations too, so the
 // aggregator needs no right to change a pod's spec.
 func (c *Client) PatchPod(ctx context.Context, pod *corev1.Pod, change PodChange) error {
@@ -85,6 +104,9 @@ func (c *Client) patchPod(ctx context.Context, pod *corev1.Pod, meta patchMeta, 
 		return err
 	}
 	_, err = c.core.Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
+	if isInvalid(err, "metadata.uid") { // the name is another pod's by now
+		return apierrors.NewNotFound(corev1.Resource("pods"), pod.Name)
+	}
 	return err
 }
 

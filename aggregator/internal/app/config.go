@@ -16,6 +16,7 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/fencing"
 	"epitaph.dev/epitaph/aggregator/internal/remedy"
 	"epitaph.dev/epitaph/aggregator/internal/server"
+	"epitaph.dev/epitaph/aggregator/internal/webhooks"
 )
 
 // Options are what the operator sets.
@@ -29,6 +30,8 @@ type Options struct {
 	Policy                      fencing.Policy
 	Budget                      fencing.BudgetLimits
 	Remedies                    remedy.Options
+	Webhooks                    webhooks.Options
+	FreeRetries                 int
 }
 
 // Environment is all that an aggregator reaches outside its process. The simulation supplies its own.

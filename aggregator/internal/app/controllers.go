@@ -2,30 +2,44 @@ package app
 
 import (
 	"google.golang.org/grpc"
-	"k8s.io/client-go/tools/record"
 
 	"epitaph.dev/epitaph/aggregator/internal/announce"
+	"epitaph.dev/epitaph/aggregator/internal/callers"
 	"epitaph.dev/epitaph/aggregator/internal/fencing"
 	"epitaph.dev/epitaph/aggregator/internal/ingest"
 	"epitaph.dev/epitaph/aggregator/internal/nodedeath"
+	"epitaph.dev/epitaph/aggregator/internal/peers"
 	"epitaph.dev/epitaph/aggregator/internal/podcontroller"
 	"epitaph.dev/epitaph/aggregator/internal/podrecords"
 	"epitaph.dev/epitaph/aggregator/internal/remedy"
+	"epitaph.dev/epitaph/aggregator/internal/retries"
 	"epitaph.dev/epitaph/aggregator/internal/server"
 	"epitaph.dev/epitaph/aggregator/internal/server/auth"
 	"epitaph.dev/epitaph/aggregator/internal/watch"
+	"epitaph.dev/epitaph/aggregator/internal/webhooks"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-func (a *Aggregator) addControllers(events record.EventRecorder) {
+func (a *Aggregator) addControllers() {
 	a.announcer = &announce.Announcer{
 		Cluster:       a.options.ClusterName,
-		Events:        events,
+		Namespace:     a.options.Namespace,
+		Events:        announce.NewEventWriter(a.clients.events, a.metrics.droppedEvents),
 		Log:           a.env.DeathLog,
 		Publish:       a.hub.Publish,
 		NameNeighbors: a.options.NameNeighbors,
 		Counters:      a.metrics.announced,
 	}
+	a.retries = retries.NewLedger(a.options.FreeRetries)
+	a.peers = &peers.Peers{
+		Leads:         a.election.Leads,
+		LeaderAddress: a.election.LeaderAddress,
+		DialLeader:    a.dialLeader,
+		Token:         func() string { return a.issuer.Root().PeerToken() },
+		Callers:       callers.NewNotes(),
+		TakeRelayed:   func(request *epitaphv1.RelayRequest) error { return a.panics.TakeRelayed(request) },
+	}
+	a.webhooks = &webhooks.Server{Options: a.options.Webhooks, Client: a.clients.events, Cache: a.cache, Issuer: a.issuer, Note: a.peers.Note}
 	records := &podrecords.Store{Client: a.clients.pods, Labels: a.options.RecordLabels, Refused: a.metrics.refusedRecords}
 	a.addNodeControllers(records)
 	a.addPodControllers(records)
@@ -43,25 +57,25 @@ func (a *Aggregator) addNodeControllers(records *podrecords.Store) {
 		Client:      a.clients.panics,
 		Cache:       a.cache,
 		Agents:      a.sessions,
+		Announcer:   a.announcer,
 		DialKubelet: a.env.Network.DialKubelet,
 		Paused:      a.paused,
 	}
 	a.panics = nodedeath.NewPanics(nodedeath.PanicConfig{
-		Client:     a.clients.panics,
-		Cache:      a.cache,
-		Fencer:     a.fencer,
-		PodRecords: records,
-		Announcer:  a.announcer,
-		Peers: nodedeath.Peers{
-			DialLeader: a.dialLeader,
-			Token:      func() string { return a.issuer.Root().PeerToken() },
-			KeepLog:    a.lastGasps.KeepLog,
-		},
+		Client:        a.clients.panics,
+		Cache:         a.cache,
+		Fencer:        a.fencer,
+		PodRecords:    records,
+		Announcer:     a.announcer,
+		Retries:       a.retries,
+		SendToLeader:  a.peers.SendLastGasp,
+		KeepLog:       a.lastGasps.KeepLog,
 		StreamingBoot: a.sessions.StreamingBoot,
 		KernelLog:     a.lastGasps.Log,
 		Outcomes:      a.metrics.panics,
 		OverBudget:    a.metrics.overBudget,
 		Latency:       a.metrics.panicLatency,
+		Stuck:         a.metrics.stuckPanics,
 	})
 	a.nodes = &nodedeath.Monitor{
 		Cache:         a.cache,
@@ -69,6 +83,8 @@ func (a *Aggregator) addNodeControllers(records *podrecords.Store) {
 		Announcer:     a.announcer,
 		StreamingBoot: a.sessions.StreamingBoot,
 		Paused:        a.paused,
+		Retries:       a.retries,
+		Callers:       a.peers.Callers,
 		SilentNodes:   a.metrics.silentNodes,
 	}
 }
@@ -82,6 +98,8 @@ func (a *Aggregator) addPodControllers(records *podrecords.Store) {
 		Titus:         a.options.Titus,
 		NameNeighbors: a.options.NameNeighbors,
 		AgentSynced:   a.agentSynced,
+		Retries:       a.retries,
+		Callers:       a.peers.Callers,
 		NotBefore:     a.panics.UrgentUntil,
 		Latency:       a.metrics.verdictLatency,
 		Overflow: func(node string) {
@@ -129,7 +147,9 @@ func (a *Aggregator) handlers() server.Handlers {
 		epitaphv1.RegisterAgentServiceServer(to, agents)
 		epitaphv1.RegisterWatchServiceServer(to, a.watchers)
 		epitaphv1.RegisterNodeServiceServer(to, &ingest.Inspector{Reviewer: reviewer, Sessions: a.sessions, Cache: a.cache})
-		epitaphv1.RegisterPeerServiceServer(to, &nodedeath.PeerService{Panics: a.panics})
+		epitaphv1.RegisterPeerServiceServer(to, a.peers)
 	}
-	return server.Handlers{TLS: a.issuer.TLSConfig(), Register: register, LastGasps: a.lastGasps, Panic: a.panics.Report}
+	return server.Handlers{
+		TLS: a.issuer.TLSConfig(), Register: register, LastGasps: a.lastGasps, Panic: a.panics.Report, Webhooks: a.webhooks,
+	}
 }

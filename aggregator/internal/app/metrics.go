@@ -12,9 +12,10 @@ import (
 type metrics struct {
 	announced                                                  announce.Counters
 	panics, datagrams, dropped, refusedRecords, gaps, requests *prometheus.CounterVec
+	droppedEvents                                              *prometheus.CounterVec
 	overBudget                                                 prometheus.Counter
 	verdictLatency, panicLatency                               prometheus.Histogram
-	silentNodes                                                prometheus.Gauge
+	silentNodes, stuckPanics                                   prometheus.Gauge
 }
 
 type metricFactory struct{ promauto.Factory }
@@ -62,6 +63,10 @@ func newMetrics(registry prometheus.Registerer) metrics {
 			.025, .1, .25, .5, 1, 2.5, 10, 60),
 		panicLatency: f.histogram("epitaph_panic_latency_seconds", "From a last gasp to the Node's deletion or its taint.",
 			3, 4, 6, 10, 17, 25, 60),
+		droppedEvents: f.counters("epitaph_events_dropped_total", "Kubernetes Events that were not stored.", "cause", announce.DropCauses...),
+		stuckPanics: f.NewGauge(prometheus.GaugeOpts{
+			Name: "epitaph_panics_stuck", Help: "Panics whose sequence has kept failing for a minute.",
+		}),
 		silentNodes: f.NewGauge(prometheus.GaugeOpts{
 			Name: "epitaph_nodes_silent", Help: "Nodes that have lately lost their stream and missed a renewal of their Lease.",
 		}),
@@ -78,6 +83,8 @@ func newAnnounceCounters(registry prometheus.Registerer) announce.Counters {
 		Warnings: f.counters("epitaph_storage_warnings_total", "Warnings about a pod's limit or a node's filesystem.",
 			"reason", announce.WarningReasons...),
 		Remedies:      f.vector("epitaph_remedies_total", "Tries at evicting a pod.", "cause", "outcome"),
+		Denials:       f.counters("epitaph_writes_denied_total", "Writes that the cluster's policies refused.", "kind", "pod", "node"),
+		FullPods:      f.counter("epitaph_pods_without_room_total", "Verdicts that their pod's annotations had no room for."),
 		KernelReports: f.counter("epitaph_kernel_reports_total", "Reports of trouble that a kernel survived."),
 	}
 	registry.MustRegister(c.Terminations)

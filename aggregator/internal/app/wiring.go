@@ -18,13 +18,16 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/lastgasp"
 	"epitaph.dev/epitaph/aggregator/internal/nodedeath"
+	"epitaph.dev/epitaph/aggregator/internal/peers"
 	"epitaph.dev/epitaph/aggregator/internal/podcontroller"
 	"epitaph.dev/epitaph/aggregator/internal/podrecords"
 	"epitaph.dev/epitaph/aggregator/internal/remedy"
+	"epitaph.dev/epitaph/aggregator/internal/retries"
 	"epitaph.dev/epitaph/aggregator/internal/server"
 	"epitaph.dev/epitaph/aggregator/internal/server/certs"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
 	"epitaph.dev/epitaph/aggregator/internal/watch"
+	"epitaph.dev/epitaph/aggregator/internal/webhooks"
 	"epitaph.dev/epitaph/internal/apiretry"
 	"epitaph.dev/epitaph/internal/program"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
@@ -46,6 +49,9 @@ type Aggregator struct {
 	lastGasps *lastgasp.Receiver
 
 	announcer *announce.Announcer
+	retries   *retries.Ledger
+	peers     *peers.Peers
+	webhooks  *webhooks.Server
 	fencer    *fencing.Fencer
 	panics    *nodedeath.Panics
 	nodes     *nodedeath.Monitor
@@ -67,7 +73,8 @@ func New(options Options, env Environment) (_ *Aggregator, err error) {
 	a.issuer = &certs.Issuer{Client: a.clients.upkeep, Namespace: options.Namespace, Replaced: func() { a.sessions.SendKeys(a.bootKeys) }}
 	a.cache, err = kube.NewCache(a.clients.pods, kube.Options{
 		PodLabels:  options.RecordLabels,
-		PodIndexes: []kube.PodIndex{nodedeath.SilentPods, remedy.LoopingPods, remedy.UnevictedPods},
+		JobLabels:  []string{verdict.KueueLabel},
+		PodIndexes: []kube.PodIndex{nodedeath.SilentPods, nodedeath.LostPods, remedy.LoopingPods, remedy.UnevictedPods},
 		KeepEvent:  verdict.IsEvidence,
 	})
 	if err != nil {
@@ -105,14 +112,15 @@ func (a *Aggregator) Run(ctx context.Context) error {
 	if err := a.cache.Start(ctx); err != nil {
 		return err
 	}
-	a.addControllers(a.clients.events.EventRecorder(ctx))
+	a.addControllers()
 	defer a.pods.Close()
+	defer a.peers.Close()
 	handlers := a.handlers()
 	a.addGauges()
 
 	a.ready.Store(true)
 	defer a.ready.Store(false)
-	return program.RunAll(ctx, a.issuer.Run, a.panics.Run, a.hub.Run,
+	return program.RunAll(ctx, a.issuer.Run, a.panics.Run, a.hub.Run, a.announcer.Events.Run,
 		func(ctx context.Context) error { return a.env.Network.Serve(ctx, handlers) },
 		func(ctx context.Context) error { return a.election.Run(ctx, a.lead) })
 }
@@ -127,7 +135,8 @@ func (a *Aggregator) lead(ctx context.Context) error {
 	nodeTrimmer := &nodedeath.Trimmer{
 		Cache: a.cache, Client: a.clients.events, MaxAge: o.NodeRecordAge, MaxCount: o.NodeRecords, BudgetWindow: o.Budget.Window,
 	}
-	return program.RunAll(ctx, a.panics.Lead, a.pods.Run, a.nodes.Run, a.remedies.Run, podTrimmer.Run, nodeTrimmer.Run, a.keepDrainable)
+	return program.RunAll(ctx,
+		a.panics.Lead, a.pods.Run, a.nodes.Run, a.remedies.Run, podTrimmer.Run, nodeTrimmer.Run, a.keepDrainable, a.webhooks.Publish)
 }
 
 func (a *Aggregator) agentSynced(node string) bool {

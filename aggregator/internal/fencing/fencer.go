@@ -8,12 +8,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/aggregator/internal/announce"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
@@ -29,12 +31,13 @@ const (
 
 // Fencer fences dead nodes.
 type Fencer struct {
-	Policy Policy
-	Budget *Budget
-	Titus  bool
-	Client *apiclient.Client
-	Cache  *kube.Cache
-	Agents Agents
+	Policy    Policy
+	Budget    *Budget
+	Titus     bool
+	Client    *apiclient.Client
+	Cache     *kube.Cache
+	Agents    Agents
+	Announcer *announce.Announcer
 	// DialKubelet opens a TCP connection and closes it again.
 	DialKubelet func(ctx context.Context, address string) error
 	Paused      func(context.Context) (bool, error)
@@ -47,10 +50,14 @@ type Target struct {
 	Record *api.NodeRecord
 	// Trusted says that the last gasp is enough to act on.
 	Trusted bool
-	// Verdict gives the verdict on a pod that is being failed, and Failed gets the pod once it has been. Both are
-	// called for several pods at once.
+	// Verdict gives the verdict on a pod that is being failed, and Failed gets the pod once it has been. Denied gets one
+	// that is left as a policy demands. All are called for several pods at once.
 	Verdict func(*corev1.Pod) verdict.Verdict
 	Failed  func(*corev1.Pod)
+	Denied  func(*corev1.Pod, error)
+
+	// keepsPods says that some pods are failed, and left for their owner to read.
+	keepsPods bool
 }
 
 // Plan says what the policy allows now. life is what the challenge has found, if anything. It spends no budget.
@@ -63,21 +70,45 @@ func (f *Fencer) Plan(ctx context.Context, node *corev1.Node, trusted bool, life
 }
 
 // Fence carries out a plan that destroys: it fails the pods, and then deletes the Node or taints it out-of-service.
-// Every request runs under the challenge's context, so a sign of life stops it wherever it is.
-func (f *Fencer) Fence(ch *Challenge, t *Target, plan Plan, pods []*corev1.Pod) error {
-	if err := f.cordonAndRecheck(ch.ctx, t, plan); err != nil {
-		return err
+// Every request runs under the challenge's context, so a sign of life stops it wherever it is. It returns what was
+// done, which is less than the plan where the cluster's policies deny a write to the Node.
+func (f *Fencer) Fence(ch *Challenge, t *Target, plan Plan, pods []*corev1.Pod) (done Plan, err error) {
+	err = f.Insist(ch.ctx, func() error { return f.cordonAndRecheck(ch.ctx, t, plan) })
+	if apiclient.IsDenied(err) {
+		return f.afterDenial(t, api.OutcomeAnnotated, "Tainting the Node", err), nil
+	}
+	if err != nil {
+		return plan, err
 	}
 	began := time.Now()
+	t.keepsPods = slices.ContainsFunc(pods, isKept)
 	if err := f.failPods(ch.ctx, t, pods); err != nil {
-		return err
+		return plan, err
 	}
 	if err := ch.AwaitSilence(max(finalSilence-time.Since(began), AskInterval)); err != nil {
-		return err
+		return plan, err
 	}
-	ctx, cancel := context.WithTimeout(ch.ctx, removeTimeout)
-	defer cancel()
-	return apiretry.OnConflict(func() error { return f.remove(ctx, t, plan) })
+	return f.removeOrTaint(ch.ctx, t, plan)
+}
+
+func (f *Fencer) removeOrTaint(ctx context.Context, t *Target, plan Plan) (done Plan, err error) {
+	remove := func(outcome api.Outcome) error {
+		return f.Insist(ctx, func() error {
+			ctx, cancel := context.WithTimeout(ctx, removeTimeout)
+			defer cancel()
+			return apiretry.OnConflict(func() error { return f.remove(ctx, t, plan, outcome) })
+		})
+	}
+	done = plan
+	err = remove(plan.Outcome)
+	if apiclient.IsDenied(err) && plan.Outcome == api.OutcomeDeleted {
+		done = f.afterDenial(t, api.OutcomeTainted, "Deleting the Node", err)
+		err = remove(done.Outcome)
+	}
+	if apiclient.IsDenied(err) {
+		return f.afterDenial(t, api.OutcomeAnnotated, "The pods were failed, but marking the Node out of service", err), nil
+	}
+	return done, err
 }
 
 // cordonAndRecheck keeps new pods off the node, and fails unless the plan still holds for the Node as it is now.
@@ -95,12 +126,12 @@ func (f *Fencer) cordonAndRecheck(ctx context.Context, t *Target, plan Plan) err
 	return nil
 }
 
-func (f *Fencer) remove(ctx context.Context, t *Target, plan Plan) error {
+func (f *Fencer) remove(ctx context.Context, t *Target, plan Plan, outcome api.Outcome) error {
 	// This also reads the version of the Node that the deletion is conditional on.
 	if err := f.cordonAndRecheck(ctx, t, plan); err != nil {
 		return err
 	}
-	if plan.Outcome == api.OutcomeTainted {
+	if outcome == api.OutcomeTainted {
 		return f.markNode(ctx, t, corev1.TaintNodeOutOfService)
 	}
 	node, err := f.Client.ReleaseVolumes(ctx, t.Node)
@@ -118,6 +149,10 @@ func (f *Fencer) Spare(ctx context.Context, t *Target) error {
 	err := f.markNode(ctx, t, "")
 	// An observer has no right to change a Node, since that would include tainting it.
 	if f.Policy.Mode == ModeAnnotate && apierrors.IsForbidden(err) {
+		return nil
+	}
+	if apiclient.IsDenied(err) { // the Monitor goes on trying to remove the taint
+		f.Announcer.Denied("node", t.Node.Name, err)
 		return nil
 	}
 	return err

@@ -1,75 +1,75 @@
 package fencing
 
 import (
+	"cmp"
 	"context"
-	"fmt"
+	"time"
 
-	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/aggregator/internal/verdict"
 	"epitaph.dev/epitaph/internal/wire"
 )
-
-// podWrites is how many of one node's pods are written at once.
-const podWrites = 16
 
 // ListPods reads a node's pods from the API server, in a state no older than this process has seen.
 func (f *Fencer) ListPods(ctx context.Context, node string) ([]*corev1.Pod, error) {
 	return f.Client.PodsOn(ctx, node, f.Cache.PodsVersion())
 }
 
-// EachPod writes to several pods at once. It goes on after an error, so that one pod's webhook cannot hold up the others.
-func EachPod(pods []*corev1.Pod, write func(*corev1.Pod) error) error {
-	var group errgroup.Group
-	group.SetLimit(podWrites)
-	for _, pod := range pods {
-		group.Go(func() error {
-			if err := write(pod); err != nil && !apierrors.IsNotFound(err) {
-				return fmt.Errorf("the pod %s/%s: %w", pod.Namespace, pod.Name, err)
-			}
-			return nil
-		})
-	}
-	return group.Wait()
-}
-
-// failPods fails and deletes the pods, but not those that had finished before the panic.
+// failPods leaves out those that had finished before the panic. It goes on without a pod whose writes stay denied.
 func (f *Fencer) failPods(ctx context.Context, t *Target, pods []*corev1.Pod) error {
 	return EachPod(pods, func(pod *corev1.Pod) error {
-		if !wire.Finished(pod) {
-			if err := f.setFailed(ctx, t, pod); err != nil {
-				return err
-			}
-		} else if pod.Status.Reason != string(api.NodeKernelPanic) { // with that reason, an earlier attempt has failed it
+		if wire.Finished(pod) && pod.Status.Reason != string(api.NodeKernelPanic) { // with that reason, an earlier attempt has failed it
 			return nil
 		}
-		t.Failed(pod)
-		return f.Client.DeletePod(ctx, pod)
+		err := f.failPod(ctx, t, pod)
+		if !apiclient.IsDenied(err) {
+			return err
+		}
+		f.Announcer.NotWritten(pod, err)
+		t.Denied(pod, err)
+		return nil
 	})
 }
 
-func (f *Fencer) setFailed(ctx context.Context, t *Target, pod *corev1.Pod) error {
+// failPod deletes a pod also where it may not be failed, since that still frees its place.
+func (f *Fencer) failPod(ctx context.Context, t *Target, pod *corev1.Pod) error {
+	deadline := time.Now().Add(f.Policy.DenialWait)
+	failedBefore := wire.Finished(pod)
 	pod.Status.Phase = corev1.PodFailed
 	v := t.Verdict(pod)
-	// The conditions go in the same patch as the phase, or a Job could count the failure without them.
-	status := corev1.PodStatus{
-		Phase:      corev1.PodFailed,
-		Reason:     string(v.Code),
-		Message:    string(v.Code) + ": " + v.Reason,
-		Conditions: v.Condition(pod),
+	how := handoverOf(pod, v.Retryable == api.RetryableTrue)
+	var denial error
+	if !failedBefore {
+		denial = insistUntil(ctx, deadline, func() error { return f.writeVerdict(ctx, pod, v, how) })
+		if denial != nil && !apiclient.IsDenied(denial) {
+			return denial
+		}
 	}
+	t.Failed(pod)
+	if how == failOnly {
+		return denial
+	}
+	return cmp.Or(insistUntil(ctx, deadline, func() error { return f.Client.DeletePod(ctx, pod) }), denial)
+}
+
+func (f *Fencer) writeVerdict(ctx context.Context, pod *corev1.Pod, v verdict.Verdict, how handover) error {
+	// The conditions go in the same patch as the phase, or a Job could count the failure without them.
+	status := corev1.PodStatus{Conditions: v.Condition(pod)}
 	if v.Retryable == api.RetryableTrue {
 		status.Conditions = append(status.Conditions, corev1.PodCondition{
 			Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: string(v.Code), Message: v.Reason,
 		})
 	}
-	err := f.Client.PatchPod(ctx, pod, apiclient.PodChange{Annotations: v.Annotations(pod, f.Titus), Status: status})
-	if apierrors.IsInvalid(err) { // it has no room for annotations, and must be failed all the same
-		return f.Client.PatchPod(ctx, pod, apiclient.PodChange{Status: status})
+	if how != deleteOnly {
+		status.Phase = corev1.PodFailed
+		status.Reason = string(v.Code)
+		status.Message = string(v.Code) + ": " + v.Reason
 	}
+	leftOut, err := f.Client.PatchPodAnyway(ctx, pod, apiclient.PodChange{Annotations: v.Annotations(pod, f.Titus), Status: status})
+	f.Announcer.NotWritten(pod, leftOut)
 	return err
 }
 

@@ -3,6 +3,7 @@ package fencing
 import (
 	"fmt"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -21,6 +22,7 @@ const (
 	Finalizers   = "finalizers"
 	Cordon       = "cordon"
 	LocalVolumes = "local-volumes"
+	ClusterAPI   = "cluster-api"
 )
 
 // Policy is what the operator allows.
@@ -29,6 +31,8 @@ type Policy struct {
 	DeleteDespite []string
 	// TrustUnproven takes any panic line from a node's address as proof. Silence is still needed.
 	TrustUnproven bool
+	// DenialWait is how long a write that the cluster's policies deny is repeated, before the sequence goes on without it.
+	DenialWait time.Duration
 }
 
 // facts are what a decision rests on.
@@ -88,6 +92,8 @@ func (p Policy) protection(f facts) (name, what string) {
 	switch {
 	case len(f.node.Finalizers) > 0 && holds(Finalizers):
 		return Finalizers, "the finalizer " + f.node.Finalizers[0]
+	case f.node.Annotations["cluster.x-k8s.io/machine"] != "" && holds(ClusterAPI):
+		return ClusterAPI, "a Machine that Cluster API would replace"
 	case f.node.Spec.Unschedulable && holds(Cordon):
 		return Cordon, "a cordon"
 	case f.localVolume != "" && holds(LocalVolumes):

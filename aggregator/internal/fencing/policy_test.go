@@ -13,7 +13,7 @@ import (
 // Every combination of circumstances, against the rules that must never break.
 func TestDecide(t *testing.T) {
 	for _, mode := range []string{ModeDelete, ModeTaint, ModeAnnotate} {
-		for bits := range 1 << 11 {
+		for bits := range 1 << 13 {
 			is := func(bit int) bool { return bits>>bit&1 == 1 }
 			policy := Policy{Mode: mode}
 			f := facts{node: &corev1.Node{}, trusted: is(0), paused: is(9)}
@@ -33,7 +33,13 @@ func TestDecide(t *testing.T) {
 			if is(5) {
 				f.localVolume = "pv"
 			}
-			protected := false
+			if is(11) {
+				f.node.Annotations = map[string]string{"cluster.x-k8s.io/machine": "m"}
+			}
+			if is(12) {
+				policy.DeleteDespite = []string{ClusterAPI}
+			}
+			protected := is(11) && !is(12)
 			for i, name := range []string{Finalizers, Cordon, LocalVolumes} {
 				if is(6 + i) {
 					policy.DeleteDespite = append(policy.DeleteDespite, name)
@@ -53,15 +59,15 @@ func TestDecide(t *testing.T) {
 
 func TestWithTaintTouchesOnlyOurs(t *testing.T) {
 	theirs := []corev1.Taint{{Key: "gpu"}, {Key: corev1.TaintNodeOutOfService, Value: "nodeshutdown", Effect: corev1.TaintEffectNoExecute}}
-	fenced := withTaint(withTaint(theirs, api.PanickedTaint), api.PanickedTaint)
+	fenced := withTaint(withTaint(theirs, api.PanickedTaint, false), api.PanickedTaint, false)
 	if len(fenced) != 3 || fenced[2].Key != api.PanickedTaint {
 		t.Errorf("got %v", fenced)
 	}
-	if got := withTaint(withTaint(nil, corev1.TaintNodeOutOfService), ""); len(got) > 0 {
+	if got := withTaint(withTaint(nil, corev1.TaintNodeOutOfService, true), "", false); len(got) > 0 {
 		t.Errorf("a cancelled sequence leaves %v", got)
 	}
 	for _, key := range []string{"", corev1.TaintNodeOutOfService} {
-		if got := withTaint(fenced, key); len(got) != 2 || got[1].Value != "nodeshutdown" {
+		if got := withTaint(fenced, key, false); len(got) != 2 || got[1].Value != "nodeshutdown" {
 			t.Errorf("%q: got %v", key, got)
 		}
 	}

@@ -29,7 +29,7 @@ func (f *Fencer) markNode(ctx context.Context, t *Target, taint string) error {
 		if err := SameBoot(node, t.Record.BootID); err != nil && taint != "" {
 			return err
 		}
-		taints := withTaint(node.Spec.Taints, taint)
+		taints := withTaint(node.Spec.Taints, taint, t.keepsPods)
 		if !slices.Equal(taints, node.Spec.Taints) || node.Annotations[api.NodeReasonAnnotation] != t.Record.Reason {
 			node, err = f.Client.PatchNode(ctx, node, annotations, taints)
 			if err != nil {
@@ -56,16 +56,20 @@ func (f *Fencer) nodeAnnotations(t *Target) map[string]string {
 }
 
 // withTaint adds the taint with that key. It removes PanickedTaint unless that is the one, and with no key it also
-// removes Epitaph's out-of-service taint.
-func withTaint(taints []corev1.Taint, key string) []corev1.Taint {
+// removes Epitaph's out-of-service taint. That one evicts, unless pods must be kept: either effect releases the volumes.
+func withTaint(taints []corev1.Taint, key string, keepsPods bool) []corev1.Taint {
 	taints = slices.DeleteFunc(slices.Clone(taints), func(t corev1.Taint) bool {
 		return t.Key == api.PanickedTaint && key != api.PanickedTaint || api.IsOurs(t) && key == ""
 	})
 	wanted := corev1.Taint{Key: key, Effect: corev1.TaintEffectNoSchedule}
 	if key == corev1.TaintNodeOutOfService {
 		wanted = corev1.Taint{Key: key, Value: api.OurTaintValue, Effect: corev1.TaintEffectNoExecute, TimeAdded: new(metav1.Now())}
+		if keepsPods {
+			wanted.Effect = corev1.TaintEffectNoSchedule
+		}
 	}
-	if key == "" || slices.ContainsFunc(taints, func(t corev1.Taint) bool { return t.MatchTaint(&wanted) }) {
+	present := func(t corev1.Taint) bool { return t.MatchTaint(&wanted) || t.Key == key && api.IsOurs(t) }
+	if key == "" || slices.ContainsFunc(taints, present) {
 		return taints
 	}
 	return append(taints, wanted)

@@ -64,7 +64,7 @@ func (s *Service) handleEvent(from *session, sequence uint64, event *epitaphv1.E
 	}
 	switch {
 	case event.GetContainerExit() != nil:
-		s.Pods.AddExit(key, event.GetContainerExit(), sequence, func() { from.ack(sequence) })
+		s.Pods.AddExit(key, event.GetContainerExit(), event.GetTime().AsTime(), sequence, func() { from.ack(sequence) })
 		return
 	case event.GetStorageOverrun() != nil:
 		s.Pods.AddOverrunEvent(key, event.GetStorageOverrun(), sequence, func() { from.ack(sequence) })

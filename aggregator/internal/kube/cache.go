@@ -28,8 +28,8 @@ const (
 
 // Options say what the cache keeps.
 type Options struct {
-	// PodLabels are the labels to keep of each pod.
-	PodLabels []string
+	// PodLabels and JobLabels are the labels to keep.
+	PodLabels, JobLabels []string
 	// PodIndexes are those that PodsIn can look up.
 	PodIndexes []PodIndex
 	// KeepEvent picks the Events to keep, among those about pods.
@@ -44,6 +44,7 @@ type Cache struct {
 
 	podsVersion   atomic.Pointer[string]
 	imagesRemoved sync.Map // by the name of a Node that exists
+	jobsShrunk    sync.Map // a time, by the UID of a Job that exists
 }
 
 // NewCache returns an empty cache.
@@ -60,13 +61,14 @@ func NewCache(client *apiclient.Client, options Options) (*Cache, error) {
 	c.replicaSets = cache.NewSharedIndexInformer(watches.ReplicaSets, &appsv1.ReplicaSet{}, 0, nil)
 	return c, errors.Join(
 		c.followImages(),
+		c.followParallelism(),
 		c.pods.SetTransform(c.transformPod),
 		c.leases.SetTransform(transform(trimLease)),
 		c.records.SetTransform(transform(trimRecord)),
 		c.nodes.SetTransform(transform(trimNode)),
 		c.volumes.SetTransform(transform(trimVolume)),
 		c.events.SetTransform(transform(c.trimEvent)),
-		c.jobs.SetTransform(transform(trimJob)),
+		c.jobs.SetTransform(transform(c.trimJob)),
 		c.replicaSets.SetTransform(transform(trimReplicaSet)))
 }
 

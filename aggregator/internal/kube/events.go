@@ -33,7 +33,9 @@ func (c *Cache) trimEvent(event *corev1.Event) *corev1.Event {
 		return trimmed
 	}
 	trimmed.InvolvedObject = corev1.ObjectReference{UID: event.InvolvedObject.UID, FieldPath: event.InvolvedObject.FieldPath}
-	trimmed.Reason = event.Reason
+	trimmed.Reason = text.Clean(event.Reason, 128)
+	trimmed.Action = text.Clean(event.Action, 128)
+	trimmed.Type = event.Type
 	trimmed.Message = text.Clean(strings.TrimRight(event.Message, "\n"), 512)
 	trimmed.Source.Component = text.Clean(cmp.Or(event.Source.Component, event.ReportingController), 64)
 	trimmed.FirstTimestamp = event.FirstTimestamp

@@ -39,8 +39,8 @@ func (c *Cache) Lease(node string) *coordinationv1.Lease {
 	return get[*coordinationv1.Lease](c.leases, corev1.NamespaceNodeLease, node)
 }
 
-// NodeShare is the share of the nodes that a workload is on, or will be once its pods are bound.
-func (c *Cache) NodeShare(w api.Workload) float64 {
+// NodesUsed is how many nodes a workload is on, or will be once its pods are bound.
+func (c *Cache) NodesUsed(w api.Workload) int {
 	places := map[string]bool{}
 	for _, pod := range c.PodsOf(w) {
 		if wire.Finished(pod) {
@@ -52,7 +52,7 @@ func (c *Cache) NodeShare(w api.Workload) float64 {
 			places[pod.Spec.NodeName] = true
 		}
 	}
-	return float64(max(len(places), 1)) / float64(max(c.NodeCount(), 1))
+	return max(len(places), 1)
 }
 
 func lostUIDs(e *api.NodeEpitaph) (uids []string) {

@@ -1,10 +1,14 @@
 package kube
 
 import (
+	"time"
+
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/cache"
+	"k8s.io/utils/ptr"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/podstate"
@@ -18,6 +22,33 @@ func (c *Cache) Job(pod *corev1.Pod) *batchv1.Job {
 		}
 	}
 	return nil
+}
+
+// followParallelism notes when a Job's is lowered. The Job then deletes pods, and keeps no trace of why.
+func (c *Cache) followParallelism() error {
+	_, err := c.jobs.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		UpdateFunc: func(old, object any) {
+			before, now := old.(*batchv1.Job), object.(*batchv1.Job)
+			if before.UID != now.UID {
+				c.jobsShrunk.Delete(before.UID)
+			} else if ptr.Deref(now.Spec.Parallelism, 1) < ptr.Deref(before.Spec.Parallelism, 1) {
+				c.jobsShrunk.Store(now.UID, time.Now())
+			}
+		},
+		DeleteFunc: func(object any) {
+			if job, ok := unwrap[*batchv1.Job](object); ok {
+				c.jobsShrunk.Delete(job.UID)
+			}
+		},
+	})
+	return err
+}
+
+// ShrunkAt is when a Job's parallelism was last seen to be lowered, or zero.
+func (c *Cache) ShrunkAt(job *batchv1.Job) time.Time {
+	stored, _ := c.jobsShrunk.Load(job.UID)
+	at, _ := stored.(time.Time)
+	return at
 }
 
 // Owner returns a pod's controller, or the controller of that where it is a ReplicaSet or a Job. It may be nil.

@@ -14,13 +14,17 @@ import (
 // These keep only what is read.
 
 func trimNode(node *corev1.Node) *corev1.Node {
+	info := node.Status.NodeInfo
 	trimmed := &corev1.Node{
 		ObjectMeta: podstate.TrimMeta(node.ObjectMeta),
 		Spec:       corev1.NodeSpec{Taints: node.Spec.Taints, Unschedulable: node.Spec.Unschedulable},
 		Status: corev1.NodeStatus{
 			Addresses: node.Status.Addresses, Images: []corev1.ContainerImage{{SizeBytes: imageBytes(node)}},
-			Conditions: []corev1.NodeCondition{Condition(node, corev1.NodeReady), diskPressure(node)},
-			NodeInfo:   corev1.NodeSystemInfo{BootID: node.Status.NodeInfo.BootID, KernelVersion: node.Status.NodeInfo.KernelVersion},
+			Conditions:  []corev1.NodeCondition{Condition(node, corev1.NodeReady), diskPressure(node)},
+			Allocatable: node.Status.Allocatable,
+			NodeInfo: corev1.NodeSystemInfo{
+				BootID: info.BootID, SystemUUID: info.SystemUUID, KernelVersion: info.KernelVersion, OSImage: info.OSImage,
+			},
 		},
 	}
 	trimmed.Labels = node.Labels
@@ -46,15 +50,23 @@ func trimRecord(e *api.NodeEpitaph) *api.NodeEpitaph {
 	return trimmed
 }
 
-func trimJob(job *batchv1.Job) *batchv1.Job {
-	return &batchv1.Job{
+func (c *Cache) trimJob(job *batchv1.Job) *batchv1.Job {
+	trimmed := &batchv1.Job{
 		ObjectMeta: podstate.TrimMeta(job.ObjectMeta),
 		Spec: batchv1.JobSpec{
 			ActiveDeadlineSeconds: job.Spec.ActiveDeadlineSeconds, Suspend: job.Spec.Suspend,
 			Parallelism: job.Spec.Parallelism, PodFailurePolicy: job.Spec.PodFailurePolicy,
 		},
-		Status: batchv1.JobStatus{StartTime: job.Status.StartTime, Conditions: job.Status.Conditions},
+		Status: batchv1.JobStatus{
+			StartTime: job.Status.StartTime, Conditions: job.Status.Conditions, Succeeded: job.Status.Succeeded, Failed: job.Status.Failed,
+		},
 	}
+	for _, key := range c.options.JobLabels {
+		if value, ok := job.Labels[key]; ok {
+			metav1.SetMetaDataLabel(&trimmed.ObjectMeta, key, value)
+		}
+	}
+	return trimmed
 }
 
 func trimReplicaSet(set *appsv1.ReplicaSet) *appsv1.ReplicaSet {

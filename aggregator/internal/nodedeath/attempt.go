@@ -27,6 +27,7 @@ const (
 // attempt is one run through the sequence for one last gasp: read, challenge, record, fence, and close the record.
 type attempt struct {
 	*Panics
+	*progress
 	gasp       gasp
 	log        *slog.Logger
 	ledAtStart bool
@@ -39,7 +40,6 @@ type attempt struct {
 	life fencing.SignOfLife
 	// renewedLease says that the node has renewed its Lease since the last gasp.
 	renewedLease bool
-	judged       podSet
 }
 
 func (a *attempt) run(ctx context.Context) error {
@@ -209,16 +209,21 @@ func (a *attempt) rereadNode(ctx context.Context) error {
 }
 
 func (a *attempt) target() *fencing.Target {
-	return &fencing.Target{Node: a.node, Record: &a.stored.Record, Trusted: a.trusted(), Verdict: a.verdictOn, Failed: a.judged.add}
+	return &fencing.Target{
+		Node: a.node, Record: &a.stored.Record, Trusted: a.trusted(), Verdict: a.verdictOn, Failed: a.addJudged, Denied: a.addDenial,
+	}
 }
 
 // fence spares the node after all if it shows life on the way.
 func (a *attempt) fence(ctx context.Context, plan fencing.Plan, pods []*corev1.Pod) error {
 	target := a.target()
-	err := a.Fencer.Fence(a.challenge, target, plan, pods)
+	done, err := a.Fencer.Fence(a.challenge, target, plan, pods)
 	if err == nil {
 		a.endChallenge()
-		return a.finishFenced(ctx, plan)
+		if !done.Destroys() {
+			return a.spare(ctx, target, done)
+		}
+		return a.finishFenced(ctx, done)
 	}
 	a.life = cmp.Or(fencing.SignIn(a.challenge.Err()), fencing.SignIn(err))
 	if a.life == "" {

@@ -1,15 +1,11 @@
 package nodedeath
 
 import (
+	"cmp"
 	"context"
-	"maps"
-	"slices"
-	"sync"
 
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
@@ -17,21 +13,6 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
 	"epitaph.dev/epitaph/internal/wire"
 )
-
-// podSet holds the pods that have their verdict, and have yet to get their own record.
-type podSet struct {
-	mu   sync.Mutex
-	pods map[types.UID]*corev1.Pod
-}
-
-func (s *podSet) add(pod *corev1.Pod) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.pods == nil {
-		s.pods = map[types.UID]*corev1.Pod{}
-	}
-	s.pods[pod.UID] = pod
-}
 
 // entry makes one up for a pod that was bound after the record was stored.
 func (a *attempt) entry(pod *corev1.Pod) api.LostPod {
@@ -44,7 +25,18 @@ func (a *attempt) entry(pod *corev1.Pod) api.LostPod {
 // verdictOn counts a pod that the kubelet will start again as restarted, and not as ended.
 func (a *attempt) verdictOn(pod *corev1.Pod) verdict.Verdict {
 	restarts := pod.Spec.RestartPolicy != corev1.RestartPolicyNever && !wire.Finished(pod)
-	return verdict.NodeDeath(pod, &a.stored.Record, a.entry(pod), restarts)
+	v := verdict.NodeDeath(pod, &a.stored.Record, a.entry(pod), restarts)
+	if a.died(pod) {
+		a.Retries.Charge(&v, pod, a.Cache.Job(pod))
+	}
+	return v
+}
+
+// died is false for a pod that was made or bound after the panic. Such a pod is failed too, but is in no record.
+func (a *attempt) died(pod *corev1.Pod) bool {
+	r := &a.stored.Record
+	_, listed := entryOf(r, pod)
+	return listed || int(r.PodCount) > len(r.Pods) && pod.Status.StartTime != nil
 }
 
 // annotatePods gives the verdict to pods that are left where they are.
@@ -66,11 +58,15 @@ func (a *attempt) annotatePods(ctx context.Context) error {
 				Annotations: v.Annotations(pod, a.Fencer.Titus),
 				Status:      corev1.PodStatus{Conditions: v.Condition(pod)},
 			}
-			if err := a.Client.PatchPod(ctx, pod, change); err != nil && !apierrors.IsInvalid(err) {
+			leftOut, err := a.Client.PatchPodAnyway(ctx, pod, change)
+			if err != nil && !apiclient.IsDenied(err) {
 				return err
 			}
+			a.Announcer.NotWritten(pod, cmp.Or(err, leftOut))
 		}
-		a.judged.add(pod)
+		if !a.isJudged(pod) {
+			a.addJudged(pod)
+		}
 		return nil
 	})
 }
@@ -80,14 +76,22 @@ func (a *attempt) recordPods(ctx context.Context, plan fencing.Plan) error {
 	if plan.Destroys() {
 		a.addDeletedPods()
 	}
-	pods := slices.Collect(maps.Values(a.judged.pods))
+	var pods []*corev1.Pod
+	for _, p := range a.pods {
+		if !p.recorded && a.died(p.pod) {
+			pods = append(pods, p.pod)
+		}
+	}
 	return fencing.EachPod(pods, func(pod *corev1.Pod) error {
 		v := a.verdictOn(pod)
 		record := v.Record(pod, verdict.Evidence{})
 		record.Owner = a.entry(pod).Owner
-		if err := a.PodRecords.Save(ctx, pod, record); err != nil {
+		err := a.Fencer.Insist(ctx, func() error { return a.PodRecords.Save(ctx, pod, record) })
+		if err != nil && !apiclient.IsDenied(err) {
 			return err
 		}
+		a.Announcer.NotWritten(pod, err)
+		a.pods[pod.UID].recorded = true
 		a.Announcer.PodVerdict(pod, record.Owner, v)
 		return nil
 	})
@@ -96,8 +100,8 @@ func (a *attempt) recordPods(ctx context.Context, plan fencing.Plan) error {
 // addDeletedPods adds those that an earlier attempt has deleted. Only their entries are left of them.
 func (a *attempt) addDeletedPods() {
 	for _, entry := range a.stored.Record.Pods {
-		if a.judged.pods[entry.UID] == nil {
-			a.judged.add(&corev1.Pod{
+		if a.pods[entry.UID] == nil {
+			a.addJudged(&corev1.Pod{
 				ObjectMeta: metav1.ObjectMeta{Namespace: entry.Namespace, Name: entry.Name, UID: entry.UID},
 				Spec:       corev1.PodSpec{NodeName: a.gasp.Node},
 				Status:     corev1.PodStatus{Phase: corev1.PodFailed},

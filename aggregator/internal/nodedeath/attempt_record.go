@@ -50,6 +50,7 @@ func (a *attempt) proofIsNew() bool {
 func (a *attempt) record(ctx context.Context, pods []*corev1.Pod, plan fencing.Plan) error {
 	isNew := a.proofIsNew()
 	if !isNew && (!plan.Destroys() || a.stored.Record.Acted != nil) {
+		a.announce(&a.stored.Record)
 		return nil
 	}
 	record := openRecord(a.stored, a.node, a.gasp.BootID, a.gasp.arrived)
@@ -60,7 +61,16 @@ func (a *attempt) record(ctx context.Context, pods []*corev1.Pod, plan fencing.P
 	if isNew {
 		a.describe(&record.Record, pods)
 	}
+	a.announce(&record.Record)
 	return a.store(ctx, record)
+}
+
+// announce tells of a panic once. A line that anything could have sent has only its outcome told.
+func (a *attempt) announce(r *api.NodeRecord) {
+	if !a.announced && r.ReasonCode == api.NodeKernelPanic {
+		a.announced = true
+		a.Announcer.NodePanicked(r)
+	}
 }
 
 func (a *attempt) describe(r *api.NodeRecord, pods []*corev1.Pod) {
@@ -82,9 +92,9 @@ func (a *attempt) describe(r *api.NodeRecord, pods []*corev1.Pod) {
 	setLog(r, a.KernelLog(a.gasp.Panic))
 	if bootOf(a.node) == a.gasp.BootID { // otherwise the pods are a later boot's
 		r.Time = metav1.NewTime(a.gasp.arrived)
-		setPods(r, a.Cache, pods, verdict.Unfinished)
+		setPods(r, a.Cache, pods, verdict.UnfinishedAt(a.gasp.arrived))
 	}
-	setSuspects(r, a.Cache)
+	setSuspects(r, a.Cache, func() []*corev1.Pod { return pods })
 }
 
 func (a *attempt) store(ctx context.Context, record *api.NodeEpitaph) error {
@@ -104,6 +114,7 @@ func (a *attempt) finish(ctx context.Context, plan fencing.Plan) error {
 	record := a.stored.DeepCopy()
 	record.Record.Outcome = plan.Outcome
 	record.Record.OutcomeReason = plan.Why
+	a.writeDenials(&record.Record)
 	if log := a.KernelLog(a.gasp.Panic); log != "" { // more may have come since
 		setLog(&record.Record, log)
 	}
@@ -115,7 +126,11 @@ func (a *attempt) finish(ctx context.Context, plan fencing.Plan) error {
 	if plan.Destroys() {
 		a.Latency.Observe(time.Since(a.gasp.arrived).Seconds())
 	}
-	a.Announcer.NodeVerdict(a.stored)
+	if a.announced {
+		a.Announcer.NodeOutcome(a.stored)
+	} else {
+		a.Announcer.NodeVerdict(a.stored)
+	}
 	if plan == fencing.OverBudget {
 		a.OverBudget.Inc()
 		a.log.Error("the budget for panicked nodes is spent")

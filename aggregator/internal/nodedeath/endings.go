@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"maps"
 	"strings"
 	"time"
@@ -27,6 +28,7 @@ type ending struct {
 	node            *corev1.Node
 	bootID          string
 	booted, removed time.Time
+	removedBy       string
 	saved           savedLog
 }
 
@@ -74,6 +76,9 @@ func (m *Monitor) recordEndings(ctx context.Context) (failure error) {
 	due := maps.Clone(m.endings)
 	m.mu.Unlock()
 	for name, e := range due {
+		if time.Since(e.removed) < removalEventWithin {
+			continue
+		}
 		err := m.recordEnding(ctx, name, *e)
 		if errors.Is(err, errPending) {
 			continue
@@ -100,6 +105,17 @@ func (m *Monitor) podsOf(ctx context.Context, e ending) ([]*corev1.Pod, error) {
 		return m.Client.PodsOn(ctx, e.node.Name, m.Cache.PodsVersion())
 	}
 	return m.Cache.PodsOn(e.node.Name), nil
+}
+
+// wholePods is for setSuspects. Without the pods, it convicts nobody.
+func (m *Monitor) wholePods(ctx context.Context, node string) func() []*corev1.Pod {
+	return func() []*corev1.Pod {
+		pods, err := m.Client.PodsOn(ctx, node, m.Cache.PodsVersion())
+		if err != nil {
+			slog.Warn("cannot tell where a dead node's workloads could run", "node", node, "error", err)
+		}
+		return pods
+	}
 }
 
 func (m *Monitor) lossTest(e ending) lossTest {
@@ -130,12 +146,18 @@ func (m *Monitor) recordEnding(ctx context.Context, name string, e ending) error
 		}
 		setPods(r, m.Cache, pods, m.lossTest(e))
 	}
+	if !e.removed.IsZero() && stored == nil && len(workloads(r)) > 0 {
+		e.removedBy, err = m.remover(ctx, e)
+		if err != nil {
+			return err
+		}
+	}
 	explained := explain(r, e)
 	foundPods := stored != nil && len(r.Pods) != len(stored.Record.Pods)
 	if !explained && !foundPods {
 		return nil
 	}
-	setSuspects(r, m.Cache)
+	setSuspects(r, m.Cache, m.wholePods(ctx, r.NodeName))
 	record, err = m.Client.StoreNodeRecord(ctx, record)
 	if err == nil && explained {
 		m.Announcer.NodeVerdict(record)
@@ -161,7 +183,8 @@ func explain(r *api.NodeRecord, e ending) bool {
 		return false
 	case removed:
 		r.ReasonCode = api.NodeLost
-		r.Reason = "Something else removed the Node while pods ran on it."
+		r.RemovedBy = e.removedBy
+		r.Reason = removalReason(r)
 		r.Signature = ""
 	default:
 		r.ReasonCode = api.NodeRebooted

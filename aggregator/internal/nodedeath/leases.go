@@ -4,6 +4,7 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 )
@@ -25,6 +26,8 @@ type nodeState struct {
 	lastRenewal, renewalBefore, steadySince time.Time
 	// silent says that the node has missed a renewal and has no stream.
 	silent bool
+	// denied are the pods that a policy has kept from being marked in this silence.
+	denied []types.UID
 }
 
 func (m *Monitor) observe(now time.Time) {
@@ -62,6 +65,7 @@ func (m *Monitor) observeLease(n *nodeState, now time.Time) {
 func (n *nodeState) noteRenewal(renewTime, now time.Time) {
 	firstLook := n.renewTime.IsZero()
 	n.renewTime = renewTime
+	n.denied = nil
 	n.renewalBefore = n.lastRenewal
 	n.lastRenewal = now
 	unreachable := kube.Condition(n.Node, corev1.NodeReady).Status == corev1.ConditionUnknown

@@ -9,11 +9,14 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"epitaph.dev/epitaph/aggregator/internal/announce"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/aggregator/internal/callers"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
+	"epitaph.dev/epitaph/aggregator/internal/retries"
 	"epitaph.dev/epitaph/internal/watchdog"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -29,6 +32,8 @@ type Monitor struct {
 	Cache     *kube.Cache
 	Client    *apiclient.Client
 	Announcer *announce.Announcer
+	Retries   *retries.Ledger
+	Callers   *callers.Notes
 	// StreamingBoot returns the boot ID of a node whose agent's stream works, or nothing.
 	StreamingBoot func(node string) string
 	Paused        func(context.Context) (bool, error)
@@ -37,6 +42,8 @@ type Monitor struct {
 	mu sync.Mutex
 	// endings are the boots that have yet to be recorded, by the record's name.
 	endings map[string]*ending
+	// deleters has who deleted each Node that a finalizer still holds.
+	deleters map[types.UID]string
 
 	nodes map[string]*nodeState // only Run uses this
 }
@@ -70,6 +77,7 @@ func (m *Monitor) round(ctx context.Context) error {
 		m.recordEndings(ctx),
 		m.markSilentNodes(ctx),
 		m.unmarkReturnedPods(ctx),
+		m.unannotateLostPods(ctx),
 		m.handleReturns(ctx))
 }
 
@@ -77,7 +85,9 @@ func (m *Monitor) round(ctx context.Context) error {
 func (m *Monitor) nodeChanged(before, now *corev1.Node) {
 	switch {
 	case now == nil:
-		m.addEnding(ending{node: before, bootID: bootOf(before), removed: time.Now()})
+		m.addEnding(ending{node: before, bootID: bootOf(before), removed: time.Now(), removedBy: m.takeDeleter(before)})
+	case now.DeletionTimestamp != nil && before.DeletionTimestamp == nil:
+		m.keepDeleter(now)
 	case bootOf(now) != bootOf(before):
 		booted := kube.Condition(now, corev1.NodeReady).LastHeartbeatTime.Time
 		m.addEnding(ending{node: before, bootID: bootOf(before), booted: booted})

@@ -15,7 +15,9 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/lastgasp"
 	"epitaph.dev/epitaph/aggregator/internal/podrecords"
+	"epitaph.dev/epitaph/aggregator/internal/retries"
 	"epitaph.dev/epitaph/internal/watchdog"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 const (
@@ -28,6 +30,8 @@ const (
 	// priorityFor is how long other verdicts leave the API server to a panic. A node gets that once, when the budget is
 	// spent on it, so a sequence that keeps failing cannot starve them.
 	priorityFor = 2 * time.Second
+	// stuckAfter is how long the attempts at one panic may fail before that is a problem.
+	stuckAfter = time.Minute
 )
 
 // PanicConfig is what Panics works with.
@@ -37,7 +41,10 @@ type PanicConfig struct {
 	Fencer     *fencing.Fencer
 	PodRecords *podrecords.Store
 	Announcer  *announce.Announcer
-	Peers      Peers
+	Retries    *retries.Ledger
+	// SendToLeader relays a last gasp, and KeepLog takes the log that came with a relayed one.
+	SendToLeader func(context.Context, *epitaphv1.RelayRequest) error
+	KeepLog      func(p lastgasp.Panic, log string)
 	// StreamingBoot returns the boot ID of a node whose agent's stream works, or nothing.
 	StreamingBoot func(node string) string
 	KernelLog     func(lastgasp.Panic) string
@@ -47,6 +54,8 @@ type PanicConfig struct {
 	OverBudget prometheus.Counter
 	// Latency is from a last gasp to the Node's deletion or its taint.
 	Latency prometheus.Observer
+	// Stuck is the number of panics whose attempts keep failing.
+	Stuck prometheus.Gauge
 }
 
 // Panics acts on last gasps: it challenges the node, records the death, and has the node fenced. It handles each node's
@@ -193,6 +202,9 @@ func (c *Panics) handle(ctx context.Context, g gasp) {
 		stop := c.startRelay(ctx, g, log)
 		defer stop()
 	}
+	began := time.Now()
+	done := &progress{}
+	stuck := false
 	retryForever(ctx, log, "cannot finish with a panic yet", func(ctx context.Context) error {
 		if err := slots.Acquire(ctx, 1); err != nil {
 			return err
@@ -201,9 +213,20 @@ func (c *Panics) handle(ctx context.Context, g gasp) {
 		if c.expired(g) {
 			return nil
 		}
-		a := &attempt{Panics: c, gasp: g, log: log, ledAtStart: c.leads()}
-		return a.run(ctx)
+		a := &attempt{Panics: c, progress: done, gasp: g, log: log, ledAtStart: c.leads()}
+		err := a.run(ctx)
+		if err != nil && ctx.Err() == nil && g.Weight() > 0 && c.leads() && time.Since(began) > stuckAfter {
+			c.Announcer.Stuck(g.Node, err)
+			if !stuck {
+				c.Stuck.Inc()
+			}
+			stuck = true
+		}
+		return err
 	})
+	if stuck {
+		c.Stuck.Dec()
+	}
 	if !g.Proven() {
 		sleep(ctx, unprovenPause)
 	}

@@ -38,7 +38,7 @@ func openRecord(stored *api.NodeEpitaph, node *corev1.Node, bootID string, at ti
 	if stored == nil || stored.Record.Withdrawn() {
 		e.Record = api.NodeRecord{
 			NodeName: node.Name, NodeUID: node.UID, BootID: bootID, Time: metav1.NewTime(at), Proof: api.ProofNone,
-			NodeLabels: node.Labels, NodeTaints: node.Spec.Taints,
+			NodeLabels: node.Labels, NodeTaints: node.Spec.Taints, SystemUUID: text.Clean(node.Status.NodeInfo.SystemUUID, 128),
 		}
 	}
 	if bootOf(node) == bootID {

@@ -28,7 +28,22 @@ func death(description string) *api.NodeEpitaph {
 }
 
 func TestSuspects(t *testing.T) {
-	spread := func(w api.Workload) float64 { return map[bool]float64{true: 0.6, false: 0.02}[w.Name == "wide"] }
+	spreadOf := func(pod *api.LostPod) spread {
+		s := spread{used: 2, cluster: 100, inPool: map[string]bool{}}
+		poolSize := 100
+		switch pod.Owner.Name {
+		case "wide":
+			s.used = 60
+		case "pooled":
+			poolSize = 4
+		case "gone":
+			return spread{used: 2, cluster: 100}
+		}
+		for i := range 100 {
+			s.inPool[fmt.Sprint("n", i)] = i < poolSize
+		}
+		return s
+	}
 	var storm []string
 	for i := range 100 {
 		storm = append(storm, fmt.Sprint("n", i, " 0 s"))
@@ -37,23 +52,29 @@ func TestSuspects(t *testing.T) {
 		deaths []string // the last is the one to judge
 		want   string
 	}{
-		"three panics":          {[]string{"a 0 s job wide daemon", "b 0 s job wide daemon", "c 0 s job job wide daemon other"}, "job"},
-		"two":                   {[]string{"a 0 s job", "c 9 s job"}, ""},
-		"other signatures":      {[]string{"a 0 s job", "b 5 t job", "c 9 s job"}, ""},
-		"one bad machine":       {[]string{"a 0 s job", "a 5 s job", "a 9 s job"}, ""},
-		"long ago":              {[]string{"a 0 s job", "b 2000 s job", "c 2001 s job"}, ""},
-		"unexplained reboots":   {[]string{"a 0 unexplained job", "b 5 unexplained job", "c 9 unexplained job"}, "job"},
-		"a rack's power":        {[]string{"a 0 unexplained job", "b 0 unexplained job", "c 0.5 unexplained job"}, ""},
-		"three among a hundred": {append(storm, "a 0 s job", "b 0 s job", "c 0 s job"), ""},
-		"two that move as one":  {[]string{"a 0 s job twin", "b 1 s job twin", "c 2 s job twin"}, "job twin"},
+		"three panics":             {[]string{"a 0 s job wide daemon", "b 0 s job wide daemon", "c 0 s job job wide daemon other"}, "job"},
+		"two":                      {[]string{"a 0 s job", "c 9 s job"}, ""},
+		"other signatures":         {[]string{"a 0 s job", "b 5 t job", "c 9 s job"}, ""},
+		"one bad machine":          {[]string{"a 0 s job", "a 5 s job", "a 9 s job"}, ""},
+		"long ago":                 {[]string{"a 0 s job", "b 2000 s job", "c 2001 s job"}, ""},
+		"unexplained reboots":      {[]string{"a 0 unexplained job", "b 5 unexplained job", "c 9 unexplained job"}, "job"},
+		"a rack's power":           {[]string{"a 0 unexplained job", "b 0 unexplained job", "c 0.5 unexplained job"}, ""},
+		"three among a hundred":    {append(storm, "a 0 s job", "b 0 s job", "c 0 s job"), ""},
+		"a pool of four":           {[]string{"n0 0 s pooled", "n1 1 s pooled", "n2 2 s pooled"}, "pooled?"},
+		"a pool that is not known": {[]string{"a 0 s gone", "b 1 s gone", "c 2 s gone"}, "gone?"},
+		"two that move as one":     {[]string{"a 0 s job twin", "b 1 s job twin", "c 2 s job twin"}, "job twin"},
 	} {
 		var all []*api.NodeEpitaph
 		for _, description := range c.deaths {
 			all = append(all, death(description))
 		}
 		var got []string
-		for _, s := range suspects(&all[len(all)-1].Record, slices.Clone(all), spread) {
+		found, possible := suspects(&all[len(all)-1].Record, slices.Clone(all), spreadOf)
+		for _, s := range found {
 			got = append(got, s.Name)
+		}
+		for _, s := range possible {
+			got = append(got, s.Name+"?")
 		}
 		if strings.Join(got, " ") != c.want {
 			t.Errorf("%s: got %v, want %q", name, got, c.want)

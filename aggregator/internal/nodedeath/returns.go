@@ -1,6 +1,7 @@
 package nodedeath
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -31,6 +32,8 @@ func (m *Monitor) handleReturns(ctx context.Context) (failures error) {
 	note := func(err error) { failures = errors.Join(failures, apiclient.IgnoreStale(err)) }
 	for name, n := range m.nodes {
 		switch e := latest[name]; {
+		case slices.ContainsFunc(n.Spec.Taints, isRestoring):
+			note(m.restoreLabels(ctx, n.Node))
 		case e == nil:
 			note(m.untaint(ctx, n, &api.NodeRecord{}))
 		case e.Record.Outcome != api.OutcomePending:
@@ -82,24 +85,22 @@ func setWithdrawn(r *api.NodeRecord) {
 	r.Outcome = api.OutcomeCancelled
 	r.OutcomeReason = "The node is alive: it has returned in the same boot."
 	r.Suspects = nil
+	r.PossibleSuspects = nil
 }
 
 func justReturned(r *api.NodeRecord) bool {
 	return r.Returned != nil && time.Since(r.Returned.Time) <= cleanUpFor
 }
 
-// unannotatePods takes back the verdict that a pod has ended with its node, where the pod lives on: the record is
-// withdrawn, or a lost machine has registered again and restarts the pod.
+// unannotatePods takes back the verdict that a pod has ended with its node, where the record is withdrawn.
 func (m *Monitor) unannotatePods(ctx context.Context, n *nodeState, r *api.NodeRecord) error {
-	if !justReturned(r) {
+	if !r.Withdrawn() || !justReturned(r) {
 		return nil
 	}
 	for _, pod := range m.Cache.PodsOn(n.Name) {
 		death, _ := verdict.LatestDeath(pod, m.Cache.NodeRecordsOf(pod))
-		neverDied := death == nil && r.Withdrawn()
-		restarts := death == r && r.ReasonCode == api.NodeLost && pod.Spec.RestartPolicy != corev1.RestartPolicyNever
 		keys := verdict.Withdrawal(pod)
-		if keys == nil || !neverDied && !restarts {
+		if keys == nil || death != nil {
 			continue
 		}
 		if err := m.Client.RemoveFromPod(ctx, pod, keys); apiclient.IgnoreStale(err) != nil {
@@ -107,6 +108,24 @@ func (m *Monitor) unannotatePods(ctx context.Context, n *nodeState, r *api.NodeR
 		}
 	}
 	return nil
+}
+
+// LostPods have the verdict NodeLost, and would be restarted if their machine registered again.
+var LostPods = kube.PodIndex{Name: "lost", Match: func(pod *corev1.Pod) bool {
+	lost := pod.Annotations[api.PodCodeAnnotation] == string(api.NodeLost) && verdict.Withdrawal(pod) != nil
+	return lost && pod.Spec.RestartPolicy != corev1.RestartPolicyNever
+}}
+
+// unannotateLostPods takes that verdict back once it has.
+func (m *Monitor) unannotateLostPods(ctx context.Context) (failure error) {
+	for _, pod := range m.Cache.PodsIn(LostPods) {
+		death, _ := verdict.LatestDeath(pod, m.Cache.NodeRecordsOf(pod))
+		stillLost := death != nil && death.ReasonCode == api.NodeLost && death.Returned == nil
+		if m.nodes[pod.Spec.NodeName] != nil && !stillLost {
+			failure = cmp.Or(failure, apiclient.IgnoreStale(m.Client.RemoveFromPod(ctx, pod, verdict.Withdrawal(pod))))
+		}
+	}
+	return failure
 }
 
 // unannotateNode takes back what a withdrawn record had put on the Node.

@@ -1,6 +1,7 @@
 package nodedeath
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -8,7 +9,6 @@ import (
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
@@ -53,7 +53,7 @@ func (m *Monitor) markSilentNodes(ctx context.Context) error {
 }
 
 func (m *Monitor) markPods(ctx context.Context, n *nodeState) error {
-	pods := m.podsToMark(n.Name)
+	pods := m.podsToMark(ctx, n)
 	if len(pods) == 0 {
 		return nil
 	}
@@ -77,11 +77,12 @@ func (m *Monitor) markPods(ctx context.Context, n *nodeState) error {
 			Status:      corev1.PodStatus{Conditions: []corev1.PodCondition{condition}},
 			IfUnchanged: true,
 		}
-		err := m.Client.PatchPod(ctx, pod, change)
-		if apierrors.IsInvalid(err) { // it has no room for annotations, and still gets its free retry
-			change.Annotations = nil
-			err = m.Client.PatchPod(ctx, pod, change)
+		leftOut, err := m.Client.PatchPodAnyway(ctx, pod, change)
+		if apiclient.IsDenied(err) {
+			leftOut, err = err, nil
+			n.denied = append(n.denied, pod.UID)
 		}
+		m.Announcer.NotWritten(pod, leftOut)
 		if apiclient.IgnoreStale(err) != nil {
 			return err
 		}
@@ -89,18 +90,21 @@ func (m *Monitor) markPods(ctx context.Context, n *nodeState) error {
 	return nil
 }
 
-// podsToMark leaves out the workloads that this reboot would make suspects. They get no free retry.
-func (m *Monitor) podsToMark(node string) []*corev1.Pod {
+// podsToMark leaves out the workloads that this reboot would make suspects, or that have had all their free retries.
+func (m *Monitor) podsToMark(ctx context.Context, n *nodeState) []*corev1.Pod {
+	node := n.Name
 	all := m.Cache.PodsOn(node)
 	pods := slices.DeleteFunc(slices.Clone(all), func(pod *corev1.Pod) bool {
-		return pod.Status.Phase != corev1.PodRunning || retryableOf(pod).Type != "" || !readsRetryable(m.Cache.Job(pod))
+		job := m.Cache.Job(pod)
+		unmarked := pod.Status.Phase == corev1.PodRunning && retryableOf(pod).Type == "" && !slices.Contains(n.denied, pod.UID)
+		return !unmarked || !readsRetryable(job) || !m.Retries.AllowsReboot(pod, job)
 	})
 	if len(pods) == 0 {
 		return nil
 	}
 	ifRebooted := &api.NodeRecord{NodeName: node, Time: metav1.Now(), ReasonCode: api.NodeRebooted, Signature: unexplained}
 	setPods(ifRebooted, m.Cache, all, verdict.Unfinished)
-	setSuspects(ifRebooted, m.Cache)
+	setSuspects(ifRebooted, m.Cache, m.wholePods(ctx, node))
 	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
 		return isSuspect(ifRebooted.Suspects, m.Cache.Workload(pod))
 	})
@@ -134,15 +138,13 @@ func silentBoot(pod *corev1.Pod) string {
 }
 
 // unmarkReturnedPods takes the condition back where the node has returned in the same boot.
-func (m *Monitor) unmarkReturnedPods(ctx context.Context) error {
+func (m *Monitor) unmarkReturnedPods(ctx context.Context) (failure error) {
 	for _, pod := range m.Cache.PodsIn(SilentPods) {
 		marked := retryableOf(pod).LastTransitionTime.Time
 		if !m.aliveIn(pod.Spec.NodeName, silentBoot(pod), marked) {
 			continue
 		}
-		if err := m.Client.RemoveFromPod(ctx, pod, nil); apiclient.IgnoreStale(err) != nil {
-			return err
-		}
+		failure = cmp.Or(failure, apiclient.IgnoreStale(m.Client.RemoveFromPod(ctx, pod, nil)))
 	}
-	return nil
+	return failure
 }

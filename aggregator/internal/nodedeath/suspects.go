@@ -3,7 +3,10 @@ package nodedeath
 import (
 	"math"
 	"slices"
+	"sync"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
@@ -21,9 +24,13 @@ const (
 	sameEvent = time.Minute
 )
 
-// setSuspects names the workloads that chance does not explain among the deaths with the record's signature.
-func setSuspects(r *api.NodeRecord, cache *kube.Cache) {
-	r.Suspects = suspects(r, cache.NodeRecords(), cache.NodeShare)
+// setSuspects names the workloads that chance does not explain among the deaths with the record's signature. pods
+// returns the dead node's, untrimmed, and is called only if there is a candidate.
+func setSuspects(r *api.NodeRecord, cache *kube.Cache, pods func() []*corev1.Pod) {
+	pods = sync.OnceValue(pods)
+	r.Suspects, r.PossibleSuspects = suspects(r, cache.NodeRecords(), func(lost *api.LostPod) spread {
+		return spreadOf(lost, pods(), cache)
+	})
 }
 
 func isSuspect(suspects []api.Suspect, w api.Workload) bool {
@@ -41,10 +48,11 @@ func workloads(r *api.NodeRecord) map[api.Workload]bool {
 	return all
 }
 
-// suspects compares how often a workload was at such deaths with its nodeShare, the share of all nodes that it is on.
-func suspects(r *api.NodeRecord, others []*api.NodeEpitaph, nodeShare func(api.Workload) float64) (found []api.Suspect) {
+// suspects compares how often a workload was at such deaths with the share of its pool that it is on. One that stands
+// out only against the whole cluster is a possible suspect: the pool itself may be what is wrong.
+func suspects(r *api.NodeRecord, others []*api.NodeEpitaph, spreadOf func(*api.LostPod) spread) (found, possible []api.Suspect) {
 	if r.Signature == "" || r.ReasonCode == api.Unknown {
-		return nil
+		return nil, nil
 	}
 	deaths := similarDeaths(r, others)
 	counts := map[api.Workload]int32{}
@@ -54,17 +62,23 @@ func suspects(r *api.NodeRecord, others []*api.NodeEpitaph, nodeShare func(api.W
 		}
 	}
 	present := workloads(r)
+	threshold := maxChance / float64(len(present)) // each workload on the node is another chance to be wrong
 	for i := range r.Pods {
 		w := r.Pods[i].Workload()
-		if !present[w] || counts[w] < minDeaths || isSuspect(found, w) {
+		if !present[w] || counts[w] < minDeaths {
 			continue
 		}
-		chance := atLeast(int(counts[w]), len(deaths), nodeShare(w))
-		if chance*float64(len(present)) <= maxChance { // each workload on the node is another chance to be wrong
-			found = append(found, api.Suspect{Workload: w, Deaths: counts[w]})
+		present[w] = false // its other pods need no look
+		s := spreadOf(&r.Pods[i])
+		suspect := api.Suspect{Workload: w, Deaths: counts[w]}
+		switch {
+		case s.chanceInPool(w, deaths) <= threshold:
+			found = append(found, suspect)
+		case atLeast(int(counts[w]), len(deaths), float64(s.used)/float64(s.cluster)) <= threshold:
+			possible = append(possible, suspect)
 		}
 	}
-	return found
+	return found, possible
 }
 
 // similarDeaths returns a death and the recent ones with its signature. A machine that keeps dying has the same pods

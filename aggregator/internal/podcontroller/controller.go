@@ -14,8 +14,10 @@ import (
 
 	"epitaph.dev/epitaph/aggregator/internal/announce"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/aggregator/internal/callers"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/podrecords"
+	"epitaph.dev/epitaph/aggregator/internal/retries"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
 	"epitaph.dev/epitaph/internal/watchdog"
 	"epitaph.dev/epitaph/internal/wire"
@@ -35,6 +37,8 @@ type Config struct {
 	Client               *apiclient.Client
 	Records              *podrecords.Store
 	Announcer            *announce.Announcer
+	Retries              *retries.Ledger
+	Callers              *callers.Notes
 	Titus, NameNeighbors bool
 	// Overflow is told of evidence that found no room.
 	Overflow func(node string)
@@ -74,6 +78,7 @@ func (c *Controller) Run(ctx context.Context) error {
 		return err
 	}
 	var running sync.WaitGroup
+	running.Go(func() { c.Retries.Restore(ctx, c.Client) })
 	for range workers {
 		running.Go(func() {
 			for c.next(ctx) {

@@ -12,6 +12,7 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
 	"epitaph.dev/epitaph/internal/podstate"
+	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -43,6 +44,12 @@ type podEvidence struct {
 	ooms          []verdict.OOM
 	shares        map[string]verdict.Share
 	history       verdict.History
+	endSeen       time.Time
+	// caller has deleted the pod, and node is its Node's last version that explains that.
+	caller string
+	node   *corev1.Node
+	// callerSought is set at the first sight of the deletion. A request that came later did not cause it.
+	callerSought bool
 	// lastSeen is the pod once it is gone.
 	lastSeen  podstate.Packed
 	tombstone tombstone
@@ -69,6 +76,7 @@ type announcement struct {
 
 type heldExit struct {
 	exit     *epitaphv1.ContainerExit
+	at       time.Time
 	sequence uint64
 	pendingAck
 }
@@ -193,10 +201,18 @@ func (e *podEvidence) addChange(before, now *corev1.Pod, gone bool) {
 	if e.lastSeen != nil && !gone { // a static pod has a new mirror
 		e.history = verdict.History{}
 		e.lastSeen = nil
+		e.endSeen = time.Time{}
+		e.caller = ""
+		e.callerSought = false
+		e.node = nil
 		e.progress = progress{}
 	}
 	if gone {
 		e.lastSeen = podstate.Pack(now)
+	}
+	justEnded := wire.Finished(now) && before != nil && !wire.Finished(before) || gone && !wire.Finished(now)
+	if justEnded && e.endSeen.IsZero() {
+		e.endSeen = time.Now()
 	}
 	e.history = e.history.After(before, now)
 	e.history.Gone = gone
@@ -204,11 +220,14 @@ func (e *podEvidence) addChange(before, now *corev1.Pod, gone bool) {
 
 func (e *podEvidence) copy() verdict.Evidence {
 	exits := map[string]*epitaphv1.ContainerExit{}
+	times := map[string]time.Time{}
 	for id, held := range e.exits {
 		exits[id] = held.exit
+		times[id] = held.at
 	}
 	return verdict.Evidence{
-		Exits: exits, Overruns: maps.Clone(e.overruns), OOMs: slices.Clone(e.ooms), Shares: maps.Clone(e.shares), History: e.history,
+		Exits: exits, ExitTimes: times, Overruns: maps.Clone(e.overruns), OOMs: slices.Clone(e.ooms), Shares: maps.Clone(e.shares),
+		History: e.history, EndSeen: e.endSeen, Caller: e.caller, Node: e.node,
 	}
 }
 

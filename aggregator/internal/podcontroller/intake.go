@@ -27,10 +27,10 @@ func (c *Controller) addEvidence(key kube.PodKey, apply func(*podEvidence)) bool
 	return true
 }
 
-// AddExit takes a container's exit.
-func (c *Controller) AddExit(key kube.PodKey, exit *epitaphv1.ContainerExit, sequence uint64, ack func()) {
+// AddExit takes a container's exit, at a time by its node's clock.
+func (c *Controller) AddExit(key kube.PodKey, exit *epitaphv1.ContainerExit, at time.Time, sequence uint64, ack func()) {
 	added := c.addEvidence(key, func(e *podEvidence) {
-		if !e.addExit(&heldExit{exit, sequence, pendingAck{time.Now(), ack}}) {
+		if !e.addExit(&heldExit{exit, at, sequence, pendingAck{time.Now(), ack}}) {
 			c.Overflow(key.Node)
 		}
 	})
@@ -136,9 +136,26 @@ func (c *Controller) podChanged(before, now *corev1.Pod, gone bool) {
 	justFinished := before != nil && !wire.Finished(before) && wire.Finished(now)
 	ending := gone || justFinished || now.DeletionTimestamp != nil
 	if ending || podstate.LostIDs(before, now) != nil || c.lastSeen(key) != nil {
-		if c.addEvidence(key, func(e *podEvidence) { e.addChange(before, now, gone) }) {
+		added := c.addEvidence(key, func(e *podEvidence) {
+			e.addChange(before, now, gone)
+			if now.DeletionTimestamp != nil || gone {
+				c.noteDeletion(e, now)
+			}
+		})
+		if added {
 			return
 		}
 	}
 	c.queue.Add(key) // the API alone may give a verdict
+}
+
+// noteDeletion keeps what shows who deletes a pod. The Node may lose its taint, or be gone, before the pod has stopped.
+func (c *Controller) noteDeletion(e *podEvidence, pod *corev1.Pod) {
+	if node := c.Cache.Node(pod.Spec.NodeName); verdict.ExplainsDeletion(node) {
+		e.node = node
+	}
+	if !e.callerSought {
+		e.callerSought = true
+		e.caller = c.Callers.OfPod(pod)
+	}
 }

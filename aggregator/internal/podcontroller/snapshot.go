@@ -26,11 +26,13 @@ type snapshot struct {
 func (c *Controller) snapshot(key kube.PodKey) *snapshot {
 	s := &snapshot{key: key, pod: c.Cache.Pod(key)}
 	var gone podstate.Packed
+	callerSought := false
 	c.evidence.visit(key, func(e *podEvidence) bool {
 		s.evidence = e.copy()
 		s.progress = e.progress
 		s.updated = e.updated
 		gone = e.lastSeen
+		callerSought = e.callerSought
 		if gone == nil && s.pod == nil && e.tombstone.pod != nil {
 			gone = e.tombstone.pod
 			s.evidence.History = e.tombstone.history
@@ -44,6 +46,9 @@ func (c *Controller) snapshot(key kube.PodKey) *snapshot {
 	}
 	if s.pod != nil {
 		c.addClusterEvidence(&s.evidence, s.pod)
+		if s.pod.DeletionTimestamp != nil && !callerSought { // the cache is ahead of podChanged
+			s.evidence.Caller = c.Callers.OfPod(s.pod)
+		}
 	}
 	return s
 }
@@ -55,8 +60,13 @@ func (c *Controller) addClusterEvidence(e *verdict.Evidence, pod *corev1.Pod) {
 	e.Neighbor = c.neighbor
 	e.NameNeighbors = c.NameNeighbors
 	e.ImagesRemoved = c.Cache.ImagesRemoved(pod.Spec.NodeName)
+	if e.Job != nil {
+		e.JobShrunkAt = c.Cache.ShrunkAt(e.Job)
+	}
+	if node := c.Cache.Node(pod.Spec.NodeName); e.Node == nil || verdict.ExplainsDeletion(node) {
+		e.Node = node
+	}
 	if pod.DeletionTimestamp != nil {
-		e.Node = c.Cache.Node(pod.Spec.NodeName)
 		e.History = e.After(nil, pod) // the cache can be ahead of podChanged
 	}
 }

@@ -2,7 +2,6 @@ package podcontroller
 
 import (
 	"context"
-	"log/slog"
 	"maps"
 	"time"
 
@@ -20,13 +19,20 @@ const (
 	evidenceWait = 5 * time.Second
 	// restartInterval spaces the writes for a crash loop.
 	restartInterval = 10 * time.Second
+	// oldAfter is the age from which a death that nobody saw is history, as at a first install.
+	oldAfter = time.Hour
+	// webhookTries is how often a write is repeated for an admission webhook that is down. That takes about 80 s.
+	webhookTries = 12
 )
 
 // write judges a pod and stores the verdict. It returns how long to wait where the verdict is not due yet.
 func (c *Controller) write(ctx context.Context, s *snapshot) (wait time.Duration, err error) {
 	v, ok := verdict.Judge(s.pod, s.evidence)
-	if !ok {
+	if !ok || v.Fenced {
 		return 0, nil
+	}
+	if !s.isOld(v) {
+		c.Retries.Charge(&v, s.pod, s.evidence.Job)
 	}
 	latest := map[string]string{}
 	maps.Copy(latest, s.pod.Annotations)
@@ -50,6 +56,14 @@ func (c *Controller) write(ctx context.Context, s *snapshot) (wait time.Duration
 		return wait, nil
 	}
 	return 0, c.writeFinal(ctx, s, v)
+}
+
+// isOld holds for a death that is recorded, but neither announced nor counted.
+func (s *snapshot) isOld(v verdict.Verdict) bool {
+	e := &s.evidence
+	seen := s.fromTombstone || !e.EndSeen.IsZero() || len(e.Exits)+len(e.OOMs)+len(e.Overruns) > 0
+	over := v.Stage == verdict.Ended || v.Stage == verdict.Restarted
+	return over && !seen && !v.Time.IsZero() && time.Since(v.Time) > oldAfter
 }
 
 // delay is how long a verdict has yet to wait.
@@ -123,7 +137,9 @@ func (c *Controller) store(ctx context.Context, s *snapshot, v verdict.Verdict, 
 	if err := c.patch(ctx, s, annotations, v.Condition(s.pod)); err != nil {
 		return err
 	}
-	c.announce(s, owner, v)
+	if !s.isOld(v) {
+		c.announce(s, owner, v)
+	}
 	if v.Stage == verdict.Ended && !v.Tentative && !s.updated.IsZero() {
 		c.Latency.Observe(time.Since(s.updated).Seconds())
 	}
@@ -155,11 +171,12 @@ func (c *Controller) patch(ctx context.Context, s *snapshot, annotations map[str
 		return nil
 	}
 	change := apiclient.PodChange{Annotations: annotations, Status: corev1.PodStatus{Conditions: conditions}, IfUnchanged: true}
-	err := c.Client.PatchPod(ctx, s.pod, change)
-	if apierrors.IsInvalid(err) { // such as a pod with no room for more annotations: trying again cannot help
-		slog.Warn("the pod cannot hold its verdict", "namespace", s.pod.Namespace, "pod", s.pod.Name, "error", err)
-		return nil
+	leftOut, err := c.Client.PatchPodAnyway(ctx, s.pod, change)
+	mayRecover := apiclient.IsWebhookDown(err) && c.queue.NumRequeues(s.key) < webhookTries
+	if apiclient.IsDenied(err) && !mayRecover {
+		leftOut, err = err, nil
 	}
+	c.Announcer.NotWritten(s.pod, leftOut)
 	if apierrors.IsNotFound(err) {
 		return nil
 	}

@@ -80,6 +80,7 @@ func merge(old, now api.PodRecord) api.PodRecord {
 	if now.Controller != nil && now.Owner != nil && now.Controller.UID == now.Owner.UID {
 		now.Controller = nil
 	}
+	now.Started = cmp.Or(now.Started, old.Started)
 	if now.Peaks == nil {
 		now.Peaks = old.Peaks
 	}

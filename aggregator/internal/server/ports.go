@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"net/netip"
 	"time"
 
@@ -40,6 +41,8 @@ var (
 // Addresses say where to listen.
 type Addresses struct {
 	GRPC, Netconsole string
+	// Webhooks is empty where none is installed.
+	Webhooks string
 	// PeerIP is where the other replica reaches this one. It may be empty.
 	PeerIP string
 }
@@ -51,7 +54,8 @@ type Handlers struct {
 	Register  func(grpc.ServiceRegistrar)
 	LastGasps *lastgasp.Receiver
 	// Panic gets each panic line that LastGasps finds. It must not wait.
-	Panic func(lastgasp.Panic)
+	Panic    func(lastgasp.Panic)
+	Webhooks http.Handler
 }
 
 // Ports are open from Listen on, so that nothing is lost while the caches fill.
@@ -60,6 +64,7 @@ type Ports struct {
 	grpc      net.Listener
 	datagrams *lastgasp.Port
 	frames    net.Listener // TCP, with the datagrams' port number; nil where that is taken
+	webhooks  net.Listener // nil where none is installed
 	refused   prometheus.Counter
 }
 
@@ -78,6 +83,13 @@ func Listen(ctx context.Context, addresses Addresses, registry prometheus.Regist
 	if err != nil { // an upgrade must not fail on a port that it did not need before
 		slog.Warn("last gasps can come only by UDP", "error", err)
 	}
+	if addresses.Webhooks != "" {
+		p.webhooks, err = program.Listen(ctx, "webhook-address", addresses.Webhooks)
+		if err != nil {
+			p.Close()
+			return nil, err
+		}
+	}
 
 	metrics := promauto.With(registry)
 	p.refused = metrics.NewCounter(prometheus.CounterOpts{
@@ -93,8 +105,10 @@ func Listen(ctx context.Context, addresses Addresses, registry prometheus.Regist
 func (p *Ports) Close() {
 	p.datagrams.Close()
 	_ = p.grpc.Close() // Serve may have closed the listeners
-	if p.frames != nil {
-		_ = p.frames.Close()
+	for _, listener := range []net.Listener{p.frames, p.webhooks} {
+		if listener != nil {
+			_ = listener.Close()
+		}
 	}
 }
 
@@ -118,7 +132,17 @@ func (p *Ports) Serve(ctx context.Context, h Handlers) error {
 	return program.RunAll(ctx,
 		func(ctx context.Context) error { return p.serveGRPC(ctx, h) },
 		func(ctx context.Context) error { return h.LastGasps.Serve(ctx, p.datagrams, h.Panic) },
-		func(ctx context.Context) error { return p.serveFrames(ctx, h) })
+		func(ctx context.Context) error { return p.serveFrames(ctx, h) },
+		func(ctx context.Context) error { return p.serveWebhooks(ctx, h) })
+}
+
+func (p *Ports) serveWebhooks(ctx context.Context, h Handlers) error {
+	if p.webhooks == nil {
+		return nil
+	}
+	config := h.TLS.Clone()
+	config.NextProtos = []string{"h2", "http/1.1"} // so that the API server needs one connection
+	return program.ServeHTTPS(ctx, p.webhooks, config, h.Webhooks)
 }
 
 func (p *Ports) serveFrames(ctx context.Context, h Handlers) error {

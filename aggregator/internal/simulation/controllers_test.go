@@ -11,6 +11,7 @@ import (
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/internal/fakeapi"
+	"epitaph.dev/epitaph/internal/wire"
 )
 
 // syncControllers does what the controller manager does about a machine.
@@ -28,9 +29,22 @@ func (m *machine) syncControllers() {
 	}
 	if time.Since(w.nodeSeen[m.name]) > orphanedAfter {
 		for _, pod := range m.pods() {
-			w.api.Remove("pods", pod)
+			w.collect(pod)
 		}
 	}
+}
+
+// collect is PodGC's deletion of a pod whose Node is gone.
+func (w *world) collect(pod *corev1.Pod) {
+	if !wire.Finished(pod) {
+		fakeapi.Edit(w.api, "pods", pod, func(pod *corev1.Pod) {
+			pod.Status.Phase = corev1.PodFailed
+			pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{
+				Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: "DeletionByPodGC", LastTransitionTime: metav1.Now(),
+			})
+		})
+	}
+	w.api.Remove("pods", w.pod(pod.Name))
 }
 
 func (w *world) addPod(name string, m *machine, policy corev1.RestartPolicy, owner metav1.OwnerReference) *corev1.Pod {

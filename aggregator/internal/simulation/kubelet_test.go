@@ -83,7 +83,7 @@ func (m *machine) syncKubelet() {
 func (m *machine) register() {
 	node := cmp.Or(m.node().DeepCopy(), &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: m.name}})
 	node.Status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: m.ip.String()}}
-	node.Status.NodeInfo = corev1.NodeSystemInfo{BootID: m.boot, KernelVersion: "6.12.0"}
+	node.Status.NodeInfo = corev1.NodeSystemInfo{BootID: m.boot, SystemUUID: m.name, KernelVersion: "6.12.0"}
 	if m.channel == bySourcePort {
 		node.Status.NodeInfo.KernelVersion = "6.1.0"
 	}

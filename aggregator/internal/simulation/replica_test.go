@@ -45,6 +45,7 @@ type process struct {
 	ctx      context.Context
 	stop     context.CancelFunc
 	watchdog *watchdog.Watchdog
+	registry *prometheus.Registry
 	// killed says that it gets no chance to send anything more.
 	killed bool
 	// These two are set while it serves.
@@ -70,7 +71,7 @@ func (w *world) addReplica(i int) {
 }
 
 func (w *world) runProcess(r *replica) error {
-	p := &process{replica: r, w: w}
+	p := &process{replica: r, w: w, registry: prometheus.NewRegistry()}
 	p.ctx, p.stop = context.WithCancel(w.ctx)
 	p.watchdog, p.ctx = watchdog.New(p.ctx)
 	defer p.stop()
@@ -80,7 +81,7 @@ func (w *world) runProcess(r *replica) error {
 		w.processOf[client] = p
 	})
 	aggregator, err := app.New(w.options, app.Environment{
-		API: client.Config(), Network: p, Registry: prometheus.NewRegistry(), DeathLog: slog.Default(),
+		API: client.Config(), Network: p, Registry: p.registry, DeathLog: slog.Default(),
 	})
 	if err != nil {
 		return err
@@ -128,6 +129,9 @@ func (p *process) disturb(ctx context.Context, r *fakeapi.Request, answered bool
 		now := time.Now()
 		if !p.killed {
 			delay, err = w.springTrap(p, r, answered)
+		}
+		if w.policy != nil && !answered && err == nil {
+			err = w.policy(r)
 		}
 		if now.Before(p.slowUntil) {
 			delay = max(delay, w.between(0, 1500*time.Millisecond))

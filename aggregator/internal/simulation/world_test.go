@@ -58,6 +58,8 @@ type world struct {
 	machines []*machine
 	replicas []*replica
 	traps    []*trap
+	// policy, if set, is the cluster's admission control.
+	policy func(*fakeapi.Request) error
 
 	history
 	trace      []string
@@ -68,9 +70,10 @@ func defaultOptions() app.Options {
 	return app.Options{
 		Namespace: namespace, AgentAccount: "epitaph-agent",
 		PodRecordAge: time.Hour, NodeRecordAge: time.Hour, PodRecords: 1000, NodeRecords: 1000,
-		Policy:   fencing.Policy{Mode: fencing.ModeDelete},
-		Budget:   fencing.BudgetLimits{Percent: 100, Max: 20, Window: time.Hour},
-		Remedies: remedy.Options{PerMinute: 20},
+		Policy:      fencing.Policy{Mode: fencing.ModeDelete, DenialWait: 10 * time.Second},
+		FreeRetries: 5,
+		Budget:      fencing.BudgetLimits{Percent: 100, Max: 20, Window: time.Hour},
+		Remedies:    remedy.Options{PerMinute: 20},
 	}
 }
 

@@ -1,6 +1,7 @@
 package verdict
 
 import (
+	"maps"
 	"strings"
 	"testing"
 	"time"
@@ -67,8 +68,15 @@ func logged(id string, scope epitaphv1.OOMScope, second int64) piece {
 }
 
 func ownedBy(kind string) change {
+	if kind == "Job" {
+		return ownedThrough("batch/v1", kind)
+	}
+	return ownedThrough("apps/v1", kind)
+}
+
+func ownedThrough(apiVersion, kind string) change {
 	return func(p *corev1.Pod) {
-		p.OwnerReferences = []metav1.OwnerReference{{Kind: kind, Name: "j", Controller: new(true)}}
+		p.OwnerReferences = []metav1.OwnerReference{{APIVersion: apiVersion, Kind: kind, Name: "j", Controller: new(true)}}
 	}
 }
 
@@ -100,7 +108,7 @@ func deaths() map[string]death {
 	}
 	unexplained := []piece{liveness[2], event("Killing", "kubelet", "Stopping container main", 70)}
 	eviction := disruption("EvictionByEvictionAPI")
-	return map[string]death{
+	all := map[string]death{
 		"a liveness kill": {failedPod(137, probed), killedLate, liveness, api.ProbeFailed, workload,
 			`failed its liveness probe ("no database"), and the kubelet stopped it. It did not exit, and was killed 30 s after SIGTERM.`},
 		"a liveness kill and a restart": {failedPod(137, probed, running, always), killedLate, liveness, api.ProbeFailed, workload, "no database"},
@@ -169,15 +177,15 @@ func deaths() map[string]death {
 		"before a Job's deadline": {failedPod(1, deleting, ownedBy("Job")), stopped, []piece{
 			job(batchv1.JobSpec{ActiveDeadlineSeconds: new(int64(61))}),
 		}, api.Deleted, operator, "before it had finished"},
-		"a suspended Job": {failedPod(1, deleting, ownedBy("Job")), stopped, []piece{
+		"routine: a suspended Job": {failedPod(1, deleting, ownedBy("Job")), stopped, []piece{
 			job(batchv1.JobSpec{Suspend: new(true)}),
 		}, api.Deleted, operator, "was suspended"},
-		"a failed Job's sibling": {failedPod(1, deleting, ownedBy("Job")), stopped,
+		"routine: a failed Job's sibling": {failedPod(1, deleting, ownedBy("Job")), stopped,
 			[]piece{job(batchv1.JobSpec{Parallelism: new(int32(2))}, batchv1.JobCondition{
 				Type: batchv1.JobFailureTarget, LastTransitionTime: metav1.Unix(70, 0),
 			})},
 			api.Deleted, operator, "had already succeeded or failed"},
-		"a scale-down": {failedPod(1, deleting, always, ownedBy("ReplicaSet")), stopped, nil, api.Deleted, operator, "scale-down"},
+		"routine: a scale-down": {failedPod(1, deleting, always, ownedBy("ReplicaSet")), stopped, nil, api.Deleted, operator, "scale-down"},
 
 		"a clean-exit loop": {failedPod(0, running, always, func(p *corev1.Pod) {
 			s := &p.Status.ContainerStatuses[0]
@@ -187,6 +195,9 @@ func deaths() map[string]death {
 			}
 		}), "lifetime {seconds: 20}", nil, api.Completed, api.FaultNone, "waits 80 s before each start, so it loses 80% of its time"},
 	}
+	maps.Copy(all, deathsAmongControllers())
+	maps.Copy(all, deathsOnTheNode())
+	return all
 }
 
 // start is what is known from the pod's own versions.
@@ -200,7 +211,21 @@ func (d death) start() Evidence {
 
 func (d death) allPieces(t *testing.T) []piece {
 	exits := evidenceOf(t, d.exit).Exits
-	return append([]piece{func(e *Evidence) { e.Exits = exits }}, d.pieces...)
+	addOwn := func(e *Evidence) {
+		if exits != nil {
+			addExit(e, "id", exits["id"], 100)
+		}
+	}
+	return append([]piece{addOwn}, d.pieces...)
+}
+
+func addExit(e *Evidence, id string, exit *epitaphv1.ContainerExit, second int64) {
+	if e.Exits == nil {
+		e.Exits = map[string]*epitaphv1.ContainerExit{}
+		e.ExitTimes = map[string]time.Time{}
+	}
+	e.Exits[id] = exit
+	e.ExitTimes[id] = time.Unix(second, 0)
 }
 
 func (d death) judge(t *testing.T) Verdict {
@@ -215,7 +240,7 @@ func (d death) judge(t *testing.T) Verdict {
 func TestCauses(t *testing.T) {
 	for name, d := range deaths() {
 		v := d.judge(t)
-		routine := name == "a suspended Job" || name == "a failed Job's sibling" || name == "a scale-down"
+		routine := strings.HasPrefix(name, "routine: ")
 		if v.Code != d.code || v.Fault != d.fault || !strings.Contains(v.Reason, d.sentence) || v.Routine != routine {
 			t.Errorf("%s: got %+v, want %s, %s and %q", name, v, d.code, d.fault, d.sentence)
 		}

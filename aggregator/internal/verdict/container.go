@@ -1,8 +1,6 @@
 package verdict
 
 import (
-	"strings"
-
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/text"
 )
@@ -10,13 +8,15 @@ import (
 // judge says why one run ended, in a pod that nothing outside was stopping.
 func (r run) judge(e Evidence) Verdict {
 	if r.ended != nil && (r.ended.Reason == "StartError" || r.ended.Reason == "ContainerCannotRun") {
-		return r.verdict(api.StartError, "runtime", "could not be started: %s.", startFailure(r.ended.Message))
+		return r.notStarted()
 	}
-	if v, ok := r.failedProbe(e); ok {
-		return v
+	for _, rule := range []func(Evidence) (Verdict, bool){r.plannedRestart, r.failedProbe, r.lostShim, r.lostSandbox} {
+		if v, ok := rule(e); ok {
+			return v
+		}
 	}
 	if r.exit != nil {
-		return r.byKernel()
+		return r.byKernel(e)
 	}
 	if oom := r.loggedOOM(e); oom != nil {
 		return r.outOfMemory(oom.GetKill())
@@ -24,12 +24,8 @@ func (r run) judge(e Evidence) Verdict {
 	return r.byStatus()
 }
 
-// startFailure leaves out the layers of the runtime that the error passed through.
-func startFailure(message string) string {
-	if _, cause, ok := strings.Cut(message, "unable to start container process: "); ok {
-		message = strings.TrimSuffix(strings.TrimPrefix(cause, "error during container init: "), ": unknown")
-	}
-	return text.Clean(message, 512)
+func (r run) seenByAgent(e Evidence) bool {
+	return r.exit != nil || r.loggedOOM(e) != nil || r.sandboxExit(e) != nil
 }
 
 // byStatus decides little. A status shows the same 137 for a kill and for `exit 137`, and the same code for a program
@@ -43,6 +39,8 @@ func (r run) byStatus() Verdict {
 			"ended with code %d, and the runtime reports an OOM kill in it, but not whose limit was hit.", ended.ExitCode)
 	case ended.Reason != "Error" && ended.Reason != "Completed" && ended.Reason != "":
 		return r.verdict(api.Unknown, "unknown", "ended with %s (%s).", ended.Reason, text.Clean(ended.Message, 512))
+	case ended.ExitCode == 128 && r.pod.Spec.RuntimeClassName != nil:
+		return r.verdict(api.Unknown, "unknown", "ended with code 128, which gVisor also gives when its sandbox is killed.")
 	case ended.ExitCode > 128 || ended.ExitCode < 0 || ended.ExitCode != 0 && r.kubeletMayStop():
 		return r.verdict(api.Unknown, "unknown", "ended with code %d, which it may have chosen or been made to.", ended.ExitCode)
 	default:
@@ -57,11 +55,11 @@ func chosenCode(exitCode int32) api.ReasonCode {
 	return api.ApplicationError
 }
 
-// loggedOOM returns the OOM kill that ended a run on a node without eBPF. Both times are by the node's clock.
+// loggedOOM returns the OOM kill that ended a run on a node without eBPF, or under gVisor. Both times are by the node's clock.
 func (r run) loggedOOM(e Evidence) *OOM {
 	var found *OOM
 	for i, oom := range e.OOMs {
-		if r.ended == nil || r.ended.ExitCode != 137 || oom.GetSource() == "ebpf" {
+		if r.ended == nil || r.ended.ExitCode != 137 && !r.mayHaveLostKernel() || oom.GetSource() == "ebpf" && !r.mayHaveLostKernel() {
 			continue
 		}
 		if oom.Time.Sub(r.ended.FinishedAt.Time).Abs() > passedOnWithin {
@@ -69,7 +67,8 @@ func (r run) loggedOOM(e Evidence) *OOM {
 		}
 		// A kill that names only the pod fits the container that the runtime calls OOMKilled.
 		named := oom.GetContainerId() == r.id
-		if !named && (oom.GetContainerId() != "" || r.ended.Reason != "OOMKilled") {
+		fitsPod := oom.GetContainerId() == "" && r.ended.Reason == "OOMKilled"
+		if !named && !fitsPod && !r.mayHaveLostKernel() {
 			continue
 		}
 		if found == nil {

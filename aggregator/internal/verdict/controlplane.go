@@ -1,24 +1,29 @@
 package verdict
 
 import (
+	"cmp"
 	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	corev1helpers "k8s.io/component-helpers/scheduling/corev1"
-	"k8s.io/klog/v2"
 	"k8s.io/utils/ptr"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/podstate"
-	"epitaph.dev/epitaph/internal/text"
 )
 
 // byControlPlane judges a pod that was deleted before it had ended.
 func byControlPlane(pod *corev1.Pod, e Evidence, runs []run) (Verdict, bool) {
+	disruption := podstate.Condition(pod, corev1.DisruptionTarget)
+	if disruption.Status != corev1.ConditionTrue {
+		disruption = corev1.PodCondition{}
+	}
+	if disruption.Reason == "DeletionByPodGC" && !slices.ContainsFunc(runs, run.failsPod) { // it fails a pod before it deletes it
+		return nodeLost(pod.Spec.NodeName, ""), true
+	}
 	if pod.DeletionTimestamp == nil && !e.Gone || e.DeletedLate {
 		return Verdict{}, false
 	}
@@ -31,11 +36,7 @@ func byControlPlane(pod *corev1.Pod, e Evidence, runs []run) (Verdict, bool) {
 	if v, ok := jobDeadline(e, runs); ok {
 		return v, true
 	}
-	disruption := podstate.Condition(pod, corev1.DisruptionTarget)
 	at := e.DeletedAt
-	if disruption.Status != corev1.ConditionTrue {
-		disruption = corev1.PodCondition{}
-	}
 	if at.IsZero() {
 		at = disruption.LastTransitionTime.Time
 	}
@@ -43,17 +44,21 @@ func byControlPlane(pod *corev1.Pod, e Evidence, runs []run) (Verdict, bool) {
 		return Verdict{}, false
 	}
 
+	if v, ok := byBatchScheduler(pod, e); ok {
+		return v, true
+	}
+	caller := cmp.Or(e.Caller, storedCaller(pod))
 	switch disruption.Reason {
 	case "":
-		return deleted(pod, e), true
+		return deleted(pod, e).deletedBy(caller, pod, e), true
 	case corev1.PodReasonPreemptionByScheduler:
 		return preempted(pod, e), true
 	case "EvictionByEvictionAPI":
-		return evictedByAPI(e), true
+		return evictedByAPI(e).evictedBy(caller), true
 	case "DeletionByTaintManager":
 		return tainted(pod, e.Node), true
 	case "DeletionByPodGC":
-		return nodeLost(pod.Spec.NodeName), true
+		return nodeLost(pod.Spec.NodeName, ""), true
 	case "DeletionByDeviceTaintManager":
 		return newVerdict(api.TaintEviction, "controller-manager",
 			"Evicted because one of its devices got a taint that it does not tolerate."), true
@@ -94,105 +99,49 @@ func preempted(pod *corev1.Pod, e Evidence) Verdict {
 	return v
 }
 
-// nodeInitiator names whoever is emptying a node.
-func nodeInitiator(node *corev1.Node) string {
-	if node == nil {
-		return ""
-	}
-	for _, taint := range node.Spec.Taints {
-		switch taint.Key {
-		case "karpenter.sh/disrupted", "karpenter.sh/disruption":
-			return "karpenter"
-		case "ToBeDeletedByClusterAutoscaler":
-			return "cluster-autoscaler"
+// byBatchScheduler judges a pod that Kueue or Volcano has taken away.
+func byBatchScheduler(pod *corev1.Pod, e Evidence) (Verdict, bool) {
+	if c := podstate.Condition(pod, podstate.KueueCondition); c.Status == corev1.ConditionTrue {
+		if strings.Contains(c.Reason, "Preempted") {
+			return newVerdict(api.Preempted, "kueue", `Preempted by Kueue: "%s".`, quote(c.Message)), true
 		}
+		return newVerdict(api.Deleted, "kueue", "Deleted by Kueue (%s: %s).", quote(c.Reason), quote(c.Message)), true
 	}
-	if node.Spec.Unschedulable {
-		return "drain"
+	const volcanoSays = "Pod is evicted, because of "
+	event, ok := e.latest(func(event Event) bool {
+		return event.Reason == "Evict" && strings.HasPrefix(event.Message, volcanoSays)
+	})
+	switch action := strings.TrimPrefix(event.Message, volcanoSays); {
+	case !ok:
+		return Verdict{}, false
+	case action == "preempt":
+		return newVerdict(api.Preempted, "volcano", "Preempted by Volcano, for a job of higher priority."), true
+	case action == "reclaim":
+		return newVerdict(api.Preempted, "volcano", "Preempted by Volcano, to give another queue its share."), true
+	default:
+		return newVerdict(api.Deleted, "volcano", "Deleted by Volcano (%s).", quote(action)), true
 	}
-	return ""
 }
 
+const throughEvictionAPI = "Evicted through the Eviction API"
+
 func evictedByAPI(e Evidence) Verdict {
-	const through = "Evicted through the Eviction API"
+	strategy, isDescheduled := e.latest(func(event Event) bool { return event.Action == descheduled })
 	event, told := e.latest(func(event Event) bool {
 		return event.Source != "kubelet" && slices.Contains([]string{"Evicted", "ScaleDown", "EvictedByVPA", "EvictedPod"}, event.Reason)
 	})
 	switch initiator := nodeInitiator(e.Node); {
+	case isDescheduled:
+		return newVerdict(api.EvictedByAPI, "descheduler", "%s by the descheduler, for its strategy %s.", throughEvictionAPI, quote(strategy.Reason))
 	case told && event.Source != "":
-		return newVerdict(api.EvictedByAPI, event.Source, `%s by %s: "%s".`, through, event.Source, quote(event.Message))
+		return newVerdict(api.EvictedByAPI, event.Source, `%s by %s: "%s".`, throughEvictionAPI, event.Source, quote(event.Message))
 	case initiator == "drain":
-		return newVerdict(api.EvictedByAPI, initiator, "%s while node %s was cordoned, as in a drain.", through, e.Node.Name)
+		return newVerdict(api.EvictedByAPI, initiator, "%s while node %s was cordoned, as in a drain.", throughEvictionAPI, e.Node.Name)
 	case initiator != "":
-		return newVerdict(api.EvictedByAPI, initiator, "%s while %s was removing node %s.", through, initiator, e.Node.Name)
+		return newVerdict(api.EvictedByAPI, initiator, "%s while %s was removing node %s.", throughEvictionAPI, initiator, e.Node.Name)
 	default:
-		v := newVerdict(api.EvictedByAPI, "unknown", "%s. Kubernetes does not record by whom.", through)
+		v := newVerdict(api.EvictedByAPI, "unknown", "%s. %s", throughEvictionAPI, callerUnknown)
 		v.Tentative = true
 		return v
 	}
-}
-
-// untolerated returns the node's NoExecute taint that the pod does not tolerate for ever.
-func untolerated(pod *corev1.Pod, node *corev1.Node) string {
-	if node == nil {
-		return ""
-	}
-	temporary := func(t corev1.Toleration) bool { return t.TolerationSeconds != nil }
-	permanent := slices.DeleteFunc(slices.Clone(pod.Spec.Tolerations), temporary)
-	evicts := func(taint *corev1.Taint) bool { return taint.Effect == corev1.TaintEffectNoExecute }
-	const compareNumbers = false // the operators Lt and Gt are alpha
-	taint, found := corev1helpers.FindMatchingUntoleratedTaint(klog.Background(), node.Spec.Taints, permanent, evicts, compareNumbers)
-	if !found {
-		return ""
-	}
-	return taint.ToString()
-}
-
-func tainted(pod *corev1.Pod, node *corev1.Node) Verdict {
-	taint := "a NoExecute taint"
-	if found := untolerated(pod, node); found != "" {
-		taint = "the taint " + found
-	}
-	return newVerdict(api.TaintEviction, "controller-manager",
-		"Evicted because node %s has %s, which the pod does not tolerate.", pod.Spec.NodeName, taint)
-}
-
-// deleted takes the deletion of a controller's pod for that controller's clean-up, since nothing says otherwise. A Job
-// is different: its spec and status show each reason that it has to delete a pod.
-func deleted(pod *corev1.Pod, e Evidence) Verdict {
-	owner := metav1.GetControllerOfNoCopy(pod)
-	routine := func(caller, format string, args ...any) Verdict {
-		v := newVerdict(api.Deleted, caller, format, args...)
-		v.Routine = true
-		return v
-	}
-	job := e.Job
-	initiator := nodeInitiator(e.Node)
-	graceSkipped := ptr.Deref(pod.DeletionGracePeriodSeconds, 1) == 0 && ptr.Deref(pod.Spec.TerminationGracePeriodSeconds, 1) > 0
-	switch {
-	case e.Gone && pod.Status.Phase == corev1.PodRunning && graceSkipped:
-		return newVerdict(api.Deleted, "unknown", "Force-deleted, without waiting for its containers to stop.")
-	case owner != nil && owner.Kind == "Job" && (job == nil || job.DeletionTimestamp != nil):
-		return routine("job-controller", `Deleted along with Job "%s".`, owner.Name)
-	case job != nil && ptr.Deref(job.Spec.Suspend, false):
-		return routine("job-controller", `Deleted because Job "%s" was suspended.`, job.Name)
-	case job != nil && endedBy(job, pod, e.DeletedAt):
-		return routine("job-controller", `Deleted because Job "%s" had already succeeded or failed.`, job.Name)
-	case initiator != "" && initiator != "drain":
-		return newVerdict(api.Deleted, initiator, "Deleted while %s was removing node %s.", initiator, pod.Spec.NodeName)
-	case owner != nil && job == nil:
-		return routine("unknown", "Deleted, as %s does in a scale-down or a rollout.", text.Clean(owner.Kind+` "`+owner.Name+`"`, 320))
-	default:
-		v := newVerdict(api.Deleted, "unknown", "Deleted before it had finished. Only the audit log records by whom.")
-		v.Tentative = job != nil
-		return v
-	}
-}
-
-// endedBy reports whether the Job had ended by that time. Deleting its only pod can fail it within the same second.
-func endedBy(job *batchv1.Job, pod *corev1.Pod, at time.Time) bool {
-	others := ptr.Deref(job.Spec.Parallelism, 1) > 1 || pod.Spec.RestartPolicy == corev1.RestartPolicyOnFailure
-	return others && slices.ContainsFunc(job.Status.Conditions, func(c batchv1.JobCondition) bool {
-		return (c.Type == batchv1.JobFailureTarget || c.Type == batchv1.JobSuccessCriteriaMet) && !c.LastTransitionTime.After(at)
-	})
 }

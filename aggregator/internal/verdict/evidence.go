@@ -19,15 +19,21 @@ import (
 // Evidence is what is known of one pod, beside its own spec and status. Any of it may be missing.
 type Evidence struct {
 	// From the agent.
-	Exits    map[string]*epitaphv1.ContainerExit // by container ID
-	Overruns map[OverrunKey]*epitaphv1.StorageUse
-	OOMs     []OOM
-	Shares   map[string]Share // by resource
+	Exits     map[string]*epitaphv1.ContainerExit // by container ID
+	ExitTimes map[string]time.Time                // the same, by the node's clock
+	Overruns  map[OverrunKey]*epitaphv1.StorageUse
+	OOMs      []OOM
+	Shares    map[string]Share // by resource
 
 	// From the API.
 	Events []Event
 	Job    *batchv1.Job
-	Node   *corev1.Node
+	// JobShrunkAt is when the Job's parallelism was last seen to be lowered.
+	JobShrunkAt time.Time
+	// Node is nil where it is gone. For a pod that is being deleted, it is the last version that ExplainsDeletion.
+	Node *corev1.Node
+	// Caller is the user who deleted or evicted the pod, where the admission webhook has seen that.
+	Caller string
 	// Death is that of a node under this pod, and Lost the pod's entry in it.
 	Death *api.NodeRecord
 	Lost  api.LostPod
@@ -40,6 +46,8 @@ type Evidence struct {
 
 	// From the pod's earlier versions.
 	History
+	// EndSeen is when this process saw the pod finish or go. It is zero for one that had finished before.
+	EndSeen time.Time
 }
 
 // History is what a pod's last version no longer shows.
@@ -56,9 +64,9 @@ type Neighbor struct{ UID, Namespace, Name string }
 
 // Event is a Kubernetes Event about the pod, or a series of equal ones.
 type Event struct {
-	Reason, Message, Source, Container string
-	Count                              int32
-	First, Last                        time.Time
+	Reason, Action, Message, Source, Container string
+	Count                                      int32
+	First, Last                                time.Time
 }
 
 // latest returns the last Event that satisfies want, whatever their order.
@@ -85,7 +93,7 @@ func (e Evidence) culprit(victim *corev1.Pod, n Neighbor) (culprit *api.Culprit,
 }
 
 // basis names the kinds of evidence at hand, whether or not the verdict used them: it must only grow as evidence comes.
-func (e Evidence) basis(runs []run) []string {
+func (e Evidence) basis(pod *corev1.Pod, runs []run) []string {
 	var parts []string
 	have := func(part string, there bool) {
 		if there {
@@ -95,16 +103,22 @@ func (e Evidence) basis(runs []run) []string {
 	for _, r := range runs {
 		have(fmt.Sprint("exit", r.index), r.exit != nil)
 		have(fmt.Sprint("oom", r.index), r.loggedOOM(e) != nil)
+		have("sandbox", r.sandboxExit(e) != nil)
 	}
 	have("disk", len(e.Overruns) > 0)
 	have("share", len(e.Shares) > 0)
 	have("imagegc", len(e.Shares) > 0 && e.ImagesRemoved)
 	have("job", e.Job != nil)
-	have("node", nodeInitiator(e.Node) != "")
-	evicts := func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoExecute }
-	have("taint", e.Node != nil && slices.ContainsFunc(e.Node.Spec.Taints, evicts))
+	if pod.DeletionTimestamp != nil {
+		have("node", nodeInitiator(e.Node) != "")
+		have("own-node", e.Node != nil && podstate.BelongsToNode(pod))
+		have("taint", hasEvictingTaint(e.Node))
+		have("shrunk", e.jobShrank())
+	}
 	for _, event := range e.Events {
 		have(event.Reason, slices.Contains(eventReasons, event.Reason))
+		have(descheduled, event.Action == descheduled)
+		have("rejected", isRejection(event.Reason))
 	}
 	slices.Sort(parts)
 	return slices.Compact(parts)
@@ -115,11 +129,19 @@ var eventReasons = []string{
 	"Killing", "Unhealthy", "FailedPostStartHook", "Evicted", "DeadlineExceeded", "Preempting", // the kubelet's
 	"Preempted",                               // the scheduler's
 	"ScaleDown", "EvictedByVPA", "EvictedPod", // the cluster autoscaler's and the vertical one's; Karpenter's is "Evicted"
+	"Evict", // Volcano's
 }
+
+// descheduled is the action in the descheduler's Events. Their reason is the name of its strategy.
+const descheduled = "Descheduled"
 
 // IsEvidence reports whether an Event about a pod can bear on a verdict.
 func IsEvidence(event *corev1.Event) bool {
-	return slices.Contains(eventReasons, event.Reason) && !strings.HasPrefix(event.Message, "Readiness probe")
+	if event.Action == descheduled {
+		return event.Type == corev1.EventTypeNormal // a Warning is an eviction that failed
+	}
+	known := slices.Contains(eventReasons, event.Reason) || isRejection(event.Reason)
+	return known && !strings.HasPrefix(event.Message, "Readiness probe")
 }
 
 // EventsOf converts Kubernetes' Events.
@@ -129,6 +151,7 @@ func EventsOf(events []*corev1.Event) (converted []Event) {
 		_, container, _ := strings.Cut(strings.TrimSuffix(event.InvolvedObject.FieldPath, "}"), "{")
 		converted = append(converted, Event{
 			Reason:    event.Reason,
+			Action:    event.Action,
 			Message:   event.Message,
 			Source:    event.Source.Component,
 			Container: container,

@@ -61,9 +61,9 @@ func sender(s sent) (code api.ReasonCode, caller, phrase string) {
 	case origin == epitaphv1.Origin_ORIGIN_KERNEL:
 		return api.Unknown, "kernel", "the kernel"
 	case origin == epitaphv1.Origin_ORIGIN_CONTAINER:
-		return api.Unknown, "application", who + " in the container"
+		return api.ApplicationError, "application", who + " in the container"
 	case origin == epitaphv1.Origin_ORIGIN_POD:
-		return api.Unknown, "application", who + " in another of the pod's containers"
+		return api.ApplicationError, "application", who + " in another of the pod's containers"
 	case byRuntime(s):
 		return api.Unknown, "runtime", "the runtime, for no reason that Kubernetes shows"
 	case origin == epitaphv1.Origin_ORIGIN_OUTSIDE:
@@ -108,13 +108,21 @@ func recent(child *epitaphv1.ChildDeath) *epitaphv1.ChildDeath {
 	return child
 }
 
-func (r run) byKernel() Verdict {
+func (r run) byKernel(e Evidence) Verdict {
 	exit := r.exit
 	fatal := exit.GetFatalSignal()
 	child := recent(exit.GetChildDeath())
 	code := exit.GetExitCode()
+	for _, signal := range []sent{r.stop(), fatal, child} {
+		if v, ok := r.killedForMemory(signal, e); ok {
+			return v
+		}
+	}
 	if stop := r.stop(); stop != nil {
 		meaning, caller, phrase := sender(stop)
+		if meaning == api.ApplicationError { // one container may well ask another to finish
+			meaning = chosenCode(code)
+		}
 		return r.verdict(meaning, caller, "got %s from %s, and ended %s later with code %d.",
 			signalName(stop.GetNumber()), phrase, duration(stop.GetBeforeExit().AsDuration()), code)
 	}
@@ -138,12 +146,18 @@ func (r run) byKernel() Verdict {
 	}
 }
 
+const brokenPipe = "wrote to a closed pipe or socket and died of SIGPIPE"
+
 func (r run) signalled(fatal *epitaphv1.Signal) Verdict {
 	meaning, caller, phrase := sender(fatal)
 	main := process(r.exit.GetProcess())
 	name := signalName(fatal.GetNumber())
 	origin := fatal.GetOrigin()
 	switch {
+	case isOneOf(fatal.GetNumber(), unix.SIGPIPE) && origin == epitaphv1.Origin_ORIGIN_CONTAINER:
+		return r.verdict(api.ApplicationError, "application", "ended when %s %s.", main, brokenPipe)
+	case isOneOf(fatal.GetNumber(), unix.SIGALRM, unix.SIGVTALRM, unix.SIGXCPU, unix.SIGXFSZ) && origin == epitaphv1.Origin_ORIGIN_KERNEL:
+		return r.verdict(api.ApplicationError, "kernel", "was killed by %s, for a timer or a limit of its own.", name)
 	case !isCrash(fatal.GetNumber()) || origin != epitaphv1.Origin_ORIGIN_KERNEL && origin != epitaphv1.Origin_ORIGIN_CONTAINER:
 		return r.verdict(meaning, caller, "was killed by %s from %s.", name, phrase)
 	case fatal.GetFaultAddress() != 0:
@@ -159,6 +173,13 @@ func (r run) childKilled(child *epitaphv1.ChildDeath) Verdict {
 	wrapper := fmt.Sprintf("%s passed that on as exit code %d", process(r.exit.GetProcess()), r.code())
 	if isCrash(child.GetSignal()) && child.GetOrigin() != epitaphv1.Origin_ORIGIN_OUTSIDE {
 		return r.verdict(api.Crashed, "application", "crashed: %s died of %s, and %s.", who, name, wrapper)
+	}
+	// The agent notes each signal from outside the pod, and each SIGKILL from the kernel. So one without a sender is neither.
+	if child.GetOrigin() == epitaphv1.Origin_ORIGIN_UNSPECIFIED {
+		if isOneOf(child.GetSignal(), unix.SIGPIPE) {
+			return r.verdict(api.ApplicationError, "application", "failed: %s %s, and %s.", who, brokenPipe, wrapper)
+		}
+		return r.verdict(api.ApplicationError, "application", "lost %s to %s from within the pod, and %s.", who, name, wrapper)
 	}
 	meaning, caller, phrase := sender(child)
 	return r.verdict(meaning, caller, "lost %s to %s from %s, and %s.", who, name, phrase, wrapper)

@@ -10,6 +10,7 @@ import (
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/podstate"
 	"epitaph.dev/epitaph/internal/text"
+	"epitaph.dev/epitaph/internal/wire"
 )
 
 // byKubelet judges a pod that its kubelet ended or refused.
@@ -18,7 +19,8 @@ func byKubelet(pod *corev1.Pod, e Evidence, runs []run) (Verdict, bool) {
 	if reason == "" || reason == "NodeLost" { // the node controller's note on a pod that may well be running
 		// The Event comes before the kill, and the status after it. For a pod that exits 0 the status may never say.
 		event, ok := e.latest(func(event Event) bool {
-			return event.Source == "kubelet" && slices.Contains([]string{"Evicted", "DeadlineExceeded", "Preempting"}, event.Reason)
+			ends := slices.Contains([]string{"Evicted", "DeadlineExceeded", "Preempting"}, event.Reason)
+			return event.Source == "kubelet" && (ends || isRejection(event.Reason) && wire.Finished(pod))
 		})
 		reason, message = event.Reason, event.Message
 		if !ok {
@@ -30,9 +32,10 @@ func byKubelet(pod *corev1.Pod, e Evidence, runs []run) (Verdict, bool) {
 	}
 	refusal, refused := strings.CutPrefix(message, "Pod was rejected: ")
 	switch {
-	case refused || strings.HasPrefix(message, "The node had condition"): // its reason can be "Evicted"
-		return newVerdict(api.AdmissionRejected, "kubelet",
-			"The kubelet of node %s refused to run this pod (%s: %s).", pod.Spec.NodeName, reason, quote(refusal)), true
+	case reason == string(api.NodeKernelPanic): // Epitaph's own
+		return Verdict{}, false
+	case refused || isRejection(reason) || strings.HasPrefix(message, "The node had condition"): // its reason can be "Evicted"
+		return rejected(pod, e, runs, reason, refusal), true
 	case reason == "Evicted":
 		if v, ok := storageLimit(message, e); ok {
 			return v, true

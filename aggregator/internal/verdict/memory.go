@@ -1,8 +1,12 @@
 package verdict
 
 import (
+	"slices"
+	"strings"
+
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/text"
+	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -46,11 +50,7 @@ func (r run) nodeOOM(oom *epitaphv1.OOMKill) Verdict {
 		v.setFault(api.FaultUnknown)
 		return v
 	}
-	// A request for the whole pod may be there for this container.
-	request := r.spec.Resources.Requests.Memory().Value()
-	if r.pod.Spec.Resources != nil {
-		request = max(request, r.pod.Spec.Resources.Requests.Memory().Value())
-	}
+	request := r.memoryRequest()
 	v.add("It used %s of %s, and had requested %s.", text.Bytes(used), text.Bytes(total), text.Bytes(request))
 	switch excess := used - request; {
 	case negligible(excess, total):
@@ -59,4 +59,49 @@ func (r run) nodeOOM(oom *epitaphv1.OOMKill) Verdict {
 		v.setFault(api.FaultUnknown)
 	}
 	return v
+}
+
+// oomDaemons kill for lack of memory before the kernel would.
+var oomDaemons = []string{"systemd-oomd", "earlyoom", "oomd", "nohang"}
+
+// oomDaemon returns the name of the one that sent a signal, or nothing. Talos has one in its init.
+func oomDaemon(signal sent, e Evidence) string {
+	name := signal.GetSender().GetName()
+	talos := e.Node != nil && strings.HasPrefix(e.Node.Status.NodeInfo.OSImage, "Talos")
+	switch {
+	case signal.GetOrigin() != epitaphv1.Origin_ORIGIN_OUTSIDE:
+		return ""
+	case slices.Contains(oomDaemons, name):
+		return name
+	case talos && (name == "init" || name == "machined"):
+		return "Talos"
+	}
+	return ""
+}
+
+// killedForMemory has figures only where the agent saw the node run short.
+func (r run) killedForMemory(signal sent, e Evidence) (Verdict, bool) {
+	daemon := oomDaemon(signal, e)
+	if daemon == "" {
+		return Verdict{}, false
+	}
+	v := r.verdict(api.NodeOOM, daemon, "was killed by %s, which does that when the node runs short of memory.", daemon)
+	v.basis = []string{"oomd"}
+	if share, measured := e.Shares[wire.Memory]; measured {
+		v.setFault(share.fault())
+		v.blame(r.pod, share, wire.Memory, e)
+		return v, true
+	}
+	v.setFault(api.FaultUnknown)
+	v.add("It had requested %s.", text.Bytes(r.memoryRequest()))
+	return v, true
+}
+
+// memoryRequest counts a request for the whole pod, which may be there for this container.
+func (r run) memoryRequest() int64 {
+	request := r.spec.Resources.Requests.Memory().Value()
+	if r.pod.Spec.Resources != nil {
+		request = max(request, r.pod.Spec.Resources.Requests.Memory().Value())
+	}
+	return request
 }

@@ -17,7 +17,11 @@ func NodeDeath(pod *corev1.Pod, r *api.NodeRecord, lost api.LostPod, restart boo
 	var v Verdict
 	switch {
 	case r.ReasonCode == api.NodeLost:
-		v = nodeLost(r.NodeName)
+		v = nodeLost(r.NodeName, r.RemovedBy)
+		if sentence := ReclaimSentence(r.NodeName, r.NodeTaints); sentence != "" {
+			v.add("%s", sentence)
+			v.setFault(api.FaultNode)
+		}
 	case r.ReasonCode == api.NodeRebooted:
 		v = newVerdict(api.NodeRebooted, "unknown", "Node %s rebooted while this pod ran, and left no word of why.", r.NodeName)
 	case r.Inferred:
@@ -37,6 +41,11 @@ func NodeDeath(pod *corev1.Pod, r *api.NodeRecord, lost api.LostPod, restart boo
 			v.Fault = api.FaultUnknown
 		}
 		v.suspect = true
+	}
+	if i := slices.IndexFunc(r.PossibleSuspects, func(s api.Suspect) bool { return s.Workload == lost.Workload() }); i >= 0 {
+		s := r.PossibleSuspects[i]
+		v.add(`%s "%s" was running on %d nodes that died this way. It can run on so few that the cause may be those nodes.`,
+			s.Kind, s.Name, s.Deaths)
 	}
 	v.Time, v.subject, v.withNode = r.Time.Time, string(pod.UID), true
 	if restart {
@@ -59,8 +68,18 @@ func LatestDeath(pod *corev1.Pod, records []*api.NodeEpitaph) (latest *api.NodeR
 	return latest, entry
 }
 
-func nodeLost(node string) Verdict {
+// CloudNodeController removes a Node whose machine no longer exists.
+const CloudNodeController = "cloud-node-lifecycle-controller"
+
+// nodeLost takes an empty name where it is not known who removed the Node.
+func nodeLost(node, removedBy string) Verdict {
 	v := newVerdict(api.NodeLost, "unknown", "Node %s was removed from the cluster while this pod ran on it.", node)
+	if removedBy != "" {
+		v = newVerdict(api.NodeLost, removedBy, "Node %s was removed from the cluster by %s while this pod ran on it.", node, removedBy)
+	}
+	if isPerson(removedBy) && removedBy != CloudNodeController {
+		v.setFault(api.FaultOperator)
+	}
 	v.withNode = true
 	return v
 }
@@ -81,7 +100,9 @@ func byNodeDeath(pod *corev1.Pod, e Evidence, runs []run) (Verdict, bool) {
 	if !slices.ContainsFunc(runs, func(r run) bool { return r.diedWithNode(e) && (ends || r.failsPod()) }) {
 		return Verdict{}, false
 	}
-	return NodeDeath(pod, e.Death, e.Lost, false), true
+	v := NodeDeath(pod, e.Death, e.Lost, false)
+	v.Fenced = e.Death.Acted != nil && e.Death.Outcome != api.OutcomeCancelled && e.Death.Outcome != api.OutcomeAnnotated
+	return v, true
 }
 
 // Unfinished tells which pods died, and which of their containers, where their status is that of the boot that died.
@@ -92,6 +113,16 @@ func Unfinished(pod *corev1.Pod) (ids []string, died bool) {
 		}
 	}
 	return ids, !wire.Finished(pod)
+}
+
+// UnfinishedAt is Unfinished for a node that died at that time. It leaves out a pod that was made since.
+func UnfinishedAt(died time.Time) func(*corev1.Pod) (ids []string, died bool) {
+	return func(pod *corev1.Pod) ([]string, bool) {
+		if pod.CreationTimestamp.After(died) && pod.Status.Phase == corev1.PodPending { // the phase holds whatever the clocks say
+			return nil, false
+		}
+		return Unfinished(pod)
+	}
 }
 
 // noticeWithin is how long before the given time a kubelet can have found a container lost in the same reboot.

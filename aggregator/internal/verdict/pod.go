@@ -40,20 +40,13 @@ func Judge(pod *corev1.Pod, e Evidence) (Verdict, bool) {
 	ended := wire.Finished(pod) || e.Gone
 
 	// The cause that began the end wins, so what Kubernetes did comes before how a container went.
-	v, caused := byRemedy(pod, e, runs)
-	if !caused {
-		v, caused = byKubelet(pod, e, runs)
-	}
-	if !caused {
-		v, caused = byNodeDeath(pod, e, runs)
-	}
-	if !caused {
-		v, caused = byControlPlane(pod, e, runs)
-	}
+	v, caused := byKubernetes(pod, e, runs)
 	ok := caused
 	switch {
 	case caused:
 		v.Stage = Ending
+		v.addReclaim(e.Node)
+		v.excuseWithNode(pod, e.Node)
 		if ended {
 			v.add("%s", killedAfterGrace(runs))
 		}
@@ -63,7 +56,8 @@ func Judge(pod *corev1.Pod, e Evidence) (Verdict, bool) {
 	default:
 		return lastRestart(pod, e)
 	}
-	v.subject, v.basis = string(pod.UID), v.basisWith(e.basis(runs))
+	v.subject = string(pod.UID)
+	v.basis = v.basisWith(e.basis(pod, runs))
 	if ended {
 		v.Stage = Ended
 		v.basis = append(v.basis, basisEnded)
@@ -72,12 +66,22 @@ func Judge(pod *corev1.Pod, e Evidence) (Verdict, bool) {
 	return v, ok
 }
 
+// byKubernetes tries the causes outside a pod's containers, in their order of precedence.
+func byKubernetes(pod *corev1.Pod, e Evidence, runs []run) (Verdict, bool) {
+	for _, rule := range []func(*corev1.Pod, Evidence, []run) (Verdict, bool){byRemedy, byKubelet, byNodeDeath, byControlPlane} {
+		if v, ok := rule(pod, e, runs); ok {
+			return v, true
+		}
+	}
+	return Verdict{}, false
+}
+
 // basisWith leaves the other evidence out of a node's death, which does not rest on it.
 func (v *Verdict) basisWith(evidence []string) []string {
 	if v.withNode {
 		return append(v.basis, basisDeath)
 	}
-	return evidence
+	return append(v.basis, evidence...)
 }
 
 func (v *Verdict) finalize(pod *corev1.Pod, e Evidence, runs []run) {
@@ -89,20 +93,53 @@ func (v *Verdict) finalize(pod *corev1.Pod, e Evidence, runs []run) {
 		}
 	}
 	ran := false
+	dated := len(runs) > 0
 	seen := v.withNode || v.Code == api.Remedied || v.Code == api.StorageLimitExceeded && len(e.Overruns) > 0
 	for _, r := range runs {
 		if v.Run != "" && r.id != v.Run {
 			continue
 		}
 		ran = ran || r.id != ""
-		seen = seen || r.exit != nil || r.loggedOOM(e) != nil
-		if r.ended != nil && r.ended.FinishedAt.After(v.Time) {
-			v.Time = r.ended.FinishedAt.Time
+		seen = seen || r.seenByAgent(e)
+		dated = dated && r.ended != nil && !r.ended.FinishedAt.IsZero()
+		if r.ended != nil {
+			v.Time = later(v.Time, r.ended.FinishedAt.Time)
 		}
+	}
+	if !dated && (!v.withNode || v.Time.IsZero()) {
+		v.Time = later(v.Time, endOf(pod, e))
 	}
 	if ran && !seen && v.Code != api.StartError {
 		v.setAPIOnly()
 	}
+}
+
+func later(a, b time.Time) time.Time {
+	if b.After(a) {
+		return b
+	}
+	return a
+}
+
+// endOf dates a pod whose containers do not, such as one that was evicted or rejected. For an end that was not seen, that
+// is the last change that Kubernetes made to its status.
+func endOf(pod *corev1.Pod, e Evidence) time.Time {
+	if !e.EndSeen.IsZero() || !wire.Finished(pod) {
+		return later(e.EndSeen, e.DeletedAt)
+	}
+	last := e.DeletedAt
+	if pod.Status.StartTime != nil {
+		last = later(last, pod.Status.StartTime.Time)
+	}
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type != api.RetryableCondition {
+			last = later(last, condition.LastTransitionTime.Time)
+		}
+	}
+	if last.IsZero() {
+		return pod.CreationTimestamp.Time
+	}
+	return last
 }
 
 // byContainers judges a pod that nothing outside it stopped.

@@ -14,7 +14,7 @@ import (
 // probeToKill is how soon the kubelet acts on a probe's last failure.
 const probeToKill = 10 * time.Second
 
-var probeKill = regexp.MustCompile(`^Container \S+ failed (liveness|startup) probe|^(FailedPostStartHook)$`)
+var probeKill = regexp.MustCompile(`^(?:Container|Init container) \S+ failed (liveness|startup) probe|^(FailedPostStartHook)$`)
 
 // covers reports whether an Event of the kubelet's, or part of a series, can be about this run.
 func (r run) covers(event Event) bool {
@@ -70,15 +70,20 @@ func (r run) killingFor(e Evidence) (killing Event, why string) {
 	return Event{}, ""
 }
 
-// failedProbe finds a kill by the kubelet, which only Events tell of. A series of Events can span a run that ended
+// endedBy reports whether the kill in an Event was this run's end. A series of Events can span a run that ended
 // otherwise, so where the kernel saw the end it must agree.
-func (r run) failedProbe(e Evidence) (Verdict, bool) {
-	killing, kind := r.killingFor(e)
-	if kind == "" || r.exit != nil && !r.stoppedByRuntime() && !r.hasPreStop() {
-		return Verdict{}, false
+func (r run) endedBy(killing Event) bool {
+	if r.exit != nil {
+		return r.stoppedByRuntime() || r.hasPreStop()
 	}
 	// Without the agent's evidence, an Event from the second in which this run began may be about the run before.
-	if r.exit == nil && (r.ended == nil || r.status.RestartCount > 0 && !killing.Last.After(r.ended.StartedAt.Time)) {
+	return r.ended != nil && (r.status.RestartCount == 0 || killing.Last.After(r.ended.StartedAt.Time))
+}
+
+// failedProbe finds a kill by the kubelet, which only Events tell of.
+func (r run) failedProbe(e Evidence) (Verdict, bool) {
+	killing, kind := r.killingFor(e)
+	if kind == "" || !r.endedBy(killing) {
 		return Verdict{}, false
 	}
 	if kind == "FailedPostStartHook" {

@@ -28,7 +28,8 @@ func (v Verdict) Record(pod *corev1.Pod, e Evidence) api.PodRecord {
 	if v.apiOnly {
 		record.Evidence = api.EvidenceAPIOnly
 	}
-	record.Controller = podstate.OwnerOf(metav1.GetControllerOfNoCopy(pod))
+	record.Started = pod.Status.StartTime
+	record.Controller = podstate.Controller(pod)
 	record.Peaks = e.peaks()
 	note := func(at time.Time, format string, args ...any) {
 		if !at.IsZero() {

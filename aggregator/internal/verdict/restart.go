@@ -11,31 +11,30 @@ import (
 )
 
 func lastRestart(pod *corev1.Pod, e Evidence) (Verdict, bool) {
-	var latest run
-	for _, r := range lastRuns(pod, e) {
-		// A sidecar's end may be part of its pod's. If it is not, it soon appears as the last state.
-		if r.ended == nil || !r.restarts() || r.sidecar() && pod.Spec.RestartPolicy != corev1.RestartPolicyAlways {
-			r = r.previous(e)
-		}
-		if r.ended != nil && (latest.ended == nil || r.ended.FinishedAt.After(latest.ended.FinishedAt.Time)) {
-			latest = r
-		}
-	}
+	latest := lastRestarted(pod, e)
 	if latest.ended == nil || pod.DeletionTimestamp != nil {
 		return Verdict{}, false
 	}
 	v := latest.judge(e)
-	basis := e.basis([]run{latest})
+	basis := append(v.basis, e.basis(pod, []run{latest})...)
 	if pause, ok := latest.backOff(); ok && v.Code == api.Completed {
 		v = latest.cleanExitLoop(pause)
 		basis = append(basis, "backoff")
 	}
-	if latest.diedWithNode(e) {
+	switch {
+	case latest.diedWithNode(e):
 		v = NodeDeath(pod, e.Death, e.Lost, true)
 		v.Container = latest.spec.Name
 		v.Run = latest.id
+		v.excuseWithNode(pod, e.Node)
 		basis = v.basisWith(nil)
-	} else if latest.exit == nil && latest.loggedOOM(e) == nil && v.Code != api.StartError {
+	case v.Code == api.Unknown && latest.rebootedAfterDrain(e.Node):
+		v = latest.verdict(api.NodeRebooted, "drain", "was restarted when node %s rebooted while it was cordoned.", pod.Spec.NodeName)
+		v.Routine = true
+		basis = append(basis, "cordon")
+	case v.Code == api.PlannedRestart:
+		v.Routine = true
+	case !latest.seenByAgent(e) && v.Code != api.StartError:
 		v.setAPIOnly()
 	}
 	if latest.statusLost() && latest.exit == nil {
@@ -45,8 +44,32 @@ func lastRestart(pod *corev1.Pod, e Evidence) (Verdict, bool) {
 	v.subject = cmp.Or(short(runtimeID(latest.ended.ContainerID)), latest.spec.Name)
 	v.Stage = Restarted
 	v.Time = latest.ended.FinishedAt.Time
+	if next := latest.status.State.Running; v.Time.IsZero() && next != nil {
+		v.Time = next.StartedAt.Time
+	}
 	v.basis = basis
 	return v, true
+}
+
+// lastRestarted returns the latest run that has been or will be restarted. Where one container's exit has restarted
+// them all, it is that container's.
+func lastRestarted(pod *corev1.Pod, e Evidence) (latest run) {
+	rank := func(r run) time.Time {
+		if r.restartedWithAll() {
+			return time.Time{}
+		}
+		return r.ended.FinishedAt.Time
+	}
+	for _, r := range lastRuns(pod, e) {
+		// A sidecar's end may be part of its pod's. If it is not, it soon appears as the last state.
+		if r.ended == nil || !r.restarts() || r.sidecar() && pod.Spec.RestartPolicy != corev1.RestartPolicyAlways {
+			r = r.previous(e)
+		}
+		if r.ended != nil && (latest.ended == nil || rank(r).After(rank(latest))) {
+			latest = r
+		}
+	}
+	return latest
 }
 
 func short(id string) string { return id[:min(len(id), 12)] }

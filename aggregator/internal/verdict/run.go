@@ -109,6 +109,9 @@ func (r run) sidecar() bool {
 }
 
 func (r run) restarts() bool {
+	if r.restartedWithAll() {
+		return true
+	}
 	switch corev1.RestartPolicy(ptr.Deref(r.spec.RestartPolicy, corev1.ContainerRestartPolicy(r.pod.Spec.RestartPolicy))) {
 	case corev1.RestartPolicyAlways:
 		return !r.init || r.sidecar() || r.code() != 0

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/podstate"
@@ -24,6 +23,8 @@ const (
 	basisPanic = "panic"
 	basisLost  = "lost"
 	basisDeath = "node-death"
+	// basisCaller says that the by-caller annotation holds a user's name.
+	basisCaller = "caller"
 )
 
 func (v Verdict) keys() (mark, reason string) {
@@ -38,6 +39,7 @@ func (v Verdict) Annotations(pod *corev1.Pod, titus bool) map[string]string {
 	mark, reason := v.keys()
 	annotations := map[string]string{mark: v.subject + "/" + strings.Join(v.basis, ","), reason: v.Reason}
 	if v.Stage == Restarted {
+		annotations[api.RestartCodeAnnotation] = string(v.Code)
 		return annotations
 	}
 	annotations[api.PodCodeAnnotation] = string(v.Code)
@@ -75,9 +77,18 @@ func (v Verdict) Supersedes(annotations map[string]string) bool {
 	return !poorer && v.Reason != annotations[reason]
 }
 
+// storedCaller returns the user whom an earlier verdict on this pod has named, perhaps under another leader.
+func storedCaller(pod *corev1.Pod) string {
+	basis, own := strings.CutPrefix(pod.Annotations[terminationBasis], string(pod.UID)+"/")
+	if own && slices.Contains(strings.Split(basis, ","), basisCaller) {
+		return pod.Annotations[api.PodCallerAnnotation]
+	}
+	return ""
+}
+
 // Condition returns the conditions that a Job's pod should get, if it does not have them.
 func (v Verdict) Condition(pod *corev1.Pod) []corev1.PodCondition {
-	if owner := metav1.GetControllerOfNoCopy(pod); owner == nil || owner.Kind != "Job" || v.Stage == Restarted {
+	if !podstate.IsJob(podstate.Controller(pod)) || v.Stage == Restarted {
 		return nil
 	}
 	conditions := v.retryable(pod)
@@ -95,7 +106,7 @@ func (v Verdict) retryable(pod *corev1.Pod) []corev1.PodCondition {
 	status := corev1.ConditionUnknown
 	if v.Retryable == api.RetryableTrue {
 		status = corev1.ConditionTrue
-	} else if v.Retryable == api.RetryableFalse && (v.Fault == api.FaultWorkload || v.suspect) {
+	} else if v.Retryable == api.RetryableFalse && (v.Fault == api.FaultWorkload || v.suspect || v.spent) {
 		status = corev1.ConditionFalse
 	}
 	had := corev1.ConditionUnknown
@@ -105,5 +116,9 @@ func (v Verdict) retryable(pod *corev1.Pod) []corev1.PodCondition {
 	if status == had || status == corev1.ConditionUnknown && v.Stage != Ended {
 		return nil
 	}
-	return []corev1.PodCondition{{Type: api.RetryableCondition, Status: status, Reason: string(v.Code), Message: v.Reason}}
+	reason := string(v.Code)
+	if v.spent {
+		reason = api.RetriesSpentReason
+	}
+	return []corev1.PodCondition{{Type: api.RetryableCondition, Status: status, Reason: reason, Message: v.Reason}}
 }

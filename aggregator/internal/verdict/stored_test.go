@@ -18,8 +18,12 @@ func stillRunning(final *corev1.Pod) *corev1.Pod {
 	pod.Status.Phase = corev1.PodRunning
 	pod.Status.Reason = ""
 	pod.Status.Message = ""
-	pod.Status.ContainerStatuses[0].State = corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}
-	pod.Status.ContainerStatuses[0].LastTerminationState = corev1.ContainerState{}
+	statuses := pod.Status.ContainerStatuses
+	if len(statuses) == 0 {
+		statuses = pod.Status.InitContainerStatuses
+	}
+	statuses[0].State = corev1.ContainerState{Running: &corev1.ContainerStateRunning{}}
+	statuses[0].LastTerminationState = corev1.ContainerState{}
 	return pod
 }
 

@@ -37,10 +37,12 @@ type Verdict struct {
 	// Container and Run name the container, and its ID, where the verdict is about one.
 	Container, Run string
 	Stage          Stage
-	// Time is zero where no container has a time of its end.
+	// Time is zero where nothing dates the end.
 	Time time.Time
-	// Routine is a clean completion, or a controller's clean-up.
+	// Routine is a clean completion, a controller's clean-up, or a restart that the pod's spec asked for.
 	Routine bool
+	// Fenced says that the handling of its node's panic stores this verdict.
+	Fenced bool
 	// Tentative says that evidence which usually comes within seconds is missing.
 	Tentative bool
 
@@ -51,6 +53,8 @@ type Verdict struct {
 	apiOnly bool
 	// withNode says that the pod died with its node, and suspect that it may have killed it.
 	withNode, suspect bool
+	// spent says that the cause lay outside the pod, but its Job has had all its free retries.
+	spent bool
 }
 
 func newVerdict(code api.ReasonCode, caller, format string, args ...any) Verdict {
@@ -78,6 +82,14 @@ func (v *Verdict) setFault(fault api.Fault) {
 	default:
 		v.Retryable = api.RetryableTrue
 	}
+}
+
+// RefuseRetry makes a failure count, for a Job that has had all its free retries for the same cause.
+func (v *Verdict) RefuseRetry() {
+	v.add("Its Job has had all its free retries for this cause, so this failure counts.")
+	v.Retryable = api.RetryableFalse
+	v.spent = true
+	v.basis = append(v.basis, "spent")
 }
 
 // add appends a sentence.

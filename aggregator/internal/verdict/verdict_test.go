@@ -104,7 +104,7 @@ func TestJudge(t *testing.T) {
 		oom      = `exit_code: 137 fatal_signal {number: 9 origin: ORIGIN_KERNEL oom_kill {victim {name: "hog"} `
 		segfault = `exit_code: 139 fatal_signal {number: 11 origin: ORIGIN_KERNEL fault_address: 8}`
 		outside  = ` origin: ORIGIN_OUTSIDE sender {name: "runc"} `
-		host     = ` origin: ORIGIN_OUTSIDE sender {name: "oomd" pid: 7} `
+		host     = ` origin: ORIGIN_OUTSIDE sender {name: "bash" pid: 7} `
 		none     = api.ReasonCode("")
 	)
 	for name, c := range map[string]struct {
@@ -119,15 +119,15 @@ func TestJudge(t *testing.T) {
 		"an abort":                   {failedPod(134), `exit_code: 134 fatal_signal {number: 6 origin: ORIGIN_CONTAINER sender {name: "app"}}`, api.Crashed, "SIGABRT"},
 		"SIGSEGV from runc":          {failedPod(139), `exit_code: 139 fatal_signal {number: 11` + outside + `}`, api.Unknown, `SIGSEGV from the runtime`},
 		"SIGKILL from runc":          {failedPod(137), `exit_code: 137 fatal_signal {number: 9` + outside + `}`, api.Unknown, "killed by SIGKILL"},
-		"SIGKILL from a host":        {failedPod(137), `exit_code: 137 fatal_signal {number: 9` + host + `}`, api.Killed, `SIGKILL from process "oomd" (PID 7) on the node`},
+		"SIGKILL from a host":        {failedPod(137), `exit_code: 137 fatal_signal {number: 9` + host + `}`, api.Killed, `SIGKILL from process "bash" (PID 7) on the node`},
 		"SIGTERM from a host":        {failedPod(1), `exit_code: 1 stop_signal {number: 15` + host + `}`, api.Killed, "got SIGTERM"},
 		"SIGHUP from a host":         {failedPod(1), `exit_code: 1 stop_signal {number: 1` + host + `}`, api.ApplicationError, "code 1"},
-		"SIGKILL from the pod":       {failedPod(137), `exit_code: 137 fatal_signal {number: 9 origin: ORIGIN_POD}`, api.Unknown, "another of the pod's containers"},
+		"SIGKILL from the pod":       {failedPod(137), `exit_code: 137 fatal_signal {number: 9 origin: ORIGIN_POD}`, api.ApplicationError, "another of the pod's containers"},
 		"a child killed from a host": {failedPod(137), `exit_code: 137 child_death {signal: 9` + host + `}`, api.Killed, "passed that on"},
 		"an unseen sender":           {failedPod(139), `exit_code: 139 fatal_signal {number: 11}`, api.Unknown, "an unknown sender"},
 
 		"a wrapper passes on a crash":  {failedPod(139), `exit_code: 139 child_death {signal: 11 process {name: "job"}}`, api.Crashed, `process "job" died of SIGSEGV`},
-		"a wrapper passes on a kill":   {failedPod(137), `exit_code: 137 child_death {signal: 9}`, api.Unknown, "SIGKILL"},
+		"a wrapper passes on a kill":   {failedPod(137), `exit_code: 137 child_death {signal: 9}`, api.ApplicationError, "SIGKILL from within the pod"},
 		"a wrapper passes on an OOM":   {failedPod(137), `exit_code: 137 child_death {signal: 9} child_oom {oom_kill {scope: OOM_SCOPE_CONTAINER}}`, api.ContainerOOM, "memory limit"},
 		"a child that died long ago":   {failedPod(139), `exit_code: 139 child_death {signal: 11 before_exit {seconds: 60}}`, api.ApplicationError, "code 139"},
 		"an error after a child's OOM": {failedPod(1, reason("OOMKilled")), `exit_code: 1 child_oom {oom_kill {scope: OOM_SCOPE_CONTAINER}}`, api.ContainerOOM, "then exited with code 1"},

@@ -38,6 +38,18 @@ spec:
           annotations:
             summary: More nodes have panicked than Epitaph may act on, and their pods are left running
             description: "See: kubectl epitaph panics --since 1h"
+        - alert: EpitaphPanicStuck
+          expr: max(epitaph_panics_stuck) > 0
+          labels: {severity: critical}
+          annotations:
+            summary: A node has panicked, and Epitaph keeps failing to deal with it
+            description: "See: kubectl epitaph status"
+        - alert: EpitaphWritesDenied
+          expr: sum(increase(epitaph_writes_denied_total[15m])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: A policy or a webhook denies Epitaph's writes, so pods lack their verdicts or their retries
+            description: "See: kubectl epitaph status"
         - alert: EpitaphCoverageLost
           expr: max by (node) (epitaph_agent_netconsole_coverage{coverage="unproven"}) == 1
           for: 15m

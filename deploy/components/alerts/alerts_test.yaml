@@ -26,6 +26,8 @@ tests:
       - {series: 'epitaph_node_verdicts_total{instance="a", code="NodeKernelPanic"}', values: 0x20 3x70}
       - {series: 'epitaph_node_verdicts_total{instance="a", code="NodeRebooted"}', values: 0+1x90}
       - {series: 'epitaph_panics_over_budget_total{instance="a"}', values: 0x20 1x70}
+      - {series: 'epitaph_panics_stuck{instance="a"}', values: 0x20 1x10 0x60}
+      - {series: 'epitaph_writes_denied_total{instance="a", kind="pod"}', values: 0x20 2x70}
       - {series: 'epitaph_agent_spool_lost_events_total{node="n"}', values: 0x20 9x70}
       - {series: 'epitaph_node_verdicts_total{instance="new", code="NodeKernelPanic"}', values: _x60 1x30}
       - {series: 'process_start_time_seconds{instance="new"}', values: _x60 3590x30}
@@ -37,6 +39,8 @@ tests:
           - {labels: '{alertname="EpitaphNodePanicked"}', value: 1}
           - {labels: '{alertname="EpitaphPanicBudgetSpent"}', value: 1}
           - {labels: '{alertname="EpitaphEvidenceLost"}', value: 1}
+          - {labels: '{alertname="EpitaphPanicStuck"}', value: 1}
+          - {labels: '{alertname="EpitaphWritesDenied"}', value: 1}
       - {expr: ALERTS, eval_time: 50m, exp_samples: []}
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 62m

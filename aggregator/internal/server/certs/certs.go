@@ -21,6 +21,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/util/keyutil"
+	"k8s.io/utils/ptr"
 
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/internal/watchdog"
@@ -43,7 +44,7 @@ type Issuer struct {
 	Replaced func()
 
 	root      atomic.Pointer[Root]
-	authority []byte
+	authority atomic.Pointer[[]byte]
 	roots     atomic.Pointer[x509.CertPool]
 	serving   atomic.Pointer[tls.Certificate]
 }
@@ -60,6 +61,9 @@ func (i *Issuer) TLSConfig() *tls.Config {
 func (i *Issuer) PeerConfig() *tls.Config {
 	return &tls.Config{MinVersion: tls.VersionTLS13, RootCAs: i.roots.Load(), ServerName: wire.ServerName(i.Namespace)}
 }
+
+// Authority returns the present one's certificate, in PEM.
+func (i *Issuer) Authority() []byte { return ptr.Deref(i.authority.Load(), nil) }
 
 // Root returns the secret that is derived from the present authority. Refresh must have succeeded once.
 func (i *Issuer) Root() Root { return *i.root.Load() }
@@ -94,11 +98,12 @@ func (i *Issuer) Refresh(ctx context.Context) error {
 	if err := i.Client.EnsureConfigMap(ctx, i.Namespace, wire.CAConfigMap, wire.CAKey, string(certificate)); err != nil {
 		return fmt.Errorf("the ConfigMap %s/%s: %w", i.Namespace, wire.CAConfigMap, err)
 	}
-	if bytes.Equal(certificate, i.authority) && time.Until(i.serving.Load().Leaf.NotAfter) > servingLifetime/2 {
+	if bytes.Equal(certificate, i.Authority()) && time.Until(i.serving.Load().Leaf.NotAfter) > servingLifetime/2 {
 		return nil
 	}
+	suffix := "." + i.Namespace + ".svc"
 	serving, err := issue(&x509.Certificate{
-		DNSNames: []string{wire.ServerName(i.Namespace)},
+		DNSNames: []string{wire.ServerName(i.Namespace), wire.NameCallers + suffix, wire.RestoreNodes + suffix},
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}, servingLifetime, &authority)
 	if err != nil {
@@ -108,10 +113,10 @@ func (i *Issuer) Refresh(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	replaced := i.authority != nil && !bytes.Equal(certificate, i.authority)
+	replaced := i.Authority() != nil && !bytes.Equal(certificate, i.Authority())
 	roots := x509.NewCertPool()
 	roots.AddCert(authority.Leaf)
-	i.authority = certificate
+	i.authority.Store(&certificate)
 	i.roots.Store(roots)
 	i.serving.Store(serving)
 	i.root.Store(&root)

@@ -46,3 +46,6 @@ func (r Root) BootKeys(node, bootID string) *epitaphv1.BootKeys {
 
 // PeerToken is what one aggregator shows another.
 func (r Root) PeerToken() string { return hex.EncodeToString(r.derive("peer", 32)) }
+
+// WebhookToken is what the API server shows an aggregator, in the path of each admission review.
+func (r Root) WebhookToken() string { return hex.EncodeToString(r.derive("webhook", 16)) }

@@ -1,0 +1,180 @@
+package announce
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/tools/record"
+	"k8s.io/client-go/tools/record/util"
+
+	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+)
+
+const (
+	// Beyond maxWaiting Events, a reason may still have reserved of its own waiting. There are about 40 reasons.
+	maxWaiting, reserved = 1000, 100
+
+	writeTimeout = 30 * time.Second
+	maxTries     = 12
+	retryPause   = 5 * time.Second
+)
+
+// Why an Event was dropped.
+const (
+	droppedQueue   = "queue"
+	droppedRate    = "rate"
+	droppedRefused = "refused"
+)
+
+// DropCauses are the values of the label of the count of dropped Events.
+var DropCauses = []string{droppedQueue, droppedRate, droppedRefused}
+
+// EventWriter stores Kubernetes Events. client-go's own recorder has one queue for all, and one rate for each object, so
+// that a flood of one reason hides every other. Here each reason has its own of both, and the reasons take turns.
+type EventWriter struct {
+	client     *apiclient.Client
+	dropped    *prometheus.CounterVec
+	correlator *record.EventCorrelator
+	wake       chan struct{}
+
+	mu       sync.Mutex
+	byReason map[string][]*corev1.Event
+	turns    []string // the reasons that have Events waiting
+	waiting  int
+	lastName int64
+}
+
+// NewEventWriter returns one that holds its Events until it runs.
+func NewEventWriter(client *apiclient.Client, dropped *prometheus.CounterVec) *EventWriter {
+	rateKey := func(e *corev1.Event) string {
+		about := e.InvolvedObject
+		return e.Reason + "/" + about.Kind + "/" + about.Namespace + "/" + about.Name + "/" + string(about.UID)
+	}
+	return &EventWriter{
+		client:     client,
+		dropped:    dropped,
+		correlator: record.NewEventCorrelatorWithOptions(record.CorrelatorOptions{SpamKeyFunc: rateKey}),
+		wake:       make(chan struct{}, 1),
+		byReason:   map[string][]*corev1.Event{},
+	}
+}
+
+// add never waits.
+func (w *EventWriter) add(about *corev1.ObjectReference, kind, reason, message string) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.waiting >= maxWaiting && len(w.byReason[reason]) >= reserved {
+		w.dropped.WithLabelValues(droppedQueue).Inc()
+		return
+	}
+	now := metav1.Now()
+	w.lastName = max(w.lastName+1, now.UnixNano())
+	if len(w.byReason[reason]) == 0 {
+		w.turns = append(w.turns, reason)
+	}
+	w.waiting++
+	w.byReason[reason] = append(w.byReason[reason], &corev1.Event{
+		ObjectMeta: metav1.ObjectMeta{
+			Namespace: cmp.Or(about.Namespace, metav1.NamespaceDefault),
+			Name:      util.GenerateEventName(about.Name, w.lastName),
+		},
+		InvolvedObject:      *about,
+		Type:                kind,
+		Reason:              reason,
+		Message:             message,
+		Source:              corev1.EventSource{Component: "epitaph"},
+		ReportingController: "epitaph",
+		FirstTimestamp:      now,
+		LastTimestamp:       now,
+		Count:               1,
+	})
+	select {
+	case w.wake <- struct{}{}:
+	default:
+	}
+}
+
+// next returns nil where no Event waits.
+func (w *EventWriter) next() *corev1.Event {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if len(w.turns) == 0 {
+		return nil
+	}
+	reason := w.turns[0]
+	w.turns = w.turns[1:]
+	queue := w.byReason[reason]
+	if len(queue) == 1 {
+		delete(w.byReason, reason)
+	} else {
+		w.byReason[reason] = queue[1:]
+		w.turns = append(w.turns, reason)
+	}
+	w.waiting--
+	return queue[0]
+}
+
+// Run writes until the context ends.
+func (w *EventWriter) Run(ctx context.Context) error {
+	for ctx.Err() == nil {
+		if event := w.next(); event != nil {
+			w.write(ctx, event)
+			continue
+		}
+		select {
+		case <-ctx.Done():
+		case <-w.wake:
+		}
+	}
+	return nil
+}
+
+// write merges a repeat into its earlier Event. It tries again only where the API server gave no final answer.
+func (w *EventWriter) write(ctx context.Context, event *corev1.Event) {
+	merged, err := w.correlator.EventCorrelate(event)
+	if err != nil || merged.Skip {
+		w.dropped.WithLabelValues(droppedRate).Inc()
+		return
+	}
+	for range maxTries {
+		err = w.send(ctx, merged)
+		if err == nil || apierrors.IsAlreadyExists(err) { // an earlier try has arrived
+			return
+		}
+		if apiclient.IsDenied(err) || apierrors.IsNotFound(err) {
+			break
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(retryPause):
+		}
+	}
+	w.dropped.WithLabelValues(droppedRefused).Inc()
+	slog.Debug("an Event was refused", "reason", event.Reason, "namespace", event.Namespace, "error", err)
+}
+
+func (w *EventWriter) send(ctx context.Context, merged *record.EventCorrelateResult) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, writeTimeout)
+	defer cancel()
+	var stored *corev1.Event
+	isRepeat := merged.Event.Count > 1
+	if isRepeat {
+		stored, err = w.client.PatchEvent(ctx, merged.Event, merged.Patch)
+	}
+	if !isRepeat || apierrors.IsNotFound(err) { // the first has expired
+		merged.Event.ResourceVersion = ""
+		stored, err = w.client.CreateEvent(ctx, merged.Event)
+	}
+	if err == nil {
+		w.correlator.UpdateState(stored)
+	}
+	return err
+}

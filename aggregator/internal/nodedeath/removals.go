@@ -1,0 +1,60 @@
+package nodedeath
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/aggregator/internal/verdict"
+)
+
+// removalEventWithin is how long the Event of the cloud's node controller may take to follow its deletion.
+const removalEventWithin = time.Second
+
+func (m *Monitor) keepDeleter(node *corev1.Node) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.deleters == nil {
+		m.deleters = map[types.UID]string{}
+	}
+	m.deleters[node.UID] = m.Callers.OfNode(node)
+}
+
+// takeDeleter returns who deleted a Node that is gone, or nothing.
+func (m *Monitor) takeDeleter(node *corev1.Node) string {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	user, held := m.deleters[node.UID]
+	delete(m.deleters, node.UID)
+	if held {
+		return user
+	}
+	return m.Callers.OfNode(node)
+}
+
+// remover prefers the cloud's node controller to the name of its account, since it also says that the machine is gone.
+func (m *Monitor) remover(ctx context.Context, e ending) (string, error) {
+	events, err := m.Client.NodeEvents(ctx, e.node.Name, "DeletingNode")
+	if slices.ContainsFunc(events, func(event corev1.Event) bool { return event.InvolvedObject.UID == e.node.UID }) {
+		return verdict.CloudNodeController, nil
+	}
+	return e.removedBy, err
+}
+
+func removalReason(r *api.NodeRecord) string {
+	var reason string
+	switch r.RemovedBy {
+	case "":
+		reason = "Something else removed the Node while pods ran on it."
+	case verdict.CloudNodeController:
+		reason = "The cloud's node controller removed the Node, because its machine no longer exists."
+	default:
+		reason = "The Node was removed by " + r.RemovedBy + " while pods ran on it."
+	}
+	return strings.TrimSpace(reason + " " + verdict.ReclaimSentence(r.NodeName, r.NodeTaints))
+}

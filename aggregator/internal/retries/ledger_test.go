@@ -1,0 +1,111 @@
+package retries
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	batchv1 "k8s.io/api/batch/v1"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/aggregator/internal/verdict"
+)
+
+type deaths struct {
+	*Ledger
+	count int
+}
+
+// free kills a Job's pods until one counts, and returns how many did not.
+func (d *deaths) free(job *batchv1.Job, code api.ReasonCode, ran time.Duration) (free int) {
+	for ; free < 1000; free++ {
+		d.count++
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: types.UID(fmt.Sprint(d.count))}}
+		pod.Status.StartTime = new(metav1.NewTime(time.Now().Add(-ran)))
+		var v verdict.Verdict
+		for range 3 { // a pod is judged several times
+			v = verdict.Verdict{Code: code, Retryable: api.RetryableTrue}
+			d.Charge(&v, pod, job)
+		}
+		if v.Retryable == api.RetryableFalse {
+			break
+		}
+	}
+	return free
+}
+
+func jobOf(uid, ownerKind string) *batchv1.Job {
+	job := &batchv1.Job{ObjectMeta: metav1.ObjectMeta{UID: types.UID(uid)}}
+	if ownerKind != "" {
+		job.OwnerReferences = []metav1.OwnerReference{{Kind: ownerKind, UID: types.UID(ownerKind), Controller: new(true)}}
+	}
+	return job
+}
+
+func TestEveryCauseRunsOut(t *testing.T) {
+	d := deaths{Ledger: NewLedger(5)}
+	for _, code := range api.ReasonCodes() {
+		if got := d.free(jobOf("a", ""), code, time.Second); got != 5 {
+			t.Errorf("%s: got %d", code, got)
+		}
+	}
+}
+
+func TestWhatEarnsMore(t *testing.T) {
+	d := deaths{Ledger: NewLedger(5)}
+	wide := jobOf("wide", "")
+	wide.Spec.Parallelism = new(int32(10))
+	further := wide.DeepCopy()
+	further.Status.Succeeded = 2
+	for _, c := range []struct {
+		name string
+		job  *batchv1.Job
+		ran  time.Duration
+		want int
+	}{
+		{"ten pods", wide, 0, 50},
+		{"no progress", wide, 0, 0},
+		{"two more completions", further, 0, 10},
+		{"pods that ran for long", jobOf("long", ""), time.Hour, 50},
+		{"a CronJob's run", jobOf("monday", "CronJob"), 0, 5},
+		{"its next", jobOf("tuesday", "CronJob"), 0, 5},
+		{"a JobSet", jobOf("first", "JobSet"), 0, 5},
+		{"its restart", jobOf("second", "JobSet"), 0, 0},
+	} {
+		if got := d.free(c.job, api.Preempted, c.ran); got != c.want {
+			t.Errorf("%s: got %d, want %d", c.name, got, c.want)
+		}
+	}
+}
+
+func TestWhatAJobHasReadStays(t *testing.T) {
+	d := deaths{Ledger: NewLedger(1)}
+	spent := jobOf("spent", "")
+	d.free(spent, api.NodeRebooted, 0)
+	for name, c := range map[string]struct {
+		job    *batchv1.Job
+		phase  corev1.PodPhase
+		status corev1.ConditionStatus
+		reason string
+		want   api.Retryable
+	}{
+		"a free retry":                   {spent, corev1.PodFailed, corev1.ConditionTrue, api.SilentReason, api.RetryableTrue},
+		"a mark that it has yet to read": {spent, corev1.PodRunning, corev1.ConditionTrue, api.SilentReason, api.RetryableFalse},
+		"a failure that has counted":     {jobOf("fresh", ""), corev1.PodFailed, corev1.ConditionFalse, api.RetriesSpentReason, api.RetryableFalse},
+	} {
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: types.UID(name)}, Status: corev1.PodStatus{
+			Phase: c.phase, Conditions: []corev1.PodCondition{{Type: api.RetryableCondition, Status: c.status, Reason: c.reason}},
+		}}
+		v := verdict.Verdict{Code: api.NodeRebooted, Retryable: api.RetryableTrue}
+		d.Charge(&v, pod, c.job)
+		if v.Retryable != c.want {
+			t.Errorf("%s: got %+v", name, v)
+		}
+	}
+	if d.AllowsReboot(&corev1.Pod{}, spent) || !d.AllowsReboot(&corev1.Pod{}, jobOf("fresh", "")) {
+		t.Error("a silent node's pods are marked wrongly")
+	}
+}

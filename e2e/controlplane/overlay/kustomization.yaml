@@ -1,0 +1,4 @@
+resources: [../../../deploy/base]
+components:
+  - ../../../deploy/components/name-callers
+  - ../../../deploy/components/restore-nodes
