@@ -5,6 +5,7 @@ package retries
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -86,7 +87,10 @@ func (l *Ledger) add(pod types.UID, c cause) {
 // Charge counts the free retry in a verdict, or takes it out where the Job has had enough. The Job may be nil. It can
 // be called for a pod any number of times.
 func (l *Ledger) Charge(v *verdict.Verdict, pod *corev1.Pod, job *batchv1.Job) {
-	if job == nil || v.Retryable != api.RetryableTrue || v.Routine || v.Stage == verdict.Restarted {
+	// Where the verdict cannot tell, a Job's rule on DisruptionTarget still makes the retry free.
+	disrupted := podstate.Condition(pod, corev1.DisruptionTarget).Status == corev1.ConditionTrue
+	free := v.Retryable == api.RetryableTrue || v.Retryable == api.RetryableUnknown && disrupted
+	if job == nil || !free || v.Routine || v.Stage == verdict.Restarted {
 		return
 	}
 	ended := v.Time
@@ -141,7 +145,9 @@ func (l *Ledger) restore(e *api.PodEpitaph) error {
 	if job == nil {
 		job = r.Owner
 	}
-	if podstate.IsJob(job) && r.Retryable == api.RetryableTrue && !r.Restart {
+	evicted := slices.Contains([]api.ReasonCode{api.DiskPressureEviction, api.MemoryPressureEviction, api.PIDPressureEviction}, r.ReasonCode)
+	free := r.Retryable == api.RetryableTrue || r.Retryable == api.RetryableUnknown && evicted
+	if podstate.IsJob(job) && free && !r.Restart {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		l.add(r.PodUID, causeOf(job.UID, r.Owner, r.ReasonCode, r.Started, r.Time.Time))

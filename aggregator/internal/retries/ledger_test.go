@@ -109,3 +109,19 @@ func TestWhatAJobHasReadStays(t *testing.T) {
 		t.Error("a silent node's pods are marked wrongly")
 	}
 }
+
+func TestADisruptionOfUnknownFaultRunsOutToo(t *testing.T) {
+	for status, want := range map[corev1.ConditionStatus]api.Retryable{corev1.ConditionTrue: api.RetryableFalse, "": api.RetryableUnknown} {
+		ledger := NewLedger(1)
+		var v verdict.Verdict
+		for _, uid := range []types.UID{"first", "second"} {
+			pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: uid}}
+			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.DisruptionTarget, Status: status}}
+			v = verdict.Verdict{Code: api.MemoryPressureEviction, Retryable: api.RetryableUnknown}
+			ledger.Charge(&v, pod, jobOf("a", ""))
+		}
+		if v.Retryable != want {
+			t.Errorf("with DisruptionTarget %q: got %+v", status, v)
+		}
+	}
+}
