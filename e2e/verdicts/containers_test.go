@@ -4,7 +4,6 @@ package verdicts
 
 import (
 	"fmt"
-	"os"
 	"strings"
 	"testing"
 
@@ -78,12 +77,9 @@ var containerScenarios = []scenario{
 	{"tini", "node1", func(t *testing.T, s scene) {
 		binary := t.TempDir() + "/threads"
 		lab.Run(t, "go", "build", "-o", binary, "./testdata/threads")
-		file, err := os.Open(binary)
-		lab.Check(t, err)
-		defer file.Close()
-		_, err = lab.Try(file, lab.Repo+"/scripts/lab", "ssh", s.node,
-			"mkdir -p /opt/t; cat > /opt/t/threads; chmod +x /opt/t/threads; cp /usr/bin/tini-static /opt/t/tini")
-		lab.Check(t, err)
+		lab.SSH(t, s.node, "mkdir -p /opt/t")
+		lab.Upload(t, s.node, binary, "/opt/t/threads")
+		lab.Upload(t, s.node, "/usr/bin/tini-static", "/opt/t/tini") // the host's, since Debian sid has no static one
 		lab.AwaitRecord(t, s.create(t, "ulimit -c 0; exec /work/tini /work/threads", hostFolder("/opt/t")), api.Crashed, api.FaultWorkload,
 			`process "threads" died of SIGABRT, and process "tini" passed that on as exit code 134\.$`)
 	}},
