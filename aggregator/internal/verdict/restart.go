@@ -16,7 +16,7 @@ func lastRestart(pod *corev1.Pod, e Evidence) (Verdict, bool) {
 		return Verdict{}, false
 	}
 	v := latest.judge(e)
-	basis := append(v.basis, e.basis(pod, []run{latest})...)
+	basis := v.basisWith(e.basis(pod, []run{latest}))
 	if pause, ok := latest.backOff(); ok && v.Code == api.Completed {
 		v = latest.cleanExitLoop(pause)
 		basis = append(basis, "backoff")

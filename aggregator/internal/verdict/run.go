@@ -56,8 +56,9 @@ func (r run) with(id string, ended *corev1.ContainerStateTerminated, e Evidence)
 	r.id = id
 	r.ended = ended
 	r.exit = e.Exits[id]
-	// Where the kubelet has a real code and the kernel another, the two speak of different processes.
-	if r.exit != nil && ended != nil && !r.statusLost() && r.exit.GetExitCode() != ended.ExitCode {
+	// Where the kubelet has a real code and the kernel another, the two speak of different processes. Without its shim, a
+	// runtime has no real code.
+	if r.exit != nil && ended != nil && !r.statusLost() && !r.exit.GetOrphaned() && r.exit.GetExitCode() != ended.ExitCode {
 		r.exit = nil
 	}
 	// The runtime's own process is the container's until it becomes the command.

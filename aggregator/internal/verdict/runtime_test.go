@@ -79,7 +79,7 @@ func deathsOnTheNode() map[string]death {
 		"routine: one container stops another": {failedPod(0, succeeded), `stop_signal {number: 15 origin: ORIGIN_POD}`, nil,
 			api.Completed, api.FaultNone, "another of the pod's containers"},
 
-		"a killed shim":             {failedPod(137), sentBy("runc") + " orphaned: true", nil, api.Killed, ofNode, "its shim had died"},
+		"a killed shim":             {failedPod(255), sentBy("runc") + " orphaned: true", nil, api.Killed, ofNode, "its shim had died"},
 		"an orphan's own failure":   {failedPod(1), "exit_code: 1 orphaned: true", nil, api.ApplicationError, workload, "by itself"},
 		"a killed sandbox":          {failedPod(1), stoppedAfter50, []piece{exitOf("pause", 98, sentBy("bash"))}, api.Killed, api.FaultOperator, `sandbox, its pause container, had died of SIGKILL from process "bash"`},
 		"a sandbox that exits":      {failedPod(1), stoppedAfter50, []piece{exitOf("pause", 98, "exit_code: 2 lifetime {seconds: 90}")}, api.Killed, ofNode, "with code 2"},

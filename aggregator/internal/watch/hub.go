@@ -70,7 +70,7 @@ func (h *Hub) Publish(event *epitaphv1.Event) {
 	h.bytes += len(encoded)
 	for ; h.next-h.first == maxEvents || h.bytes > maxBytes; h.first++ {
 		oldest := &h.ring[h.first%maxEvents]
-		h.bytes = h.bytes - (*oldest).response.Len()
+		h.bytes -= (*oldest).response.Len()
 		*oldest = nil
 	}
 	h.ring[h.next%maxEvents] = e

@@ -73,7 +73,7 @@ func TestATreeTenThousandFoldersDeep(t *testing.T) {
 	var visits int
 	var last string
 	must(t, Tree(t.Context(), NewLimiter(1e6), top, func(e *Entry) {
-		visits = visits + 1
+		visits++
 		last = e.Path()
 	}))
 	if visits != depth+2 || !strings.HasSuffix(last, "d/d/bottom") || len(last) > wire.MaxFileNameBytes {
