@@ -3,8 +3,10 @@
 package verdicts
 
 import (
+	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -178,16 +180,27 @@ func testRestartedKubelet(t *testing.T) {
 	lab.AwaitRecord(t, pod, api.AdmissionRejected, api.FaultNode, `started again, and refused this pod, which had been running \(NodeAffinity`)
 }
 
-// Debian has runsc, but not its shim. So this runs under containerd's own, as a second runtime.
+// Debian has runsc, but not its shim. Under containerd's own, the kernel's side is real, but the container is never seen to
+// end. So the test stops the kubelet, and writes the status that gVisor's shim leads to. It comes last for that reason.
 func testGVisor(t *testing.T) {
 	s := scene{"gvisor", "node1"}
-	lab.Upload(t, s.node, "/usr/bin/runsc", "/usr/local/bin/runsc")
-	lab.SSH(t, s.node, `printf '%s\n' >> /etc/containerd/config.toml '[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runsc]' \
-		'runtime_type = "io.containerd.runc.v2"' 'options.BinaryName = "/usr/local/bin/runsc"'
+	lab.Upload(t, s.node, "/usr/bin/runsc", "/opt/runsc")
+	// This runsc takes a pod's network namespace for the node's on newer kernels.
+	lab.SSH(t, s.node, `printf '%s\n' > /usr/bin/runsc '#!/bin/sh' 'exec /opt/runsc --network=none "$@"'; chmod +x /usr/bin/runsc
+		printf '%s\n' >> /etc/containerd/config.toml '[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runsc]' \
+			'runtime_type = "io.containerd.runc.v2"' 'options.BinaryName = "/usr/bin/runsc"'
 		pkill -x containerd; while pgrep -x containerd; do sleep 1; done
 		setsid containerd >> /var/log/containerd.log 2>&1 < /dev/null &`)
 	lab.Apply(t, "{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: gvisor}, handler: runsc}")
-	pod := s.create(t, "dd if=/dev/zero of=/dev/null bs=400M count=1", limit("memory", "128Mi"),
+	pod := s.create(t, "sleep 5; dd if=/dev/zero of=/dev/null bs=400M count=1", limit("memory", "128Mi"),
 		func(p *corev1.Pod) { p.Spec.RuntimeClassName = new("gvisor") })
+	lab.AwaitEvent(t, pod.Name, "ProcessOOMKilled")
+	running := lab.AwaitPod(t, pod.Name, lab.InPhase(corev1.PodRunning)).Status.ContainerStatuses[0]
+	lab.SSH(t, s.node, "pkill -STOP -x kubelet")
+	killedAt := kubectl(t, "get events --field-selector reason=ProcessOOMKilled,involvedObject.name=gvisor -o jsonpath={.items[0].firstTimestamp}")
+	kubectl(t, "patch pod gvisor --subresource=status --type=merge -p", fmt.Sprintf(`{"status": {"phase": "Failed", "containerStatuses": [{
+		"name": "main", "containerID": %[1]q, "state": {"terminated": {
+			"containerID": %[1]q, "exitCode": 128, "reason": "Error", "startedAt": %q, "finishedAt": %q}}}]}}`,
+		running.ContainerID, running.State.Running.StartedAt.UTC().Format(time.RFC3339), killedAt))
 	lab.AwaitRecord(t, pod, api.ContainerOOM, api.FaultWorkload, "memory limit of 128 MiB")
 }
