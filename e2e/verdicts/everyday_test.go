@@ -19,6 +19,8 @@ import (
 
 // TestEveryday needs a lab of its own. The day ends with the removal of node2.
 func TestEveryday(t *testing.T) {
+	// For the restarted kubelet. One that has not yet seen the label refuses the pod at once.
+	kubectl(t, "label node node1 pool=batch")
 	t.Run("an ordinary day", testOrdinaryDay)
 	play(t, "deaths", 2, everydayScenarios)
 	t.Run("a restarted kubelet", testRestartedKubelet)
@@ -170,7 +172,6 @@ var everydayScenarios = []scenario{
 
 func testRestartedKubelet(t *testing.T) {
 	s := scene{"misplaced", "node1"}
-	kubectl(t, "label node node1 pool=batch")
 	pod := s.start(t, stubborn, func(p *corev1.Pod) {
 		scheduled(p)
 		p.Spec.NodeSelector["pool"] = "batch"

@@ -127,12 +127,12 @@ func (f *Fencer) cordonAndRecheck(ctx context.Context, t *Target, plan Plan) err
 }
 
 func (f *Fencer) remove(ctx context.Context, t *Target, plan Plan, outcome api.Outcome) error {
-	// This also reads the version of the Node that the deletion is conditional on.
+	// This also reads the version of the Node that the taint or the deletion is conditional on.
 	if err := f.cordonAndRecheck(ctx, t, plan); err != nil {
 		return err
 	}
 	if outcome == api.OutcomeTainted {
-		return f.markNode(ctx, t, corev1.TaintNodeOutOfService)
+		return f.markVersion(ctx, t, t.Node, corev1.TaintNodeOutOfService)
 	}
 	node, err := f.Client.ReleaseVolumes(ctx, t.Node)
 	if err == nil {

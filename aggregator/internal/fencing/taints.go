@@ -17,7 +17,6 @@ var ErrNodeGone = errors.New("the Node was deleted meanwhile")
 
 // markNode annotates the Node, and leaves it with the named taint of Epitaph's, or with none.
 func (f *Fencer) markNode(ctx context.Context, t *Target, taint string) error {
-	annotations := f.nodeAnnotations(t)
 	return apiretry.OnConflict(func() error {
 		node, err := f.Client.Node(ctx, t.Node.Name)
 		if err != nil {
@@ -29,16 +28,21 @@ func (f *Fencer) markNode(ctx context.Context, t *Target, taint string) error {
 		if err := SameBoot(node, t.Record.BootID); err != nil && taint != "" {
 			return err
 		}
-		taints := withTaint(node.Spec.Taints, taint, t.keepsPods)
-		if !slices.Equal(taints, node.Spec.Taints) || node.Annotations[api.NodeReasonAnnotation] != t.Record.Reason {
-			node, err = f.Client.PatchNode(ctx, node, annotations, taints)
-			if err != nil {
-				return err
-			}
-		}
-		t.Node = node
-		return nil
+		return f.markVersion(ctx, t, node, taint)
 	})
+}
+
+// markVersion is markNode for a version that has been checked. It fails with a conflict if the Node has changed since.
+func (f *Fencer) markVersion(ctx context.Context, t *Target, node *corev1.Node, taint string) (err error) {
+	taints := withTaint(node.Spec.Taints, taint, t.keepsPods)
+	if !slices.Equal(taints, node.Spec.Taints) || node.Annotations[api.NodeReasonAnnotation] != t.Record.Reason {
+		node, err = f.Client.PatchNode(ctx, node, f.nodeAnnotations(t), taints)
+		if err != nil {
+			return err
+		}
+	}
+	t.Node = node
+	return nil
 }
 
 func (f *Fencer) nodeAnnotations(t *Target) map[string]string {

@@ -62,6 +62,11 @@ func (m *Monitor) markPods(ctx context.Context, n *nodeState) error {
 	if lease == nil || lease.Spec.RenewTime == nil || !lease.Spec.RenewTime.Time.Equal(n.renewTime) {
 		return err
 	}
+	// The cache may show pods of the next boot before it shows that boot. Their condition would never be withdrawn.
+	node, err := m.Client.Node(ctx, n.Name)
+	if node == nil || bootOf(node) != bootOf(n.Node) {
+		return err
+	}
 	if paused, err := m.Paused(ctx); paused || err != nil {
 		return err
 	}

@@ -50,6 +50,18 @@ func playSchedule(w *world) {
 	w.await(w.settled)
 }
 
+// These lie beyond the seeds that run by default. A change to what is drawn needs them found anew.
+func TestRareSchedules(t *testing.T) {
+	for name, seeds := range map[string][]uint64{
+		"a Node is labelled just before it is marked out of service": {2997, 9665, 10267},
+		"a silent node's next boot shows in its pods first":          {1219, 5448, 7741},
+	} {
+		for _, seed := range seeds {
+			t.Run(name, func(t *testing.T) { simulate(t, seed, playSchedule) })
+		}
+	}
+}
+
 // TestSchedules stops at the first failure. A seed fixes the schedule, but not the order of goroutines that are due at the
 // same instant, so a failure may need a few runs to show again.
 func TestSchedules(t *testing.T) {
