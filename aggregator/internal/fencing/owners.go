@@ -4,6 +4,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"epitaph.dev/epitaph/internal/podstate"
 )
@@ -38,3 +39,20 @@ func handoverOf(pod *corev1.Pod, retryable bool) handover {
 }
 
 func isKept(pod *corev1.Pod) bool { return handoverOf(pod, true) == failOnly }
+
+// endedContainers reports the running containers as ended, the way containerd does after a reboot. Argo waits for a result from
+// its container "wait" until that has failed, and gives the step up if the pod is deleted meanwhile.
+func endedContainers(pod *corev1.Pod) []corev1.ContainerStatus {
+	statuses := pod.Status.DeepCopy().ContainerStatuses
+	for i := range statuses {
+		status := &statuses[i]
+		if running := status.State.Running; running != nil {
+			status.Ready = false
+			status.Started = new(false)
+			status.State = corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{
+				ExitCode: 255, Reason: "Unknown", ContainerID: status.ContainerID, StartedAt: running.StartedAt, FinishedAt: metav1.Now(),
+			}}
+		}
+	}
+	return statuses
+}

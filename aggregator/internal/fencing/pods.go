@@ -68,6 +68,9 @@ func (f *Fencer) writeVerdict(ctx context.Context, pod *corev1.Pod, v verdict.Ve
 		status.Reason = string(v.Code)
 		status.Message = string(v.Code) + ": " + v.Reason
 	}
+	if how == failOnly {
+		status.ContainerStatuses = endedContainers(pod)
+	}
 	leftOut, err := f.Client.PatchPodAnyway(ctx, pod, apiclient.PodChange{Annotations: v.Annotations(pod, f.Titus), Status: status})
 	f.Announcer.NotWritten(pod, leftOut)
 	return err
