@@ -118,6 +118,9 @@ func TestOwnersGetTheirPodsTheirOwnWay(t *testing.T) {
 		if step.Status.Phase != corev1.PodFailed || step.DeletionTimestamp != nil || executor.Status.Reason != "" || executor.DeletionTimestamp == nil {
 			t.Errorf("got %+v and %+v", step, executor)
 		}
+		if state := step.Status.ContainerStatuses[0].State; state.Terminated == nil {
+			t.Errorf("Argo would wait for a container that is %v", state)
+		}
 	})
 	parallel(t, "Cluster API keeps its machine", func(t *testing.T, n *node, pod *corev1.Pod) {
 		n.arm(t)

@@ -222,6 +222,8 @@ func TestEachOwnerGetsItsPodItsOwnWay(t *testing.T) {
 			w.do(func() {
 				left := m.pods()
 				w.demand(unless(len(left) == 1 && left[0].Name == "argo", "the pods %v are left", left))
+				state := left[0].Status.ContainerStatuses[0].State
+				w.demand(unless(state.Terminated != nil && state.Terminated.ExitCode != 0, "Argo would wait for a container that is %v", state))
 				w.demand(unless(len(failed) == 3 && failed["argo"] && failed["db-1"], "the pods %v were failed", failed))
 				if node := m.node(); node != nil {
 					w.demand(unless(node.Spec.Taints[0].Effect == corev1.TaintEffectNoSchedule, "%v would evict the step", node.Spec.Taints))
