@@ -28,6 +28,11 @@ spec:
         request.userInfo.username == 'system:serviceaccount:' + request.namespace + ':' + variables.was.spec.?serviceAccountName.orValue('') &&
         [variables.now.metadata.?labels.orValue({}), variables.was.metadata.?labels.orValue({})].all(one, one.all(key,
         key == 'epitaph.dev/only-node' || variables.now.metadata.?labels[?key] == variables.was.metadata.?labels[?key]))
+    # When it fails a pod of Argo Workflows, it also reports the containers as ended. Argo retries the step only then.
+    - name: failsStep
+      expression: >-
+        variables.was.status.phase != 'Failed' && variables.now.status.phase == 'Failed' &&
+        'workflows.argoproj.io/workflow' in variables.was.metadata.?labels.orValue({})
   validations:
     - message: Epitaph may not change a pod's spec
       expression: >-
@@ -45,6 +50,7 @@ spec:
     - message: Epitaph may change only a pod's conditions, phase, reason and message
       expression: >-
         [variables.now.status, variables.was.status].all(one, one.all(key, key in ['conditions', 'phase', 'reason', 'message'] ||
+        key == 'containerStatuses' && variables.failsStep ||
         key in variables.now.status && key in variables.was.status && variables.now.status[key] == variables.was.status[key]))
     - message: Epitaph may set no phase but Failed
       expression: >-
