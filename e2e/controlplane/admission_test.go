@@ -18,6 +18,7 @@ func TestTheAggregatorIsConfinedToItsOwnFields(t *testing.T) {
 	t.Cleanup(func() { lab.Run(t, "kubectl", "delete", "clusterrolebinding", "too-much") })
 	n := newNode(t)
 	pod := "pod/" + n.runPod(t, "confined").Name
+	step := "patch --subresource=status pod/" + n.runPod(t, "confined-step", workflowStep).Name
 	lab.Run(t, "kubectl", "taint", "node", n.name, "theirs:NoSchedule")
 	patch := func(target, patch string) error {
 		_, err := lab.Try(nil, "kubectl", append(strings.Fields(target), asAggregator, "--dry-run=server", "-p", patch)...)
@@ -25,6 +26,7 @@ func TestTheAggregatorIsConfinedToItsOwnFields(t *testing.T) {
 	}
 	status := "patch --subresource=status " + pod
 	node := "patch node/" + n.name
+	const ended = `"containerStatuses": [{"name": "main", "state": {"terminated": {"exitCode": 255}}}]`
 	// The API server takes up each policy, and the binding above, a moment after it has stored it.
 	awaitRefusal := func(why string, try func() error) {
 		lab.Eventually(t, func() error {
@@ -40,6 +42,8 @@ func TestTheAggregatorIsConfinedToItsOwnFields(t *testing.T) {
 		{status, `{"metadata": {"annotations": {"theirs": "x"}}}`, "its own annotations"},
 		{status, `{"metadata": {"annotations": {"epitaph.dev/max-backoff": "10s"}}}`, "its own annotations"},
 		{status, `{"status": {"podIP": "10.1.1.1", "podIPs": [{"ip": "10.1.1.1"}]}}`, "only a pod's conditions"},
+		{status, `{"status": {"phase": "Failed", ` + ended + `}}`, "only a pod's conditions"},
+		{step, `{"status": {` + ended + `}}`, "only a pod's conditions"},
 		{status, `{"status": {"phase": "Succeeded"}}`, "no phase but Failed"},
 		{status, `{"status": {"conditions": [{"type": "Ready", "status": "True"}]}}`, "no conditions but"},
 		{node, `{"metadata": {"labels": {"pool": null}}}`, "no metadata but annotations"},
@@ -58,6 +62,7 @@ func TestTheAggregatorIsConfinedToItsOwnFields(t *testing.T) {
 		return err
 	})
 	lab.Check(t, patch("patch "+pod, `{"metadata": {"annotations": {"epitaph.dev/pod-termination-reason": "x"}}}`))
+	lab.Check(t, patch(step, `{"status": {"phase": "Failed", `+ended+`}}`))
 }
 
 // awaitDenied waits until RBAC, which the API server also takes up a moment late, refuses each request of an account.
