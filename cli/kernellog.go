@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"compress/gzip"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -21,15 +22,20 @@ func kernelLogCommand() *cobra.Command {
 		Use:   "kernel-log FILE|-",
 		Short: "Say what a kernel's log holds: a panic, its cause and its signature",
 		Args:  oneArgument("a file, or - for standard input"),
-		Long: "Reads the output of dmesg, syslog, the journal, netconsole, pstore or a serial console, also gzipped. " +
-			"It needs no cluster.",
+		Long: "Reads the output of dmesg, syslog, the journal, netconsole, pstore or a serial console, " +
+			"also gzipped or in a cloud's JSON. It needs no cluster.",
 		Example: "  journalctl -k -b -1 | kubectl epitaph kernel-log -",
 		RunE: func(command *cobra.Command, args []string) error {
 			report, err := readLog(args[0], command.InOrStdin())
-			if err != nil {
+			p := newPrinter(command)
+			switch {
+			case errors.Is(err, io.ErrUnexpectedEOF) && report.Cause != "":
+				p.note("%s is cut off. This is from the part before that.", args[0])
+			case errors.Is(err, io.ErrUnexpectedEOF):
+				return fmt.Errorf("%s is cut off, and the part before that has no report of trouble", args[0])
+			case err != nil:
 				return err
 			}
-			p := newPrinter(command)
 			if p.structured() {
 				p.encode(report)
 			} else {
@@ -78,7 +84,7 @@ func readLog(name string, source io.Reader) (kernellog.Report, error) {
 		source = unpacked
 	}
 	// PowerShell saves a console's output as UTF-16.
-	report, err := kernellog.Read(transform.NewReader(source, unicode.BOMOverride(transform.Nop)))
+	report, err := kernellog.ReadFile(transform.NewReader(source, unicode.BOMOverride(transform.Nop)))
 	if err != nil {
 		return report, fmt.Errorf("read %s: %w", name, err)
 	}
@@ -96,6 +102,7 @@ func printKernelReport(p *printer, r kernellog.Report) {
 		p.line("No panic. The worst report: %s", r.Message)
 	}
 	p.field("Cause", string(r.Cause))
+	p.field("Device", r.Device)
 	p.field("Function", r.Function)
 	p.field("Module", r.Module)
 	p.field("Task", r.Task)

@@ -29,6 +29,9 @@ const (
 	NoRoot          Cause = "no-root-filesystem"
 	NMI             Cause = "nmi"
 	SysRq           Cause = "sysrq"
+	GPUFault        Cause = "gpu-fault"
+	IOError         Cause = "io-error"
+	ConntrackFull   Cause = "conntrack-full"
 	Other           Cause = "other"
 )
 

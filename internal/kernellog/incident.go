@@ -88,6 +88,9 @@ func (r *Report) setSignature() {
 	}
 	parts := []string{string(r.Cause), function}
 	switch {
+	case r.Kind != "": // the device differs between nodes too
+		function = r.Kind
+		parts[1] = r.Kind
 	case slices.Contains([]Cause{OutOfMemory, MachineCheck, NMI, SysRq, NoRoot, InitDied}, r.Cause):
 		// Whatever was running is not the cause.
 		parts, function = parts[:1], ""

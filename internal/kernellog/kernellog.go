@@ -3,10 +3,7 @@
 package kernellog
 
 import (
-	"bufio"
 	"cmp"
-	"errors"
-	"io"
 	"regexp"
 	"strings"
 
@@ -33,6 +30,10 @@ type Report struct {
 	Task     string   `json:"task"`
 	Release  string   `json:"release"`
 	Trace    []string `json:"trace,omitempty"`
+	// Kind, Device and PID are for the fault of a device, which has no trace. Kind is such as "xid-79" or "timeout".
+	Kind   string `json:"kind,omitempty"`
+	Device string `json:"device,omitempty"`
+	PID    uint32 `json:"pid,omitempty"`
 	// Signature is the same for the same bug on different nodes.
 	Signature string `json:"signature"`
 }
@@ -47,8 +48,10 @@ type Reader struct {
 	// latest has the last report of each cause; of a series of oopses, which feed on each other, the first.
 	latest       map[Cause]*incident
 	worst, panic *incident
-	release      string
-	died         bool // the kernel has gone through with its panic
+	// headless holds what comes before the first heading. In a log that begins within an oops, that is the rest of the oops.
+	headless incident
+	release  string
+	died     bool // the kernel has gone through with its panic
 }
 
 var (
@@ -59,41 +62,18 @@ var (
 	banner    = regexp.MustCompile(`^Linux version (\d\S+)`)
 )
 
-// Read reads a whole log.
-func Read(log io.Reader) (Report, error) {
-	var r Reader
-	lines := bufio.NewReaderSize(anyLineEnd{log}, maxLineBytes)
-	for {
-		raw, more, err := lines.ReadLine()
-		r.Add(string(raw))
-		for more && err == nil {
-			_, more, err = lines.ReadLine()
-		}
-		if errors.Is(err, io.EOF) {
-			return r.Report(), nil
-		} else if err != nil {
-			return Report{}, err
-		}
-	}
-}
-
-// anyLineEnd also takes a carriage return, with which some serial consoles end their lines.
-type anyLineEnd struct{ io.Reader }
-
-func (r anyLineEnd) Read(into []byte) (int, error) {
-	n, err := r.Reader.Read(into)
-	for i, b := range into[:n] {
-		if b == '\r' {
-			into[i] = '\n'
-		}
-	}
-	return n, err
-}
-
-// Of is Read for a log in a string.
+// Of reads a log as the kernel wrote it. ReadFile is for what users bring.
 func Of(log string) Report {
-	report, _ := Read(strings.NewReader(log)) // a string cannot fail
-	return report
+	var r Reader
+	r.addLines(log)
+	return r.Report()
+}
+
+// addLines also takes a carriage return, with which some serial consoles end their lines.
+func (r *Reader) addLines(log string) {
+	for raw := range strings.FieldsFuncSeq(log, func(c rune) bool { return c == '\n' || c == '\r' }) {
+		r.Add(raw[:min(len(raw), maxLineBytes)])
+	}
 }
 
 // Add takes one line.
@@ -127,15 +107,33 @@ func (r *Reader) takePending() {
 	if m := banner.FindStringSubmatch(l.text); m != nil && r.panic == nil { // a new boot, in which no earlier report can be a cause
 		r.end()
 		r.latest = nil
+		r.headless.closed = true
 		r.release = text.Clean(m[1], maxNameBytes)
 	}
+	if fault := faultIn(l); fault != nil { // it may come in the middle of another report, which goes on
+		r.noteFault(fault)
+		return
+	}
 	r.beginIfHeading(l)
+	if r.current == nil && !r.headless.closed {
+		r.headless.add(l.text)
+		r.headless.seconds = l.seconds
+	}
 	if r.current != nil {
 		r.current.add(l.text)
 		r.current.numbered = r.current.numbered || strings.Contains(l.text, " [#")
 		if r.current.lines >= maxLines {
 			r.end()
 		}
+	}
+}
+
+func (r *Reader) noteFault(fault *incident) {
+	if r.panic == nil {
+		r.rank(fault)
+	}
+	if r.OnReport != nil {
+		r.OnReport(r.finish(fault.Report))
 	}
 }
 
@@ -189,6 +187,7 @@ func near(i *incident, seconds, within float64) bool {
 
 func (r *Reader) begin(cause Cause, message string, seconds float64) {
 	r.end()
+	r.headless.closed = true
 	r.current = &incident{Report: Report{Cause: cause, Message: text.Clean(message, maxMessageBytes)}, seconds: seconds}
 }
 
@@ -209,18 +208,22 @@ func (r *Reader) remember() {
 	if !followsOops {
 		r.latest[key] = i
 	}
-	if r.worst == nil || severity(i.Cause) > severity(r.worst.Cause) {
+	r.rank(i)
+}
+
+func (r *Reader) rank(i *incident) {
+	if r.worst == nil || i.severity() > r.worst.severity() {
 		r.worst = i
 	}
 }
 
-func severity(c Cause) int {
+func (r *Report) severity() int {
 	switch {
-	case c.IsOops():
+	case r.Cause.IsOops():
 		return 3
-	case c == OutOfMemory:
+	case r.Cause == OutOfMemory:
 		return 0
-	case c == Warning:
+	case r.Cause == Warning, r.Cause == ConntrackFull, r.Kind == correctedKind:
 		return 1
 	}
 	return 2
@@ -252,6 +255,10 @@ func (r *Reader) Report() Report {
 	before := r.latest[own.Cause]
 	if before == nil && own.Cause == InitDied { // an oops in init is fatal
 		before = r.latest[Oops]
+	}
+	if before == nil && own.Cause == Oops && r.headless.Function != "" {
+		before = &r.headless
+		before.Cause = Oops
 	}
 	if before == nil || !near(before, r.panic.seconds, linkedWithin) {
 		return r.finish(own)

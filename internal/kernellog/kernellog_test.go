@@ -34,10 +34,11 @@ Kernel Offset: disabled
 
 func TestEveryPrefixGivesTheSameReport(t *testing.T) {
 	want := Of(x86Oops)
-	if !reflect.DeepEqual(want, Report{true, "Fatal exception", NullDereference, "widget_poll.isra.0", "widget", "Web Content", "6.12.9-amd64",
-		[]string{
-			"widget_read", "vfs_read", "ksys_read",
-		}, want.Signature}) || !strings.HasPrefix(want.Signature, "null-dereference/widget_poll/") {
+	expected := Report{
+		Panic: true, Message: "Fatal exception", Cause: NullDereference, Function: "widget_poll.isra.0", Module: "widget", Task: "Web Content",
+		Release: "6.12.9-amd64", Trace: []string{"widget_read", "vfs_read", "ksys_read"}, Signature: want.Signature,
+	}
+	if !reflect.DeepEqual(want, expected) || !strings.HasPrefix(want.Signature, "null-dereference/widget_poll/") {
 		t.Fatalf("got %+v", want)
 	}
 	for _, format := range []string{
@@ -49,6 +50,10 @@ func TestEveryPrefixGivesTheSameReport(t *testing.T) {
 		"2026-03-03T10:00:01,123456+00:00 %s",
 		"4,77,812000100,-;%s\n SUBSYSTEM=pci", "6.12.9,0,77,812000100,-,caller=T1;%s", "host login: \x1b[0m[  812.000100] %s",
 		"> [  812.000100] %s",
+		"192.0.2.1: kern:   alert: [2026-03-03T10:00:01.123456789Z]: %s", "[pod/debugger-x/shell] %s", "node-1  | %s",
+		"2026-03-03T10:00:01.123456789Z stdout F %s", "2026-03-03T10:00:01.123000+00:00 i-0123456789abcdef0 %s",
+		"2026-03-03T10:00:01.123000+00:00 ip-10-0-0-1.ec2.internal-dmesg %s", "/var/log/kern.log:17:Mar  3 10:00:01 host kernel: %s",
+		"kern.log:Mar  3 10:00:01 host kernel: %s", "node-1: [  812.000100] %s",
 	} {
 		var log strings.Builder
 		for l := range strings.Lines(x86Oops) {
@@ -116,12 +121,68 @@ func FuzzRead(f *testing.F) {
 	f.Add("[ 1.5] BUG: kernel NULL pointer dereference, address: 0\nRIP: 0010:f+0x1/0x2 [m]\nCall Trace:\n g+0x1/0x2\nKernel panic - not syncing: Fatal exception\n")
 	f.Add("0,5,9,-,ncfrag=0/40;Kernel panic - not \n0,5,9,-,ncfrag=19/40;syncing: \x1b[2J\xff\r")
 	f.Add("Dec 25 10:00:00 n kernel: watchdog: BUG: soft lockup - CPU#0 stuck for 22s! [\x07:1]\nCPU: 0 PID: 1 Comm: \x9b Not tainted 6.1.0 #1\npc : f+0x0/0x4\n")
+	f.Add(`{"Output": "NVRM: Xid (PCI:0000:01:00): 31, pid=7, name=\u001b, Ch 8\r\nBuffer I/O error on dev sda, block 1\u00`)
 	f.Fuzz(func(t *testing.T, log string) {
-		r, _ := Read(strings.NewReader(log)) // a refusal is an answer too
-		for _, field := range append(r.Trace, r.Message, r.Function, r.Module, r.Task, r.Release, r.Signature) {
+		r, _ := ReadFile(strings.NewReader(log)) // a refusal is an answer too
+		for _, field := range append(r.Trace, r.Message, r.Function, r.Module, r.Task, r.Release, r.Signature, r.Kind, r.Device) {
 			if field != text.Escape(field) || len(field) > 1024 {
 				t.Errorf("got %q in %+v", field, r)
 			}
 		}
 	})
+}
+
+func TestFaultsOfDevices(t *testing.T) {
+	for log, want := range map[string]string{
+		"NVRM: Xid (PCI:0000:3b:00): 48, pid=4242, name=python3, An uncorrectable double bit error":    "gpu-fault/xid-48 0000:3b:00 python3 4242",
+		"NVRM: Xid (PCI:0000:3b:00): 79, pid='<unknown>', name=<unknown>, GPU has fallen off the bus.": "gpu-fault/xid-79 0000:3b:00  0",
+		"NVRM: Xid (0000:03:00): 13, Graphics Exception":                                               "gpu-fault/xid-13 0000:03:00  0",
+		"NVRM: GPU 0000:3b:00.0: GPU has fallen off the bus.":                                          "gpu-fault/off-the-bus 0000:3b:00.0  0",
+		"nvidia-nvswitch3: SXid (PCI:0000:07:00.0): 20034, Fatal, Link 30 LTSSM Fault Up":              "gpu-fault/sxid-20034 nvidia-nvswitch3  0",
+		"amdgpu 0000:c1:00.0: amdgpu: GPU reset begin!":                                                "gpu-fault/reset 0000:c1:00.0  0",
+		"I/O error, dev vdb, sector 8 op 0x1:(WRITE) flags 0x800":                                      "io-error/failed vdb  0",
+		"blk_update_request: critical medium error, dev sda, sector 1\nEXT4-fs error (device sda1): x": "io-error/failed sda  0",
+		"Buffer I/O error on dev dm-3, logical block 0, lost async page write":                         "io-error/failed dm-3  0",
+		"nvme nvme1: I/O tag 5 (0005) opcode 0x1 (I/O Cmd) QID 2 timeout, aborting req_op:WRITE(1)":    "io-error/timeout nvme1  0",
+		"sd 2:0:0:0: [sdb] tag#1 timing out command, waited 180s":                                      "io-error/timeout sdb  0",
+		"nf_conntrack: nf_conntrack: table full in netns 4026532315, dropping packet":                  "conntrack-full/dropping   0",
+		"EDAC MC0: 1 CE memory read error on DIMM_A1\nEDAC MC1: 1 UE memory read error on DIMM_B1":     "machine-check/memory MC1  0",
+		"Memory failure: 0x1f8: Sending SIGBUS to a:b:77 due to hardware memory corruption":            "machine-check/memory  a:b 77",
+
+		"I/O error, dev fd0, sector 0 op 0x0:(READ)\nBuffer I/O error on dev sr0, logical block 0":        "/   0",
+		"NVRM: loading NVIDIA UNIX x86_64 Kernel Module\nnvme nvme0: Shutdown timeout set to 8 seconds":   "/   0",
+		"EDAC MC0: Giving out device to module\nnf_conntrack: default automatic helper assignment is off": "/   0",
+		"12,1,2,-;NVRM: Xid (PCI:0000:3b:00): 79, from a process":                                         "/   0",
+	} {
+		r := Of(log)
+		got := fmt.Sprintf("%s/%s %s %s %d", r.Cause, r.Kind, r.Device, r.Task, r.PID)
+		if got != want || r.Cause != "" && !strings.HasPrefix(r.Signature, string(r.Cause)+"/"+r.Kind+"/") {
+			t.Errorf("%q: got %q and %s, want %q", log, got, r.Signature, want)
+		}
+	}
+	if Of("I/O error, dev sda, sector 1").Signature != Of("I/O error, dev vdb, sector 2").Signature {
+		t.Error("the device is part of the signature")
+	}
+}
+
+func TestAFaultDoesNotInterruptAnOops(t *testing.T) {
+	interrupted := strings.Replace(x86Oops, " vfs_read", "nf_conntrack: table full, dropping packet\n vfs_read", 1)
+	if got := Of(interrupted); !reflect.DeepEqual(got, Of(x86Oops)) {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestALogThatBeginsWithinAnOops(t *testing.T) {
+	const rest = "[5.000000] RIP: 0010:cut+0x1/0x2 [m]\n[5.000000] Call Trace:\n[5.000000]  caller+0x1/0x2\n[5.000000] ---[ end trace 0 ]---\n"
+	for log, want := range map[string]string{
+		rest + "[5.100000] Kernel panic - not syncing: Fatal exception":       "oops cut [caller]",
+		rest + "[900.000000] Kernel panic - not syncing: Fatal exception":     "oops  []",
+		rest + "[5.100000] Kernel panic - not syncing: sysrq triggered crash": "sysrq  []",
+		rest: "  []", // it may as well be the rest of a warning
+	} {
+		r := Of(log)
+		if got := fmt.Sprint(r.Cause, " ", r.Function, " ", r.Trace); got != want {
+			t.Errorf("%q: got %q, want %q", log, got, want)
+		}
+	}
 }

@@ -18,6 +18,11 @@ var (
 	kernelTag  = regexp.MustCompile(`^(?:[^:]|:\d)*?(?:^|\s)(?:kernel|vmunix)(?:\[\d*\])?: ?`)
 	syslogHost = regexp.MustCompile(`^(?:[A-Z][a-z]{2} +\d{1,2} [\d:.]{8,}|\d{4}-\d\d-\d\d[T ][\d:.]{8,}[^\s,]*)(?: [\w.:-]*\w)?(?: |$)`)
 	uptime     = regexp.MustCompile(`\[ *(\d+\.\d{3,9})\] ?`)
+	// What tools put before a whole line, in turn: Talos's node and level; kubectl's and Docker's source; the runtime's
+	// stamp; CloudWatch's time and stream; EC2's instance; and the file or host of grep, pdsh and clush.
+	toolPrefix = regexp.MustCompile(`^(?:(?:\S+: +)?kern: +\w+: \[[^\]]*\]: |\[pod/\S+\] |[\w.-]+ +\| |` +
+		`\d{4}-\S+ std(?:out|err) [FP] |\d{4}-\d\d-\d\dT\S+ \S*(?:i-[0-9a-f]{8,}|ip-\d+-)\S* |i-[0-9a-f]{8,}\t|` +
+		`\S*/[\w.-]+[:-](?:\d+[:-])?|[\w.-]+\.(?:log|txt)[:-](?:\d+[:-])?)`)
 	// dmesg's level and other clocks, the caller's ID, and the quotes of a mail.
 	decoration = regexp.MustCompile(
 		`^(?:\s+|>+ |<\d>|kern +: ?\w+ *: |\[ *[CT]\d+\]|\[[^\]]*\d\d:\d\d[^\]]*\]|\[ *[<+ \d.>]+\.\d{6}>?\]|\d{4}-\d\d-\d\dT\S+ )`)
@@ -35,6 +40,7 @@ type line struct {
 // strip returns no text for a line that a process wrote into the kernel's log.
 func strip(raw string) line {
 	l := line{text: terminalCodes.ReplaceAllString(typography.Replace(raw), ""), seconds: -1}
+	l.text = l.text[len(toolPrefix.FindString(l.text)):]
 	if m := recordHeader.FindStringSubmatch(l.text); m != nil {
 		if fromProcess(m[1]) {
 			return line{seconds: -1}
