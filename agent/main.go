@@ -25,11 +25,16 @@ import (
 	"epitaph.dev/epitaph/agent/internal/diskusage/walk"
 	"epitaph.dev/epitaph/agent/internal/eviction"
 	"epitaph.dev/epitaph/agent/internal/exits"
+	"epitaph.dev/epitaph/agent/internal/facts"
 	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/agent/internal/kmsg"
 	"epitaph.dev/epitaph/agent/internal/kube"
 	"epitaph.dev/epitaph/agent/internal/lastboot"
+	"epitaph.dev/epitaph/agent/internal/limits"
+	"epitaph.dev/epitaph/agent/internal/logtail"
+	"epitaph.dev/epitaph/agent/internal/nodefaults"
 	"epitaph.dev/epitaph/agent/internal/oom"
+	"epitaph.dev/epitaph/agent/internal/usage"
 	"epitaph.dev/epitaph/internal/program"
 	"epitaph.dev/epitaph/internal/sources"
 	"epitaph.dev/epitaph/internal/spool"
@@ -80,7 +85,23 @@ func (o *options) run(ctx context.Context) error {
 	}
 	pods := client.Pods(o.node, events.AppendGone, board.Add("pods"))
 	aggregators := client.Aggregators(board.Add("endpoints"))
-	watcher := &exits.Watcher{FindTree: node.FindTree, Emit: emit, Source: board.Add("exits"), NoEBPF: !o.ebpf}
+	missedLogs := prometheus.NewCounter(prometheus.CounterOpts{
+		Name: "epitaph_agent_missed_logs_total",
+		Help: "Containers whose log could not be read for their last words.",
+	})
+	gatherer := &facts.Gatherer{
+		Root:        root,
+		KubeletRoot: o.kubeletRoot,
+		FindTree:    node.FindTree,
+		Pods:        pods.List,
+		Limits:      &limits.Watcher{FindTree: node.FindTree, Source: board.Add("limits"), NoEBPF: !o.ebpf},
+		Usage:       &usage.Sampler{FindTree: node.FindTree, Pods: pods.List, PodsChanged: pods.Changed, Emit: emit},
+		Faults:      &nodefaults.Log{Root: root},
+	}
+	if o.lastWords {
+		gatherer.Logs = logtail.New(logtail.Reader{Root: root, PodLogs: o.podLogs, Send: events.AppendLogTail, Missed: missedLogs})
+	}
+	watcher := &exits.Watcher{FindTree: node.FindTree, Emit: emit, Source: board.Add("exits"), NoEBPF: !o.ebpf, AddFacts: gatherer.Add}
 	watcher.Fallback = func(ctx context.Context) error {
 		source := board.Add("oom")
 		defer source.Remove()
@@ -138,19 +159,21 @@ func (o *options) run(ctx context.Context) error {
 		Disk:     disks.Report,
 		History:  disks.History,
 		Signals:  monitor.Report,
+		Memory:   gatherer.Usage.Reports,
 		Sources:  board.All,
 		Coverage: gasp.coverage,
 		Events:   recent,
 	}
 	// Ready does not wait for the aggregator, so that its outage cannot stall a rollout of the agents.
-	ready := func() error { return board.Started("exits", "disk") }
+	ready := func() error { return board.Started("exits", "limits", "disk") }
 	dog, ctx := watchdog.New(ctx)
-	registry := metrics(events, board, disks, coverage.Metrics(gasp.coverage))
+	registry := metrics(events, board, disks, missedLogs, coverage.Metrics(gasp.coverage))
 	health := program.Health(registry, dog.Check, ready)
 
 	return program.RunAll(ctx,
 		events.Run, pods.Run, aggregators.Run, link.Run,
 		watcher.Run, reporter.Run, monitor.Run,
+		gatherer.Limits.Run, gatherer.Usage.Run, gatherer.Faults.Run,
 		disks.Ledger.Run, disks.Images.Run, disks.Run,
 		gasp.netconsole.Run, gasp.ebpf.Run,
 		func(ctx context.Context) error { return program.ServeHTTP(ctx, debugPort, pages.Handler()) },

@@ -23,7 +23,7 @@ type options struct {
 	kubeletIP, kubeletPort, kubeletCA, spool string
 	debugAddress, healthAddress              string
 	kubeletInsecure, netconsole, ebpf        bool
-	podMetrics, uninstall                    bool
+	podMetrics, lastWords, uninstall         bool
 	diskLevel, walkRate                      int
 	ebpfLastGasp                             string
 	hold                                     time.Duration
@@ -60,6 +60,7 @@ func (o *options) flags() *pflag.FlagSet {
 		program.OneOf(auto, on, off))
 	f.DurationVar(&o.hold, "last-gasp-hold", ebpfgasp.DefaultHold, "how long that may hold a dying kernel")
 	f.BoolVar(&o.podMetrics, "pod-metrics", true, "export series for each pod")
+	f.BoolVar(&o.lastWords, "last-words", true, "read the end of a container's log when it fails or is stopped")
 	f.BoolVar(&o.uninstall, "uninstall", false, "only remove the netconsole targets and the spool, and then stay ready")
 	program.Checked(f, &o.debugAddress, "debug-address", "127.0.0.1:9473",
 		"where to serve the debug pages, which have no authentication", program.ListenAddress)

@@ -20,10 +20,11 @@ type Exit struct {
 	Status                     unix.WaitStatus
 	Process, Parent            Process
 	PodCgroup, ContainerCgroup string
+	CgroupID                   uint64 // the container's
 	// Fatal is the signal that ended it, Stop the last other signal from outside the container, Child the death
-	// of another process whose signal matches the exit code, and OOM the last OOM kill of another process. A zero
-	// Signal means that there was none.
-	Fatal, Stop, Child, OOM SignalInfo
+	// of another process whose signal matches the exit code, and OOM and Crash the last OOM kill and the last crash of
+	// another process. A zero Signal means that there was none.
+	Fatal, Stop, Child, OOM, Crash SignalInfo
 }
 
 // Process names a process in the node's PID namespace.
@@ -43,6 +44,8 @@ type SignalInfo struct {
 	OOMLimit      uint64 // in bytes
 	OOMUsed       uint64 // by the container
 	OOMVictim     Process
+	OOMOfExec     bool // the victim does not descend from the main process
+	Ignored       bool // the kernel dropped the signal
 }
 
 // Origin says where a signal came from.
@@ -142,6 +145,8 @@ func (e *Exits) Next(deadline time.Time) (Exit, bool, error) {
 		Stop:            signalInfo(raw.Stop),
 		Child:           signalInfo(raw.Child),
 		OOM:             signalInfo(raw.Oom),
+		Crash:           signalInfo(raw.Crash),
+		CgroupID:        raw.CgroupId,
 		IsChild:         raw.IsChild,
 	}, true, nil
 }
@@ -162,6 +167,8 @@ func signalInfo(raw exitsNote) SignalInfo {
 		OOMScope:     OOMScope(raw.OomScope),
 		OOMLimit:     raw.OomLimitPages * uint64(os.Getpagesize()),
 		OOMVictim:    process(raw.OomVictim.Pid, raw.OomVictim.Name),
+		OOMOfExec:    raw.OomOfExec,
+		Ignored:      raw.Ignored,
 	}
 }
 

@@ -17,6 +17,7 @@ type exitsExitEvent struct {
 	_          structs.HostLayout
 	TimeNs     uint64
 	StartNs    uint64
+	CgroupId   uint64
 	WaitStatus uint16
 	IsChild    bool
 	_          [1]byte
@@ -35,6 +36,7 @@ type exitsExitEvent struct {
 	Stop            exitsNote
 	Child           exitsNote
 	Oom             exitsNote
+	Crash           exitsNote
 	PodCgroup       [160]uint8
 	ContainerCgroup [128]uint8
 }
@@ -63,6 +65,9 @@ type exitsNote struct {
 		Pid  uint32
 		Name [16]uint8
 	}
+	Ignored   bool
+	OomOfExec bool
+	_         [6]byte
 }
 
 type exitsNoteKey struct {

@@ -35,13 +35,15 @@ const (
 
 type footprint struct {
 	// RSS is the highest sample, and includes Maps. StartPeak is the kernel's high-water mark, without them.
-	RSS        float64 `json:"agent_rss_mib"`
-	Anonymous  float64 `json:"agent_anonymous_mib"`
-	Maps       float64 `json:"agent_bpf_mib"`
-	StartPeak  float64 `json:"agent_start_peak_mib"`
-	Millicores float64 `json:"agent_idle_millicores"`
-	ForkRatio  float64 `json:"fork_overhead_ratio"`
-	PerFork    int64   `json:"instructions_per_fork"`
+	RSS          float64 `json:"agent_rss_mib"`
+	Anonymous    float64 `json:"agent_anonymous_mib"`
+	Maps         float64 `json:"agent_bpf_mib"`
+	StartPeak    float64 `json:"agent_start_peak_mib"`
+	Millicores   float64 `json:"agent_idle_millicores"`
+	ForkRatio    float64 `json:"fork_overhead_ratio"`
+	PerFork      int64   `json:"instructions_per_fork"`
+	SyscallRatio float64 `json:"syscall_overhead_ratio"`
+	CreateRatio  float64 `json:"create_overhead_ratio"`
 }
 
 // container makes a cgroup as a kubelet would, and returns a command that runs as the first process in it.
@@ -192,10 +194,14 @@ func measureFootprint() (f footprint) {
 	f.Millicores = 1000 * (cpuTime(clock) - spent).Seconds() / time.Since(began).Seconds()
 	f.StartPeak = sum(proc+"/status", "VmHWM") / 1024
 	probed := forkLoop(pods[0].UID)
+	probedOpens := syscallLoop(pods[0].UID, "open")
+	probedCreates := syscallLoop(pods[0].UID, "create")
 	check(agent.Process.Signal(syscall.SIGTERM))
 	check(agent.Wait())
 	bare := forkLoop(pods[0].UID)
 	f.ForkRatio = float64(probed) / float64(bare)
+	f.SyscallRatio = float64(probedOpens) / float64(syscallLoop(pods[0].UID, "open"))
+	f.CreateRatio = float64(probedCreates) / float64(syscallLoop(pods[0].UID, "create"))
 	f.PerFork = int64(bare) / forks
 	return f
 }

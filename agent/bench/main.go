@@ -41,6 +41,10 @@ func main() {
 		check(out.Encode(measureCrowded()))
 	case "footprint":
 		check(out.Encode(measureFootprint()))
+	case "open":
+		runSyscalls(0)
+	case "create":
+		runSyscalls(os.O_CREATE)
 	default:
 		log.Panic("usage: bench populate|appends|crowded|footprint")
 	}

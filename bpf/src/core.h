@@ -16,7 +16,7 @@ typedef _Bool bool;
 
 #define MAP_NUMBER(name, value) int(*name)[value]
 #define MAP_TYPE(name, type) typeof(type) *name
-enum { MAP_HASH = 1, MAP_LRU_HASH = 9, MAP_RINGBUF = 27 };
+enum { MAP_HASH = 1, MAP_PERCPU_ARRAY = 6, MAP_LRU_HASH = 9, MAP_RINGBUF = 27 };
 enum { UPDATE_ANY = 0, UPDATE_NEW = 1 };
 enum { EEXIST = 17 };
 
@@ -30,6 +30,9 @@ static long (*const read_kernel)(void *to, u32 size, const void *from) = (void *
 static long (*const read_kernel_string)(void *to, u32 size, const void *from) = (void *)115;
 static void *(*const ring_reserve)(void *ring, u64 size, u64 flags) = (void *)131;
 static void (*const ring_submit)(void *record, u64 flags) = (void *)132;
+static struct task_struct *(*const typed_current_task)(void) = (void *)158;
+static struct pt_regs *(*const user_registers)(struct task_struct *task) = (void *)175;
+static long (*const find_mapping)(struct task_struct *task, u64 address, void *callback, void *context, u64 flags) = (void *)180;
 
 // A bad pointer reads as zero.
 #define READ(pointer, field)                                            \
@@ -56,14 +59,19 @@ enum cgroup_subsys_id { memory_cgrp_id = 1 };
 
 #if defined(__TARGET_ARCH_x86)
 struct pt_regs {
-	unsigned long di, si, dx, cx;
+	unsigned long di, si, dx, cx, ax, ip;
 };
 #define ARGUMENT(regs, n) (n == 0 ? READ(regs, di) : n == 1 ? READ(regs, si) : n == 2 ? READ(regs, dx) : READ(regs, cx))
+#define RESULT(regs) READ(regs, ax)
+#define INSTRUCTION(regs) READ(regs, ip)
 #elif defined(__TARGET_ARCH_arm64)
 struct pt_regs {
 	u64 regs[31];
+	u64 pc;
 };
 #define ARGUMENT(context, n) READ(context, regs[n])
+#define RESULT(context) READ(context, regs[0])
+#define INSTRUCTION(context) READ(context, pc)
 #endif
 
 typedef struct {
@@ -71,7 +79,7 @@ typedef struct {
 } atomic_t;
 
 struct list_head {
-	struct list_head *next;
+	struct list_head *next, *prev;
 };
 
 struct kernfs_node {
@@ -122,12 +130,28 @@ struct pid {
 
 enum pid_type { PIDTYPE_SID = 3 };
 
+struct rlimit {
+	unsigned long rlim_cur, rlim_max;
+};
+
+struct task_cputime_atomic {
+	struct {
+		long long counter;
+	} utime, stime;
+};
+
+struct thread_group_cputimer {
+	struct task_cputime_atomic cputime_atomic;
+};
+
 struct signal_struct {
 	atomic_t live;
 	int group_exit_code;
 	unsigned int flags;
 	struct pid *pids[1];
 	struct mm_struct *oom_mm;
+	struct rlimit rlim[16];
+	struct thread_group_cputimer cputimer;
 };
 
 struct task_struct {
@@ -141,6 +165,9 @@ struct task_struct {
 	struct signal_struct *signal;
 	struct css_set *cgroups;
 	struct list_head cg_list;
+	struct mm_struct *mm;
+	struct fs_struct *fs;
+	struct files_struct *files;
 };
 
 struct hlist_node {
@@ -152,7 +179,65 @@ struct hlist_head {
 };
 
 struct super_block {
+	struct list_head s_list;
 	u32 s_dev;
+	unsigned long s_flags;
+	void *s_fs_info;
+};
+
+struct shmem_sb_info {
+	unsigned long max_blocks;
+};
+
+struct vfsmount {
+	struct super_block *mnt_sb;
+	int mnt_flags;
+};
+
+struct mount {
+	struct dentry *mnt_mountpoint;
+	struct vfsmount mnt;
+};
+
+struct path {
+	struct vfsmount *mnt;
+	struct dentry *dentry;
+};
+
+struct fs_struct {
+	struct path root;
+};
+
+struct fdtable {
+	unsigned int max_fds;
+	struct file **fd;
+};
+
+struct files_struct {
+	struct fdtable *fdt;
+};
+
+struct cgroup_file {
+	struct kernfs_node *kn;
+};
+
+struct mm_struct {
+	unsigned long total_vm, env_end;
+};
+
+struct vm_area_struct {
+	unsigned long vm_start, vm_pgoff;
+	struct file *vm_file;
+};
+
+struct linux_binprm {
+	struct mm_struct *mm;
+	const char *filename, *interp;
+	char buf[256];
+};
+
+struct qstr {
+	const unsigned char *name;
 };
 
 struct inode {
@@ -166,11 +251,13 @@ struct inode {
 
 struct file {
 	struct inode *f_inode;
+	struct path f_path;
 };
 
 struct dentry {
 	struct dentry *d_parent;
 	struct inode *d_inode;
+	struct qstr d_name;
 	union {
 		struct hlist_node d_alias;
 	} d_u;

@@ -4,22 +4,14 @@
 // The only other event is the OOM kill of a process whose container lives on. Signals and the violent deaths of
 // other processes are noted, in one preallocated map, for the exit to pick up. So a pod that forks in a loop costs no
 // events and no memory.
-#include "core.h"
+#include "containers.h"
+#include "signals.h"
 
-#define SIGKILL 9
 #define SIGNAL_GROUP_EXIT 4
-#define MAX_CGROUP_DEPTH 16
-
-// Not a typedef, whose name the loader would look for among the kernel's types.
-#define css struct cgroup_subsys_state
+#define MAX_ANCESTORS 16
 
 enum origin { ORIGIN_NONE, ORIGIN_KERNEL, ORIGIN_CONTAINER, ORIGIN_POD, ORIGIN_OUTSIDE };
 enum oom_scope { OOM_NONE, OOM_UNKNOWN, OOM_CONTAINER, OOM_POD, OOM_NODE };
-
-struct process {
-	u32 pid;
-	unsigned char name[16];
-};
 
 // A signal, or a child's death by one.
 struct note {
@@ -33,11 +25,14 @@ struct note {
 	struct process sender;
 	struct process oom_victim;
 	struct process child;
+	bool ignored; // the target had no handler, and the kernel dropped the signal
+	bool oom_of_exec; // the victim does not descend from the main process
 };
 
 struct exit_event {
 	u64 time_ns;
 	u64 start_ns;
+	u64 cgroup_id;
 	unsigned short wait_status;
 	bool is_child;
 	struct process process;
@@ -46,6 +41,7 @@ struct exit_event {
 	struct note stop; // the last other signal from outside the container
 	struct note child; // a child that died of signal N, where the exit code is 128 + N
 	struct note oom; // the last child that the OOM killer took
+	struct note crash; // the last child that crashed
 	unsigned char pod_cgroup[160];
 	unsigned char container_cgroup[128];
 };
@@ -53,7 +49,10 @@ const struct exit_event *const exported_type __attribute__((used));
 
 enum note_kind { NOTE_SIGNAL, NOTE_STOP, NOTE_CHILD };
 
-// NOTE_CHILD with signal 0 is the last OOM kill. The start time keeps a note from passing to a later process with the same id.
+// In place of a signal, for NOTE_CHILD.
+enum { LAST_OOM = 0, LAST_CRASH = 255 };
+
+// The start time keeps a note from passing to a later process with the same id.
 struct note_key {
 	u64 subject; // a process's start time; for NOTE_CHILD, the container's cgroup id
 	u32 pid;
@@ -69,11 +68,9 @@ struct {
 
 struct {
 	MAP_NUMBER(type, MAP_RINGBUF);
-	MAP_NUMBER(max_entries, 256 << 10); // about 330 exits
+	MAP_NUMBER(max_entries, 256 << 10); // about 280 exits
 } events SEC(".maps");
 
-// The ids of the memory cgroups that hold pods: kubepods and its two QoS children.
-volatile u64 pod_parents[3];
 volatile u64 lost_events;
 
 // The OOM kill under way. The kernel's oom_lock allows one at a time.
@@ -81,47 +78,6 @@ static volatile struct {
 	u64 killer;
 	struct oom_control *control;
 } oom;
-
-INLINE css *memory_css(struct task_struct *task)
-{
-	struct css_set *set = READ(task, cgroups);
-	css *found;
-	read_kernel(&found, sizeof(found),
-		    (char *)set + OFFSET_OF(struct css_set, subsys) + sizeof(found) * ENUM_VALUE(enum cgroup_subsys_id, memory_cgrp_id));
-	return found;
-}
-
-INLINE struct kernfs_node *node_of(css *group)
-{
-	struct cgroup *cgroup = READ(group, cgroup);
-	return READ(cgroup, kn);
-}
-
-INLINE u64 id_of(css *group)
-{
-	struct kernfs_node *node = node_of(group);
-	return READ(node, id);
-}
-
-// The cgroup two levels below a parent of pods that is, or holds, this one.
-static __attribute__((noinline)) u64 find_container(u64 start)
-{
-	css *group = (css *)start, *pod = NULL, *container = NULL;
-	for (int i = 0; i < MAX_CGROUP_DEPTH && group; i++) {
-		u64 id = id_of(group);
-		if (id == pod_parents[0] || id == pod_parents[1] || id == pod_parents[2])
-			return (u64)container;
-		container = pod;
-		pod = group;
-		group = READ(group, parent);
-	}
-	return 0;
-}
-
-INLINE css *container_of(struct task_struct *task)
-{
-	return (css *)find_container((u64)memory_css(task));
-}
 
 // Tells the main process from its descendants, and from what `kubectl exec` and probes start beside it.
 INLINE bool is_main(struct task_struct *leader, css *container)
@@ -159,13 +115,6 @@ INLINE bool is_main(struct task_struct *leader, css *container)
 	return READ(oldest, start_time) >= READ(leader, start_time);
 }
 
-INLINE void describe(struct process *process, struct task_struct *task)
-{
-	struct task_struct *leader = READ(task, group_leader);
-	process->pid = READ(leader, tgid);
-	read_kernel_string(process->name, sizeof(process->name), &leader->comm);
-}
-
 INLINE struct note_key process_key(struct task_struct *leader, enum note_kind kind, u32 signal)
 {
 	return (struct note_key){ READ(leader, start_time), READ(leader, tgid), kind << 8 | signal };
@@ -198,11 +147,27 @@ int oom_end(struct pt_regs *regs)
 	return 0;
 }
 
+// Whether a process of this container belongs to an exec, a probe or a hook.
+INLINE bool is_of_exec(struct task_struct *task, css *container)
+{
+	if (container_of(task) != container)
+		return false;
+	task = READ(task, group_leader);
+	for (int i = 0; i < MAX_ANCESTORS; i++) {
+		struct task_struct *parent = READ(task, real_parent);
+		if (memory_css(parent) != memory_css(task))
+			return container_of(parent) != container && !is_main(task, container);
+		task = READ(parent, group_leader);
+	}
+	return false;
+}
+
 INLINE void describe_oom(struct note *note, css *container)
 {
 	struct oom_control *control = oom.control;
 	struct mem_cgroup *exhausted = READ(control, memcg); // begins with its css
 	describe(&note->oom_victim, READ(control, chosen));
+	note->oom_of_exec = is_of_exec(READ(control, chosen), container);
 	note->oom_limit_pages = exhausted ? READ(exhausted, memory.max) : READ(control, totalpages);
 	note->oom_used_pages = READ((struct mem_cgroup *)container, memory.usage.counter);
 	if ((css *)exhausted == READ(container, parent))
@@ -217,10 +182,7 @@ INLINE void describe_oom(struct note *note, css *container)
 SEC("raw_tp/signal_generate")
 int on_signal(struct tracepoint_args *ctx)
 {
-	enum { SIGCHLD = 17, SIGCONT = 18, SIGURG = 23, SIGPROF = 27 };
-	enum { NO_INFO = 0, FROM_KERNEL = 1 }; // in place of a pointer
-	enum { SI_USER = 0, SI_QUEUE = -1, SI_TKILL = -6, SI_KERNEL = 0x80 };
-	enum { DELIVERED = 0, DELIVERED_WITHOUT_INFO = 4 };
+	enum { DELIVERED = 0, IGNORED = 1, DELIVERED_WITHOUT_INFO = 4 };
 
 	u32 signal = ctx->args[0], result = ctx->args[4];
 	if (signal == SIGCHLD || signal == SIGCONT || signal == SIGURG || signal == SIGPROF)
@@ -231,14 +193,8 @@ int on_signal(struct tracepoint_args *ctx)
 		return 0;
 	target = READ(target, group_leader);
 
-	struct {
-		s32 signo, error, code;
-		u64 address;
-	} info = { .code = ctx->args[1] == FROM_KERNEL ? SI_KERNEL : SI_USER };
-	if (ctx->args[1] > FROM_KERNEL)
-		read_kernel(&info, sizeof(info), (void *)ctx->args[1]);
-
-	struct note note = { .time_ns = monotonic_ns(), .signal = signal, .origin = ORIGIN_KERNEL };
+	struct signal_info info = signal_info(ctx);
+	struct note note = { .time_ns = monotonic_ns(), .signal = signal, .origin = ORIGIN_KERNEL, .ignored = result == IGNORED };
 	if (info.code == SI_USER || info.code == SI_QUEUE || info.code == SI_TKILL) {
 		css *from = container_of(current_task());
 		describe(&note.sender, current_task());
@@ -249,7 +205,7 @@ int on_signal(struct tracepoint_args *ctx)
 			note.origin = ORIGIN_POD;
 	} else if (signal == SIGKILL && oom.killer && oom.killer == current_pid_tgid()) {
 		describe_oom(&note, container);
-	} else if (info.code > 0 && info.code < SI_KERNEL) {
+	} else if (is_fault(&info)) {
 		note.fault_address = info.address;
 	}
 
@@ -304,9 +260,13 @@ INLINE bool note_child_death(struct task_struct *leader, css *container, u32 sig
 	describe(&note.child, leader);
 	struct note_key key = child_key(container, signal);
 	map_update(&notes, &key, &note, UPDATE_ANY);
+	if (is_crash(signal) && note.origin != ORIGIN_OUTSIDE) {
+		key = child_key(container, LAST_CRASH);
+		map_update(&notes, &key, &note, UPDATE_ANY);
+	}
 	if (note.oom_scope == OOM_NONE)
 		return false;
-	key = child_key(container, 0);
+	key = child_key(container, LAST_OOM);
 	map_update(&notes, &key, &note, UPDATE_ANY);
 	// crun sets memory.oom.group on a child of the container's cgroup, where the processes are.
 	struct mem_cgroup *own = (struct mem_cgroup *)memory_css(leader);
@@ -348,9 +308,11 @@ int on_exit(struct tracepoint_args *ctx)
 	__builtin_memset(event, 0, sizeof(*event));
 	event->time_ns = monotonic_ns();
 	event->start_ns = READ(leader, start_time);
+	event->cgroup_id = id_of(container);
 	event->wait_status = status;
 	event->is_child = !main;
-	recall(&event->oom, child_key(container, 0));
+	recall(&event->oom, child_key(container, LAST_OOM));
+	recall(&event->crash, child_key(container, LAST_CRASH));
 	describe(&event->process, leader);
 	describe(&event->parent, READ(leader, real_parent));
 	recall(&event->stop, process_key(leader, NOTE_STOP, 0));

@@ -49,6 +49,7 @@ var kinds = map[string]schema.GroupVersionKind{
 	"validatingwebhookconfigurations": registrationv1.SchemeGroupVersion.WithKind("ValidatingWebhookConfiguration"),
 	"mutatingwebhookconfigurations":   registrationv1.SchemeGroupVersion.WithKind("MutatingWebhookConfiguration"),
 	"nodeepitaphs":                    api.GroupVersion.WithKind("NodeEpitaph"),
+	"podlastwords":                    api.GroupVersion.WithKind("PodLastWords"),
 	"podepitaphs":                     api.GroupVersion.WithKind("PodEpitaph"),
 }
 

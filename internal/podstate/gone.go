@@ -26,7 +26,7 @@ const (
 	maxContainers = 64
 )
 
-// Tombstone makes a trimmed pod as small as it has to be: by deflating it, and then by dropping its labels and messages.
+// Tombstone makes a trimmed pod as small as it has to be: by deflating it, and then by dropping its labels, images and messages.
 // One with dozens of containers may still be too large, and the spool then counts it as lost.
 func Tombstone(pod *corev1.Pod, h History) *epitaphv1.GonePod {
 	gone := &epitaphv1.GonePod{Uid: wire.PodUID(pod), Pod: Pack(pod), DeletedLate: h.DeletedLate, LostIds: h.LostIDs}
@@ -47,6 +47,11 @@ func Tombstone(pod *corev1.Pod, h History) *epitaphv1.GonePod {
 func terse(pod *corev1.Pod) *corev1.Pod {
 	pod = pod.DeepCopy()
 	pod.Labels = nil
+	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
+		for i := range containers {
+			containers[i].Image = ""
+		}
+	}
 	delete(pod.Annotations, api.RestartReasonAnnotation)
 	for _, status := range Statuses(pod) {
 		for _, ended := range []*corev1.ContainerStateTerminated{status.State.Terminated, status.LastTerminationState.Terminated} {

@@ -1,6 +1,7 @@
 package podstate
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -9,6 +10,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/obstacle"
 	"epitaph.dev/epitaph/internal/wire"
 )
 
@@ -21,11 +24,14 @@ type History struct {
 	Gone        bool
 	// LostIDs has the last ID of each container whose status has lost it.
 	LostIDs map[string]string
+	// Obstacle is the last that its status showed. The kubelet overwrites that when the pod ends.
+	Obstacle *api.Obstacle
 }
 
 // After adds a change of the pod. before may be nil. The time of a deletion comes from its first version, since the
 // kubelet's final delete moves the timestamp.
 func (h History) After(before, now *corev1.Pod) History {
+	h.Obstacle = cmp.Or(obstacle.InStatus(now), obstacle.InStatus(before), h.Obstacle)
 	if lost := LostIDs(before, now); lost != nil {
 		h.LostIDs = maps.Collect(maps.All(h.LostIDs)) // the old map may be shared
 		maps.Copy(h.LostIDs, lost)

@@ -54,6 +54,9 @@ func Trim(pod *corev1.Pod, labels []string) *corev1.Pod {
 			metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, key, value)
 		}
 	}
+	if api.RefusesLastWords(pod) { // perhaps by a label
+		metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, api.LastWordsKey, "false")
+	}
 	for _, key := range labels {
 		if value, ok := pod.Labels[key]; ok {
 			metav1.SetMetaDataLabel(&trimmed.ObjectMeta, key, value)
@@ -72,6 +75,10 @@ func trimConditions(pod *corev1.Pod) (kept []corev1.PodCondition) {
 		switch condition.Type {
 		case corev1.DisruptionTarget, api.RetryableCondition, KueueCondition, corev1.AllContainersRestarting:
 			kept = append(kept, condition)
+		case corev1.PodScheduled:
+			if condition.Status == corev1.ConditionFalse {
+				kept = append(kept, condition)
+			}
 		case corev1.PodReady, corev1.PodReadyToStartContainers:
 			brief := corev1.PodCondition{Type: condition.Type, Status: condition.Status}
 			if wire.Finished(pod) { // it may have no other date
@@ -90,7 +97,7 @@ func trimContainers(containers []corev1.Container) []corev1.Container {
 	trimmed := make([]corev1.Container, len(containers))
 	for i, c := range containers {
 		trimmed[i] = corev1.Container{
-			Name: c.Name, RestartPolicy: c.RestartPolicy, RestartPolicyRules: c.RestartPolicyRules, Resources: c.Resources,
+			Name: c.Name, Image: c.Image, RestartPolicy: c.RestartPolicy, RestartPolicyRules: c.RestartPolicyRules, Resources: c.Resources,
 			LivenessProbe: trimProbe(c.LivenessProbe), StartupProbe: trimProbe(c.StartupProbe),
 		}
 		if hooks := c.Lifecycle; hooks != nil {

@@ -103,6 +103,11 @@ func (s *Spool) Append(event *epitaphv1.Event) { s.add(&epitaphv1.SequencedEvent
 // AppendGone is Append for a pod's last version.
 func (s *Spool) AppendGone(gone *epitaphv1.GonePod) { s.add(&epitaphv1.SequencedEvent{Gone: gone}) }
 
+// AppendLogTail is Append for the end of a container's log.
+func (s *Spool) AppendLogTail(tail *epitaphv1.LogTail) {
+	s.add(&epitaphv1.SequencedEvent{LogTail: tail})
+}
+
 func (s *Spool) add(entry *epitaphv1.SequencedEvent) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -135,7 +140,7 @@ func (s *Spool) append(entry *epitaphv1.SequencedEvent) {
 // the pod that has the most, so that a flood from one pod pushes out only its own.
 func leastWorth(entries []*epitaphv1.SequencedEvent) *epitaphv1.SequencedEvent {
 	pod := func(e *epitaphv1.SequencedEvent) string {
-		return cmp.Or(e.GetGone().GetUid(), e.GetEvent().GetPod().GetUid())
+		return cmp.Or(e.GetGone().GetUid(), e.GetLogTail().GetPodUid(), e.GetEvent().GetPod().GetUid())
 	}
 	rank := func(e *epitaphv1.SequencedEvent) int {
 		if e.GetEvent().GetContainerExit() != nil || e.GetGone() != nil {

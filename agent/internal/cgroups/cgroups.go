@@ -113,3 +113,26 @@ func Pod(cgroup string) (uid string, ok bool) {
 	}
 	return strings.ReplaceAll(match[1], "_", "-"), true
 }
+
+// ContainerFolders returns the cgroup of each container and sandbox in a pod's, by its ID.
+func ContainerFolders(pod string) map[string]string {
+	folders := map[string]string{}
+	entries, _ := os.ReadDir(pod) // a pod that has gone has none
+	for _, entry := range entries {
+		if match := containerName.FindStringSubmatch(entry.Name()); match != nil {
+			folders[match[1]] = filepath.Join(pod, entry.Name())
+		}
+	}
+	return folders
+}
+
+// PodFolder returns the cgroup of that name among the pods', or nothing.
+func (t Tree) PodFolder(name string) string {
+	for _, parent := range t.parents() {
+		folder := filepath.Join(parent, name)
+		if _, err := os.Stat(folder); err == nil {
+			return folder
+		}
+	}
+	return ""
+}

@@ -38,10 +38,50 @@ func (t Tree) MemoryLimit(dir string) (int64, error) {
 
 // Tasks counts a cgroup's threads.
 func (t Tree) Tasks(dir string) (int64, error) {
-	if t.V1 {
-		dir = filepath.Join(filepath.Dir(t.Root), "pids", strings.TrimPrefix(dir, t.Root))
+	return readNumber(t.under("pids", dir), "pids.current")
+}
+
+// TaskLimit is a cgroup's limit on threads, or a huge number where it has none.
+func (t Tree) TaskLimit(dir string) (int64, error) {
+	return readNumber(t.under("pids", dir), "pids.max")
+}
+
+// under returns the same cgroup in another controller's hierarchy.
+func (t Tree) under(controller, dir string) string {
+	if !t.V1 {
+		return dir
 	}
-	return readNumber(dir, "pids.current")
+	return filepath.Join(filepath.Dir(t.Root), controller, strings.TrimPrefix(dir, t.Root))
+}
+
+// Periods counts a cgroup's scheduling periods under a CPU limit, and those in which it was throttled.
+func (t Tree) Periods(dir string) (all, throttled int64, err error) {
+	stat, err := Counters(t.under("cpu", dir), "cpu.stat", "nr_periods", "nr_throttled")
+	return stat["nr_periods"], stat["nr_throttled"], err
+}
+
+// Charged is all of a cgroup's memory. It is much cheaper to read than Memory.
+func (t Tree) Charged(dir string) (int64, error) {
+	if t.V1 {
+		return readNumber(dir, "memory.usage_in_bytes")
+	}
+	return readNumber(dir, "memory.current")
+}
+
+// Memory is what a cgroup holds that the kernel cannot take back, in bytes. Files are those of a tmpfs.
+type Memory struct{ Processes, Files, Kernel int64 }
+
+// Total adds the three up.
+func (m Memory) Total() int64 { return m.Processes + m.Files + m.Kernel }
+
+// Memory reads that. cgroup v1 does not tell which of the kernel's memory could be freed, so none of it counts there.
+func (t Tree) Memory(dir string) (Memory, error) {
+	stat, err := Counters(dir, "memory.stat", "total_rss", "total_shmem", "anon", "shmem", "slab_unreclaimable", "kernel_stack", "pagetables", "sock")
+	return Memory{
+		Processes: stat["anon"] + stat["total_rss"],
+		Files:     stat["shmem"] + stat["total_shmem"],
+		Kernel:    stat["slab_unreclaimable"] + stat["kernel_stack"] + stat["pagetables"] + stat["sock"],
+	}, err
 }
 
 // Counters reads the named values from a file of "name value" lines.

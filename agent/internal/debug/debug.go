@@ -13,6 +13,7 @@ import (
 	"epitaph.dev/epitaph/agent/internal/diskmonitor"
 	"epitaph.dev/epitaph/agent/internal/eviction"
 	"epitaph.dev/epitaph/agent/internal/kube"
+	"epitaph.dev/epitaph/agent/internal/usage"
 	"epitaph.dev/epitaph/internal/sources"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -58,6 +59,7 @@ type Pages struct {
 	Disk     func() diskmonitor.Report
 	History  func(podUID string) []int64
 	Signals  func() eviction.Report
+	Memory   func() []usage.Report
 	Sources  func() map[string]sources.Status
 	Coverage func() coverage.Coverage
 	Events   *Recent
@@ -73,6 +75,7 @@ func (p Pages) Handler() http.Handler {
 	}{
 		{"/debug/pods", asJSON(p.Pods)},
 		{"/debug/disk", asJSON(p.Disk)},
+		{"/debug/memory", asJSON(p.Memory)},
 		{"/debug/signals", asJSON(p.Signals)},
 		{"/debug/events", asJSON(p.Events.list)},
 		{"/debug/coverage", asJSON(p.Coverage)},

@@ -17,6 +17,7 @@ import (
 	"epitaph.dev/epitaph/agent/internal/diskmonitor"
 	"epitaph.dev/epitaph/agent/internal/eviction"
 	"epitaph.dev/epitaph/agent/internal/kube"
+	"epitaph.dev/epitaph/agent/internal/usage"
 	"epitaph.dev/epitaph/internal/sources"
 	"epitaph.dev/epitaph/internal/text"
 	"epitaph.dev/epitaph/internal/wire"
@@ -36,8 +37,11 @@ var pageTemplate = template.Must(template.New("page").Funcs(template.FuncMap{
 	"line":    sparkline,
 	"growth":  formatGrowth,
 	"span":    func(seconds *int64) string { return text.Span(time.Duration(*seconds) * time.Second) },
-	"share":   func(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) },
-	"minus":   func(a, b int64) int64 { return a - b },
+	"life": func(r usage.Report) string {
+		return text.Span(time.Duration(r.StepSeconds) * time.Second * time.Duration(len(r.Samples)))
+	},
+	"share": func(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) },
+	"minus": func(a, b int64) int64 { return a - b },
 	"first": func(order []diskmonitor.Candidate) []diskmonitor.Candidate {
 		return order[:min(len(order), wire.MaxEvictionOrder)]
 	},
@@ -50,6 +54,7 @@ type view struct {
 	Time     time.Time
 	Disk     diskmonitor.Report
 	Signals  eviction.Report
+	Memory   []usage.Report
 	Sources  map[string]sources.Status
 	Coverage coverage.Coverage
 	Exits    []exit
@@ -69,6 +74,7 @@ func (p Pages) servePage(w http.ResponseWriter, _ *http.Request) {
 		Time:     time.Now().UTC(),
 		Disk:     p.Disk(),
 		Signals:  p.Signals(),
+		Memory:   p.Memory(),
 		Sources:  p.Sources(),
 		Coverage: p.Coverage(),
 		Exits:    p.exits(),
@@ -163,10 +169,10 @@ func bar(fs diskmonitor.FilesystemReport, g diskmonitor.GaugeReport) (segments [
 	return segments
 }
 
-// sparkline draws a history in a box of 180 by 28, from zero to its own peak.
-func sparkline(history []int64) string {
+// sparkline draws a history in a box of 180 by 28, from zero to its own peak or to a limit above that.
+func sparkline(history []int64, limit int64) string {
 	var points strings.Builder
-	peak := slices.Max(append([]int64{1}, history...))
+	peak := slices.Max(append([]int64{1, limit}, history...))
 	for i, value := range history {
 		x := 180 * float64(i) / float64(max(len(history)-1, 1))
 		y := 27 - 26*float64(value)/float64(peak)

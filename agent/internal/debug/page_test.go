@@ -10,6 +10,7 @@ import (
 	"epitaph.dev/epitaph/agent/internal/diskmonitor"
 	"epitaph.dev/epitaph/agent/internal/eviction"
 	"epitaph.dev/epitaph/agent/internal/kube"
+	"epitaph.dev/epitaph/agent/internal/usage"
 	"epitaph.dev/epitaph/internal/sources"
 )
 
@@ -26,6 +27,9 @@ func TestThePageDrawsEachPodsHistory(t *testing.T) {
 		Disk: func() diskmonitor.Report {
 			return diskmonitor.Report{Pods: []diskmonitor.PodReport{{Name: "<b>", UID: "1"}}}
 		},
+		Memory: func() []usage.Report {
+			return []usage.Report{{Pod: "<i>", LimitBytes: 26, Samples: []int64{0, 13}, StepSeconds: 2, SecondsLeft: new(int64(600))}}
+		},
 		History: func(uid string) []int64 {
 			asked = uid
 			return make([]int64, diskmonitor.HistorySpan/diskmonitor.HistoryStep+1)
@@ -33,5 +37,10 @@ func TestThePageDrawsEachPodsHistory(t *testing.T) {
 	}.Handler().ServeHTTP(answer, httptest.NewRequest(http.MethodGet, "/", nil))
 	if page := answer.Body.String(); asked != "1" || !strings.Contains(page, `<polyline points="0`) || !strings.Contains(page, "&lt;b&gt;") {
 		t.Errorf("got %d:\n%s", answer.Code, page)
+	}
+	for _, want := range []string{"&lt;i&gt;", "at its limit in 10 min", `points="0,27.0 180,14.0 "`} {
+		if !strings.Contains(answer.Body.String(), want) {
+			t.Errorf("the page lacks %s", want)
+		}
 	}
 }

@@ -1,7 +1,6 @@
 package diskusage
 
 import (
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"os"
@@ -12,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"epitaph.dev/epitaph/agent/internal/diskusage/walk"
+	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/bpf"
 )
 
@@ -88,7 +88,7 @@ func (f *folder) statFiles(inodes []uint64, tick tick, now time.Time) error {
 // statFile reaches an inode without a path. O_PATH keeps it from opening a FIFO or a device.
 func (f *folder) statFile(dir *os.File, inode uint64, tick tick, now time.Time) error {
 	file := f.active[inode]
-	fileHandle := handle(f.filesystem, inode, file.generation)
+	fileHandle := host.Handle(f.filesystem, inode, file.generation)
 	fd, err := unix.OpenByHandleAt(int(dir.Fd()), fileHandle, unix.O_PATH|unix.O_CLOEXEC)
 	if errors.Is(err, unix.ESTALE) || errors.Is(err, unix.ENOMEM) { // the latter is for an inode that is being made
 		f.update(file, nil, tick)
@@ -128,15 +128,6 @@ func statWithoutTimes(fd int) (stat unix.Stat_t, err error) {
 	}
 	stat = unix.Stat_t{Mode: uint32(x.Mode), Ino: x.Ino, Blocks: int64(x.Blocks), Nlink: 1}
 	return stat, nil
-}
-
-func handle(filesystem int64, inode uint64, generation uint32) unix.FileHandle {
-	const inode32, inode64 = 0x01, 0x81 // FILEID_INO32_GEN, alone and with XFS_FILEID_TYPE_64FLAG
-	order := binary.NativeEndian
-	if filesystem == unix.XFS_SUPER_MAGIC {
-		return unix.NewFileHandle(inode64, order.AppendUint32(order.AppendUint64(nil, inode), generation))
-	}
-	return unix.NewFileHandle(inode32, order.AppendUint32(order.AppendUint32(nil, uint32(inode)), generation))
 }
 
 // relativeName is empty where the kernel no longer remembers the file's name.

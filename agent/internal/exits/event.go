@@ -46,6 +46,7 @@ func toEvent(raw bpf.Exit, at time.Time) *epitaphv1.Event {
 		StopSignal:  signal(raw.Stop, raw.Time),
 		ChildDeath:  childDeath(raw.Child, raw.Time),
 		ChildOom:    childDeath(raw.OOM, raw.Time),
+		ChildCrash:  childDeath(raw.Crash, raw.Time),
 		Orphaned:    raw.Parent.PID == 1 || raw.Parent.Name == "systemd",
 	}
 	if raw.Status.Signaled() {
@@ -91,6 +92,7 @@ func signal(info bpf.SignalInfo, exited time.Duration) *epitaphv1.Signal {
 		Sender:       process(info.Sender),
 		BeforeExit:   durationpb.New(exited - info.Time),
 		FaultAddress: info.FaultAddress,
+		Ignored:      info.Ignored,
 		OomKill:      oomKill(info),
 	}
 }
@@ -104,5 +106,6 @@ func oomKill(info bpf.SignalInfo) *epitaphv1.OOMKill {
 		LimitBytes: info.OOMLimit,
 		UsedBytes:  info.OOMUsed,
 		Victim:     process(info.OOMVictim),
+		OfExec:     info.OOMOfExec,
 	}
 }

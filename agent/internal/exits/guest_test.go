@@ -41,6 +41,9 @@ func TestMain(m *testing.M) {
 		go func() { runtime.LockOSThread(); syscall.Exit(7) }()
 		time.Sleep(time.Hour)
 	}
+	if os.Getenv("MAKE_A_FORBIDDEN_CALL") != "" {
+		makeForbiddenCall()
+	}
 	guest.Main(m)
 }
 
@@ -52,9 +55,9 @@ type node struct {
 }
 
 func makeTree(t *testing.T) cgroups.Tree {
-	guest.Sh(t, `echo +memory > /sys/fs/cgroup/cgroup.subtree_control
+	guest.Sh(t, `echo +memory +pids > /sys/fs/cgroup/cgroup.subtree_control
 		for d in "" /kubepods /kubepods/burstable /kubepods/besteffort /kubepods/burstable/pod%s; do
-			mkdir -p %[2]s$d; echo +memory > %[2]s$d/cgroup.subtree_control
+			mkdir -p %[2]s$d; echo +memory +pids > %[2]s$d/cgroup.subtree_control
 		done`, podUID, top)
 	t.Cleanup(func() {
 		guest.Sh(t, `echo 1 > %s/cgroup.kill
@@ -63,7 +66,7 @@ func makeTree(t *testing.T) cgroups.Tree {
 	return cgroups.Tree{Root: top, Pods: top + "/kubepods"}
 }
 
-func startNode(t *testing.T) *node {
+func startNode(t *testing.T, changes ...func(*Watcher)) *node {
 	tree := makeTree(t)
 	n := &node{events: make(chan *epitaphv1.Event, 4096), fellBack: make(chan struct{})}
 	watcher := &Watcher{
@@ -71,6 +74,9 @@ func startNode(t *testing.T) *node {
 		Emit:     func(e *epitaphv1.Event) { n.events <- e },
 		Source:   n.board.Add("exits"),
 		Fallback: func(context.Context) error { close(n.fellBack); return nil },
+	}
+	for _, apply := range changes {
+		apply(watcher)
 	}
 	ctx, cancel := context.WithCancel(t.Context())
 	var running sync.WaitGroup

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
+	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/bpf"
 	"epitaph.dev/epitaph/internal/watchdog"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
@@ -137,10 +137,13 @@ func (r *reader) report(ctx context.Context, exit bpf.Exit) {
 	r.recent[r.next] = id
 	r.next = (r.next + 1) % len(r.recent)
 
-	var monotonic unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &monotonic) // fails only for a clock that does not exist
-	age := time.Duration(monotonic.Nano()) - exit.Time
-	if event := toEvent(exit, time.Now().Add(-age)); event != nil {
-		r.Emit(event)
+	age := host.Monotonic() - exit.Time
+	event := toEvent(exit, time.Now().Add(-age))
+	if event == nil {
+		return
 	}
+	if r.AddFacts != nil {
+		r.AddFacts(ctx, exit, event)
+	}
+	r.Emit(event)
 }

@@ -21,6 +21,8 @@ type Watcher struct {
 	Emit     func(*epitaphv1.Event)
 	Source   sources.Source
 	NoEBPF   bool
+	// AddFacts, if set, completes each event before it is emitted.
+	AddFacts func(context.Context, bpf.Exit, *epitaphv1.Event)
 	// Fallback runs while eBPF is off or has failed. Its context ends once eBPF works, and it may be started again.
 	Fallback func(context.Context) error
 

@@ -2,7 +2,9 @@
 package host
 
 import (
+	"encoding/binary"
 	"os"
+	"time"
 
 	securejoin "github.com/cyphar/filepath-securejoin"
 	"golang.org/x/sys/unix"
@@ -45,4 +47,30 @@ func Statfs(path string) (Filesystem, error) {
 		Inodes:         int64(s.Files),
 		InodesFree:     int64(s.Ffree),
 	}, nil
+}
+
+// DeviceOf returns the device that holds a resolved path, or zero.
+func DeviceOf(path string) uint64 {
+	var stat unix.Stat_t
+	if unix.Stat(path, &stat) != nil {
+		return 0
+	}
+	return stat.Dev
+}
+
+// Handle names an inode of ext4 or XFS for open_by_handle_at. filesystem is the type that statfs gives.
+func Handle(filesystem int64, inode uint64, generation uint32) unix.FileHandle {
+	const inode32, inode64 = 0x01, 0x81 // FILEID_INO32_GEN, alone and with XFS_FILEID_TYPE_64FLAG
+	order := binary.NativeEndian
+	if filesystem == unix.XFS_SUPER_MAGIC {
+		return unix.NewFileHandle(inode64, order.AppendUint32(order.AppendUint64(nil, inode), generation))
+	}
+	return unix.NewFileHandle(inode32, order.AppendUint32(order.AppendUint32(nil, uint32(inode)), generation))
+}
+
+// Monotonic reads the clock of eBPF's times.
+func Monotonic() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) // fails only for a clock that does not exist
+	return time.Duration(now.Nano())
 }

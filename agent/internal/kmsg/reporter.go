@@ -67,6 +67,7 @@ func (r *Reporter) report(report kernellog.Report, now time.Time) {
 		Module:    report.Module,
 		Task:      report.Task,
 		Signature: report.Signature,
+		Device:    report.Device,
 		LeftOut:   r.leftOut,
 	}
 	r.Emit(&epitaphv1.Event{Time: timestamppb.New(now), Kind: &epitaphv1.Event_KernelReport{KernelReport: body}})

@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
@@ -8,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/resource"
 
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/wire"
 )
 
@@ -29,15 +31,25 @@ type Pod struct {
 	Containers []Container `json:"containers"`
 	EmptyDirs  []EmptyDir  `json:"emptyDirs,omitempty"`
 	ConfigMaps []string    `json:"configMaps,omitempty"` // the volumes' names
+
+	// IPs is empty for a pod in the host's network.
+	IPs []netip.Addr `json:"-"`
+	// HostPaths are on the node, and MountPaths in the containers.
+	HostPaths   []string `json:"-"`
+	MountPaths  []string `json:"-"`
+	NoLastWords bool     `json:"-"`
 }
 
 // Container is a container of any kind.
 type Container struct {
-	Name      string `json:"name"`
-	ID        string `json:"id,omitempty"` // without the runtime's prefix
-	LastID    string `json:"-"`            // of the run before
-	Running   bool   `json:"running,omitempty"`
-	DiskLimit int64  `json:"diskLimit,omitempty"`
+	Name      string    `json:"name"`
+	ID        string    `json:"id,omitempty"` // without the runtime's prefix
+	LastID    string    `json:"-"`            // of the run before
+	Running   bool      `json:"running,omitempty"`
+	DiskLimit int64     `json:"diskLimit,omitempty"`
+	Started   time.Time `json:"-"`
+	// Probed says that a probe's failure would stop it.
+	Probed bool `json:"-"`
 }
 
 // EmptyDir is an emptyDir volume.
@@ -61,6 +73,19 @@ func podOf(full *corev1.Pod) Pod {
 		DiskLimit:     limits.StorageEphemeral().Value(),
 		Containers:    containersOf(full),
 		Critical:      wire.Critical(full),
+		NoLastWords:   api.RefusesLastWords(full),
+	}
+	for _, ip := range full.Status.PodIPs {
+		if parsed, err := netip.ParseAddr(ip.IP); err == nil && !full.Spec.HostNetwork {
+			pod.IPs = append(pod.IPs, parsed)
+		}
+	}
+	for _, spec := range slices.Concat(full.Spec.InitContainers, full.Spec.Containers) {
+		for _, mount := range spec.VolumeMounts {
+			if !slices.Contains(pod.MountPaths, mount.MountPath) {
+				pod.MountPaths = append(pod.MountPaths, mount.MountPath)
+			}
+		}
 	}
 	if full.Status.StartTime != nil {
 		pod.Started = full.Status.StartTime.Time
@@ -72,6 +97,8 @@ func podOf(full *corev1.Pod) Pod {
 		switch {
 		case volume.ConfigMap != nil:
 			pod.ConfigMaps = append(pod.ConfigMaps, volume.Name)
+		case volume.HostPath != nil:
+			pod.HostPaths = append(pod.HostPaths, volume.HostPath.Path)
 		case volume.EmptyDir != nil:
 			dir := EmptyDir{Name: volume.Name, InMemory: volume.EmptyDir.Medium != corev1.StorageMediumDefault}
 			if limit := volume.EmptyDir.SizeLimit; limit != nil {
@@ -86,7 +113,11 @@ func podOf(full *corev1.Pod) Pod {
 func containersOf(full *corev1.Pod) []Container {
 	var containers []Container
 	for _, spec := range slices.Concat(full.Spec.InitContainers, full.Spec.Containers) {
-		containers = append(containers, Container{Name: spec.Name, DiskLimit: spec.Resources.Limits.StorageEphemeral().Value()})
+		containers = append(containers, Container{
+			Name:      spec.Name,
+			DiskLimit: spec.Resources.Limits.StorageEphemeral().Value(),
+			Probed:    spec.LivenessProbe != nil || spec.StartupProbe != nil,
+		})
 	}
 	for _, spec := range full.Spec.EphemeralContainers {
 		containers = append(containers, Container{Name: spec.Name})
@@ -99,6 +130,9 @@ func containersOf(full *corev1.Pod) []Container {
 		}
 		c := &containers[i]
 		c.Running = status.State.Running != nil
+		if c.Running {
+			c.Started = status.State.Running.StartedAt.Time
+		}
 		_, c.ID, _ = strings.Cut(status.ContainerID, "://")
 		if last := status.LastTerminationState.Terminated; last != nil && last.ContainerID != status.ContainerID {
 			_, c.LastID, _ = strings.Cut(last.ContainerID, "://")

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/client-go/tools/cache"
 
+	"epitaph.dev/epitaph/agent/internal/notify"
 	"epitaph.dev/epitaph/internal/podstate"
 	"epitaph.dev/epitaph/internal/sources"
 	"epitaph.dev/epitaph/internal/watchdog"
@@ -31,6 +32,8 @@ type Pods struct {
 	source    sources.Source
 	gone      func(*epitaphv1.GonePod)
 	histories map[string]podstate.History // by UID; this belongs to the informer's handler
+
+	changes notify.Signal
 
 	mu   sync.Mutex
 	list []Pod // nil after a change
@@ -109,7 +112,11 @@ func (p *Pods) invalidate() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.list = nil
+	p.changes.Notify()
 }
+
+// Changed is closed at the next change. Take it before List.
+func (p *Pods) Changed() <-chan struct{} { return p.changes.Next() }
 
 // List returns the pods, sorted by namespace and name. It returns the same slice until one changes, so the caller must not modify it.
 func (p *Pods) List() []Pod {

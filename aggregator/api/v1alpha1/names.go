@@ -87,6 +87,13 @@ const (
 	SequenceStuckReason = "PanicSequenceStuck"
 )
 
+// KernelReportReason is that of a Node's Event for trouble that its kernel survived. The Event has these two annotations.
+const (
+	KernelReportReason      = "KernelReport"
+	SignatureAnnotation     = "epitaph.dev/signature"
+	KernelMessageAnnotation = "epitaph.dev/kernel-message"
+)
+
 // Fault says whose fault a death was.
 type Fault string
 

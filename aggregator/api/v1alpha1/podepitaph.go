@@ -62,6 +62,11 @@ type PodRecord struct {
 	Caller     string     `json:"caller"`
 	Fault      Fault      `json:"fault"`
 	Retryable  Retryable  `json:"retryable"`
+	// What to change. Older records lack this.
+	Advice string `json:"advice,omitempty"`
+	Facts  *Facts `json:"facts,omitempty"`
+	// Whether there is a PodLastWords of the same name.
+	HasLastWords bool `json:"hasLastWords,omitempty"`
 	// APIOnly where the verdict lacked an agent's evidence, so that evidence which comes late may replace it. Otherwise
 	// Complete. Older records have neither.
 	Evidence Evidence `json:"evidence,omitempty"`

@@ -15,7 +15,7 @@ var GroupVersion = schema.GroupVersion{Group: "epitaph.dev", Version: "v1alpha1"
 
 // AddToScheme registers the resources.
 func AddToScheme(scheme *runtime.Scheme) error {
-	scheme.AddKnownTypes(GroupVersion, &NodeEpitaph{}, &NodeEpitaphList{}, &PodEpitaph{}, &PodEpitaphList{})
+	scheme.AddKnownTypes(GroupVersion, &NodeEpitaph{}, &NodeEpitaphList{}, &PodEpitaph{}, &PodEpitaphList{}, &PodLastWords{}, &PodLastWordsList{})
 	metav1.AddToGroupVersion(scheme, GroupVersion)
 	return nil
 }

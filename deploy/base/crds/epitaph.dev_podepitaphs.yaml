@@ -66,6 +66,9 @@ spec:
           record:
             description: PodRecord is what is known of a pod's death.
             properties:
+              advice:
+                description: What to change. Older records lack this.
+                type: string
               caller:
                 type: string
               containers:
@@ -157,9 +160,240 @@ spec:
                   APIOnly where the verdict lacked an agent's evidence, so that evidence which comes late may replace it. Otherwise
                   Complete. Older records have neither.
                 type: string
+              facts:
+                description: Facts are the details behind a record's sentence. Each
+                  is present only where it bears on the death.
+                properties:
+                  bystander:
+                    description: Bystander is another process or container of the
+                      pod that crashed or ran out of memory first.
+                    properties:
+                      container:
+                        type: string
+                      end:
+                        description: A signal's name, or OOM.
+                        type: string
+                      millisecondsBefore:
+                        format: int64
+                        type: integer
+                      process:
+                        description: For a process beside the container's main one.
+                        type: string
+                    required:
+                    - container
+                    - end
+                    type: object
+                  crash:
+                    description: CrashSite is the instruction at which a process crashed.
+                    properties:
+                      file:
+                        description: The executable or library, without its folder.
+                        type: string
+                      offset:
+                        description: From the beginning of that file.
+                        format: int64
+                        type: integer
+                      symbol:
+                        type: string
+                    required:
+                    - file
+                    - offset
+                    type: object
+                  limit:
+                    description: LimitHit is the last limit that a container ran into,
+                      shortly before it failed.
+                    properties:
+                      has:
+                        type: string
+                      kind:
+                        description: LimitKind is a kind of limit. Later releases
+                          add kinds.
+                        type: string
+                      limit:
+                        description: In bytes, files, processes or seconds. Absent
+                          where it is not known.
+                        format: int64
+                        type: integer
+                      main:
+                        description: Whether that was the container's main process.
+                        type: boolean
+                      millisecondsBefore:
+                        format: int64
+                        type: integer
+                      mount:
+                        description: Mount is a filesystem that a pod uses.
+                        properties:
+                          kind:
+                            description: shm, emptyDir, volume, or node for one of
+                              the node's own.
+                            type: string
+                          name:
+                            description: An emptyDir's name, a persistent volume's,
+                              or the node's mount point.
+                            type: string
+                          usedBytes:
+                            format: int64
+                            type: integer
+                        required:
+                        - kind
+                        type: object
+                      needs:
+                        description: That program's architecture or interpreter, and
+                          the node's architecture.
+                        type: string
+                      process:
+                        type: string
+                      subject:
+                        description: The read-only mount's path, the forbidden system
+                          call, or the program that could not be executed.
+                        type: string
+                    required:
+                    - kind
+                    type: object
+                  memory:
+                    description: MemoryUse is the story of an OOM kill. No figure
+                      counts the page cache.
+                    properties:
+                      byExec:
+                        description: Whether an exec, a probe or a hook had started
+                          the process that the kernel chose.
+                        type: boolean
+                      earlierImage:
+                        description: That pod's image, if it was another.
+                        type: string
+                      earlierLimitBytes:
+                        description: A higher limit that the container had before
+                          a resize, or in its owner's last healthy pod.
+                        format: int64
+                        type: integer
+                      files:
+                        items:
+                          description: Mount is a filesystem that a pod uses.
+                          properties:
+                            kind:
+                              description: shm, emptyDir, volume, or node for one
+                                of the node's own.
+                              type: string
+                            name:
+                              description: An emptyDir's name, a persistent volume's,
+                                or the node's mount point.
+                              type: string
+                            usedBytes:
+                              format: int64
+                              type: integer
+                          required:
+                          - kind
+                          type: object
+                        type: array
+                      growthBytesPerMinute:
+                        format: int64
+                        type: integer
+                      kernelBytes:
+                        format: int64
+                        type: integer
+                      limitBytes:
+                        format: int64
+                        type: integer
+                      processBytes:
+                        description: 'What held the memory: processes, the kernel
+                          on their behalf, and files.'
+                        format: int64
+                        type: integer
+                      samples:
+                        description: The most bytes in use in each step of the container's
+                          life, oldest first, at most 32.
+                        items:
+                          format: int64
+                          type: integer
+                        type: array
+                      shape:
+                        description: Leak, Spike or TooSmall. Absent where the samples
+                          fit none of these.
+                        type: string
+                      stepSeconds:
+                        format: int64
+                        type: integer
+                      suggestedLimitBytes:
+                        description: Absent where a higher limit would not help, or
+                          nothing shows how much is needed.
+                        format: int64
+                        type: integer
+                      usualBytes:
+                        description: Before a spike, or while it ran close to its
+                          limit.
+                        format: int64
+                        type: integer
+                    type: object
+                  nodeFault:
+                    description: NodeFault is trouble in the kernel's log, shortly
+                      before a container failed.
+                    properties:
+                      cause:
+                        description: gpu-fault, io-error, conntrack-full or machine-check.
+                        type: string
+                      device:
+                        type: string
+                      kind:
+                        description: Such as xid-79 or timeout.
+                        type: string
+                      millisecondsBefore:
+                        format: int64
+                        type: integer
+                      tie:
+                        description: 'What ties it to this pod: process, volume or
+                          packets. Absent where it only coincided.'
+                        type: string
+                    required:
+                    - cause
+                    type: object
+                  obstacle:
+                    description: Obstacle is what kept a pod from running.
+                    properties:
+                      container:
+                        type: string
+                      kind:
+                        description: Scheduling, Image, Secret, ConfigMap, Config,
+                          Mount, Sandbox or MemoryLimit.
+                        type: string
+                      message:
+                        description: The scheduler's or the kubelet's words. For MemoryLimit,
+                          the limit.
+                        type: string
+                    required:
+                    - kind
+                    type: object
+                  preStopSeconds:
+                    description: The grace period, where the preStop hook used it
+                      up.
+                    format: int64
+                    type: integer
+                  throttling:
+                    description: Throttling is what a CPU limit did to a container
+                      in its last two minutes.
+                    properties:
+                      limitMillicores:
+                        format: int64
+                        type: integer
+                      percent:
+                        description: The share of its scheduling periods in which
+                          it was throttled.
+                        format: int64
+                        type: integer
+                    required:
+                    - percent
+                    type: object
+                  unhandledSignal:
+                    description: The signal to stop, where the main process had no
+                      handler for it and so had to be killed.
+                    type: string
+                type: object
+                x-kubernetes-map-type: atomic
               fault:
                 description: Fault says whose fault a death was.
                 type: string
+              hasLastWords:
+                description: Whether there is a PodLastWords of the same name.
+                type: boolean
               labels:
                 additionalProperties:
                   type: string

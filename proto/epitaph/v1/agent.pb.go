@@ -855,6 +855,7 @@ type SequencedEvent struct {
 	Sequence      uint64                 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
 	Event         *Event                 `protobuf:"bytes,2,opt,name=event,proto3" json:"event,omitempty"`
 	Gone          *GonePod               `protobuf:"bytes,3,opt,name=gone,proto3" json:"gone,omitempty"`
+	LogTail       *LogTail               `protobuf:"bytes,4,opt,name=log_tail,json=logTail,proto3" json:"log_tail,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -910,6 +911,76 @@ func (x *SequencedEvent) GetGone() *GonePod {
 	return nil
 }
 
+func (x *SequencedEvent) GetLogTail() *LogTail {
+	if x != nil {
+		return x.LogTail
+	}
+	return nil
+}
+
+// LogTail is the end of the log of a container that has exited. It is no Event, so that no watcher can get it.
+type LogTail struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As the node knows it.
+	PodUid      string `protobuf:"bytes,1,opt,name=pod_uid,json=podUid,proto3" json:"pod_uid,omitempty"`
+	ContainerId string `protobuf:"bytes,2,opt,name=container_id,json=containerId,proto3" json:"container_id,omitempty"`
+	// Escaped and masked.
+	Lines         []string `protobuf:"bytes,3,rep,name=lines,proto3" json:"lines,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LogTail) Reset() {
+	*x = LogTail{}
+	mi := &file_epitaph_v1_agent_proto_msgTypes[12]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LogTail) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LogTail) ProtoMessage() {}
+
+func (x *LogTail) ProtoReflect() protoreflect.Message {
+	mi := &file_epitaph_v1_agent_proto_msgTypes[12]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LogTail.ProtoReflect.Descriptor instead.
+func (*LogTail) Descriptor() ([]byte, []int) {
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{12}
+}
+
+func (x *LogTail) GetPodUid() string {
+	if x != nil {
+		return x.PodUid
+	}
+	return ""
+}
+
+func (x *LogTail) GetContainerId() string {
+	if x != nil {
+		return x.ContainerId
+	}
+	return ""
+}
+
+func (x *LogTail) GetLines() []string {
+	if x != nil {
+		return x.Lines
+	}
+	return nil
+}
+
 // GonePod is the last version of a pod that was deleted without its final verdict. An aggregator that was away has no
 // other way to learn of it.
 type GonePod struct {
@@ -930,7 +1001,7 @@ type GonePod struct {
 
 func (x *GonePod) Reset() {
 	*x = GonePod{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[12]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -942,7 +1013,7 @@ func (x *GonePod) String() string {
 func (*GonePod) ProtoMessage() {}
 
 func (x *GonePod) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[12]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -955,7 +1026,7 @@ func (x *GonePod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GonePod.ProtoReflect.Descriptor instead.
 func (*GonePod) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GonePod) GetUid() string {
@@ -1010,7 +1081,7 @@ type Ack struct {
 
 func (x *Ack) Reset() {
 	*x = Ack{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[13]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1022,7 +1093,7 @@ func (x *Ack) String() string {
 func (*Ack) ProtoMessage() {}
 
 func (x *Ack) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[13]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1035,7 +1106,7 @@ func (x *Ack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ack.ProtoReflect.Descriptor instead.
 func (*Ack) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Ack) GetSequences() []uint64 {
@@ -1063,7 +1134,7 @@ type Status struct {
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[14]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1075,7 +1146,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[14]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1088,7 +1159,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Status) GetNetconsole() *NetconsoleKey {
@@ -1146,7 +1217,7 @@ type Threat struct {
 
 func (x *Threat) Reset() {
 	*x = Threat{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[15]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1158,7 +1229,7 @@ func (x *Threat) String() string {
 func (*Threat) ProtoMessage() {}
 
 func (x *Threat) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[15]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1171,7 +1242,7 @@ func (x *Threat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Threat.ProtoReflect.Descriptor instead.
 func (*Threat) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{15}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Threat) GetFilesystem() string {
@@ -1249,7 +1320,7 @@ type Growth struct {
 
 func (x *Growth) Reset() {
 	*x = Growth{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[16]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1261,7 +1332,7 @@ func (x *Growth) String() string {
 func (*Growth) ProtoMessage() {}
 
 func (x *Growth) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[16]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1274,7 +1345,7 @@ func (x *Growth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Growth.ProtoReflect.Descriptor instead.
 func (*Growth) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Growth) GetAmount() int64 {
@@ -1311,7 +1382,7 @@ type Pressure struct {
 
 func (x *Pressure) Reset() {
 	*x = Pressure{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[17]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1323,7 +1394,7 @@ func (x *Pressure) String() string {
 func (*Pressure) ProtoMessage() {}
 
 func (x *Pressure) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[17]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1336,7 +1407,7 @@ func (x *Pressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pressure.ProtoReflect.Descriptor instead.
 func (*Pressure) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Pressure) GetResource() string {
@@ -1395,7 +1466,7 @@ type Holding struct {
 
 func (x *Holding) Reset() {
 	*x = Holding{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[18]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1407,7 +1478,7 @@ func (x *Holding) String() string {
 func (*Holding) ProtoMessage() {}
 
 func (x *Holding) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[18]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1420,7 +1491,7 @@ func (x *Holding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Holding.ProtoReflect.Descriptor instead.
 func (*Holding) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Holding) GetHeld() int64 {
@@ -1493,7 +1564,7 @@ type NetconsoleKey struct {
 
 func (x *NetconsoleKey) Reset() {
 	*x = NetconsoleKey{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[19]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1505,7 +1576,7 @@ func (x *NetconsoleKey) String() string {
 func (*NetconsoleKey) ProtoMessage() {}
 
 func (x *NetconsoleKey) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[19]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1518,7 +1589,7 @@ func (x *NetconsoleKey) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NetconsoleKey.ProtoReflect.Descriptor instead.
 func (*NetconsoleKey) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *NetconsoleKey) GetSourceAddress() string {
@@ -1551,7 +1622,7 @@ type Heartbeat struct {
 
 func (x *Heartbeat) Reset() {
 	*x = Heartbeat{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[20]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1563,7 +1634,7 @@ func (x *Heartbeat) String() string {
 func (*Heartbeat) ProtoMessage() {}
 
 func (x *Heartbeat) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[20]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1576,7 +1647,7 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{20}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{21}
 }
 
 // Challenge asks whether the node is alive. The agent sends it back.
@@ -1588,7 +1659,7 @@ type Challenge struct {
 
 func (x *Challenge) Reset() {
 	*x = Challenge{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[21]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1600,7 +1671,7 @@ func (x *Challenge) String() string {
 func (*Challenge) ProtoMessage() {}
 
 func (x *Challenge) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[21]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1613,7 +1684,7 @@ func (x *Challenge) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Challenge.ProtoReflect.Descriptor instead.
 func (*Challenge) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{21}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{22}
 }
 
 var File_epitaph_v1_agent_proto protoreflect.FileDescriptor
@@ -1672,11 +1743,16 @@ const file_epitaph_v1_agent_proto_rawDesc = "" +
 	"\x04disk\x18\x02 \x01(\bR\x04disk\"G\n" +
 	"\bFindings\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12+\n" +
-	"\x05state\x18\x02 \x01(\v2\x15.epitaph.v1.NodeStateR\x05state\"~\n" +
+	"\x05state\x18\x02 \x01(\v2\x15.epitaph.v1.NodeStateR\x05state\"\xae\x01\n" +
 	"\x0eSequencedEvent\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12'\n" +
 	"\x05event\x18\x02 \x01(\v2\x11.epitaph.v1.EventR\x05event\x12'\n" +
-	"\x04gone\x18\x03 \x01(\v2\x13.epitaph.v1.GonePodR\x04gone\"\xa0\x02\n" +
+	"\x04gone\x18\x03 \x01(\v2\x13.epitaph.v1.GonePodR\x04gone\x12.\n" +
+	"\blog_tail\x18\x04 \x01(\v2\x13.epitaph.v1.LogTailR\alogTail\"[\n" +
+	"\aLogTail\x12\x17\n" +
+	"\apod_uid\x18\x01 \x01(\tR\x06podUid\x12!\n" +
+	"\fcontainer_id\x18\x02 \x01(\tR\vcontainerId\x12\x14\n" +
+	"\x05lines\x18\x03 \x03(\tR\x05lines\"\xa0\x02\n" +
 	"\aGonePod\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x10\n" +
 	"\x03pod\x18\x02 \x01(\fR\x03pod\x12\x1a\n" +
@@ -1756,7 +1832,7 @@ func file_epitaph_v1_agent_proto_rawDescGZIP() []byte {
 	return file_epitaph_v1_agent_proto_rawDescData
 }
 
-var file_epitaph_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
+var file_epitaph_v1_agent_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_epitaph_v1_agent_proto_goTypes = []any{
 	(*ReportRequest)(nil),         // 0: epitaph.v1.ReportRequest
 	(*ReportResponse)(nil),        // 1: epitaph.v1.ReportResponse
@@ -1770,72 +1846,74 @@ var file_epitaph_v1_agent_proto_goTypes = []any{
 	(*Inquiry)(nil),               // 9: epitaph.v1.Inquiry
 	(*Findings)(nil),              // 10: epitaph.v1.Findings
 	(*SequencedEvent)(nil),        // 11: epitaph.v1.SequencedEvent
-	(*GonePod)(nil),               // 12: epitaph.v1.GonePod
-	(*Ack)(nil),                   // 13: epitaph.v1.Ack
-	(*Status)(nil),                // 14: epitaph.v1.Status
-	(*Threat)(nil),                // 15: epitaph.v1.Threat
-	(*Growth)(nil),                // 16: epitaph.v1.Growth
-	(*Pressure)(nil),              // 17: epitaph.v1.Pressure
-	(*Holding)(nil),               // 18: epitaph.v1.Holding
-	(*NetconsoleKey)(nil),         // 19: epitaph.v1.NetconsoleKey
-	(*Heartbeat)(nil),             // 20: epitaph.v1.Heartbeat
-	(*Challenge)(nil),             // 21: epitaph.v1.Challenge
-	nil,                           // 22: epitaph.v1.GonePod.LostIdsEntry
-	nil,                           // 23: epitaph.v1.Pressure.PodsEntry
-	(*Coverage)(nil),              // 24: epitaph.v1.Coverage
-	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
-	(*NodeState)(nil),             // 26: epitaph.v1.NodeState
-	(*Event)(nil),                 // 27: epitaph.v1.Event
-	(*durationpb.Duration)(nil),   // 28: google.protobuf.Duration
-	(*Place)(nil),                 // 29: epitaph.v1.Place
-	(*Process)(nil),               // 30: epitaph.v1.Process
+	(*LogTail)(nil),               // 12: epitaph.v1.LogTail
+	(*GonePod)(nil),               // 13: epitaph.v1.GonePod
+	(*Ack)(nil),                   // 14: epitaph.v1.Ack
+	(*Status)(nil),                // 15: epitaph.v1.Status
+	(*Threat)(nil),                // 16: epitaph.v1.Threat
+	(*Growth)(nil),                // 17: epitaph.v1.Growth
+	(*Pressure)(nil),              // 18: epitaph.v1.Pressure
+	(*Holding)(nil),               // 19: epitaph.v1.Holding
+	(*NetconsoleKey)(nil),         // 20: epitaph.v1.NetconsoleKey
+	(*Heartbeat)(nil),             // 21: epitaph.v1.Heartbeat
+	(*Challenge)(nil),             // 22: epitaph.v1.Challenge
+	nil,                           // 23: epitaph.v1.GonePod.LostIdsEntry
+	nil,                           // 24: epitaph.v1.Pressure.PodsEntry
+	(*Coverage)(nil),              // 25: epitaph.v1.Coverage
+	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
+	(*NodeState)(nil),             // 27: epitaph.v1.NodeState
+	(*Event)(nil),                 // 28: epitaph.v1.Event
+	(*durationpb.Duration)(nil),   // 29: google.protobuf.Duration
+	(*Place)(nil),                 // 30: epitaph.v1.Place
+	(*Process)(nil),               // 31: epitaph.v1.Process
 }
 var file_epitaph_v1_agent_proto_depIdxs = []int32{
 	2,  // 0: epitaph.v1.ReportRequest.hello:type_name -> epitaph.v1.Hello
 	11, // 1: epitaph.v1.ReportRequest.event:type_name -> epitaph.v1.SequencedEvent
-	14, // 2: epitaph.v1.ReportRequest.status:type_name -> epitaph.v1.Status
-	20, // 3: epitaph.v1.ReportRequest.heartbeat:type_name -> epitaph.v1.Heartbeat
-	21, // 4: epitaph.v1.ReportRequest.answer:type_name -> epitaph.v1.Challenge
+	15, // 2: epitaph.v1.ReportRequest.status:type_name -> epitaph.v1.Status
+	21, // 3: epitaph.v1.ReportRequest.heartbeat:type_name -> epitaph.v1.Heartbeat
+	22, // 4: epitaph.v1.ReportRequest.answer:type_name -> epitaph.v1.Challenge
 	8,  // 5: epitaph.v1.ReportRequest.previous_boot:type_name -> epitaph.v1.PreviousBoot
 	10, // 6: epitaph.v1.ReportRequest.findings:type_name -> epitaph.v1.Findings
 	5,  // 7: epitaph.v1.ReportRequest.registration:type_name -> epitaph.v1.Registration
 	3,  // 8: epitaph.v1.ReportResponse.welcome:type_name -> epitaph.v1.Welcome
-	13, // 9: epitaph.v1.ReportResponse.ack:type_name -> epitaph.v1.Ack
-	21, // 10: epitaph.v1.ReportResponse.challenge:type_name -> epitaph.v1.Challenge
+	14, // 9: epitaph.v1.ReportResponse.ack:type_name -> epitaph.v1.Ack
+	22, // 10: epitaph.v1.ReportResponse.challenge:type_name -> epitaph.v1.Challenge
 	6,  // 11: epitaph.v1.ReportResponse.lead:type_name -> epitaph.v1.Lead
 	7,  // 12: epitaph.v1.ReportResponse.delivered:type_name -> epitaph.v1.Delivered
 	9,  // 13: epitaph.v1.ReportResponse.inquiry:type_name -> epitaph.v1.Inquiry
 	4,  // 14: epitaph.v1.ReportResponse.keys:type_name -> epitaph.v1.BootKeys
 	4,  // 15: epitaph.v1.Welcome.keys:type_name -> epitaph.v1.BootKeys
-	19, // 16: epitaph.v1.Registration.netconsole:type_name -> epitaph.v1.NetconsoleKey
-	24, // 17: epitaph.v1.Registration.coverage:type_name -> epitaph.v1.Coverage
-	25, // 18: epitaph.v1.PreviousBoot.ended:type_name -> google.protobuf.Timestamp
-	26, // 19: epitaph.v1.Findings.state:type_name -> epitaph.v1.NodeState
-	27, // 20: epitaph.v1.SequencedEvent.event:type_name -> epitaph.v1.Event
-	12, // 21: epitaph.v1.SequencedEvent.gone:type_name -> epitaph.v1.GonePod
-	25, // 22: epitaph.v1.GonePod.deleted_at:type_name -> google.protobuf.Timestamp
-	22, // 23: epitaph.v1.GonePod.lost_ids:type_name -> epitaph.v1.GonePod.LostIdsEntry
-	19, // 24: epitaph.v1.Status.netconsole:type_name -> epitaph.v1.NetconsoleKey
-	27, // 25: epitaph.v1.Status.overruns:type_name -> epitaph.v1.Event
-	17, // 26: epitaph.v1.Status.pressures:type_name -> epitaph.v1.Pressure
-	24, // 27: epitaph.v1.Status.coverage:type_name -> epitaph.v1.Coverage
-	15, // 28: epitaph.v1.Status.threats:type_name -> epitaph.v1.Threat
-	28, // 29: epitaph.v1.Threat.time_left:type_name -> google.protobuf.Duration
-	16, // 30: epitaph.v1.Threat.growth:type_name -> epitaph.v1.Growth
-	16, // 31: epitaph.v1.Threat.pod_growth:type_name -> epitaph.v1.Growth
-	18, // 32: epitaph.v1.Threat.pod_holding:type_name -> epitaph.v1.Holding
-	23, // 33: epitaph.v1.Pressure.pods:type_name -> epitaph.v1.Pressure.PodsEntry
-	28, // 34: epitaph.v1.Holding.over:type_name -> google.protobuf.Duration
-	29, // 35: epitaph.v1.Holding.place:type_name -> epitaph.v1.Place
-	30, // 36: epitaph.v1.Holding.holder:type_name -> epitaph.v1.Process
-	18, // 37: epitaph.v1.Pressure.PodsEntry.value:type_name -> epitaph.v1.Holding
-	0,  // 38: epitaph.v1.AgentService.Report:input_type -> epitaph.v1.ReportRequest
-	1,  // 39: epitaph.v1.AgentService.Report:output_type -> epitaph.v1.ReportResponse
-	39, // [39:40] is the sub-list for method output_type
-	38, // [38:39] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	20, // 16: epitaph.v1.Registration.netconsole:type_name -> epitaph.v1.NetconsoleKey
+	25, // 17: epitaph.v1.Registration.coverage:type_name -> epitaph.v1.Coverage
+	26, // 18: epitaph.v1.PreviousBoot.ended:type_name -> google.protobuf.Timestamp
+	27, // 19: epitaph.v1.Findings.state:type_name -> epitaph.v1.NodeState
+	28, // 20: epitaph.v1.SequencedEvent.event:type_name -> epitaph.v1.Event
+	13, // 21: epitaph.v1.SequencedEvent.gone:type_name -> epitaph.v1.GonePod
+	12, // 22: epitaph.v1.SequencedEvent.log_tail:type_name -> epitaph.v1.LogTail
+	26, // 23: epitaph.v1.GonePod.deleted_at:type_name -> google.protobuf.Timestamp
+	23, // 24: epitaph.v1.GonePod.lost_ids:type_name -> epitaph.v1.GonePod.LostIdsEntry
+	20, // 25: epitaph.v1.Status.netconsole:type_name -> epitaph.v1.NetconsoleKey
+	28, // 26: epitaph.v1.Status.overruns:type_name -> epitaph.v1.Event
+	18, // 27: epitaph.v1.Status.pressures:type_name -> epitaph.v1.Pressure
+	25, // 28: epitaph.v1.Status.coverage:type_name -> epitaph.v1.Coverage
+	16, // 29: epitaph.v1.Status.threats:type_name -> epitaph.v1.Threat
+	29, // 30: epitaph.v1.Threat.time_left:type_name -> google.protobuf.Duration
+	17, // 31: epitaph.v1.Threat.growth:type_name -> epitaph.v1.Growth
+	17, // 32: epitaph.v1.Threat.pod_growth:type_name -> epitaph.v1.Growth
+	19, // 33: epitaph.v1.Threat.pod_holding:type_name -> epitaph.v1.Holding
+	24, // 34: epitaph.v1.Pressure.pods:type_name -> epitaph.v1.Pressure.PodsEntry
+	29, // 35: epitaph.v1.Holding.over:type_name -> google.protobuf.Duration
+	30, // 36: epitaph.v1.Holding.place:type_name -> epitaph.v1.Place
+	31, // 37: epitaph.v1.Holding.holder:type_name -> epitaph.v1.Process
+	19, // 38: epitaph.v1.Pressure.PodsEntry.value:type_name -> epitaph.v1.Holding
+	0,  // 39: epitaph.v1.AgentService.Report:input_type -> epitaph.v1.ReportRequest
+	1,  // 40: epitaph.v1.AgentService.Report:output_type -> epitaph.v1.ReportResponse
+	40, // [40:41] is the sub-list for method output_type
+	39, // [39:40] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_epitaph_v1_agent_proto_init() }
@@ -1870,7 +1948,7 @@ func file_epitaph_v1_agent_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_epitaph_v1_agent_proto_rawDesc), len(file_epitaph_v1_agent_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   24,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -161,6 +161,7 @@ type Event struct {
 	//	*Event_FilesystemWarning
 	//	*Event_KernelReport
 	//	*Event_Remedy
+	//	*Event_MemoryWarning
 	Kind          isEvent_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -323,6 +324,15 @@ func (x *Event) GetRemedy() *Remedy {
 	return nil
 }
 
+func (x *Event) GetMemoryWarning() *MemoryWarning {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_MemoryWarning); ok {
+			return x.MemoryWarning
+		}
+	}
+	return nil
+}
+
 type isEvent_Kind interface {
 	isEvent_Kind()
 }
@@ -373,6 +383,10 @@ type Event_Remedy struct {
 	Remedy *Remedy `protobuf:"bytes,20,opt,name=remedy,proto3,oneof"`
 }
 
+type Event_MemoryWarning struct {
+	MemoryWarning *MemoryWarning `protobuf:"bytes,21,opt,name=memory_warning,json=memoryWarning,proto3,oneof"`
+}
+
 func (*Event_ContainerExit) isEvent_Kind() {}
 
 func (*Event_StorageOverrun) isEvent_Kind() {}
@@ -394,6 +408,8 @@ func (*Event_FilesystemWarning) isEvent_Kind() {}
 func (*Event_KernelReport) isEvent_Kind() {}
 
 func (*Event_Remedy) isEvent_Kind() {}
+
+func (*Event_MemoryWarning) isEvent_Kind() {}
 
 type PodRef struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -528,7 +544,11 @@ type ContainerExit struct {
 	// The last other process in the container that the OOM killer took, however long ago.
 	ChildOom *ChildDeath `protobuf:"bytes,8,opt,name=child_oom,json=childOom,proto3" json:"child_oom,omitempty"`
 	// The node's init had adopted the process, so its parent, the runtime's shim, had died.
-	Orphaned      bool `protobuf:"varint,9,opt,name=orphaned,proto3" json:"orphaned,omitempty"`
+	Orphaned bool `protobuf:"varint,9,opt,name=orphaned,proto3" json:"orphaned,omitempty"`
+	// The last other process in the container that crashed, however long ago.
+	ChildCrash *ChildDeath `protobuf:"bytes,10,opt,name=child_crash,json=childCrash,proto3" json:"child_crash,omitempty"`
+	// What else the node knows of this end. The verdict takes those that bear on it.
+	Facts         *Facts `protobuf:"bytes,11,opt,name=facts,proto3" json:"facts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -626,6 +646,20 @@ func (x *ContainerExit) GetOrphaned() bool {
 	return false
 }
 
+func (x *ContainerExit) GetChildCrash() *ChildDeath {
+	if x != nil {
+		return x.ChildCrash
+	}
+	return nil
+}
+
+func (x *ContainerExit) GetFacts() *Facts {
+	if x != nil {
+		return x.Facts
+	}
+	return nil
+}
+
 // ProcessOOM is an OOM kill that no ContainerExit tells of: the container lives on, or the node has no eBPF.
 type ProcessOOM struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -697,8 +731,10 @@ type Signal struct {
 	Sender     *Process             `protobuf:"bytes,3,opt,name=sender,proto3" json:"sender,omitempty"`
 	BeforeExit *durationpb.Duration `protobuf:"bytes,4,opt,name=before_exit,json=beforeExit,proto3" json:"before_exit,omitempty"`
 	// For SIGSEGV, SIGBUS, SIGILL and SIGFPE from the kernel.
-	FaultAddress  uint64   `protobuf:"varint,5,opt,name=fault_address,json=faultAddress,proto3" json:"fault_address,omitempty"`
-	OomKill       *OOMKill `protobuf:"bytes,6,opt,name=oom_kill,json=oomKill,proto3" json:"oom_kill,omitempty"`
+	FaultAddress uint64   `protobuf:"varint,5,opt,name=fault_address,json=faultAddress,proto3" json:"fault_address,omitempty"`
+	OomKill      *OOMKill `protobuf:"bytes,6,opt,name=oom_kill,json=oomKill,proto3" json:"oom_kill,omitempty"`
+	// The process had no handler, and the kernel dropped the signal.
+	Ignored       bool `protobuf:"varint,7,opt,name=ignored,proto3" json:"ignored,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -773,6 +809,13 @@ func (x *Signal) GetOomKill() *OOMKill {
 		return x.OomKill
 	}
 	return nil
+}
+
+func (x *Signal) GetIgnored() bool {
+	if x != nil {
+		return x.Ignored
+	}
+	return false
 }
 
 type ChildDeath struct {
@@ -869,7 +912,9 @@ type OOMKill struct {
 	// The process that the kernel chose. On cgroup v2 the rest of its container usually dies with it.
 	Victim *Process `protobuf:"bytes,3,opt,name=victim,proto3" json:"victim,omitempty"`
 	// What the victim's container used at that moment. Zero where it is not known.
-	UsedBytes     uint64 `protobuf:"varint,4,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
+	UsedBytes uint64 `protobuf:"varint,4,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
+	// The victim did not descend from the main process, so an exec, a probe or a hook had started it.
+	OfExec        bool `protobuf:"varint,5,opt,name=of_exec,json=ofExec,proto3" json:"of_exec,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -930,6 +975,13 @@ func (x *OOMKill) GetUsedBytes() uint64 {
 		return x.UsedBytes
 	}
 	return 0
+}
+
+func (x *OOMKill) GetOfExec() bool {
+	if x != nil {
+		return x.OfExec
+	}
+	return false
 }
 
 // StorageUse holds what a pod stores against one of its limits: an emptyDir's sizeLimit, a container's
@@ -1029,6 +1081,84 @@ func (x *StorageUse) GetDeletedOpenBytes() int64 {
 	return 0
 }
 
+// MemoryWarning says that steady growth will take a container to its memory limit within 30 minutes.
+type MemoryWarning struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Container string                 `protobuf:"bytes,1,opt,name=container,proto3" json:"container,omitempty"`
+	// Without the page cache.
+	UsedBytes            int64                `protobuf:"varint,2,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
+	LimitBytes           int64                `protobuf:"varint,3,opt,name=limit_bytes,json=limitBytes,proto3" json:"limit_bytes,omitempty"`
+	GrowthBytesPerMinute int64                `protobuf:"varint,4,opt,name=growth_bytes_per_minute,json=growthBytesPerMinute,proto3" json:"growth_bytes_per_minute,omitempty"`
+	TimeLeft             *durationpb.Duration `protobuf:"bytes,5,opt,name=time_left,json=timeLeft,proto3" json:"time_left,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
+}
+
+func (x *MemoryWarning) Reset() {
+	*x = MemoryWarning{}
+	mi := &file_epitaph_v1_event_proto_msgTypes[9]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *MemoryWarning) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*MemoryWarning) ProtoMessage() {}
+
+func (x *MemoryWarning) ProtoReflect() protoreflect.Message {
+	mi := &file_epitaph_v1_event_proto_msgTypes[9]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use MemoryWarning.ProtoReflect.Descriptor instead.
+func (*MemoryWarning) Descriptor() ([]byte, []int) {
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{9}
+}
+
+func (x *MemoryWarning) GetContainer() string {
+	if x != nil {
+		return x.Container
+	}
+	return ""
+}
+
+func (x *MemoryWarning) GetUsedBytes() int64 {
+	if x != nil {
+		return x.UsedBytes
+	}
+	return 0
+}
+
+func (x *MemoryWarning) GetLimitBytes() int64 {
+	if x != nil {
+		return x.LimitBytes
+	}
+	return 0
+}
+
+func (x *MemoryWarning) GetGrowthBytesPerMinute() int64 {
+	if x != nil {
+		return x.GrowthBytesPerMinute
+	}
+	return 0
+}
+
+func (x *MemoryWarning) GetTimeLeft() *durationpb.Duration {
+	if x != nil {
+		return x.TimeLeft
+	}
+	return nil
+}
+
 // FilesystemWarning says that a filesystem is filling. It is repeated when it gets worse, and at most once a minute when
 // its cause or its pods change.
 type FilesystemWarning struct {
@@ -1057,7 +1187,7 @@ type FilesystemWarning struct {
 
 func (x *FilesystemWarning) Reset() {
 	*x = FilesystemWarning{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[9]
+	mi := &file_epitaph_v1_event_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1069,7 +1199,7 @@ func (x *FilesystemWarning) String() string {
 func (*FilesystemWarning) ProtoMessage() {}
 
 func (x *FilesystemWarning) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[9]
+	mi := &file_epitaph_v1_event_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1082,7 +1212,7 @@ func (x *FilesystemWarning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesystemWarning.ProtoReflect.Descriptor instead.
 func (*FilesystemWarning) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{9}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *FilesystemWarning) GetFilesystem() string {
@@ -1168,7 +1298,7 @@ type Grower struct {
 
 func (x *Grower) Reset() {
 	*x = Grower{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[10]
+	mi := &file_epitaph_v1_event_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1180,7 +1310,7 @@ func (x *Grower) String() string {
 func (*Grower) ProtoMessage() {}
 
 func (x *Grower) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[10]
+	mi := &file_epitaph_v1_event_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1193,7 +1323,7 @@ func (x *Grower) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grower.ProtoReflect.Descriptor instead.
 func (*Grower) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{10}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Grower) GetPod() *PodRef {
@@ -1230,7 +1360,7 @@ type GrowingFile struct {
 
 func (x *GrowingFile) Reset() {
 	*x = GrowingFile{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[11]
+	mi := &file_epitaph_v1_event_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1242,7 +1372,7 @@ func (x *GrowingFile) String() string {
 func (*GrowingFile) ProtoMessage() {}
 
 func (x *GrowingFile) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[11]
+	mi := &file_epitaph_v1_event_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1255,7 +1385,7 @@ func (x *GrowingFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrowingFile.ProtoReflect.Descriptor instead.
 func (*GrowingFile) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{11}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *GrowingFile) GetPlace() *Place {
@@ -1306,7 +1436,7 @@ type Place struct {
 
 func (x *Place) Reset() {
 	*x = Place{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[12]
+	mi := &file_epitaph_v1_event_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1318,7 +1448,7 @@ func (x *Place) String() string {
 func (*Place) ProtoMessage() {}
 
 func (x *Place) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[12]
+	mi := &file_epitaph_v1_event_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1331,7 +1461,7 @@ func (x *Place) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Place.ProtoReflect.Descriptor instead.
 func (*Place) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{12}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Place) GetKind() string {
@@ -1365,7 +1495,7 @@ type SignalCrossing struct {
 
 func (x *SignalCrossing) Reset() {
 	*x = SignalCrossing{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[13]
+	mi := &file_epitaph_v1_event_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1377,7 +1507,7 @@ func (x *SignalCrossing) String() string {
 func (*SignalCrossing) ProtoMessage() {}
 
 func (x *SignalCrossing) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[13]
+	mi := &file_epitaph_v1_event_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1390,7 +1520,7 @@ func (x *SignalCrossing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalCrossing.ProtoReflect.Descriptor instead.
 func (*SignalCrossing) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{13}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *SignalCrossing) GetSignal() string {
@@ -1449,14 +1579,17 @@ type PodVerdict struct {
 	Container string `protobuf:"bytes,6,opt,name=container,proto3" json:"container,omitempty"`
 	Restart   bool   `protobuf:"varint,7,opt,name=restart,proto3" json:"restart,omitempty"`
 	// A clean completion, or a controller's clean-up. It gets no record and no Event.
-	Routine       bool `protobuf:"varint,8,opt,name=routine,proto3" json:"routine,omitempty"`
+	Routine bool `protobuf:"varint,8,opt,name=routine,proto3" json:"routine,omitempty"`
+	// What to change.
+	Advice        string `protobuf:"bytes,9,opt,name=advice,proto3" json:"advice,omitempty"`
+	Facts         *Facts `protobuf:"bytes,10,opt,name=facts,proto3" json:"facts,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PodVerdict) Reset() {
 	*x = PodVerdict{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[14]
+	mi := &file_epitaph_v1_event_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1468,7 +1601,7 @@ func (x *PodVerdict) String() string {
 func (*PodVerdict) ProtoMessage() {}
 
 func (x *PodVerdict) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[14]
+	mi := &file_epitaph_v1_event_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1481,7 +1614,7 @@ func (x *PodVerdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PodVerdict.ProtoReflect.Descriptor instead.
 func (*PodVerdict) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{14}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *PodVerdict) GetReasonCode() string {
@@ -1540,6 +1673,20 @@ func (x *PodVerdict) GetRoutine() bool {
 	return false
 }
 
+func (x *PodVerdict) GetAdvice() string {
+	if x != nil {
+		return x.Advice
+	}
+	return ""
+}
+
+func (x *PodVerdict) GetFacts() *Facts {
+	if x != nil {
+		return x.Facts
+	}
+	return nil
+}
+
 // NodeVerdict says why a node died and what was done about it.
 type NodeVerdict struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -1558,7 +1705,7 @@ type NodeVerdict struct {
 
 func (x *NodeVerdict) Reset() {
 	*x = NodeVerdict{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[15]
+	mi := &file_epitaph_v1_event_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1570,7 +1717,7 @@ func (x *NodeVerdict) String() string {
 func (*NodeVerdict) ProtoMessage() {}
 
 func (x *NodeVerdict) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[15]
+	mi := &file_epitaph_v1_event_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1583,7 +1730,7 @@ func (x *NodeVerdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeVerdict.ProtoReflect.Descriptor instead.
 func (*NodeVerdict) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{15}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *NodeVerdict) GetReasonCode() string {
@@ -1646,14 +1793,16 @@ type KernelReport struct {
 	Task      string `protobuf:"bytes,5,opt,name=task,proto3" json:"task,omitempty"`
 	Signature string `protobuf:"bytes,6,opt,name=signature,proto3" json:"signature,omitempty"`
 	// How many reports the rate limit has left out since the last one.
-	LeftOut       uint64 `protobuf:"varint,7,opt,name=left_out,json=leftOut,proto3" json:"left_out,omitempty"`
+	LeftOut uint64 `protobuf:"varint,7,opt,name=left_out,json=leftOut,proto3" json:"left_out,omitempty"`
+	// The GPU, disk or memory controller, for the fault of one.
+	Device        string `protobuf:"bytes,8,opt,name=device,proto3" json:"device,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *KernelReport) Reset() {
 	*x = KernelReport{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[16]
+	mi := &file_epitaph_v1_event_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1665,7 +1814,7 @@ func (x *KernelReport) String() string {
 func (*KernelReport) ProtoMessage() {}
 
 func (x *KernelReport) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[16]
+	mi := &file_epitaph_v1_event_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1678,7 +1827,7 @@ func (x *KernelReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KernelReport.ProtoReflect.Descriptor instead.
 func (*KernelReport) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{16}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *KernelReport) GetCause() string {
@@ -1730,6 +1879,13 @@ func (x *KernelReport) GetLeftOut() uint64 {
 	return 0
 }
 
+func (x *KernelReport) GetDevice() string {
+	if x != nil {
+		return x.Device
+	}
+	return ""
+}
+
 // Remedy is a try at evicting a pod.
 type Remedy struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1744,7 +1900,7 @@ type Remedy struct {
 
 func (x *Remedy) Reset() {
 	*x = Remedy{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[17]
+	mi := &file_epitaph_v1_event_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1756,7 +1912,7 @@ func (x *Remedy) String() string {
 func (*Remedy) ProtoMessage() {}
 
 func (x *Remedy) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[17]
+	mi := &file_epitaph_v1_event_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1769,7 +1925,7 @@ func (x *Remedy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Remedy.ProtoReflect.Descriptor instead.
 func (*Remedy) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{17}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Remedy) GetCause() string {
@@ -1805,7 +1961,7 @@ type Loss struct {
 
 func (x *Loss) Reset() {
 	*x = Loss{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[18]
+	mi := &file_epitaph_v1_event_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1817,7 +1973,7 @@ func (x *Loss) String() string {
 func (*Loss) ProtoMessage() {}
 
 func (x *Loss) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[18]
+	mi := &file_epitaph_v1_event_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1830,7 +1986,7 @@ func (x *Loss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loss.ProtoReflect.Descriptor instead.
 func (*Loss) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{18}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Loss) GetCount() uint64 {
@@ -1852,7 +2008,7 @@ var File_epitaph_v1_event_proto protoreflect.FileDescriptor
 const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\n" +
 	"\x16epitaph/v1/event.proto\x12\n" +
-	"epitaph.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xa5\x06\n" +
+	"epitaph.v1\x1a\x16epitaph/v1/facts.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe9\x06\n" +
 	"\x05Event\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12$\n" +
@@ -1870,7 +2026,8 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\x0fstorage_warning\x18\x11 \x01(\v2\x16.epitaph.v1.StorageUseH\x00R\x0estorageWarning\x12N\n" +
 	"\x12filesystem_warning\x18\x12 \x01(\v2\x1d.epitaph.v1.FilesystemWarningH\x00R\x11filesystemWarning\x12?\n" +
 	"\rkernel_report\x18\x13 \x01(\v2\x18.epitaph.v1.KernelReportH\x00R\fkernelReport\x12,\n" +
-	"\x06remedy\x18\x14 \x01(\v2\x12.epitaph.v1.RemedyH\x00R\x06remedyB\x06\n" +
+	"\x06remedy\x18\x14 \x01(\v2\x12.epitaph.v1.RemedyH\x00R\x06remedy\x12B\n" +
+	"\x0ememory_warning\x18\x15 \x01(\v2\x19.epitaph.v1.MemoryWarningH\x00R\rmemoryWarningB\x06\n" +
 	"\x04kind\"L\n" +
 	"\x06PodRef\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x1c\n" +
@@ -1878,7 +2035,7 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\x04name\x18\x03 \x01(\tR\x04name\"/\n" +
 	"\aProcess\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\rR\x03pid\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"\xab\x03\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\x8d\x04\n" +
 	"\rContainerExit\x12!\n" +
 	"\fcontainer_id\x18\x01 \x01(\tR\vcontainerId\x12-\n" +
 	"\aprocess\x18\x02 \x01(\v2\x13.epitaph.v1.ProcessR\aprocess\x125\n" +
@@ -1890,12 +2047,16 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\vchild_death\x18\a \x01(\v2\x16.epitaph.v1.ChildDeathR\n" +
 	"childDeath\x123\n" +
 	"\tchild_oom\x18\b \x01(\v2\x16.epitaph.v1.ChildDeathR\bchildOom\x12\x1a\n" +
-	"\borphaned\x18\t \x01(\bR\borphaned\"p\n" +
+	"\borphaned\x18\t \x01(\bR\borphaned\x127\n" +
+	"\vchild_crash\x18\n" +
+	" \x01(\v2\x16.epitaph.v1.ChildDeathR\n" +
+	"childCrash\x12'\n" +
+	"\x05facts\x18\v \x01(\v2\x11.epitaph.v1.FactsR\x05facts\"p\n" +
 	"\n" +
 	"ProcessOOM\x12!\n" +
 	"\fcontainer_id\x18\x01 \x01(\tR\vcontainerId\x12'\n" +
 	"\x04kill\x18\x02 \x01(\v2\x13.epitaph.v1.OOMKillR\x04kill\x12\x16\n" +
-	"\x06source\x18\x03 \x01(\tR\x06source\"\x8a\x02\n" +
+	"\x06source\x18\x03 \x01(\tR\x06source\"\xa4\x02\n" +
 	"\x06Signal\x12\x16\n" +
 	"\x06number\x18\x01 \x01(\x05R\x06number\x12*\n" +
 	"\x06origin\x18\x02 \x01(\x0e2\x12.epitaph.v1.OriginR\x06origin\x12+\n" +
@@ -1903,7 +2064,8 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\vbefore_exit\x18\x04 \x01(\v2\x19.google.protobuf.DurationR\n" +
 	"beforeExit\x12#\n" +
 	"\rfault_address\x18\x05 \x01(\x04R\ffaultAddress\x12.\n" +
-	"\boom_kill\x18\x06 \x01(\v2\x13.epitaph.v1.OOMKillR\aoomKill\"\x98\x02\n" +
+	"\boom_kill\x18\x06 \x01(\v2\x13.epitaph.v1.OOMKillR\aoomKill\x12\x18\n" +
+	"\aignored\x18\a \x01(\bR\aignored\"\x98\x02\n" +
 	"\n" +
 	"ChildDeath\x12-\n" +
 	"\aprocess\x18\x01 \x01(\v2\x13.epitaph.v1.ProcessR\aprocess\x12\x16\n" +
@@ -1912,14 +2074,15 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"beforeExit\x12.\n" +
 	"\boom_kill\x18\x04 \x01(\v2\x13.epitaph.v1.OOMKillR\aoomKill\x12*\n" +
 	"\x06origin\x18\x05 \x01(\x0e2\x12.epitaph.v1.OriginR\x06origin\x12+\n" +
-	"\x06sender\x18\x06 \x01(\v2\x13.epitaph.v1.ProcessR\x06sender\"\xa2\x01\n" +
+	"\x06sender\x18\x06 \x01(\v2\x13.epitaph.v1.ProcessR\x06sender\"\xbb\x01\n" +
 	"\aOOMKill\x12*\n" +
 	"\x05scope\x18\x01 \x01(\x0e2\x14.epitaph.v1.OOMScopeR\x05scope\x12\x1f\n" +
 	"\vlimit_bytes\x18\x02 \x01(\x04R\n" +
 	"limitBytes\x12+\n" +
 	"\x06victim\x18\x03 \x01(\v2\x13.epitaph.v1.ProcessR\x06victim\x12\x1d\n" +
 	"\n" +
-	"used_bytes\x18\x04 \x01(\x04R\tusedBytes\"\x81\x02\n" +
+	"used_bytes\x18\x04 \x01(\x04R\tusedBytes\x12\x17\n" +
+	"\aof_exec\x18\x05 \x01(\bR\x06ofExec\"\x81\x02\n" +
 	"\n" +
 	"StorageUse\x12\x16\n" +
 	"\x06volume\x18\x01 \x01(\tR\x06volume\x12\x1d\n" +
@@ -1930,7 +2093,15 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\flargest_file\x18\x04 \x01(\tR\vlargestFile\x12,\n" +
 	"\x12largest_file_bytes\x18\x05 \x01(\x03R\x10largestFileBytes\x12\x1c\n" +
 	"\tcontainer\x18\x06 \x01(\tR\tcontainer\x12,\n" +
-	"\x12deleted_open_bytes\x18\a \x01(\x03R\x10deletedOpenBytes\"\xf8\x02\n" +
+	"\x12deleted_open_bytes\x18\a \x01(\x03R\x10deletedOpenBytes\"\xdc\x01\n" +
+	"\rMemoryWarning\x12\x1c\n" +
+	"\tcontainer\x18\x01 \x01(\tR\tcontainer\x12\x1d\n" +
+	"\n" +
+	"used_bytes\x18\x02 \x01(\x03R\tusedBytes\x12\x1f\n" +
+	"\vlimit_bytes\x18\x03 \x01(\x03R\n" +
+	"limitBytes\x125\n" +
+	"\x17growth_bytes_per_minute\x18\x04 \x01(\x03R\x14growthBytesPerMinute\x126\n" +
+	"\ttime_left\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\btimeLeft\"\xf8\x02\n" +
 	"\x11FilesystemWarning\x12\x1e\n" +
 	"\n" +
 	"filesystem\x18\x01 \x01(\tR\n" +
@@ -1965,7 +2136,7 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\x03met\x18\x03 \x01(\bR\x03met\x12\x1c\n" +
 	"\tavailable\x18\x04 \x01(\x03R\tavailable\x12\x1a\n" +
 	"\bcapacity\x18\x05 \x01(\x03R\bcapacity\x12\x1c\n" +
-	"\tthreshold\x18\x06 \x01(\x03R\tthreshold\"\xe3\x01\n" +
+	"\tthreshold\x18\x06 \x01(\x03R\tthreshold\"\xa4\x02\n" +
 	"\n" +
 	"PodVerdict\x12\x1f\n" +
 	"\vreason_code\x18\x01 \x01(\tR\n" +
@@ -1976,7 +2147,10 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\tretryable\x18\x05 \x01(\tR\tretryable\x12\x1c\n" +
 	"\tcontainer\x18\x06 \x01(\tR\tcontainer\x12\x18\n" +
 	"\arestart\x18\a \x01(\bR\arestart\x12\x18\n" +
-	"\aroutine\x18\b \x01(\bR\aroutine\"\xcb\x01\n" +
+	"\aroutine\x18\b \x01(\bR\aroutine\x12\x16\n" +
+	"\x06advice\x18\t \x01(\tR\x06advice\x12'\n" +
+	"\x05facts\x18\n" +
+	" \x01(\v2\x11.epitaph.v1.FactsR\x05facts\"\xcb\x01\n" +
 	"\vNodeVerdict\x12\x1f\n" +
 	"\vreason_code\x18\x01 \x01(\tR\n" +
 	"reasonCode\x12\x16\n" +
@@ -1985,7 +2159,7 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\x06record\x18\x04 \x01(\tR\x06record\x12\x18\n" +
 	"\aoutcome\x18\x05 \x01(\tR\aoutcome\x12\x1c\n" +
 	"\tsignature\x18\x06 \x01(\tR\tsignature\x12\x1a\n" +
-	"\binferred\x18\a \x01(\bR\binferred\"\xbf\x01\n" +
+	"\binferred\x18\a \x01(\bR\binferred\"\xd7\x01\n" +
 	"\fKernelReport\x12\x14\n" +
 	"\x05cause\x18\x01 \x01(\tR\x05cause\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1a\n" +
@@ -1993,7 +2167,8 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\x06module\x18\x04 \x01(\tR\x06module\x12\x12\n" +
 	"\x04task\x18\x05 \x01(\tR\x04task\x12\x1c\n" +
 	"\tsignature\x18\x06 \x01(\tR\tsignature\x12\x19\n" +
-	"\bleft_out\x18\a \x01(\x04R\aleftOut\"R\n" +
+	"\bleft_out\x18\a \x01(\x04R\aleftOut\x12\x16\n" +
+	"\x06device\x18\b \x01(\tR\x06device\"R\n" +
 	"\x06Remedy\x12\x14\n" +
 	"\x05cause\x18\x01 \x01(\tR\x05cause\x12\x18\n" +
 	"\aoutcome\x18\x02 \x01(\tR\aoutcome\x12\x18\n" +
@@ -2027,7 +2202,7 @@ func file_epitaph_v1_event_proto_rawDescGZIP() []byte {
 }
 
 var file_epitaph_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_epitaph_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_epitaph_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
 var file_epitaph_v1_event_proto_goTypes = []any{
 	(Origin)(0),                   // 0: epitaph.v1.Origin
 	(OOMScope)(0),                 // 1: epitaph.v1.OOMScope
@@ -2040,62 +2215,69 @@ var file_epitaph_v1_event_proto_goTypes = []any{
 	(*ChildDeath)(nil),            // 8: epitaph.v1.ChildDeath
 	(*OOMKill)(nil),               // 9: epitaph.v1.OOMKill
 	(*StorageUse)(nil),            // 10: epitaph.v1.StorageUse
-	(*FilesystemWarning)(nil),     // 11: epitaph.v1.FilesystemWarning
-	(*Grower)(nil),                // 12: epitaph.v1.Grower
-	(*GrowingFile)(nil),           // 13: epitaph.v1.GrowingFile
-	(*Place)(nil),                 // 14: epitaph.v1.Place
-	(*SignalCrossing)(nil),        // 15: epitaph.v1.SignalCrossing
-	(*PodVerdict)(nil),            // 16: epitaph.v1.PodVerdict
-	(*NodeVerdict)(nil),           // 17: epitaph.v1.NodeVerdict
-	(*KernelReport)(nil),          // 18: epitaph.v1.KernelReport
-	(*Remedy)(nil),                // 19: epitaph.v1.Remedy
-	(*Loss)(nil),                  // 20: epitaph.v1.Loss
-	(*timestamppb.Timestamp)(nil), // 21: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 22: google.protobuf.Duration
+	(*MemoryWarning)(nil),         // 11: epitaph.v1.MemoryWarning
+	(*FilesystemWarning)(nil),     // 12: epitaph.v1.FilesystemWarning
+	(*Grower)(nil),                // 13: epitaph.v1.Grower
+	(*GrowingFile)(nil),           // 14: epitaph.v1.GrowingFile
+	(*Place)(nil),                 // 15: epitaph.v1.Place
+	(*SignalCrossing)(nil),        // 16: epitaph.v1.SignalCrossing
+	(*PodVerdict)(nil),            // 17: epitaph.v1.PodVerdict
+	(*NodeVerdict)(nil),           // 18: epitaph.v1.NodeVerdict
+	(*KernelReport)(nil),          // 19: epitaph.v1.KernelReport
+	(*Remedy)(nil),                // 20: epitaph.v1.Remedy
+	(*Loss)(nil),                  // 21: epitaph.v1.Loss
+	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 23: google.protobuf.Duration
+	(*Facts)(nil),                 // 24: epitaph.v1.Facts
 }
 var file_epitaph_v1_event_proto_depIdxs = []int32{
-	21, // 0: epitaph.v1.Event.time:type_name -> google.protobuf.Timestamp
+	22, // 0: epitaph.v1.Event.time:type_name -> google.protobuf.Timestamp
 	3,  // 1: epitaph.v1.Event.pod:type_name -> epitaph.v1.PodRef
 	5,  // 2: epitaph.v1.Event.container_exit:type_name -> epitaph.v1.ContainerExit
 	10, // 3: epitaph.v1.Event.storage_overrun:type_name -> epitaph.v1.StorageUse
-	15, // 4: epitaph.v1.Event.signal_crossing:type_name -> epitaph.v1.SignalCrossing
-	16, // 5: epitaph.v1.Event.pod_verdict:type_name -> epitaph.v1.PodVerdict
-	17, // 6: epitaph.v1.Event.node_verdict:type_name -> epitaph.v1.NodeVerdict
-	20, // 7: epitaph.v1.Event.loss:type_name -> epitaph.v1.Loss
+	16, // 4: epitaph.v1.Event.signal_crossing:type_name -> epitaph.v1.SignalCrossing
+	17, // 5: epitaph.v1.Event.pod_verdict:type_name -> epitaph.v1.PodVerdict
+	18, // 6: epitaph.v1.Event.node_verdict:type_name -> epitaph.v1.NodeVerdict
+	21, // 7: epitaph.v1.Event.loss:type_name -> epitaph.v1.Loss
 	6,  // 8: epitaph.v1.Event.process_oom:type_name -> epitaph.v1.ProcessOOM
 	10, // 9: epitaph.v1.Event.storage_warning:type_name -> epitaph.v1.StorageUse
-	11, // 10: epitaph.v1.Event.filesystem_warning:type_name -> epitaph.v1.FilesystemWarning
-	18, // 11: epitaph.v1.Event.kernel_report:type_name -> epitaph.v1.KernelReport
-	19, // 12: epitaph.v1.Event.remedy:type_name -> epitaph.v1.Remedy
-	4,  // 13: epitaph.v1.ContainerExit.process:type_name -> epitaph.v1.Process
-	22, // 14: epitaph.v1.ContainerExit.lifetime:type_name -> google.protobuf.Duration
-	7,  // 15: epitaph.v1.ContainerExit.fatal_signal:type_name -> epitaph.v1.Signal
-	7,  // 16: epitaph.v1.ContainerExit.stop_signal:type_name -> epitaph.v1.Signal
-	8,  // 17: epitaph.v1.ContainerExit.child_death:type_name -> epitaph.v1.ChildDeath
-	8,  // 18: epitaph.v1.ContainerExit.child_oom:type_name -> epitaph.v1.ChildDeath
-	9,  // 19: epitaph.v1.ProcessOOM.kill:type_name -> epitaph.v1.OOMKill
-	0,  // 20: epitaph.v1.Signal.origin:type_name -> epitaph.v1.Origin
-	4,  // 21: epitaph.v1.Signal.sender:type_name -> epitaph.v1.Process
-	22, // 22: epitaph.v1.Signal.before_exit:type_name -> google.protobuf.Duration
-	9,  // 23: epitaph.v1.Signal.oom_kill:type_name -> epitaph.v1.OOMKill
-	4,  // 24: epitaph.v1.ChildDeath.process:type_name -> epitaph.v1.Process
-	22, // 25: epitaph.v1.ChildDeath.before_exit:type_name -> google.protobuf.Duration
-	9,  // 26: epitaph.v1.ChildDeath.oom_kill:type_name -> epitaph.v1.OOMKill
-	0,  // 27: epitaph.v1.ChildDeath.origin:type_name -> epitaph.v1.Origin
-	4,  // 28: epitaph.v1.ChildDeath.sender:type_name -> epitaph.v1.Process
-	1,  // 29: epitaph.v1.OOMKill.scope:type_name -> epitaph.v1.OOMScope
-	4,  // 30: epitaph.v1.OOMKill.victim:type_name -> epitaph.v1.Process
-	22, // 31: epitaph.v1.FilesystemWarning.time_left:type_name -> google.protobuf.Duration
-	12, // 32: epitaph.v1.FilesystemWarning.growers:type_name -> epitaph.v1.Grower
-	3,  // 33: epitaph.v1.FilesystemWarning.eviction_order:type_name -> epitaph.v1.PodRef
-	3,  // 34: epitaph.v1.Grower.pod:type_name -> epitaph.v1.PodRef
-	13, // 35: epitaph.v1.Grower.files:type_name -> epitaph.v1.GrowingFile
-	14, // 36: epitaph.v1.GrowingFile.place:type_name -> epitaph.v1.Place
-	37, // [37:37] is the sub-list for method output_type
-	37, // [37:37] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	12, // 10: epitaph.v1.Event.filesystem_warning:type_name -> epitaph.v1.FilesystemWarning
+	19, // 11: epitaph.v1.Event.kernel_report:type_name -> epitaph.v1.KernelReport
+	20, // 12: epitaph.v1.Event.remedy:type_name -> epitaph.v1.Remedy
+	11, // 13: epitaph.v1.Event.memory_warning:type_name -> epitaph.v1.MemoryWarning
+	4,  // 14: epitaph.v1.ContainerExit.process:type_name -> epitaph.v1.Process
+	23, // 15: epitaph.v1.ContainerExit.lifetime:type_name -> google.protobuf.Duration
+	7,  // 16: epitaph.v1.ContainerExit.fatal_signal:type_name -> epitaph.v1.Signal
+	7,  // 17: epitaph.v1.ContainerExit.stop_signal:type_name -> epitaph.v1.Signal
+	8,  // 18: epitaph.v1.ContainerExit.child_death:type_name -> epitaph.v1.ChildDeath
+	8,  // 19: epitaph.v1.ContainerExit.child_oom:type_name -> epitaph.v1.ChildDeath
+	8,  // 20: epitaph.v1.ContainerExit.child_crash:type_name -> epitaph.v1.ChildDeath
+	24, // 21: epitaph.v1.ContainerExit.facts:type_name -> epitaph.v1.Facts
+	9,  // 22: epitaph.v1.ProcessOOM.kill:type_name -> epitaph.v1.OOMKill
+	0,  // 23: epitaph.v1.Signal.origin:type_name -> epitaph.v1.Origin
+	4,  // 24: epitaph.v1.Signal.sender:type_name -> epitaph.v1.Process
+	23, // 25: epitaph.v1.Signal.before_exit:type_name -> google.protobuf.Duration
+	9,  // 26: epitaph.v1.Signal.oom_kill:type_name -> epitaph.v1.OOMKill
+	4,  // 27: epitaph.v1.ChildDeath.process:type_name -> epitaph.v1.Process
+	23, // 28: epitaph.v1.ChildDeath.before_exit:type_name -> google.protobuf.Duration
+	9,  // 29: epitaph.v1.ChildDeath.oom_kill:type_name -> epitaph.v1.OOMKill
+	0,  // 30: epitaph.v1.ChildDeath.origin:type_name -> epitaph.v1.Origin
+	4,  // 31: epitaph.v1.ChildDeath.sender:type_name -> epitaph.v1.Process
+	1,  // 32: epitaph.v1.OOMKill.scope:type_name -> epitaph.v1.OOMScope
+	4,  // 33: epitaph.v1.OOMKill.victim:type_name -> epitaph.v1.Process
+	23, // 34: epitaph.v1.MemoryWarning.time_left:type_name -> google.protobuf.Duration
+	23, // 35: epitaph.v1.FilesystemWarning.time_left:type_name -> google.protobuf.Duration
+	13, // 36: epitaph.v1.FilesystemWarning.growers:type_name -> epitaph.v1.Grower
+	3,  // 37: epitaph.v1.FilesystemWarning.eviction_order:type_name -> epitaph.v1.PodRef
+	3,  // 38: epitaph.v1.Grower.pod:type_name -> epitaph.v1.PodRef
+	14, // 39: epitaph.v1.Grower.files:type_name -> epitaph.v1.GrowingFile
+	15, // 40: epitaph.v1.GrowingFile.place:type_name -> epitaph.v1.Place
+	24, // 41: epitaph.v1.PodVerdict.facts:type_name -> epitaph.v1.Facts
+	42, // [42:42] is the sub-list for method output_type
+	42, // [42:42] is the sub-list for method input_type
+	42, // [42:42] is the sub-list for extension type_name
+	42, // [42:42] is the sub-list for extension extendee
+	0,  // [0:42] is the sub-list for field type_name
 }
 
 func init() { file_epitaph_v1_event_proto_init() }
@@ -2103,6 +2285,7 @@ func file_epitaph_v1_event_proto_init() {
 	if File_epitaph_v1_event_proto != nil {
 		return
 	}
+	file_epitaph_v1_facts_proto_init()
 	file_epitaph_v1_event_proto_msgTypes[0].OneofWrappers = []any{
 		(*Event_ContainerExit)(nil),
 		(*Event_StorageOverrun)(nil),
@@ -2115,6 +2298,7 @@ func file_epitaph_v1_event_proto_init() {
 		(*Event_FilesystemWarning)(nil),
 		(*Event_KernelReport)(nil),
 		(*Event_Remedy)(nil),
+		(*Event_MemoryWarning)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2122,7 +2306,7 @@ func file_epitaph_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_epitaph_v1_event_proto_rawDesc), len(file_epitaph_v1_event_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   19,
+			NumMessages:   20,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -1,0 +1,49 @@
+package v1alpha1
+
+import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+// PodLastWords is what a container said last. It has its PodEpitaph's name, and goes when that does. It is a resource of its
+// own so that only those who may read the namespace's logs can read it.
+//
+// +kubebuilder:object:root=true
+// +kubebuilder:resource:path=podlastwords,singular=podlastword
+// +kubebuilder:printcolumn:name="Container",type=string,JSONPath=".words.container"
+// +kubebuilder:printcolumn:name="Age",type=date,JSONPath=".metadata.creationTimestamp"
+type PodLastWords struct {
+	metav1.TypeMeta   `json:",inline"`
+	metav1.ObjectMeta `json:"metadata,omitempty"`
+
+	Words LastWords `json:"words"`
+}
+
+// PodLastWordsList is a list of PodLastWords.
+//
+// +kubebuilder:object:root=true
+type PodLastWordsList struct {
+	metav1.TypeMeta `json:",inline"`
+	metav1.ListMeta `json:"metadata,omitempty"`
+
+	Items []PodLastWords `json:"items"`
+}
+
+// LastWords are escaped, and have tokens, keys and passwords masked.
+//
+// +structType=atomic
+type LastWords struct {
+	Container string `json:"container"`
+	// The beginning of the runtime's ID.
+	Run string `json:"run,omitempty"`
+	// The lines of the termination message.
+	Message []string `json:"message,omitempty"`
+	// The end of the log.
+	Log []string `json:"log,omitempty"`
+}
+
+// LastWordsKey with the value "false", as a label or an annotation of a pod or a namespace, keeps Epitaph from storing its
+// last words.
+const LastWordsKey = "epitaph.dev/last-words"
+
+// RefusesLastWords reports whether a pod or a namespace has opted out.
+func RefusesLastWords(object metav1.Object) bool {
+	return object.GetLabels()[LastWordsKey] == "false" || object.GetAnnotations()[LastWordsKey] == "false"
+}

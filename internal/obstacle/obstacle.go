@@ -1,0 +1,136 @@
+// Package obstacle says what keeps a pod from running. The aggregator uses it once the pod has ended, and the plugin while it waits.
+package obstacle
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/text"
+)
+
+const maxMessageBytes = 400
+
+// kinds has the kubelet's reasons: those of a waiting container, and then those of its Events.
+var kinds = map[string]string{
+	"ErrImagePull":               api.ObstacleImage,
+	"ImagePullBackOff":           api.ObstacleImage,
+	"ErrImageNeverPull":          api.ObstacleImage,
+	"InvalidImageName":           api.ObstacleImage,
+	"ImageInspectError":          api.ObstacleImage,
+	"RegistryUnavailable":        api.ObstacleImage,
+	"SignatureValidationFailed":  api.ObstacleImage,
+	"CreateContainerConfigError": api.ObstacleConfig,
+	"CreateContainerError":       api.ObstacleConfig,
+
+	"FailedMount":            api.ObstacleMount,
+	"FailedAttachVolume":     api.ObstacleMount,
+	"FailedMapVolume":        api.ObstacleMount,
+	"FailedCreatePodSandBox": api.ObstacleSandbox,
+	"NetworkNotReady":        api.ObstacleSandbox,
+}
+
+// IsEvent reports whether Events with that reason tell of an obstacle that no status shows.
+func IsEvent(reason string) bool {
+	return kinds[reason] == api.ObstacleMount || kinds[reason] == api.ObstacleSandbox
+}
+
+var (
+	noSecret    = regexp.MustCompile(`secrets? "[^"]*" not found|couldn't find key \S+ in Secret|non-existent secret key`)
+	noConfigMap = regexp.MustCompile(`configmaps? "[^"]*" not found|couldn't find key \S+ in ConfigMap|non-existent config key`)
+	oomAtStart  = regexp.MustCompile(`memory limit too low|OOM-killed|unable to set memory limit|minimum memory limit`)
+)
+
+func of(reason, container, message string) *api.Obstacle {
+	kind := kinds[reason]
+	switch {
+	case kind == "":
+		return nil
+	case noSecret.MatchString(message):
+		kind = api.ObstacleSecret
+	case noConfigMap.MatchString(message):
+		kind = api.ObstacleConfigMap
+	}
+	return &api.Obstacle{Kind: kind, Container: container, Message: quote(cmp.Or(message, reason))}
+}
+
+func quote(message string) string {
+	return text.Clean(strings.TrimRight(message, ". \n"), maxMessageBytes)
+}
+
+func statuses(pod *corev1.Pod) []corev1.ContainerStatus {
+	return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
+}
+
+// InStatus returns the obstacle that a pod's status shows, or nil. The pod may be nil.
+func InStatus(pod *corev1.Pod) *api.Obstacle {
+	if pod == nil {
+		return nil
+	}
+	for _, c := range pod.Status.Conditions {
+		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse && pod.Spec.NodeName == "" {
+			why, _, _ := strings.Cut(cmp.Or(c.Message, c.Reason), " preemption: ")
+			return &api.Obstacle{Kind: api.ObstacleScheduling, Message: quote(why)}
+		}
+	}
+	for _, s := range statuses(pod) {
+		if waiting := s.State.Waiting; waiting != nil && kinds[waiting.Reason] != "" {
+			return of(waiting.Reason, s.Name, waiting.Message)
+		}
+	}
+	return nil
+}
+
+// Event is a series of Kubernetes' Events about the pod.
+type Event struct {
+	Reason, Message string
+	Count           int32
+	Last            time.Time
+}
+
+// holdsAt rules out a failure that the kubelet soon got past. It repeats one that lasts, but after 25 only every 5 minutes.
+func (e Event) holdsAt(now time.Time) bool {
+	age := now.Sub(e.Last)
+	return IsEvent(e.Reason) && (age <= 30*time.Second || e.Count >= 3 && age <= 6*time.Minute)
+}
+
+// Find returns what kept a pod from running at some time, or nil. shown is what its status showed then. started reports
+// whether the named container, or with no name any, has ever run.
+func Find(pod *corev1.Pod, shown *api.Obstacle, events []Event, now time.Time, started func(container string) bool) *api.Obstacle {
+	if shown != nil && !started(shown.Container) {
+		return cmp.Or(MemoryLimit(pod, shown.Message, false), shown)
+	}
+	if started("") {
+		return nil
+	}
+	events = slices.DeleteFunc(slices.Clone(events), func(e Event) bool { return !e.holdsAt(now) })
+	if len(events) == 0 {
+		return MemoryLimit(pod, "", true)
+	}
+	last := slices.MaxFunc(events, func(a, b Event) int { return cmp.Or(a.Last.Compare(b.Last), cmp.Compare(a.Message, b.Message)) })
+	found := of(last.Reason, "", last.Message)
+	return cmp.Or(MemoryLimit(pod, last.Message, found.Kind == api.ObstacleSandbox), found)
+}
+
+// MemoryLimit returns the pod's lowest limit as the obstacle, where the runtime's message blames it. With orAbsurd, it also
+// does so for one in which nothing could start, since the runtime then fails in many ways.
+func MemoryLimit(pod *corev1.Pod, message string, orAbsurd bool) (found *api.Obstacle) {
+	const absurd = 1 << 20
+	var lowest int64
+	for _, c := range slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers) {
+		limit := c.Resources.Limits.Memory()
+		if !limit.IsZero() && (found == nil || limit.Value() < lowest) {
+			found = &api.Obstacle{Kind: api.ObstacleMemoryLimit, Container: c.Name, Message: limit.String()}
+			lowest = limit.Value()
+		}
+	}
+	if oomAtStart.MatchString(message) || orAbsurd && lowest < absurd {
+		return found
+	}
+	return nil
+}
