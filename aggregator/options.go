@@ -48,6 +48,7 @@ func (o *options) flags() *pflag.FlagSet {
 	f.StringSliceVar(&o.RecordLabels, "record-labels",
 		[]string{"app", "app.kubernetes.io/name", "app.kubernetes.io/component", "batch.kubernetes.io/job-name"},
 		"the pod labels to keep in a PodEpitaph, at most 8")
+	f.BoolVar(&o.LastWords, "last-words", true, "store a failed container's termination message and the end of its log")
 	f.DurationVar(&o.PodRecordAge, "record-max-age", 7*24*time.Hour, "how long to keep a PodEpitaph")
 	f.IntVar(&o.PodRecords, "record-max-count", 10_000, "how many PodEpitaphs to keep; the namespace with the most loses its oldest first")
 	f.DurationVar(&o.NodeRecordAge, "node-record-max-age", 30*24*time.Hour,

@@ -35,7 +35,7 @@ func TestNoOutputCarriesAnEscapeCode(t *testing.T) {
 
 func TestEveryCodeHasAdvice(t *testing.T) {
 	for _, code := range api.ReasonCodes() {
-		if advice(&api.PodRecord{ReasonCode: code}) == "" {
+		if (&api.PodRecord{ReasonCode: code}).GeneralAdvice() == "" {
 			t.Error(code)
 		}
 	}
@@ -48,7 +48,7 @@ func TestAdviceFollowsTheBlame(t *testing.T) {
 		"the pod's spec":     {ReasonCode: api.AdmissionRejected, Fault: api.FaultWorkload, Retryable: api.RetryableFalse},
 		"the node's load":    {ReasonCode: api.StartError, Fault: api.FaultNode, Retryable: api.RetryableTrue},
 	} {
-		if got := advice(&r); !strings.Contains(got, says) {
+		if got := r.GeneralAdvice(); !strings.Contains(got, says) {
 			t.Errorf("%+v: got %q", r, got)
 		}
 	}

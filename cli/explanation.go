@@ -25,6 +25,10 @@ type explanation struct {
 	title string
 	pods  []api.PodEpitaph
 	nodes []api.NodeEpitaph
+	// words are those of the latest death of each cause. wordsDenied says that the user may not read some.
+	words       []api.PodLastWords
+	wordsDenied bool
+	living      []livingPod
 	// note is a further remark, for standard error.
 	note string
 }
@@ -85,6 +89,7 @@ func (c *cluster) whyPod(ctx context.Context, name string) (ex explanation, err 
 			}
 		}
 	}
+	ex.living = c.examine(ctx, live)
 	if len(ex.pods)+len(live) == 0 {
 		return ex, fmt.Errorf("there is no pod %s %s, and no record of one\n"+
 			"check -n, or try -A; a clean completion or a scale-down leaves no record, and old records expire", name, c.inNamespace())
@@ -156,6 +161,9 @@ func (c *cluster) whyOwner(ctx context.Context, s subject) (ex explanation, err 
 	}
 	if !exists {
 		uid = s.owning(&ex.pods[0].Record).UID
+	}
+	if exists {
+		ex.living = c.examineWaiting(ctx, s, uid)
 	}
 	all := len(ex.pods)
 	ex.pods = slices.DeleteFunc(ex.pods, func(e api.PodEpitaph) bool { return s.owning(&e.Record).UID != uid })

@@ -1,12 +1,15 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
+	"math"
 	"time"
 
 	"k8s.io/apimachinery/pkg/runtime"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/text"
 )
 
 func (ex explanation) print(p *printer) {
@@ -19,11 +22,18 @@ func (ex explanation) print(p *printer) {
 	}
 	switch {
 	case p.structured():
-		p.encode(listOf(objects))
+		p.encode(struct {
+			items[runtime.Object]
+			LastWords []api.PodLastWords `json:"lastWords,omitempty"`
+			Living    []livingPod        `json:"living,omitempty"`
+		}{listOf(objects), ex.words, ex.living})
 	case ex.title != "":
 		ex.summarize(p)
 	case len(ex.pods) > 0:
-		explainPod(p, ex.pods[0])
+		ex.explainPod(p, ex.pods[0])
+	}
+	if !p.structured() {
+		printLiving(p, ex.living)
 	}
 	if ex.note != "" {
 		p.note("%s", ex.note)
@@ -34,7 +44,7 @@ func timeAndAge(t time.Time) string {
 	return onlyIf(!t.IsZero(), fmt.Sprintf("%s (%s ago)", t.Local().Format(time.DateTime), age(t)))
 }
 
-func explainPod(p *printer, e api.PodEpitaph) {
+func (ex explanation) explainPod(p *printer, e api.PodEpitaph) {
 	r := &e.Record
 	p.line("Pod %s/%s: %s%s", e.Namespace, r.PodName, r.ReasonCode, onlyIf(r.Restart, " (a restart)"))
 	p.line("  %s", r.Reason)
@@ -45,8 +55,7 @@ func explainPod(p *printer, e api.PodEpitaph) {
 	p.field("Ended by", r.Caller)
 	p.field("Fault", string(r.Fault))
 	p.field("Retryable", string(r.Retryable))
-	p.field("To change", advice(r))
-	explainTimeline(p, r)
+	ex.explainDetails(p, e)
 	if p.wide() {
 		rows := [][]string{{"CONTAINER", "RUN", "ENDED", "EXIT", "SIGNAL", "CODE"}}
 		for _, container := range r.Containers {
@@ -66,6 +75,33 @@ func explainPod(p *printer, e api.PodEpitaph) {
 	}
 }
 
+func (ex explanation) explainDetails(p *printer, e api.PodEpitaph) {
+	r := &e.Record
+	p.field("To change", cmp.Or(r.Advice, r.GeneralAdvice()))
+	if r.Facts != nil && r.Facts.Memory != nil {
+		p.field("Memory", drawMemory(r.Facts.Memory))
+	}
+	explainTimeline(p, r)
+	ex.printLastWords(p, e)
+}
+
+// drawMemory draws a container's use over its life, with its limit as the full height. The last bar is the kill.
+func drawMemory(use *api.MemoryUse) string {
+	if len(use.Samples) == 0 || use.LimitBytes <= 0 {
+		return ""
+	}
+	bars := []rune("▁▂▃▄▅▆▇█")
+	top := len(bars) - 1
+	var chart []rune
+	for _, bytes := range use.Samples {
+		height := int(math.Round(float64(top) * float64(bytes) / float64(use.LimitBytes)))
+		chart = append(chart, bars[min(max(height, 0), top)])
+	}
+	life := time.Duration(use.StepSeconds) * time.Second * time.Duration(len(use.Samples))
+	return fmt.Sprintf("%s%c  over %s, from %s to the limit of %s",
+		string(chart), bars[top], text.Span(life), text.Bytes(use.Samples[0]), text.Bytes(use.LimitBytes))
+}
+
 func explainTimeline(p *printer, r *api.PodRecord) {
 	if len(r.Timeline) > 0 {
 		p.line("  Timeline:")
@@ -75,6 +111,13 @@ func explainTimeline(p *printer, r *api.PodRecord) {
 	}
 }
 
+type cause struct {
+	code  api.ReasonCode
+	fault api.Fault
+}
+
+func causeOf(e api.PodEpitaph) cause { return cause{e.Record.ReasonCode, e.Record.Fault} }
+
 // summarize groups the deaths by cause, and explains the latest of each.
 func (ex explanation) summarize(p *printer) {
 	own := onlyIf(len(ex.nodes) > 0, plural(len(ex.nodes), "death")+" of its own, and ")
@@ -82,11 +125,6 @@ func (ex explanation) summarize(p *printer) {
 	for _, e := range ex.nodes {
 		explainNode(p, e)
 	}
-	type cause struct {
-		code  api.ReasonCode
-		fault api.Fault
-	}
-	causeOf := func(e api.PodEpitaph) cause { return cause{e.Record.ReasonCode, e.Record.Fault} }
 	for _, group := range groupBy(ex.pods, causeOf) {
 		r := &group[0].Record
 		most := 5
@@ -101,8 +139,7 @@ func (ex explanation) summarize(p *printer) {
 		p.field("Nodes", joinFirst(nodes, most))
 		p.field("Latest", timeAndAge(r.Time.Time))
 		p.field("Reason", r.Reason)
-		p.field("To change", advice(r))
-		explainTimeline(p, r)
+		ex.explainDetails(p, group[0])
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/text"
@@ -60,7 +61,7 @@ func panicsCommand(c *cluster) *cobra.Command {
 	var after since
 	command := &cobra.Command{
 		Use:   "panics",
-		Short: "Group the deaths of nodes by signature and kernel release",
+		Short: "Group the deaths of nodes by signature and kernel release, and rank the faults that they survived",
 		Args:  cobra.NoArgs,
 		RunE: c.run(func(ctx context.Context, p *printer, _ []string) error {
 			all, err := c.nodeRecords(ctx, "")
@@ -71,10 +72,20 @@ func panicsCommand(c *cluster) *cobra.Command {
 				return e.Record.Withdrawn() || e.Record.Time.Time.Before(after.Time)
 			})
 			groups := groupNodeDeaths(shown)
+			survived, err := c.survivedFaults(ctx, after.Time)
+			if apierrors.IsForbidden(err) {
+				p.note("Faults that kernels survived are left out. They need the right to list Events in the namespace default.")
+			} else if err != nil {
+				return err
+			}
 			if p.structured() {
-				p.encode(listOf(groups))
+				p.encode(struct {
+					items[nodeDeaths]
+					Survived []survivedFault `json:"survived,omitempty"`
+				}{listOf(groups), survived})
 				return nil
 			}
+			defer printSurvived(p, survived)
 			if len(groups) == 0 {
 				p.note("No deaths of nodes found.")
 				return nil

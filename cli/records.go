@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -38,6 +39,10 @@ func (c *cluster) podRecords(ctx context.Context, selector fields.Set) ([]api.Po
 		right = "the ClusterRole epitaph-watcher, or name a namespace with -n"
 	}
 	all, err := records[api.PodEpitaph](ctx, c, c.namespace, "podepitaphs", selector, right)
+	for i := range all {
+		r := &all[i].Record
+		r.Advice = cmp.Or(r.Advice, r.GeneralAdvice())
+	}
 	slices.SortStableFunc(all, func(a, b api.PodEpitaph) int { return b.Record.Time.Compare(a.Record.Time.Time) })
 	return all, err
 }

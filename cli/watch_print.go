@@ -72,6 +72,9 @@ func summary(event *epitaphv1.Event, body protoreflect.Message) string {
 		cleared := onlyIf(b.GetCleared(), ", and no longer fills")
 		forecast := onlyIf(b.GetTimeLeft() != nil, ", and the kubelet evicts in "+text.Span(b.GetTimeLeft().AsDuration()))
 		return fmt.Sprintf("%s has %d%% of its %s left%s%s.", b.GetFilesystem(), percent, b.GetResource(), cleared, forecast)
+	case *epitaphv1.MemoryWarning:
+		return fmt.Sprintf(`Container "%s" reaches its memory limit of %s in %s.`,
+			b.GetContainer(), text.Bytes(b.GetLimitBytes()), text.Span(b.GetTimeLeft().AsDuration()))
 	case *epitaphv1.KernelReport:
 		return b.GetMessage()
 	case *epitaphv1.Remedy:

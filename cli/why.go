@@ -42,6 +42,9 @@ func whyCommand(c *cluster) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			if err := c.addLastWords(ctx, &ex); err != nil {
+				return err
+			}
 			ex.print(p)
 			if withExitCode && ex.exitCode() != 0 {
 				return ex.exitCode()

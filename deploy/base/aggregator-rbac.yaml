@@ -29,6 +29,13 @@ rules:
   - apiGroups: [epitaph.dev]
     resources: [nodeepitaphs, podepitaphs]
     verbs: [get, list, watch, create, update, delete]
+  # It stores last words, where their namespace has not opted out. Kubernetes deletes them along with their record.
+  - apiGroups: [epitaph.dev]
+    resources: [podlastwords]
+    verbs: [create, patch]
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [get]
   # The aggregator reads Events as evidence, and writes one for each abnormal pod end.
   - apiGroups: [""]
     resources: [events]

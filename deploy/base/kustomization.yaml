@@ -13,6 +13,7 @@ images:
 resources:
   - crds/epitaph.dev_nodeepitaphs.yaml
   - crds/epitaph.dev_podepitaphs.yaml
+  - crds/epitaph.dev_podlastwords.yaml
   - namespace.yaml
   - agent-rbac.yaml
   - agent.yaml

@@ -8,7 +8,7 @@ rules:
     resources: [podepitaphs, nodeepitaphs]
     verbs: [get, list, watch]
 ---
-# Anyone with the view role in a namespace may read its PodEpitaphs.
+# Anyone with the view role in a namespace may read its PodEpitaphs. That role reads logs, so it also gets the last words.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -17,5 +17,5 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [epitaph.dev]
-    resources: [podepitaphs]
+    resources: [podepitaphs, podlastwords]
     verbs: [get, list, watch]

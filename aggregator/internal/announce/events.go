@@ -68,6 +68,10 @@ func NewEventWriter(client *apiclient.Client, dropped *prometheus.CounterVec) *E
 
 // add never waits.
 func (w *EventWriter) add(about *corev1.ObjectReference, kind, reason, message string) {
+	w.addAnnotated(about, kind, reason, message, nil)
+}
+
+func (w *EventWriter) addAnnotated(about *corev1.ObjectReference, kind, reason, message string, annotations map[string]string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.waiting >= maxWaiting && len(w.byReason[reason]) >= reserved {
@@ -82,8 +86,9 @@ func (w *EventWriter) add(about *corev1.ObjectReference, kind, reason, message s
 	w.waiting++
 	w.byReason[reason] = append(w.byReason[reason], &corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{
-			Namespace: cmp.Or(about.Namespace, metav1.NamespaceDefault),
-			Name:      util.GenerateEventName(about.Name, w.lastName),
+			Namespace:   cmp.Or(about.Namespace, metav1.NamespaceDefault),
+			Name:        util.GenerateEventName(about.Name, w.lastName),
+			Annotations: annotations,
 		},
 		InvolvedObject:      *about,
 		Type:                kind,

@@ -1,8 +1,11 @@
 package announce
 
 import (
+	"cmp"
+	"encoding/json"
 	"time"
 
+	"google.golang.org/protobuf/encoding/protojson"
 	corev1 "k8s.io/api/core/v1"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
@@ -43,6 +46,7 @@ func (a *Announcer) Reworded(pod *corev1.Pod, v verdict.Verdict) {
 		Kind: &epitaphv1.Event_PodVerdict{PodVerdict: &epitaphv1.PodVerdict{
 			ReasonCode: string(v.Code), Reason: v.Reason, Caller: v.Caller, Fault: string(v.Fault),
 			Retryable: string(v.Retryable), Container: v.Container, Restart: v.Stage == verdict.Restarted, Routine: v.Routine,
+			Advice: v.Advice(), Facts: streamed(&v.Facts),
 		}},
 	})
 }
@@ -53,6 +57,7 @@ func PodEvent(e *api.PodEpitaph) *epitaphv1.Event {
 	v := &epitaphv1.PodVerdict{
 		ReasonCode: string(r.ReasonCode), Reason: r.Reason, Caller: r.Caller, Fault: string(r.Fault),
 		Retryable: string(r.Retryable), Restart: r.Restart,
+		Advice: cmp.Or(r.Advice, r.GeneralAdvice()), Facts: streamed(r.Facts),
 	}
 	if len(r.Containers) > 0 { // the verdict's own container comes first
 		if runs := r.Containers[0].Attempts; len(runs) > 0 && runs[len(runs)-1].ReasonCode == r.ReasonCode {
@@ -64,6 +69,17 @@ func PodEvent(e *api.PodEpitaph) *epitaphv1.Event {
 		Pod:  &epitaphv1.PodRef{Uid: string(r.PodUID), Namespace: e.Namespace, Name: r.PodName},
 		Kind: &epitaphv1.Event_PodVerdict{PodVerdict: v},
 	}
+}
+
+// streamed relies on the two types having the same JSON, which a test holds them to.
+func streamed(facts *api.Facts) *epitaphv1.Facts {
+	if facts == nil || *facts == (api.Facts{}) {
+		return nil
+	}
+	converted := &epitaphv1.Facts{}
+	encoded, _ := json.Marshal(facts) // it has no field that can fail
+	_ = protojson.Unmarshal(encoded, converted)
+	return converted
 }
 
 // Remedy tells of a try at evicting a pod.

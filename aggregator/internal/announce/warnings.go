@@ -7,6 +7,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
 	"epitaph.dev/epitaph/internal/text"
 	"epitaph.dev/epitaph/internal/wire"
@@ -21,10 +22,11 @@ const (
 	diskRecovered = "DiskNoLongerFilling"
 	fillingDisk   = "FillingDisk"
 	evictionDue   = "EvictionLikely"
+	memoryGrowing = "MemoryGrowing"
 )
 
 // WarningReasons are those that are counted.
-var WarningReasons = []string{limitNear, limitPassed, diskFilling}
+var WarningReasons = []string{limitNear, limitPassed, diskFilling, memoryGrowing}
 
 // nextInLine is how many pods are told that they would be evicted.
 const nextInLine = 3
@@ -42,6 +44,8 @@ func (a *Announcer) AgentEvent(event *epitaphv1.Event) {
 		a.limit(event.GetPod(), limitPassed, event.GetStorageOverrun())
 	case event.GetFilesystemWarning() != nil:
 		a.filesystem(event.GetNode(), event.GetFilesystemWarning())
+	case event.GetMemoryWarning() != nil:
+		a.memory(event.GetPod(), event.GetMemoryWarning())
 	case event.GetKernelReport() != nil:
 		a.kernel(event.GetNode(), event.GetKernelReport())
 	}
@@ -53,7 +57,15 @@ func (a *Announcer) kernel(node string, r *epitaphv1.KernelReport) {
 		message += fmt.Sprintf("; %d earlier reports were left out", r.GetLeftOut())
 	}
 	a.KernelReports.Inc()
-	a.WarnNode(node, "KernelReport", message)
+	annotations := map[string]string{api.SignatureAnnotation: r.GetSignature(), api.KernelMessageAnnotation: r.GetMessage()}
+	a.Events.addAnnotated(nodeReference(node), corev1.EventTypeWarning, api.KernelReportReason, text.Clean(message, maxMessageBytes), annotations)
+}
+
+func (a *Announcer) memory(pod *epitaphv1.PodRef, w *epitaphv1.MemoryWarning) {
+	a.Warnings.WithLabelValues(memoryGrowing).Inc()
+	a.warnRef(pod, memoryGrowing, fmt.Sprintf(`Container "%s" uses %s and grows by %s a minute. At this rate it reaches its memory limit of %s in %s.`,
+		w.GetContainer(), text.Bytes(w.GetUsedBytes()), text.Bytes(w.GetGrowthBytesPerMinute()), text.Bytes(w.GetLimitBytes()),
+		text.Span(w.GetTimeLeft().AsDuration())))
 }
 
 func (a *Announcer) limit(pod *epitaphv1.PodRef, reason string, use *epitaphv1.StorageUse) {

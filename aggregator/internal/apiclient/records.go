@@ -2,10 +2,12 @@ package apiclient
 
 import (
 	"context"
+	"encoding/json"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/gentype"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
@@ -63,17 +65,35 @@ func (c *Client) PodRecord(ctx context.Context, namespace, name string) (*api.Po
 
 // ChangePodRecord creates or updates a PodEpitaph. change gets the stored one, or an empty one, and returns whether
 // it changed anything.
-func (c *Client) ChangePodRecord(ctx context.Context, namespace, name string, change func(*api.PodRecord) bool) error {
+func (c *Client) ChangePodRecord(ctx context.Context, namespace, name string, change func(*api.PodRecord) bool) (*api.PodEpitaph, error) {
 	records := c.podRecords(namespace)
 	stored, err := records.Get(ctx, name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
 		stored = &api.PodEpitaph{ObjectMeta: metav1.ObjectMeta{Name: name}}
 		change(&stored.Record)
-		_, err = records.Create(ctx, stored, metav1.CreateOptions{})
+		return records.Create(ctx, stored, metav1.CreateOptions{})
 	case err == nil && change(&stored.Record):
-		_, err = records.Update(ctx, stored, metav1.UpdateOptions{})
+		return records.Update(ctx, stored, metav1.UpdateOptions{})
 	}
+	return stored, err
+}
+
+// StoreLastWords creates or replaces a PodLastWords, without reading it.
+func (c *Client) StoreLastWords(ctx context.Context, words *api.PodLastWords) error {
+	client := gentype.NewClient("podlastwords", c.records, recordParameters, words.Namespace,
+		func() *api.PodLastWords { return &api.PodLastWords{} })
+	_, err := client.Create(ctx, words, metav1.CreateOptions{})
+	if !apierrors.IsAlreadyExists(err) {
+		return err
+	}
+	type step struct {
+		Op    string        `json:"op"`
+		Path  string        `json:"path"`
+		Value api.LastWords `json:"value"`
+	}
+	patch, _ := json.Marshal([]step{{"replace", "/words", words.Words}}) // it has no field that can fail
+	_, err = client.Patch(ctx, words.Name, types.JSONPatchType, patch, metav1.PatchOptions{})
 	return err
 }
 

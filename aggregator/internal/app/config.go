@@ -22,7 +22,7 @@ import (
 // Options are what the operator sets.
 type Options struct {
 	Namespace, AgentAccount, ClusterName string
-	Titus, NameNeighbors                 bool
+	Titus, NameNeighbors, LastWords      bool
 	// RecordLabels are the pod labels to keep in a PodEpitaph.
 	RecordLabels                []string
 	PodRecordAge, NodeRecordAge time.Duration

@@ -41,6 +41,9 @@ func (a *Aggregator) addControllers() {
 	}
 	a.webhooks = &webhooks.Server{Options: a.options.Webhooks, Client: a.clients.events, Cache: a.cache, Issuer: a.issuer, Note: a.peers.Note}
 	records := &podrecords.Store{Client: a.clients.pods, Labels: a.options.RecordLabels, Refused: a.metrics.refusedRecords}
+	if a.options.LastWords {
+		records.LastWords = podrecords.NewOptOuts()
+	}
 	a.addNodeControllers(records)
 	a.addPodControllers(records)
 }

@@ -39,6 +39,7 @@ var eventRules = map[protoreflect.Name]eventRule{
 	"process_oom":        {aboutPod: true, clean: func(e *epitaphv1.Event) bool { return cleanOOM(e.GetProcessOom()) }},
 	"storage_overrun":    {aboutPod: true, clean: func(e *epitaphv1.Event) bool { return cleanUse(e.GetStorageOverrun()) }},
 	"storage_warning":    {aboutPod: true, clean: func(e *epitaphv1.Event) bool { return cleanUse(e.GetStorageWarning()) }},
+	"memory_warning":     {aboutPod: true, clean: func(e *epitaphv1.Event) bool { return cleanMemoryWarning(e.GetMemoryWarning()) }},
 	"filesystem_warning": {clean: func(e *epitaphv1.Event) bool { return cleanWarning(e.GetFilesystemWarning()) }},
 	"kernel_report":      {clean: func(e *epitaphv1.Event) bool { return cleanKernelReport(e.GetKernelReport()) }},
 	"signal_crossing":    {clean: func(e *epitaphv1.Event) bool { return identifier(e.GetSignalCrossing().GetSignal()) }},
@@ -68,9 +69,10 @@ func cleanExit(exit *epitaphv1.ContainerExit) bool {
 	for _, signal := range []*epitaphv1.Signal{exit.GetFatalSignal(), exit.GetStopSignal()} {
 		cleanNames(signal.GetSender(), signal.GetOomKill().GetVictim())
 	}
-	for _, child := range []*epitaphv1.ChildDeath{exit.GetChildDeath(), exit.GetChildOom()} {
+	for _, child := range []*epitaphv1.ChildDeath{exit.GetChildDeath(), exit.GetChildOom(), exit.GetChildCrash()} {
 		cleanNames(child.GetProcess(), child.GetSender(), child.GetOomKill().GetVictim())
 	}
+	cleanFacts(exit.GetFacts())
 	return identifier(exit.GetContainerId())
 }
 
@@ -80,7 +82,7 @@ func cleanOOM(oom *epitaphv1.ProcessOOM) bool {
 }
 
 func cleanKernelReport(r *epitaphv1.KernelReport) bool {
-	for _, name := range []*string{&r.Function, &r.Module, &r.Task, &r.Signature} {
+	for _, name := range []*string{&r.Function, &r.Module, &r.Task, &r.Signature, &r.Device} {
 		*name = text.Clean(*name, 192)
 	}
 	r.Message = text.Clean(r.GetMessage(), 512)

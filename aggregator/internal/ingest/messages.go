@@ -5,6 +5,7 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/lastgasp"
 	"epitaph.dev/epitaph/aggregator/internal/remedy"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/internal/lastwords"
 	"epitaph.dev/epitaph/internal/podstate"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -46,6 +47,8 @@ func (s *Service) handleSpooled(from *session, entry *epitaphv1.SequencedEvent) 
 	case !s.leads():
 	case entry.GetGone() != nil:
 		s.handleTombstone(from, entry.GetSequence(), entry.GetGone())
+	case entry.GetLogTail() != nil:
+		s.handleLogTail(from, entry.GetSequence(), entry.GetLogTail())
 	default:
 		s.handleEvent(from, entry.GetSequence(), entry.GetEvent())
 	}
@@ -73,6 +76,18 @@ func (s *Service) handleEvent(from *session, sequence uint64, event *epitaphv1.E
 		s.Pods.AddOOM(key, verdict.OOM{Time: event.GetTime().AsTime(), ProcessOOM: event.GetProcessOom()})
 	}
 	from.ack(sequence)
+}
+
+// handleLogTail bounds, escapes and masks the lines again.
+func (s *Service) handleLogTail(from *session, sequence uint64, tail *epitaphv1.LogTail) {
+	ack := func() { from.ack(sequence) }
+	if !identifier(tail.GetPodUid()) || !identifier(tail.GetContainerId()) || len(tail.GetLines()) == 0 {
+		s.Dropped.WithLabelValues("malformed").Inc()
+		ack()
+		return
+	}
+	lines := lastwords.Tail(tail.GetLines(), -1, lastwords.MaxLogBytes+lastwords.MaxLines)
+	s.Pods.AddLogTail(kube.PodKey{Node: from.node, UID: tail.GetPodUid()}, tail.GetContainerId(), lines, ack)
 }
 
 func (s *Service) handleTombstone(from *session, sequence uint64, gone *epitaphv1.GonePod) {

@@ -92,11 +92,18 @@ func (c *Cache) PodsIn(index PodIndex) []*corev1.Pod {
 	return unpack(indexed[*storedPod](c.pods, byIndex, index.Name))
 }
 
-// OnPodChange calls a function for each bound pod, and again when it changes or goes. before is nil the first time.
+// OnPodChange calls a function for each bound pod, and again when it changes or goes. before is nil the first time. A pod
+// that the scheduler could not place is passed only once it is being deleted, and its key has no node.
 func (c *Cache) OnPodChange(changed func(before, now *corev1.Pod, gone bool)) error {
 	notify := func(before *corev1.Pod, object any, gone bool) {
-		if s, ok := unwrap[*storedPod](object); ok && s.key.Node != "" {
-			changed(before, s.packed.Pod(), gone)
+		s, ok := unwrap[*storedPod](object)
+		if !ok {
+			return
+		}
+		pod := s.packed.Pod()
+		neverPlaced := (gone || pod.DeletionTimestamp != nil) && podstate.Condition(pod, corev1.PodScheduled).Status == corev1.ConditionFalse
+		if s.key.Node != "" || neverPlaced {
+			changed(before, pod, gone)
 		}
 	}
 	_, err := c.pods.AddEventHandler(cache.ResourceEventHandlerFuncs{

@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/lru"
 
 	"epitaph.dev/epitaph/aggregator/internal/announce"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
@@ -56,6 +57,7 @@ type Controller struct {
 
 	queue    workqueue.TypedRateLimitingInterface[kube.PodKey]
 	evidence evidenceStore
+	versions versions
 }
 
 // New returns a controller, which holds goroutines until Close is called.
@@ -65,6 +67,7 @@ func New(config Config) *Controller {
 		Config:   config,
 		queue:    workqueue.NewTypedRateLimitingQueue(backOff),
 		evidence: evidenceStore{byPod: map[kube.PodKey]*podEvidence{}, perNode: map[string]int{}},
+		versions: versions{byOwner: lru.New(maxOwners)},
 	}
 }
 
@@ -149,10 +152,11 @@ func (c *Controller) release(s *snapshot) (again time.Duration) {
 	deleting := living && s.pod.DeletionTimestamp != nil
 	c.evidence.visit(s.key, func(e *podEvidence) (keep bool) {
 		exitsPending := e.ackExits(s.evidence, need)
+		tailsPending := e.ackLogTails(s.evidence, need)
 		overrunsPending := e.ackOverruns(s.evidence, ended)
 		recent := time.Since(e.updated) < keepFor
 		switch {
-		case exitsPending || overrunsPending || deleting || !living && recent:
+		case exitsPending || tailsPending || overrunsPending || deleting || !living && recent:
 			again = reviewInterval
 		case living && (recent || len(e.overruns) > 0): // any change of a living pod comes by itself
 			again = keepFor

@@ -38,7 +38,8 @@ type evidenceStore struct {
 type podEvidence struct {
 	updated time.Time
 
-	exits         map[string]*heldExit // by container ID
+	exits         map[string]*heldExit    // by container ID
+	logTails      map[string]*heldLogTail // by container ID
 	overruns      map[verdict.OverrunKey]*epitaphv1.StorageUse
 	overrunEvents map[verdict.OverrunKey]*overrunEvent
 	ooms          []verdict.OOM
@@ -65,6 +66,9 @@ type progress struct {
 	recorded  time.Time
 	// waitingSince is when a tentative verdict first came up.
 	waitingSince time.Time
+	// failingSince is when one container's failure was first seen, and failureTold whether it has had its Event.
+	failingSince time.Time
+	failureTold  bool
 }
 
 type announcement struct {
@@ -225,8 +229,13 @@ func (e *podEvidence) copy() verdict.Evidence {
 		exits[id] = held.exit
 		times[id] = held.at
 	}
+	tails := map[string][]string{}
+	for id, held := range e.logTails {
+		tails[id] = held.lines
+	}
 	return verdict.Evidence{
-		Exits: exits, ExitTimes: times, Overruns: maps.Clone(e.overruns), OOMs: slices.Clone(e.ooms), Shares: maps.Clone(e.shares),
+		LogTails: tails,
+		Exits:    exits, ExitTimes: times, Overruns: maps.Clone(e.overruns), OOMs: slices.Clone(e.ooms), Shares: maps.Clone(e.shares),
 		History: e.history, EndSeen: e.endSeen, Caller: e.caller, Node: e.node,
 	}
 }

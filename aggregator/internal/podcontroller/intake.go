@@ -39,6 +39,14 @@ func (c *Controller) AddExit(key kube.PodKey, exit *epitaphv1.ContainerExit, at 
 	}
 }
 
+// AddLogTail takes the end of a container's log.
+func (c *Controller) AddLogTail(key kube.PodKey, containerID string, lines []string, ack func()) {
+	added := c.addEvidence(key, func(e *podEvidence) { e.addLogTail(containerID, &heldLogTail{lines, pendingAck{time.Now(), ack}}) })
+	if !added {
+		ack()
+	}
+}
+
 // AddOverrun takes a pod's use beyond a limit, from the status that its agent repeats.
 func (c *Controller) AddOverrun(key kube.PodKey, overrun *epitaphv1.StorageUse) {
 	c.addEvidence(key, func(e *podEvidence) { e.addOverrun(overrun) })
@@ -133,6 +141,12 @@ func (c *Controller) lastSeen(key kube.PodKey) (pod podstate.Packed) {
 // podChanged notes what the pod's later versions will no longer show.
 func (c *Controller) podChanged(before, now *corev1.Pod, gone bool) {
 	key := kube.KeyOf(now)
+	if key.Node == "" && !c.wasAwaited(now) {
+		return
+	}
+	if owner := c.Cache.Owner(now); owner != nil {
+		c.versions.note(owner.UID, now, time.Now())
+	}
 	justFinished := before != nil && !wire.Finished(before) && wire.Finished(now)
 	ending := gone || justFinished || now.DeletionTimestamp != nil
 	if ending || podstate.LostIDs(before, now) != nil || c.lastSeen(key) != nil {
@@ -147,6 +161,13 @@ func (c *Controller) podChanged(before, now *corev1.Pod, gone bool) {
 		}
 	}
 	c.queue.Add(key) // the API alone may give a verdict
+}
+
+// wasAwaited reports whether the deletion of a pod that was never scheduled needs a verdict. Controllers delete such pods
+// by the thousand, and only a deadline makes that a failure.
+func (c *Controller) wasAwaited(pod *corev1.Pod) bool {
+	job := c.Cache.Job(pod)
+	return podstate.Controller(pod) == nil || job != nil && job.Spec.ActiveDeadlineSeconds != nil
 }
 
 // noteDeletion keeps what shows who deletes a pod. The Node may lose its taint, or be gone, before the pod has stopped.

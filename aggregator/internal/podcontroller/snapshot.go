@@ -1,6 +1,8 @@
 package podcontroller
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -8,6 +10,7 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
 	"epitaph.dev/epitaph/internal/podstate"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 // snapshot is all that is known of one pod at one time.
@@ -60,6 +63,10 @@ func (c *Controller) addClusterEvidence(e *verdict.Evidence, pod *corev1.Pod) {
 	e.Neighbor = c.neighbor
 	e.NameNeighbors = c.NameNeighbors
 	e.ImagesRemoved = c.Cache.ImagesRemoved(pod.Spec.NodeName)
+	hasStory := func(exit *epitaphv1.ContainerExit) bool { return exit.GetFacts().GetMemory() != nil }
+	if owner := c.Cache.Owner(pod); owner != nil && slices.ContainsFunc(slices.Collect(maps.Values(e.Exits)), hasStory) {
+		e.Healthy = c.versions.healthyBefore(owner.UID, pod, time.Now())
+	}
 	if e.Job != nil {
 		e.JobShrunkAt = c.Cache.ShrunkAt(e.Job)
 	}

@@ -19,6 +19,8 @@ const (
 	evidenceWait = 5 * time.Second
 	// restartInterval spaces the writes for a crash loop.
 	restartInterval = 10 * time.Second
+	// slowKubelet is how long a kubelet may take to report a failure before the kernel's word is passed on.
+	slowKubelet = 30 * time.Second
 	// oldAfter is the age from which a death that nobody saw is history, as at a first install.
 	oldAfter = time.Hour
 	// webhookTries is how often a write is repeated for an admission webhook that is down. That takes about 80 s.
@@ -40,6 +42,7 @@ func (c *Controller) write(ctx context.Context, s *snapshot) (wait time.Duration
 	isNew := v.Supersedes(s.pod.Annotations) && v.Supersedes(latest)
 	switch {
 	case v.Stage == verdict.Failing || v.Stage == verdict.Ending:
+		c.tellOfFailure(s, v)
 		return 0, c.writeEarly(ctx, s, v, isNew)
 	case !isNew:
 		return 0, nil
@@ -95,6 +98,25 @@ func (c *Controller) writeEarly(ctx context.Context, s *snapshot, v verdict.Verd
 	return c.patch(ctx, s, annotations, conditions)
 }
 
+// tellOfFailure puts an Event on a pod that lives on after the kernel has seen a container fail. Where the pod is only
+// waiting for its kubelet, that is worth telling only after a while. Such a pod is looked at every reviewInterval.
+func (c *Controller) tellOfFailure(s *snapshot, v verdict.Verdict) {
+	if v.Stage != verdict.Failing || s.evidence.Exits[v.Run] == nil || s.progress.failureTold {
+		return
+	}
+	if s.progress.failingSince.IsZero() {
+		s.progress.failingSince = time.Now()
+	}
+	if v.OthersRun && !v.Tentative || time.Since(s.progress.failingSince) >= slowKubelet {
+		c.Announcer.WarnPod(s.pod, "ContainerFailed", v.Reason)
+		s.progress.failureTold = true
+	}
+	c.evidence.visit(s.key, func(e *podEvidence) bool {
+		e.progress = s.progress
+		return true
+	})
+}
+
 // writeFinal stores the record first, because the annotations say that all is done.
 func (c *Controller) writeFinal(ctx context.Context, s *snapshot, v verdict.Verdict) error {
 	annotations := v.Annotations(s.pod, c.Titus)
@@ -130,7 +152,7 @@ func (c *Controller) store(ctx context.Context, s *snapshot, v verdict.Verdict, 
 	if !v.Routine {
 		record := v.Record(s.pod, s.evidence)
 		record.Owner = owner
-		if err := c.Records.Save(ctx, s.pod, record); err != nil {
+		if err := c.Records.SaveWithLastWords(ctx, s.pod, record, v.LastWords); err != nil {
 			return err
 		}
 	}

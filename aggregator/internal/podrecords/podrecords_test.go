@@ -68,3 +68,22 @@ func TestSurplus(t *testing.T) {
 		}
 	}
 }
+
+func TestARecordAndItsLastWordsShareOneRecordsRoom(t *testing.T) {
+	long := strings.Repeat("<", 400)
+	words := api.LastWords{Message: []string{long}, Log: []string{"head"}}
+	for range 18 {
+		words.Log = append(words.Log, long[:90])
+	}
+	words.Log = append(words.Log, "end")
+	r := run("main", 1, "")
+	r.Reason, r.Advice, r.HasLastWords = long+long, long, true
+	r.Facts = &api.Facts{Obstacle: &api.Obstacle{Message: long}}
+
+	fitted := fitWords(words)
+	record, _ := json.Marshal(merge(api.PodRecord{}, r))
+	encoded, _ := json.Marshal(fitted)
+	if len(record)+len(encoded)+lastWordsMetadataBytes > maxRecordBytes || fitted.Log[0] != "head" || fitted.Log[len(fitted.Log)-1] != "end" {
+		t.Errorf("got %s and %s", record, encoded)
+	}
+}

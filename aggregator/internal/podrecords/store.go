@@ -32,6 +32,8 @@ const (
 type Store struct {
 	Client *apiclient.Client
 	Labels []string
+	// LastWords is nil where they are switched off.
+	LastWords *OptOuts
 	// Refused counts the records that the API server will never take, by its reason.
 	Refused *prometheus.CounterVec
 }
@@ -45,6 +47,12 @@ func Name(pod *corev1.Pod) string {
 // Save merges a record into the pod's. It returns an error only where another try may help: a terminating namespace
 // or a quota is counted, and must not keep the verdict from the pod and the stream.
 func (s *Store) Save(ctx context.Context, pod *corev1.Pod, record api.PodRecord) error {
+	_, err := s.save(ctx, pod, record)
+	return err
+}
+
+// save returns nil for a record that was refused.
+func (s *Store) save(ctx context.Context, pod *corev1.Pod, record api.PodRecord) (*api.PodEpitaph, error) {
 	for _, key := range s.Labels {
 		if value, ok := pod.Labels[key]; ok {
 			if record.Labels == nil {
@@ -53,11 +61,18 @@ func (s *Store) Save(ctx context.Context, pod *corev1.Pod, record api.PodRecord)
 			record.Labels[key] = value
 		}
 	}
-	err := s.Client.ChangePodRecord(ctx, pod.Namespace, Name(pod), func(stored *api.PodRecord) bool {
+	saved, err := s.Client.ChangePodRecord(ctx, pod.Namespace, Name(pod), func(stored *api.PodRecord) bool {
 		before := *stored
 		*stored = merge(before, *record.DeepCopy())
 		return !equality.Semantic.DeepEqual(before, *stored)
 	})
+	if err != nil {
+		return nil, s.unlessRefused(pod, err)
+	}
+	return saved, nil
+}
+
+func (s *Store) unlessRefused(pod *corev1.Pod, err error) error {
 	if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) {
 		s.Refused.WithLabelValues(string(apierrors.ReasonForError(err))).Inc()
 		slog.Debug("a record was refused", "namespace", pod.Namespace, "pod", pod.Name, "error", err)
@@ -80,6 +95,7 @@ func merge(old, now api.PodRecord) api.PodRecord {
 	if now.Controller != nil && now.Owner != nil && now.Controller.UID == now.Owner.UID {
 		now.Controller = nil
 	}
+	now.HasLastWords = now.HasLastWords || old.HasLastWords
 	now.Started = cmp.Or(now.Started, old.Started)
 	if now.Peaks == nil {
 		now.Peaks = old.Peaks
@@ -121,10 +137,14 @@ func last[T any](all []T, n int) []T { return all[max(len(all)-n, 0):] }
 
 // fit cuts a record to its bound: first other containers beyond a few, then the oldest moments, then the rest.
 func fit(r api.PodRecord) api.PodRecord {
+	room := maxRecordBytes
+	if r.HasLastWords {
+		room -= maxLastWordsBytes + lastWordsMetadataBytes
+	}
 	for {
 		encoded, _ := json.Marshal(r) // it has no field that can fail
 		switch {
-		case len(encoded) <= maxRecordBytes:
+		case len(encoded) <= room:
 			return r
 		case len(r.Containers) > 4, len(r.Containers) > 1 && len(r.Timeline) == 0:
 			r.Containers = r.Containers[:len(r.Containers)-1]
@@ -132,8 +152,12 @@ func fit(r api.PodRecord) api.PodRecord {
 			r.Timeline = r.Timeline[1:]
 		case r.Labels != nil:
 			r.Labels = nil
+		case r.Facts != nil && len(r.Reason) <= 512:
+			r.Facts = nil
 		case len(r.Reason) > 128: // JSON takes six bytes for each "<"
 			r.Reason = text.Clean(r.Reason, len(r.Reason)-64)
+		case r.Advice != "":
+			r.Advice = ""
 		default:
 			return r
 		}

@@ -72,6 +72,7 @@ func defaultOptions() app.Options {
 		PodRecordAge: time.Hour, NodeRecordAge: time.Hour, PodRecords: 1000, NodeRecords: 1000,
 		Policy:      fencing.Policy{Mode: fencing.ModeDelete, DenialWait: 10 * time.Second},
 		FreeRetries: 5,
+		LastWords:   true,
 		Budget:      fencing.BudgetLimits{Percent: 100, Max: 20, Window: time.Hour},
 		Remedies:    remedy.Options{PerMinute: 20},
 	}

@@ -7,8 +7,17 @@ import (
 
 // judge says why one run ended, in a pod that nothing outside was stopping.
 func (r run) judge(e Evidence) Verdict {
+	v := r.cause(e)
+	r.addFacts(&v, e)
+	return v
+}
+
+func (r run) cause(e Evidence) Verdict {
 	if r.ended != nil && (r.ended.Reason == "StartError" || r.ended.Reason == "ContainerCannotRun") {
 		return r.notStarted()
+	}
+	if v, ok := r.notExecuted(); ok {
+		return v
 	}
 	for _, rule := range []func(Evidence) (Verdict, bool){r.plannedRestart, r.failedProbe, r.lostShim, r.lostSandbox} {
 		if v, ok := rule(e); ok {

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/obstacle"
 	"epitaph.dev/epitaph/internal/podstate"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -23,7 +24,8 @@ type Evidence struct {
 	ExitTimes map[string]time.Time                // the same, by the node's clock
 	Overruns  map[OverrunKey]*epitaphv1.StorageUse
 	OOMs      []OOM
-	Shares    map[string]Share // by resource
+	LogTails  map[string][]string // by container ID
+	Shares    map[string]Share    // by resource
 
 	// From the API.
 	Events []Event
@@ -37,6 +39,8 @@ type Evidence struct {
 	// Death is that of a node under this pod, and Lost the pod's entry in it.
 	Death *api.NodeRecord
 	Lost  api.LostPod
+	// Healthy has the containers of the owner's last healthy pod, if that was of an earlier version.
+	Healthy []Version
 	// ImagesRemoved says that the node lost images during its present disk pressure.
 	ImagesRemoved bool
 	// Neighbor looks up another pod.
@@ -48,6 +52,12 @@ type Evidence struct {
 	History
 	// EndSeen is when this process saw the pod finish or go. It is zero for one that had finished before.
 	EndSeen time.Time
+}
+
+// Version is what a container ran, and in how much memory.
+type Version struct {
+	Container, Image string
+	MemoryLimit      int64
 }
 
 // History is what a pod's last version no longer shows.
@@ -109,6 +119,7 @@ func (e Evidence) basis(pod *corev1.Pod, runs []run) []string {
 	have("share", len(e.Shares) > 0)
 	have("imagegc", len(e.Shares) > 0 && e.ImagesRemoved)
 	have("job", e.Job != nil)
+	have("healthy", e.Healthy != nil)
 	if pod.DeletionTimestamp != nil {
 		have("node", nodeInitiator(e.Node) != "")
 		have("own-node", e.Node != nil && podstate.BelongsToNode(pod))
@@ -140,7 +151,7 @@ func IsEvidence(event *corev1.Event) bool {
 	if event.Action == descheduled {
 		return event.Type == corev1.EventTypeNormal // a Warning is an eviction that failed
 	}
-	known := slices.Contains(eventReasons, event.Reason) || isRejection(event.Reason)
+	known := slices.Contains(eventReasons, event.Reason) || isRejection(event.Reason) || obstacle.IsEvent(event.Reason)
 	return known && !strings.HasPrefix(event.Message, "Readiness probe")
 }
 

@@ -48,11 +48,13 @@ func Judge(pod *corev1.Pod, e Evidence) (Verdict, bool) {
 		v.addReclaim(e.Node)
 		v.excuseWithNode(pod, e.Node)
 		if ended {
-			v.add("%s", killedAfterGrace(runs))
+			v.addKillAfterGrace(runs, e)
+			v.addNeverRan(pod, e, runs)
 		}
 	case ended || slices.ContainsFunc(runs, run.failsPod):
 		v, ok = byContainers(pod, e, runs)
 		v.Stage = Failing
+		v.OthersRun = slices.ContainsFunc(runs, func(r run) bool { return r.id != "" && !r.over() && !r.sidecar() })
 	default:
 		return lastRestart(pod, e)
 	}
@@ -62,6 +64,7 @@ func Judge(pod *corev1.Pod, e Evidence) (Verdict, bool) {
 		v.Stage = Ended
 		v.basis = append(v.basis, basisEnded)
 		v.finalize(pod, e, runs)
+		v.addLastWords(runs, e)
 	}
 	return v, ok
 }
@@ -164,7 +167,9 @@ func byContainers(pod *corev1.Pod, e Evidence, runs []run) (Verdict, bool) {
 		return found[i], true
 	}
 	if pod.Status.Phase == corev1.PodSucceeded && len(found) > 0 {
-		return found[len(found)-1], true
+		v := found[len(found)-1]
+		v.addHiddenCrash(runs)
+		return v, true
 	}
 	return newVerdict(api.Unknown, "unknown", "The pod ended, and its status names no container that failed."), wire.Finished(pod)
 }
@@ -183,16 +188,6 @@ func endedFirst(runs []run, e Evidence, at time.Time) bool {
 		all = all && alone
 	}
 	return all
-}
-
-// killedAfterGrace is a detail of whatever sent the first signal.
-func killedAfterGrace(runs []run) string {
-	for _, r := range runs {
-		if sentence := r.killedAfterGrace(); sentence != "" && !r.sidecar() {
-			return `Container "` + r.spec.Name + `" ` + sentence
-		}
-	}
-	return ""
 }
 
 // Need says whether a later verdict on a pod may depend on one container's exit.

@@ -98,6 +98,8 @@ func (r run) failedProbe(e Evidence) (Verdict, bool) {
 	if sentence := r.killedAfterGrace(); sentence != "" {
 		v.add("It %s", sentence)
 	}
+	r.addSlowStop(&v, e)
+	r.addThrottling(&v, failure.Message)
 	v.Tentative = !explained
 	return v, true
 }

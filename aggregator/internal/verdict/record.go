@@ -24,6 +24,10 @@ func (v Verdict) Record(pod *corev1.Pod, e Evidence) api.PodRecord {
 		PodName: pod.Name, PodUID: pod.UID, NodeName: pod.Spec.NodeName, Time: metav1.NewTime(v.Time), Restart: v.Stage == Restarted,
 		ReasonCode: v.Code, Reason: v.Reason, Caller: v.Caller, Fault: v.Fault, Retryable: v.Retryable, Culprit: v.Culprit,
 	}
+	record.Advice = v.Advice()
+	if v.Facts != (api.Facts{}) {
+		record.Facts = &v.Facts
+	}
 	record.Evidence = api.EvidenceComplete
 	if v.apiOnly {
 		record.Evidence = api.EvidenceAPIOnly

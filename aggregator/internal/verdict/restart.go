@@ -48,6 +48,7 @@ func lastRestart(pod *corev1.Pod, e Evidence) (Verdict, bool) {
 		v.Time = next.StartedAt.Time
 	}
 	v.basis = basis
+	v.addLastWords([]run{latest}, e)
 	return v, true
 }
 

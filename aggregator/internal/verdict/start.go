@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/obstacle"
 	"epitaph.dev/epitaph/internal/text"
 )
 
@@ -26,7 +27,9 @@ var (
 func (r run) notStarted() Verdict {
 	message := r.ended.Message
 	v := r.verdict(api.StartError, "runtime", "could not be started: %s.", startFailure(message))
-	switch {
+	switch tooSmall := obstacle.MemoryLimit(r.pod, message, true); {
+	case tooSmall != nil && tooSmall.Container == r.spec.Name:
+		v.addObstacle(tooSmall)
 	case badSpec.MatchString(message):
 	case sickNode.MatchString(message):
 		v.add("That is a failure of the node's runtime, and not of the pod's spec.")

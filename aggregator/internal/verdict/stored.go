@@ -25,6 +25,8 @@ const (
 	basisDeath = "node-death"
 	// basisCaller says that the by-caller annotation holds a user's name.
 	basisCaller = "caller"
+	// basisLog says that the end of a container's log was at hand.
+	basisLog = "log"
 )
 
 func (v Verdict) keys() (mark, reason string) {
@@ -74,7 +76,8 @@ func (v Verdict) Supersedes(annotations map[string]string) bool {
 		return true
 	}
 	poorer := slices.ContainsFunc(stored, func(part string) bool { return !slices.Contains(v.basis, part) })
-	return !poorer && v.Reason != annotations[reason]
+	newWords := slices.Contains(v.basis, basisLog) && !slices.Contains(stored, basisLog)
+	return !poorer && (v.Reason != annotations[reason] || newWords)
 }
 
 // storedCaller returns the user whom an earlier verdict on this pod has named, perhaps under another leader.

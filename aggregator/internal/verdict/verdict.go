@@ -2,14 +2,16 @@
 package verdict
 
 import (
+	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/text"
 )
 
-const maxReasonBytes = 1024
+const maxReasonBytes, maxAdviceBytes = 1024, 400
 
 // Stage says how far a pod has got.
 type Stage int
@@ -34,6 +36,9 @@ type Verdict struct {
 	Fault     api.Fault
 	Retryable api.Retryable
 	Culprit   *api.Culprit
+	Facts     api.Facts
+	// LastWords, if any, are for the readers of the namespace's logs alone.
+	LastWords *api.LastWords
 	// Container and Run name the container, and its ID, where the verdict is about one.
 	Container, Run string
 	Stage          Stage
@@ -46,6 +51,11 @@ type Verdict struct {
 	// Tentative says that evidence which usually comes within seconds is missing.
 	Tentative bool
 
+	// OthersRun says that a Failing pod has other containers to wait for.
+	OthersRun bool
+
+	// advice follows from the facts. Without it, the code's own holds. alsoAdvice comes after either.
+	advice, alsoAdvice string
 	// subject tells one death from the next, and basis names the evidence that was at hand. See Supersedes.
 	subject string
 	basis   []string
@@ -89,7 +99,18 @@ func (v *Verdict) RefuseRetry() {
 	v.add("Its Job has had all its free retries for this cause, so this failure counts.")
 	v.Retryable = api.RetryableFalse
 	v.spent = true
+	v.advice = ""
 	v.basis = append(v.basis, "spent")
+}
+
+// Advice says what to change.
+func (v *Verdict) Advice() string {
+	general := api.PodRecord{ReasonCode: v.Code, Fault: v.Fault, Retryable: v.Retryable, Restart: v.Stage == Restarted}
+	return strings.TrimSpace(cmp.Or(v.advice, general.GeneralAdvice()) + " " + v.alsoAdvice)
+}
+
+func (v *Verdict) advise(format string, args ...any) {
+	v.advice = text.Clean(fmt.Sprintf(format, args...), maxAdviceBytes)
 }
 
 // add appends a sentence.

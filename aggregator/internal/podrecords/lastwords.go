@@ -1,0 +1,90 @@
+package podrecords
+
+import (
+	"context"
+	"encoding/json"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/cache"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+)
+
+// A record with last words leaves this much of its room to them, so that the two take no more than a record alone may.
+const maxLastWordsBytes, lastWordsMetadataBytes = 2048, 1100
+
+// A namespace's choice is remembered for a moment, so that a storm asks once.
+const maxNamespaces, optOutAge = 1024, 5 * time.Second
+
+// OptOuts knows which namespaces refuse last words.
+type OptOuts struct{ known *cache.LRUExpireCache }
+
+// NewOptOuts returns one that knows none yet.
+func NewOptOuts() *OptOuts { return &OptOuts{cache.NewLRUExpireCache(maxNamespaces)} }
+
+// allows is false with an error.
+func (o *OptOuts) allows(ctx context.Context, client *apiclient.Client, name string) (bool, error) {
+	if allowed, ok := o.known.Get(name); ok {
+		return allowed.(bool), nil
+	}
+	namespace, err := client.Namespace(ctx, name)
+	if err != nil {
+		return false, err
+	}
+	allowed := !api.RefusesLastWords(namespace)
+	o.known.Add(name, allowed, optOutAge)
+	return allowed, nil
+}
+
+// SaveWithLastWords is Save, and also stores the words, if there are any and nobody has opted out.
+func (s *Store) SaveWithLastWords(ctx context.Context, pod *corev1.Pod, record api.PodRecord, words *api.LastWords) error {
+	if words == nil || s.LastWords == nil {
+		return s.Save(ctx, pod, record)
+	}
+	allowed, err := s.LastWords.allows(ctx, s.Client, pod.Namespace)
+	if s.unlessRefused(pod, err) != nil {
+		return err
+	}
+	record.HasLastWords = allowed
+	saved, err := s.save(ctx, pod, record)
+	if saved == nil || !allowed {
+		return err
+	}
+	owner := metav1.OwnerReference{APIVersion: api.GroupVersion.String(), Kind: "PodEpitaph", Name: saved.Name, UID: saved.UID}
+	err = s.Client.StoreLastWords(ctx, &api.PodLastWords{
+		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: saved.Name, OwnerReferences: []metav1.OwnerReference{owner}},
+		Words:      fitWords(*words),
+	})
+	return s.unlessRefused(pod, err)
+}
+
+// fitWords drops lines from the middle of the longer part, so that the head of a trace and the end both stay.
+func fitWords(w api.LastWords) api.LastWords {
+	const gap = "…"
+	for {
+		if encodedBytes(w) <= maxLastWordsBytes {
+			return w
+		}
+		part := &w.Log
+		if encodedBytes(w.Message) > encodedBytes(w.Log) {
+			part = &w.Message
+		}
+		lines := slices.DeleteFunc(slices.Clone(*part), func(line string) bool { return line == gap })
+		if len(lines) <= 1 {
+			*part = nil
+			continue
+		}
+		middle := (len(lines) - 1) / 2
+		lines[middle] = gap
+		*part = lines
+	}
+}
+
+func encodedBytes[T api.LastWords | []string](value T) int {
+	encoded, _ := json.Marshal(value) // it has no field that can fail
+	return len(encoded)
+}

@@ -1,0 +1,141 @@
+package verdict
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+)
+
+// besideWithin is how soon after another process's or container's end a failure may be its consequence.
+const besideWithin = 30 * time.Second
+
+// addFacts adds what stood behind a failure. Each later step's advice is more to the point, and replaces the earlier one's.
+func (r run) addFacts(v *Verdict, e Evidence) {
+	switch v.Code {
+	case api.ContainerOOM, api.PodOOM:
+		r.addMemory(v, e)
+	case api.ApplicationError, api.Crashed, api.ProbeFailed, api.Unknown:
+		if r.code() == 0 && v.Code != api.ProbeFailed {
+			return
+		}
+		r.addCrash(v)
+		r.addOtherContainer(v, e)
+		r.addLimitHit(v)
+		r.addNodeFault(v)
+	default:
+	}
+}
+
+func before(milliseconds int64) string {
+	return duration(time.Duration(milliseconds)*time.Millisecond) + " before"
+}
+
+// addCrash tells of a child's crash that the exit code hides, and of where a crash happened.
+func (r run) addCrash(v *Verdict) {
+	child := r.exit.GetChildCrash()
+	switch {
+	case v.Code == api.Crashed:
+	case child != nil && child.GetBeforeExit().AsDuration() <= besideWithin && r.exit.GetFatalSignal() == nil:
+		r.noteChildCrash(v)
+		v.add("Its %s had crashed with %s, %s.", process(child.GetProcess()), v.Facts.Bystander.End, before(v.Facts.Bystander.MillisecondsBefore))
+		v.advise("Start with the crash of %s. The exit code may only follow from it.", process(child.GetProcess()))
+	default:
+		r.addChildOOM(v)
+		return
+	}
+	r.addCrashSite(v)
+}
+
+// addChildOOM is for one that came too early to be the verdict itself.
+func (r run) addChildOOM(v *Verdict) {
+	child := r.exit.GetChildOom()
+	ago := child.GetBeforeExit().AsDuration()
+	if child == nil || ago > besideWithin {
+		return
+	}
+	v.Facts.Bystander = &api.Bystander{
+		Container: r.spec.Name, Process: child.GetProcess().GetName(), End: api.EndOOM, MillisecondsBefore: ago.Milliseconds(),
+	}
+	v.add("The kernel had killed its %s for lack of memory, %s.", process(child.GetProcess()), before(ago.Milliseconds()))
+	v.advise("Start with the memory of %s. The exit may only follow from its loss.", process(child.GetProcess()))
+}
+
+func (r run) noteChildCrash(v *Verdict) {
+	child := r.exit.GetChildCrash()
+	v.Facts.Bystander = &api.Bystander{
+		Container:          r.spec.Name,
+		Process:            child.GetProcess().GetName(),
+		End:                signalName(child.GetSignal()),
+		MillisecondsBefore: child.GetBeforeExit().AsDuration().Milliseconds(),
+	}
+}
+
+func (r run) addCrashSite(v *Verdict) {
+	site := r.exit.GetFacts().GetCrash()
+	if site == nil {
+		return
+	}
+	v.Facts.Crash = &api.CrashSite{File: site.GetFile(), Offset: site.GetOffset(), Symbol: site.GetSymbol()}
+	place := fmt.Sprintf("%s+%#x", site.GetFile(), site.GetOffset())
+	if site.GetSymbol() != "" {
+		place += ", in " + site.GetSymbol()
+	}
+	v.add("The crash was at %s.", place)
+}
+
+// addHiddenCrash makes a record of a success in which a process crashed, as in a pipeline without pipefail.
+func (v *Verdict) addHiddenCrash(runs []run) {
+	i := slices.IndexFunc(runs, func(r run) bool { return r.exit.GetChildCrash() != nil && !r.sidecar() })
+	if i < 0 {
+		return
+	}
+	r := runs[i]
+	*v = r.verdict(api.Completed, "application", "exited with code 0, but its %s had crashed with %s.",
+		process(r.exit.GetChildCrash().GetProcess()), signalName(r.exit.GetChildCrash().GetSignal()))
+	v.Routine = false
+	r.noteChildCrash(v)
+	r.addCrashSite(v)
+	v.advise("Check that its output is whole. In a shell, `set -eo pipefail` makes such a crash fail the pod.")
+}
+
+// addOtherContainer tells of a sidecar that crashed or ran out of memory first. The times are the statuses'.
+func (r run) addOtherContainer(v *Verdict, e Evidence) {
+	if r.ended == nil || v.Facts.Bystander != nil {
+		return
+	}
+	for _, present := range lastRuns(r.pod, e) {
+		for _, other := range []run{present, present.previous(e)} {
+			ago := r.finished().Sub(other.finished())
+			end := other.violentEnd()
+			if other.spec.Name == r.spec.Name || end == "" || ago < 0 || ago > besideWithin || other.finished().Before(r.ended.StartedAt.Time) {
+				continue
+			}
+			v.Facts.Bystander = &api.Bystander{Container: other.spec.Name, End: end, MillisecondsBefore: ago.Milliseconds()}
+			what := "crashed with " + end
+			if end == api.EndOOM {
+				what = "been killed for lack of memory"
+			}
+			v.add(`Container "%s" had %s, %s before.`, other.spec.Name, what, duration(max(ago, time.Second)))
+			v.advise(`Start with container "%s". This failure may only follow from its end.`, other.spec.Name)
+			return
+		}
+	}
+}
+
+// violentEnd is a Bystander's End, or empty.
+func (r run) violentEnd() string {
+	fatal := r.exit.GetFatalSignal()
+	switch {
+	case r.ended == nil || r.code() == 0 || r.stop() != nil:
+		return ""
+	case fatal.GetOomKill() != nil, recent(r.exit.GetChildOom()) != nil, r.exit == nil && r.ended.Reason == "OOMKilled":
+		return api.EndOOM
+	case isCrash(fatal.GetNumber()):
+		return signalName(fatal.GetNumber())
+	case isCrash(recent(r.exit.GetChildDeath()).GetSignal()):
+		return signalName(r.exit.GetChildDeath().GetSignal())
+	}
+	return ""
+}

@@ -1,0 +1,39 @@
+package verdict
+
+import (
+	"slices"
+	"strings"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/lastwords"
+)
+
+// addLastWords takes those of the verdict's container. For a verdict on a whole pod, that is its first main container
+// that has any.
+func (v *Verdict) addLastWords(runs []run, e Evidence) {
+	for _, r := range runs {
+		chosen := r.id == v.Run || v.Run == "" && !r.init
+		if v.Routine || r.id == "" || !chosen || api.RefusesLastWords(r.pod) {
+			continue
+		}
+		words := &api.LastWords{Container: r.spec.Name, Run: short(r.id), Log: e.LogTails[r.id]}
+		if r.ended != nil && slices.Contains([]string{"Error", "Completed", "OOMKilled"}, r.ended.Reason) { // others are the runtime's
+			words.Message = lastwords.Message(r.ended.Message)
+		}
+		if repeats(words.Message, words.Log) {
+			words.Message = nil
+		}
+		if words.Log != nil {
+			v.basis = append(v.basis, basisLog)
+		}
+		if words.Log != nil || words.Message != nil {
+			v.LastWords = words
+			return
+		}
+	}
+}
+
+// repeats holds for a message that the kubelet took from the log, under FallbackToLogsOnError.
+func repeats(message, log []string) bool {
+	return len(message) > 0 && len(log) > 0 && strings.TrimSpace(message[len(message)-1]) == strings.TrimSpace(log[len(log)-1])
+}

@@ -1,0 +1,110 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/obstacle"
+	"epitaph.dev/epitaph/internal/podstate"
+	"epitaph.dev/epitaph/internal/text"
+	"epitaph.dev/epitaph/internal/wire"
+)
+
+// Each pod that is examined costs a request for its Events.
+const maxExamined, maxWarnings = 5, 8
+
+// livingPod is one that has not ended, and is in trouble.
+type livingPod struct {
+	Namespace string        `json:"namespace"`
+	Name      string        `json:"name"`
+	Obstacle  *api.Obstacle `json:"obstacle,omitempty"`
+	Reason    string        `json:"reason,omitempty"`
+	Advice    string        `json:"advice,omitempty"`
+	// Warnings are its latest Events of that type, oldest first.
+	Warnings []api.Moment `json:"warnings,omitempty"`
+}
+
+// examine uses what the user may read.
+func (c *cluster) examine(ctx context.Context, pods []corev1.Pod) (troubled []livingPod) {
+	pods = slices.DeleteFunc(slices.Clone(pods), func(pod corev1.Pod) bool { return wire.Finished(&pod) })
+	for _, pod := range pods[:min(len(pods), maxExamined)] {
+		selector := fields.Set{"involvedObject.uid": string(pod.UID), "type": corev1.EventTypeWarning}
+		events, _ := listAll[corev1.Event](ctx, c, "v1", pod.Namespace, "events", metav1.ListOptions{FieldSelector: selector.String()})
+		if found := diagnose(&pod, events, time.Now()); found.Obstacle != nil || found.Warnings != nil {
+			troubled = append(troubled, found)
+		}
+	}
+	return troubled
+}
+
+// examineWaiting looks at an owner's pods that have not started. A Deployment's and a CronJob's are known by the name of the
+// controller between.
+func (c *cluster) examineWaiting(ctx context.Context, owner subject, uid types.UID) []livingPod {
+	pending, _ := c.pods(ctx, metav1.ListOptions{FieldSelector: "status.phase=Pending"}) // the records are the answer
+	between := map[string]string{"Deployment": "ReplicaSet", "CronJob": "Job"}[owner.kind]
+	pending = slices.DeleteFunc(pending, func(pod corev1.Pod) bool {
+		controller := podstate.Controller(&pod)
+		if controller == nil {
+			return true
+		}
+		suffix, named := strings.CutPrefix(controller.Name, owner.name+"-")
+		return controller.UID != uid && (controller.Kind != between || !named || strings.Contains(suffix, "-"))
+	})
+	return c.examine(ctx, pending)
+}
+
+func diagnose(pod *corev1.Pod, events []corev1.Event, now time.Time) livingPod {
+	found := livingPod{Namespace: pod.Namespace, Name: pod.Name}
+	var series []obstacle.Event
+	for _, event := range events {
+		last := cmp.Or(event.LastTimestamp.Time, event.EventTime.Time)
+		if event.Series != nil {
+			last = event.Series.LastObservedTime.Time
+		}
+		series = append(series, obstacle.Event{Reason: event.Reason, Message: event.Message, Count: event.Count, Last: last})
+		what := event.Reason + ": " + text.Clean(strings.TrimSpace(event.Message), 1024)
+		found.Warnings = append(found.Warnings, api.Moment{Time: metav1.NewTime(last), What: what})
+	}
+	slices.SortStableFunc(found.Warnings, func(a, b api.Moment) int { return a.Time.Compare(b.Time.Time) })
+	found.Warnings = found.Warnings[max(len(found.Warnings)-maxWarnings, 0):]
+
+	started := func(container string) bool {
+		return slices.ContainsFunc(podstate.Statuses(pod), func(s corev1.ContainerStatus) bool {
+			return s.ContainerID != "" && (container == "" || container == s.Name)
+		})
+	}
+	found.Obstacle = obstacle.Find(pod, obstacle.InStatus(pod), series, now, started)
+	if found.Obstacle != nil {
+		explained := obstacle.Explain(found.Obstacle)
+		found.Reason, found.Advice = explained.Sentence, explained.Advice
+	}
+	return found
+}
+
+func printLiving(p *printer, pods []livingPod) {
+	for _, pod := range pods {
+		p.line("")
+		if pod.Obstacle != nil {
+			p.line("Pod %s/%s is waiting to run", pod.Namespace, pod.Name)
+			p.line("  %s", pod.Reason)
+			p.field("To change", pod.Advice)
+		} else {
+			p.line("Pod %s/%s has not ended", pod.Namespace, pod.Name)
+		}
+		if len(pod.Warnings) > 0 {
+			p.line("  Warnings:")
+		}
+		for _, warning := range pod.Warnings {
+			p.line("    %s  %s", warning.Time.Local().Format(time.TimeOnly), warning.What)
+		}
+	}
+}
