@@ -17,7 +17,7 @@ import (
 
 func testStatus(t *testing.T) {
 	operator := as(t, "operator", lab.Namespace, "--role=epitaph-operator")
-	plugin(t, "status"+operator, 0, `1 of 1 ready`, `^node1 +v\S+ +14 ok +proven by netconsole$`,
+	plugin(t, "status"+operator, 0, `1 of 1 ready`, `^node1 +v\S+ +15 ok +proven by netconsole$`,
 		`^node2 .* netconsole unsupported +unsupported \(netconsole: local-aggregator, ebpf: \S+\)$`, `^Note: netconsole on node2`)
 	plugin(t, "status node1 -o json", 0, `"healthy": true`)
 	lab.SSH(t, "node1", "kill -STOP $(pidof epitaph-agent)")

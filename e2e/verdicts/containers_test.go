@@ -19,6 +19,8 @@ func dies(name, node, script string, code api.ReasonCode, fault api.Fault, patte
 	return scenario{name, node, func(t *testing.T, s scene) { lab.AwaitRecord(t, s.create(t, script, changes...), code, fault, pattern) }}
 }
 
+const noHandler = `Its main process "sleep" has no handler for SIGTERM, so the kernel dropped that\.$`
+
 func failingProbe() *corev1.Probe {
 	return &corev1.Probe{
 		ProbeHandler: corev1.ProbeHandler{
@@ -41,17 +43,17 @@ var containerScenarios = []scenario{
 	dies("fifty-ms", "node2", "usleep 50000; exit 3", api.ApplicationError, api.FaultWorkload,
 		`exited by itself with code 3, after \S+ m?s\.$`),
 	dies("wrapper", "node2", "("+lab.Overflow+"); exit $?", api.Crashed, api.FaultWorkload,
-		`died of SIGSEGV, and process "sh" passed that on as exit code 139\.$`),
+		`died of SIGSEGV, and process "sh" passed that on as exit code 139\. The crash was at busybox`),
 	dies("init-crash", "node1", "true", api.Crashed, api.FaultWorkload, `^Init container "setup" crashed: process "sh" died of SIGSEGV`,
 		func(p *corev1.Pod) { p.Spec.InitContainers = []corev1.Container{container("setup", lab.Overflow)} }),
 	dies("no-command", "node2", "", api.StartError, api.FaultWorkload, `^Container "main" could not be started: exec: "/missing"`,
 		func(p *corev1.Pod) { p.Spec.Containers[0].Command = []string{"/missing"} }),
 	dies("oom-v1", "node2", "exec "+hog, api.ContainerOOM, api.FaultWorkload,
-		`memory limit of 32 MiB, and the kernel killed process "dd"\.$`, limit("memory", "32Mi")),
+		`memory limit of 32 MiB, and the kernel killed process "dd"\.`, limit("memory", "32Mi")),
 	dies("pod-oom", "node1", "exec "+hog, api.PodOOM, api.FaultWorkload, `the pod reached its memory limit of 48 MiB`,
 		func(p *corev1.Pod) { p.Spec.Resources = &corev1.ResourceRequirements{Limits: amount("memory", "48Mi")} }),
 	dies("liveness", "node1", stubborn, api.ProbeFailed, api.FaultWorkload,
-		`failed its liveness probe \("no database"\), and the kubelet stopped it\. It did not exit, and was killed \S+ s after SIGTERM\.$`,
+		`failed its liveness probe \("no database"\), and the kubelet stopped it\. It did not exit, and was killed \S+ s after SIGTERM\. `+noHandler,
 		func(p *corev1.Pod) { p.Spec.Containers[0].LivenessProbe = failingProbe() }),
 	dies("startup", "node2", polite, api.ProbeFailed, api.FaultWorkload,
 		`failed its startup probe \("no database"\), and the kubelet stopped it\.$`,

@@ -44,7 +44,7 @@ var deletionScenarios = []scenario{
 		pod := s.start(t, stubborn, func(p *corev1.Pod) { p.Spec.TerminationGracePeriodSeconds = new(int64(8)) })
 		remove(t, "pod", pod.Name)
 		lab.AwaitRecord(t, pod, api.Deleted, api.FaultOperator,
-			`^Deleted before it had finished\..* Container "main" did not exit, and was killed \S+ s after SIGTERM\.$`)
+			`^Deleted before it had finished\..* Container "main" did not exit, and was killed \S+ s after SIGTERM\. `+noHandler)
 	}},
 	{"forced", "node2", func(t *testing.T, s scene) {
 		first := s.start(t, stubborn)
