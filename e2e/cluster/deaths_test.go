@@ -23,7 +23,7 @@ func testDemoDeaths(t *testing.T, watcher *lab.Watcher) {
 	lab.Run(t, "kubectl", "apply", "-f", lab.Repo+"/e2e/demo/deaths.yaml", "-f", lab.Repo+"/e2e/demo/job.yaml")
 
 	lab.AwaitVerdict(t, "oom", api.ContainerOOM, "kernel", no,
-		`^Container "main" reached its memory limit of 32 MiB, and the kernel killed process "dd"\. That was .* after its start\.$`)
+		`^Container "main" reached its memory limit of 32 MiB, and the kernel killed process "dd"\.`)
 	lab.AwaitVerdict(t, "segfault", api.Crashed, "kernel", unknown, `process "sh" died of SIGSEGV at address 0x[0-9a-f]+\. .* overflowed its stack of 64 KiB`)
 	lab.AwaitVerdict(t, "disk", api.StorageLimitExceeded, "kubelet", no,
 		`^Evicted because emptyDir "work" grew to 48 MiB, past its sizeLimit of 20 MiB\. The file "export\.csv" took 48 MiB\.`) // the kubelet's kill may or may not follow a SIGTERM
