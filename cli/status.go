@@ -138,6 +138,7 @@ const needsBTF = "It needs Linux 5.8 with BTF and kprobes, no lockdown=confident
 
 var remedies = map[string]string{
 	"exits":       needsBTF + " Until then, verdicts lack signals and their senders.",
+	"limits":      needsBTF + " Until then, verdicts do not name the limit that a container ran into.",
 	"disk":        needsBTF + " Until then, folders are walked, which is slower.",
 	"oom":         "The agent must be privileged, to read /dev/kmsg and the cgroups.",
 	"kmsg":        "The agent must be privileged, to read /dev/kmsg.",

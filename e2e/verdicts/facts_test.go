@@ -252,6 +252,18 @@ var faultScenarios = []scenario{
 			return lab.Unless(strings.Contains(fmt.Sprint(ranked), "io-error/failed"), "got %v", ranked)
 		})
 	}},
+	{"gpu", "node1", func(t *testing.T, s scene) {
+		// No GPU is at hand. A firewall rule makes the kernel log a driver's words, as far as a prefix of 29 bytes allows.
+		failAfter := func(scene scene, xid, pid string) *corev1.Pod {
+			pod := scene.start(t, "touch /tmp/up; until [ -e /tmp/end ]; do sleep 1; done; exit 1")
+			onNode(t, pod.Name, `rule=(OUTPUT -o lo -p udp --dport 9 -j LOG --log-prefix "NVRM: Xid (3): `+xid+`, pid=`+pid+`,")
+				iptables-legacy -A "${rule[@]}"; echo > /dev/udp/127.0.0.1/9; iptables-legacy -D "${rule[@]}"; touch /proc/$pid/root/tmp/end`)
+			return pod
+		}
+		lab.AwaitRecord(t, failAfter(s, "48", "$pid"), api.ApplicationError, api.FaultNode, `a GPU fault \(Xid 48\) on 3 under its process`)
+		lab.AwaitRecord(t, failAfter(s.also("own"), "31", "$pid"), api.ApplicationError, api.FaultWorkload, `Its process had caused a GPU fault`)
+		lab.AwaitRecord(t, failAfter(s.also("other"), "48", "1"), api.ApplicationError, api.FaultWorkload, `nothing ties that to this pod`)
+	}},
 	{"conntrack", "node2", func(t *testing.T, s scene) {
 		const await = "touch /tmp/up; until [ -e /tmp/go ]; do sleep 1; done; "
 		// The table is the node's, but a pod's namespace can be given one that counts on its own, against the same limit.

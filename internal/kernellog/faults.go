@@ -22,26 +22,28 @@ func faultOf(cause Cause, kind, expression string) fault {
 
 const blockErrors = `I/O|critical (?:medium|target|nexus|space allocation)|timeout|recoverable transport|device offline|protection`
 
+// A pod can choose the first 15 bytes of a line, and its end: the kernel logs a crash with the names of the process and of
+// its file. No pattern may match such a line.
 var faults = []fault{
-	faultOf(GPUFault, "xid-", `^NVRM: Xid \((?:PCI:)?(?P<device>[0-9a-fA-F:.]+)[^)]*\): (?P<code>\d+),`+
+	faultOf(GPUFault, "xid-", `^NVRM: Xid \((?:PCI:)?(?P<device>[0-9a-fA-F:.]+)(?: GPU-\w+:\w+)*\): (?P<code>\d+),`+
 		`(?: pid='?(?P<pid>\d+)'?,(?: name=(?P<task>[^,]*),)?)?`),
-	faultOf(GPUFault, "off-the-bus", `^NVRM: (?:GPU (?:at )?(?P<device>[0-9a-fA-F:.]+[0-9a-fA-F]):? )?.*fallen off the bus`),
+	faultOf(GPUFault, "off-the-bus", `^NVRM: (?:GPU (?:at )?(?P<device>[0-9a-fA-F:.]+[0-9a-fA-F]):? )?[^\[]*fallen off the bus`),
 	faultOf(GPUFault, "sxid-", `^(?P<device>nvidia-nvswitch\d+): SXid \([^)]*\): (?P<code>\d+),`),
-	faultOf(GPUFault, "reset", `^(?:amdgpu|i915|xe) (?P<device>[0-9a-f:.]+): .*(?:GPU reset begin|ring \S+ timeout|GPU HANG)`),
+	faultOf(GPUFault, "reset", `^(?:amdgpu|i915|xe) (?P<device>[0-9a-f:.]{12,}): .*(?:GPU reset begin|ring \S+ timeout|GPU HANG)`),
 
 	faultOf(IOError, "failed", `^(?:\w+_(?:request|error): )?(?:`+blockErrors+`) error, dev (?P<device>[\w/!-]+),`),
 	faultOf(IOError, "failed", `^Buffer I/O error on dev(?:ice)? (?P<device>[\w/!-]+),`),
 	faultOf(IOError, "timeout", `^nvme (?P<device>nvme\d+): (?:I/O .*timeout|controller is down|Device not ready; aborting)`),
-	faultOf(IOError, "timeout", `^sd [\d:]+ \[(?P<device>\w+)\] .*timing out command`),
+	faultOf(IOError, "timeout", `^sd (?:\d+:){4} \[(?P<device>\w+)\] .*timing out command`),
 	faultOf(IOError, "timeout", `^(?P<device>ata[\d.]+): exception Emask .* frozen`),
 
 	faultOf(ConntrackFull, "dropping", `^(?:(?:nf|ip)_conntrack: )+table full(?: in netns \d+)?, dropping packet`),
 
 	faultOf(MachineCheck, "memory", `^(?:Memory failure: 0x[0-9a-f]+|MCE): (?:Sending SIGBUS to|Killing) `+
-		`(?P<task>.*):(?P<pid>\d+) due to hardware memory corruption`),
+		`(?P<task>.{1,15}):(?P<pid>\d+) due to hardware memory corruption`),
 	faultOf(MachineCheck, "memory", `^Memory failure: 0x[0-9a-f]+: recovery action|^mce: Uncorrected hardware memory error`),
-	faultOf(MachineCheck, "memory", `^EDAC (?P<device>MC\d+): \d+ UE `),
-	faultOf(MachineCheck, correctedKind, `^EDAC (?P<device>MC\d+): \d+ CE `),
+	faultOf(MachineCheck, "memory", `^EDAC (?P<device>MC\d+): \d+ UE \w`),
+	faultOf(MachineCheck, correctedKind, `^EDAC (?P<device>MC\d+): \d+ CE \w`),
 }
 
 const correctedKind = "corrected-memory"

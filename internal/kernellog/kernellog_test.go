@@ -165,6 +165,22 @@ func TestFaultsOfDevices(t *testing.T) {
 	}
 }
 
+func TestAPodCannotForgeAFaultByItsNames(t *testing.T) {
+	for process, file := range map[string]string{
+		"NVRM: Xid (3":    "): 48, pid=7,",
+		"NVRM: a":         "fallen off the bus",
+		"amdgpu 0: a":     "GPU reset begin",
+		"MCE: Killing a":  "a:7 due to hardware memory corruption",
+		"sd 0: [sda] a":   "timing out command",
+		"EDAC MC0: 1 UE ": "a",
+	} {
+		line := process + "[42]: segfault at 0 ip 0000000000401000 sp 00007ffc0 error 6 in " + file + "[400000+1000]"
+		if report, found := FaultIn(line); found {
+			t.Errorf("%q gives %+v", line, report)
+		}
+	}
+}
+
 func TestAFaultDoesNotInterruptAnOops(t *testing.T) {
 	interrupted := strings.Replace(x86Oops, " vfs_read", "nf_conntrack: table full, dropping packet\n vfs_read", 1)
 	if got := Of(interrupted); !reflect.DeepEqual(got, Of(x86Oops)) {

@@ -86,6 +86,10 @@ func TestFacts(t *testing.T) {
 	ext4 := volume(t, "csi", "--bind "+guest.Filesystem(t, "ext4", "8M"))
 	xfs := volume(t, "csi", "--bind "+guest.Filesystem(t, "xfs", "300M"))
 	guest.Sh(t, "fallocate -l $(( $(stat -f -c '%%a * %%S' %s) - 2000000 )) %[1]s/most", xfs)
+	image := t.TempDir() + "/quota.img"
+	guest.Sh(t, "truncate -s 300M %s; mkfs.xfs -q %[1]s", image)
+	limited := volume(t, "csi", "-o loop,gquota "+image)
+	guest.Sh(t, "chgrp 5 %s; chmod g+s %[1]s; xfs_quota -x -c 'limit -g bhard=1m 5' %[1]s", limited)
 	programs := t.TempDir()
 	guest.Sh(t, `cd %s; printf '#!/bin/sh\r\ntrue\n' > windows; echo 'exit 1' > plain
 		head -c 200 /bin/busybox > riscv; printf '\363' | dd of=riscv bs=1 seek=18 conv=notrunc
@@ -98,6 +102,7 @@ func TestFacts(t *testing.T) {
 		"a tmpfs too small":    {"fallocate -l 2M " + memory + "/f; ", "NoSpace 1048576 emptyDir work"},
 		"a full ext4":          {fill(ext4), "NoSpace * volume work"},
 		"a full XFS":           {fill(xfs), "NoSpace * volume work"},
+		"a quota":              {fill(limited), "Quota 0 volume work"},
 		"a read-only mount":    {"touch " + readOnly + "/f; ", "ReadOnly 0 work"},
 		"open files":           {"ulimit -n 20; tail -f $(yes /dev/null | head -n 30) 2> /dev/null & sleep 1; kill $!; wait; ", "OpenFiles 20"},
 		"a file's size":        {"ulimit -f 2; " + fill(programs), "FileSize 1024"},
