@@ -50,6 +50,7 @@ type stream = epitaphv1.AgentService_ReportServer
 
 // Report implements epitaphv1.AgentServiceServer.
 func (s *Service) Report(stream stream) error {
+	arrived := time.Now()
 	node, err := s.Reviewer.Node(stream.Context())
 	if err != nil {
 		return err
@@ -74,7 +75,7 @@ func (s *Service) Report(stream stream) error {
 	if err := s.checkHello(node, hello); err != nil {
 		return err
 	}
-	session := s.Sessions.open(node, hello.GetBootId(), hello.GetSpoolId())
+	session := s.Sessions.open(node, hello.GetBootId(), hello.GetSpoolId(), arrived)
 	defer s.Sessions.close(session)
 	s.LastGasps.Boot(node, session.bootID)
 	go func() { broken <- s.listen(stream, session) }()

@@ -106,7 +106,8 @@ func (s *Sessions) with(node string, use func(*agent)) {
 	}
 }
 
-func (s *Sessions) open(node, bootID, spoolID string) *session {
+// open takes the time at which the stream arrived. The node may have died during a slow review of its token.
+func (s *Sessions) open(node, bootID, spoolID string, arrived time.Time) *session {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.nodes == nil {
@@ -125,7 +126,9 @@ func (s *Sessions) open(node, bootID, spoolID string) *session {
 	a.session = &session{node: node, bootID: bootID, wake: make(chan struct{}, 1), replaced: make(chan struct{})}
 	a.opened = time.Now()
 	a.heard = time.Now()
-	a.answered = time.Now()
+	if arrived.After(a.answered) {
+		a.answered = arrived
+	}
 	return a.session
 }
 

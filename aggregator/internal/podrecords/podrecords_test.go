@@ -87,3 +87,14 @@ func TestARecordAndItsLastWordsShareOneRecordsRoom(t *testing.T) {
 		t.Errorf("got %s and %s", record, encoded)
 	}
 }
+
+func TestASlowWriteDoesNotUndoAPanic(t *testing.T) {
+	panicked := api.PodRecord{ReasonCode: api.NodeKernelPanic}
+	if got := merge(panicked, api.PodRecord{ReasonCode: api.Unknown, Evidence: api.EvidenceAPIOnly}); got.ReasonCode != api.NodeKernelPanic {
+		t.Errorf("got %s", got.ReasonCode)
+	}
+	panicked.Restart = true // the pod lived on, so its end is another death
+	if got := merge(panicked, api.PodRecord{ReasonCode: api.Unknown, Evidence: api.EvidenceAPIOnly}); got.ReasonCode != api.Unknown {
+		t.Errorf("after a restart: got %s", got.ReasonCode)
+	}
+}

@@ -88,6 +88,9 @@ func (s *Store) Load(ctx context.Context, pod *corev1.Pod) (*api.PodRecord, erro
 
 // merge keeps the earlier attempts and moments, as far as they fit.
 func merge(old, now api.PodRecord) api.PodRecord {
+	if isStale(old, now) {
+		return old
+	}
 	if old.Owner != nil { // the ReplicaSet that led to it may be gone
 		now.Owner = old.Owner
 	}
@@ -113,6 +116,12 @@ func merge(old, now api.PodRecord) api.PodRecord {
 	now.Timeline = slices.CompactFunc(now.Timeline, func(a, b api.Moment) bool { return a.Time.Equal(&b.Time) && a.What == b.What })
 	now.Timeline = last(now.Timeline, maxMoments)
 	return fit(now)
+}
+
+// isStale holds for a verdict that was made before a panic was known, and whose write took longer than the panic's.
+func isStale(old, now api.PodRecord) bool {
+	knowsNothing := now.ReasonCode == api.Unknown && now.Evidence == api.EvidenceAPIOnly
+	return old.ReasonCode == api.NodeKernelPanic && knowsNothing && !old.Restart && !now.Restart
 }
 
 // mergeContainer adds one attempt. Where it is known already, the kernel's evidence for it may have been dropped since.
