@@ -74,7 +74,9 @@ func InStatus(pod *corev1.Pod) *api.Obstacle {
 	}
 	for _, c := range pod.Status.Conditions {
 		if c.Type == corev1.PodScheduled && c.Status == corev1.ConditionFalse && pod.Spec.NodeName == "" {
+			// The scheduler goes on to list the remedies that it could not use.
 			why, _, _ := strings.Cut(cmp.Or(c.Message, c.Reason), " preemption: ")
+			why, _, _ = strings.Cut(why, " no new claims to deallocate")
 			return &api.Obstacle{Kind: api.ObstacleScheduling, Message: quote(why)}
 		}
 	}

@@ -54,6 +54,11 @@ func (g *Gatherer) Add(ctx context.Context, raw bpf.Exit, event *epitaphv1.Event
 		return
 	}
 	e := g.locate(raw, event)
+	for _, c := range e.pod.Containers {
+		if c.ID == exit.GetContainerId() {
+			exit.Container = c.Name
+		}
+	}
 	if g.Logs != nil && !e.pod.NoLastWords && raw.Process.Name != "pause" {
 		g.Logs.Exited(ctx, e.pod.UID, exit.GetContainerId())
 	}

@@ -73,7 +73,7 @@ func cleanExit(exit *epitaphv1.ContainerExit) bool {
 		cleanNames(child.GetProcess(), child.GetSender(), child.GetOomKill().GetVictim())
 	}
 	cleanFacts(exit.GetFacts())
-	return identifier(exit.GetContainerId())
+	return identifier(exit.GetContainerId()) && optional(exit.GetContainer())
 }
 
 func cleanOOM(oom *epitaphv1.ProcessOOM) bool {

@@ -2,6 +2,7 @@ package verdict
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -100,35 +101,64 @@ func (v *Verdict) addHiddenCrash(runs []run) {
 	v.advise("Check that its output is whole. In a shell, `set -eo pipefail` makes such a crash fail the pod.")
 }
 
-// addOtherContainer tells of a sidecar that crashed or ran out of memory first. The times are the statuses'.
+// addOtherContainer tells of a sidecar that crashed or ran out of memory first.
 func (r run) addOtherContainer(v *Verdict, e Evidence) {
-	if r.ended == nil || v.Facts.Bystander != nil {
+	if v.Facts.Bystander != nil {
 		return
 	}
+	for _, other := range r.otherRuns(e) {
+		end := other.violentEnd()
+		ago, during := r.endedAfter(other, e)
+		if end == "" || !during || ago > besideWithin {
+			continue
+		}
+		v.Facts.Bystander = &api.Bystander{Container: other.spec.Name, End: end, MillisecondsBefore: ago.Milliseconds()}
+		what := "crashed with " + end
+		if end == api.EndOOM {
+			what = "been killed for lack of memory"
+		}
+		v.add(`Container "%s" had %s, %s before.`, other.spec.Name, what, duration(ago))
+		v.advise(`Start with container "%s". This failure may only follow from its end.`, other.spec.Name)
+		return
+	}
+}
+
+// otherRuns are those of the pod's other containers. An ended pod's status can lack a sidecar's earlier run, which the agent
+// has then named.
+func (r run) otherRuns(e Evidence) (others []run) {
 	for _, present := range lastRuns(r.pod, e) {
-		for _, other := range []run{present, present.previous(e)} {
-			ago := r.finished().Sub(other.finished())
-			end := other.violentEnd()
-			if other.spec.Name == r.spec.Name || end == "" || ago < 0 || ago > besideWithin || other.finished().Before(r.ended.StartedAt.Time) {
-				continue
+		if present.spec.Name == r.spec.Name {
+			continue
+		}
+		others = append(others, present, present.previous(e))
+		for _, id := range slices.Sorted(maps.Keys(e.Exits)) {
+			if e.Exits[id].GetContainer() == present.spec.Name {
+				others = append(others, present.with(id, nil, e))
 			}
-			v.Facts.Bystander = &api.Bystander{Container: other.spec.Name, End: end, MillisecondsBefore: ago.Milliseconds()}
-			what := "crashed with " + end
-			if end == api.EndOOM {
-				what = "been killed for lack of memory"
-			}
-			v.add(`Container "%s" had %s, %s before.`, other.spec.Name, what, duration(max(ago, time.Second)))
-			v.advise(`Start with container "%s". This failure may only follow from its end.`, other.spec.Name)
-			return
 		}
 	}
+	return others
+}
+
+// endedAfter returns how long this run outlived another, and whether that one ended during it.
+func (r run) endedAfter(other run, e Evidence) (ago time.Duration, during bool) {
+	var lifetime time.Duration
+	switch {
+	case r.exit != nil && other.exit != nil:
+		ago = e.ExitTimes[r.id].Sub(e.ExitTimes[other.id])
+		lifetime = r.exit.GetLifetime().AsDuration()
+	case r.ended != nil && other.ended != nil:
+		ago = r.finished().Sub(other.finished())
+		lifetime = r.finished().Sub(r.ended.StartedAt.Time)
+	}
+	return ago, ago > 0 && ago <= lifetime
 }
 
 // violentEnd is a Bystander's End, or empty.
 func (r run) violentEnd() string {
 	fatal := r.exit.GetFatalSignal()
 	switch {
-	case r.ended == nil || r.code() == 0 || r.stop() != nil:
+	case !r.over() || r.code() == 0 || r.stop() != nil:
 		return ""
 	case fatal.GetOomKill() != nil, recent(r.exit.GetChildOom()) != nil, r.exit == nil && r.ended.Reason == "OOMKilled":
 		return api.EndOOM

@@ -96,6 +96,16 @@ func TestFactsBehindAFailure(t *testing.T) {
 	}
 }
 
+func TestASidecarsRunThatTheStatusHasDropped(t *testing.T) {
+	e := evidenceOf(t, `exit_code: 1 lifetime {seconds: 9}`)
+	e.Exits["earlier"] = evidenceOf(t, `container: "proxy" exit_code: 139 fatal_signal {number: 11}`).Exits["id"]
+	for ended, end := range map[int64]string{96: `"proxy" had crashed with SIGSEGV, 4 s before.`, 80: "after 9 s."} {
+		e.ExitTimes = map[string]time.Time{"id": time.Unix(100, 0), "earlier": time.Unix(ended, 0)}
+		v, _ := judge(failedPod(1, sidecarFailedFirst), e)
+		wanted{api.ApplicationError, api.FaultWorkload, end, ""}.demand(t, end, v)
+	}
+}
+
 func TestTheStoryOfAnOOMKill(t *testing.T) {
 	const kill = `exit_code: 137 lifetime {seconds: 3} fatal_signal {number: 9 oom_kill {scope: OOM_SCOPE_CONTAINER}} facts {memory {limit_bytes: 67108864 `
 	for name, c := range map[string]struct {

@@ -548,7 +548,9 @@ type ContainerExit struct {
 	// The last other process in the container that crashed, however long ago.
 	ChildCrash *ChildDeath `protobuf:"bytes,10,opt,name=child_crash,json=childCrash,proto3" json:"child_crash,omitempty"`
 	// What else the node knows of this end. The verdict takes those that bear on it.
-	Facts         *Facts `protobuf:"bytes,11,opt,name=facts,proto3" json:"facts,omitempty"`
+	Facts *Facts `protobuf:"bytes,11,opt,name=facts,proto3" json:"facts,omitempty"`
+	// The container's name. Empty after a clean exit, and where the pod's status had yet to show this run.
+	Container     string `protobuf:"bytes,12,opt,name=container,proto3" json:"container,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -658,6 +660,13 @@ func (x *ContainerExit) GetFacts() *Facts {
 		return x.Facts
 	}
 	return nil
+}
+
+func (x *ContainerExit) GetContainer() string {
+	if x != nil {
+		return x.Container
+	}
+	return ""
 }
 
 // ProcessOOM is an OOM kill that no ContainerExit tells of: the container lives on, or the node has no eBPF.
@@ -2035,7 +2044,7 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\x04name\x18\x03 \x01(\tR\x04name\"/\n" +
 	"\aProcess\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\rR\x03pid\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"\x8d\x04\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\xab\x04\n" +
 	"\rContainerExit\x12!\n" +
 	"\fcontainer_id\x18\x01 \x01(\tR\vcontainerId\x12-\n" +
 	"\aprocess\x18\x02 \x01(\v2\x13.epitaph.v1.ProcessR\aprocess\x125\n" +
@@ -2051,7 +2060,8 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\vchild_crash\x18\n" +
 	" \x01(\v2\x16.epitaph.v1.ChildDeathR\n" +
 	"childCrash\x12'\n" +
-	"\x05facts\x18\v \x01(\v2\x11.epitaph.v1.FactsR\x05facts\"p\n" +
+	"\x05facts\x18\v \x01(\v2\x11.epitaph.v1.FactsR\x05facts\x12\x1c\n" +
+	"\tcontainer\x18\f \x01(\tR\tcontainer\"p\n" +
 	"\n" +
 	"ProcessOOM\x12!\n" +
 	"\fcontainer_id\x18\x01 \x01(\tR\vcontainerId\x12'\n" +
