@@ -263,10 +263,10 @@ var faultScenarios = []scenario{
 	}},
 	{"conntrack", "node2", func(t *testing.T, s scene) {
 		const await = "touch /tmp/up; until [ -e /tmp/go ]; do sleep 1; done; "
-		// The table is the node's, but a pod's namespace can be given one that counts on its own, against the same limit.
+		// Connections in a pod's own namespace are counted apart, against the node's limit. So the node stays within reach.
 		lab.SSH(t, s.node, "modprobe nf_conntrack")
 		bystander := s.also("bystander").start(t, await+"exit 1")
-		pod := s.start(t, await+`nc -lk -p 80 -e sleep 1000 & sleep 1; me=$(hostname -i)
+		pod := s.start(t, await+`httpd; me=$(hostname -i)
 			for i in $(seq 40); do sleep 1000 | nc $me 80 & sleep 0.2; done; exit 1`)
 		onNode(t, pod.Name, `nsenter -t $pid -n iptables-legacy -A OUTPUT -m conntrack --ctstate NEW
 			echo 30 > /proc/sys/net/netfilter/nf_conntrack_max; touch /proc/$pid/root/tmp/go`)
