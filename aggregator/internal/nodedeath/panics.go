@@ -3,6 +3,7 @@ package nodedeath
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
@@ -24,6 +25,8 @@ const (
 	// These bound the nodes that are handled at once. Unproven lines have slots of their own, so that forged ones cannot
 	// delay a proven panic.
 	provenSlots, unprovenSlots = 32, 8
+	// maxWaitingBoots bounds a node's lines that wait.
+	maxWaitingBoots = 4
 	// unprovenPause spaces the challenges that a stream of forged lines causes for one node.
 	unprovenPause      = 5 * time.Second
 	minRetry, maxRetry = 250 * time.Millisecond, 30 * time.Second
@@ -59,7 +62,7 @@ type PanicConfig struct {
 }
 
 // Panics acts on last gasps: it challenges the node, records the death, and has the node fenced. It handles each node's
-// panic lines one at a time, and keeps at most one more waiting.
+// panic lines one at a time, and keeps one more waiting for each of its last few boots.
 type Panics struct {
 	PanicConfig
 
@@ -70,7 +73,7 @@ type Panics struct {
 	term    context.Context
 
 	mu          sync.Mutex
-	waiting     map[string]gasp    // by node
+	waiting     map[string][]gasp  // by node
 	active      map[string]handler // by node
 	lastFencing time.Time
 }
@@ -107,7 +110,7 @@ func NewPanics(config PanicConfig) *Panics {
 		unprovenSlots: semaphore.NewWeighted(unprovenSlots),
 		wake:          make(chan struct{}, 1),
 		leading:       make(chan struct{}),
-		waiting:       map[string]gasp{},
+		waiting:       map[string][]gasp{},
 		active:        map[string]handler{},
 	}
 }
@@ -132,14 +135,18 @@ func (c *Panics) takePriority() {
 	c.lastFencing = time.Now()
 }
 
-// add lets a line interrupt one of lower rank, and never the reverse. Of an oops's lines, the first counts.
+// add lets a line interrupt one of lower rank, and never the reverse. Of an oops's lines, the first counts. Proven
+// panics of different boots are different deaths, so neither replaces the other.
 func (c *Panics) add(g gasp) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if waiting, ok := c.waiting[g.Node]; ok && (waiting.rank() > g.rank() || waiting.Inferred && g.Inferred) {
+	competes := func(w gasp) bool { return w.BootID == g.BootID || !w.Proven() || !g.Proven() }
+	wins := func(w gasp) bool { return competes(w) && (w.rank() > g.rank() || w.Inferred && g.Inferred) }
+	if slices.ContainsFunc(c.waiting[g.Node], wins) {
 		return
 	}
-	c.waiting[g.Node] = g
+	waiting := append(slices.DeleteFunc(c.waiting[g.Node], competes), g)
+	c.waiting[g.Node] = waiting[max(len(waiting)-maxWaitingBoots, 0):]
 	active, busy := c.active[g.Node]
 	if !busy {
 		c.signal()
@@ -173,11 +180,15 @@ func (c *Panics) dispatch(ctx context.Context, running *sync.WaitGroup) {
 	defer watchdog.Turn(ctx, "panics")()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for node, g := range c.waiting {
+	for node, waiting := range c.waiting {
 		if _, busy := c.active[node]; busy {
 			continue
 		}
-		delete(c.waiting, node)
+		g := waiting[0]
+		c.waiting[node] = waiting[1:]
+		if len(waiting) == 1 {
+			delete(c.waiting, node)
+		}
 		ctx, cancel := context.WithCancel(ctx)
 		c.active[node] = handler{g.rank(), cancel}
 		running.Go(func() {

@@ -88,13 +88,21 @@ func TestARecordAndItsLastWordsShareOneRecordsRoom(t *testing.T) {
 	}
 }
 
-func TestASlowWriteDoesNotUndoAPanic(t *testing.T) {
-	panicked := api.PodRecord{ReasonCode: api.NodeKernelPanic}
-	if got := merge(panicked, api.PodRecord{ReasonCode: api.Unknown, Evidence: api.EvidenceAPIOnly}); got.ReasonCode != api.NodeKernelPanic {
-		t.Errorf("got %s", got.ReasonCode)
-	}
-	panicked.Restart = true // the pod lived on, so its end is another death
-	if got := merge(panicked, api.PodRecord{ReasonCode: api.Unknown, Evidence: api.EvidenceAPIOnly}); got.ReasonCode != api.Unknown {
-		t.Errorf("after a restart: got %s", got.ReasonCode)
+func TestAStaleVerdictDoesNotUndoABetterOne(t *testing.T) {
+	stale := api.PodRecord{ReasonCode: api.Unknown, Evidence: api.EvidenceAPIOnly, Time: metav1.Unix(5, 0)}
+	for name, c := range map[string]struct {
+		old  api.PodRecord
+		kept bool
+	}{
+		"a panic":                   {api.PodRecord{ReasonCode: api.NodeKernelPanic}, true},
+		"a panic that it outlived":  {api.PodRecord{ReasonCode: api.NodeKernelPanic, Restart: true}, false},
+		"a crash":                   {api.PodRecord{ReasonCode: api.Crashed, Time: stale.Time}, true},
+		"an earlier one":            {api.PodRecord{ReasonCode: api.Crashed}, false},
+		"a loss that is taken back": {api.PodRecord{ReasonCode: api.NodeLost, Time: stale.Time}, false},
+	} {
+		c.old.Evidence = api.EvidenceComplete
+		if got := merge(c.old, stale); (got.ReasonCode == c.old.ReasonCode) != c.kept {
+			t.Errorf("%s: got %s", name, got.ReasonCode)
+		}
 	}
 }

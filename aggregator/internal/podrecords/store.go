@@ -118,10 +118,16 @@ func merge(old, now api.PodRecord) api.PodRecord {
 	return fit(now)
 }
 
-// isStale holds for a verdict that was made before a panic was known, and whose write took longer than the panic's.
+// isStale holds for a verdict from the API alone on a death that has a better one. It comes of a cache that is behind, or
+// of a slow write. A node's death is dated otherwise than its pods', and only a panic is never taken back.
 func isStale(old, now api.PodRecord) bool {
-	knowsNothing := now.ReasonCode == api.Unknown && now.Evidence == api.EvidenceAPIOnly
-	return old.ReasonCode == api.NodeKernelPanic && knowsNothing && !old.Restart && !now.Restart
+	switch {
+	case now.Evidence != api.EvidenceAPIOnly || old.Evidence == api.EvidenceAPIOnly || old.Restart != now.Restart:
+		return false
+	case old.ReasonCode.Info().Fault == api.FaultNode:
+		return old.ReasonCode == api.NodeKernelPanic && now.ReasonCode == api.Unknown && !now.Restart
+	}
+	return old.Evidence == api.EvidenceComplete && old.Time.Unix() == now.Time.Unix()
 }
 
 // mergeContainer adds one attempt. Where it is known already, the kernel's evidence for it may have been dropped since.
