@@ -46,7 +46,7 @@ func testWhy(t *testing.T) {
 	plugin(t, "why pod/escaping -o wide --exit-code"+viewer, 3, `process "\\x1b\[2J" died of SIGSEGV`, `^main .* 139 +SIGSEGV +Crashed`)
 	plugin(t, "why fine"+viewer, 0, `^Pod default/fine: Completed`)
 	plugin(t, "why job/export --exit-code"+viewer, 2, `^Job export: 3 pods`,
-		`(?s)ContainerOOM: 2 pods.*Raise the container's memory limit.*ApplicationError: 1 pod,`)
+		`(?s)ContainerOOM: 2 pods.*To change: [^\n]*limit.*ApplicationError: 1 pod,`)
 	lab.Run(t, "kubectl", "delete", "job", "export", "--cascade=foreground")
 	for _, subject := range []string{"jobs.batch/export", "cj/nightly", "-l app=export", "node/node1"} {
 		plugin(t, "why "+subject+viewer, 0, `: 3 pods with`, `^ContainerOOM: 2 pods`)
