@@ -39,11 +39,19 @@ func TestRightsAreNarrow(t *testing.T) {
 		},
 		"epitaph-aggregator": {
 			"get nodes --subresource=proxy", "patch pods", "create pods", "create pods --subresource=exec", "list secrets",
-			"get secrets/another", "update leases/node1 -n kube-node-lease",
+			"get secrets/another", "get podlastwords", "update leases/node1 -n kube-node-lease",
 		},
 	} {
 		awaitDenied(t, account, requests...)
 	}
+}
+
+func TestTheClusterCanOptOutOfLastWords(t *testing.T) {
+	rendered := lab.Run(t, "kubectl", "kustomize", "testdata/no-last-words")
+	if got := strings.Count(rendered, "--last-words=false"); got != 2 {
+		t.Errorf("%d programs have the flag", got)
+	}
+	startAggregator(t, "--last-words=false")
 }
 
 func TestAWrongFlagIsNamed(t *testing.T) {

@@ -23,7 +23,7 @@ func TestMain(m *testing.M) {
 	lab.Connect()
 	for _, command := range [][]string{
 		{"kubectl", "apply", "-k", lab.Repo + "/deploy/base"},
-		{"kubectl", "wait", "--for=condition=Established", "crd/nodeepitaphs.epitaph.dev", "crd/podepitaphs.epitaph.dev"},
+		{"kubectl", "wait", "--for=condition=Established", "crd", "--all"},
 		// A simulated node's address is silent, like a dead machine's, until a test puts it on the loopback device.
 		{"ip", "route", "replace", "10.82.0.0/16", "dev", "br0"},
 	} {
