@@ -66,7 +66,9 @@ func (n *nodeState) noteRenewal(renewTime, now time.Time) {
 	firstLook := n.renewTime.IsZero()
 	n.renewTime = renewTime
 	n.denied = nil
-	n.renewalBefore = n.lastRenewal
+	if !n.steadySince.IsZero() { // otherwise the last may be only this process's first look, at a renewal of any age
+		n.renewalBefore = n.lastRenewal
+	}
 	n.lastRenewal = now
 	unreachable := kube.Condition(n.Node, corev1.NodeReady).Status == corev1.ConditionUnknown
 	switch {
