@@ -170,7 +170,8 @@ func TestFacts(t *testing.T) {
 		guest.Sh(t, "echo 16M > %s/memory.max; rm -f %s/*", c.cgroup, memory)
 		main := c.start(t, syscall.CLONE_NEWPID, "head -c 524288 /dev/zero > "+memory+"/kept; touch "+up+"; exec sleep 1000")
 		awaitFile(t, up)
-		reap(c.start(t, 0, fmt.Sprintf("exec nsenter -t %d -p %s", main.Process.Pid, hog)))
+		// As with a runtime, the exec's parent stays outside the container.
+		guest.Sh(t, "nsenter -t %d -p sh -c 'echo 0 > %s/cgroup.procs; exec %s' || true", main.Process.Pid, c.cgroup, hog)
 		reap(main)
 		use := n.exitOf(t, c).GetFacts().GetMemory()
 		if !use.GetByExec() || len(use.GetFiles()) != 1 || use.GetFiles()[0].GetUsedBytes() != 512<<10 {
