@@ -60,6 +60,9 @@ var drivers = map[string]string{
 	"table_full":     "/sys/module/nf_conntrack",
 }
 
+// newKernelsOnly is the program whose work another one does on a kernel without its hook.
+const newKernelsOnly = "elf_loader"
+
 // Limits notes the limits that containers run into.
 type Limits struct {
 	loaded *ebpf.Collection
@@ -109,7 +112,9 @@ func (l *Limits) Attach() (missing []string, failures error) {
 		err := l.attach(l.waiting[name], l.loaded.Programs[name])
 		switch {
 		case errors.Is(err, ErrUnsupported), errors.Is(err, os.ErrNotExist):
-			l.missing = append(l.missing, name)
+			if name != newKernelsOnly {
+				l.missing = append(l.missing, name)
+			}
 		case err != nil:
 			failures = errors.Join(failures, err)
 			continue

@@ -71,6 +71,7 @@ const (
 	limitsMapHits           = "hits"
 	limitsProgAddressSpace  = "address_space"
 	limitsProgCrashSite     = "crash_site"
+	limitsProgElfLoader     = "elf_loader"
 	limitsProgExecFailed    = "exec_failed"
 	limitsProgExt4Full      = "ext4_full"
 	limitsProgForkRefused   = "fork_refused"
@@ -132,6 +133,7 @@ type limitsSpecs struct {
 type limitsProgramSpecs struct {
 	AddressSpace  *ebpf.ProgramSpec `ebpf:"address_space"`
 	CrashSite     *ebpf.ProgramSpec `ebpf:"crash_site"`
+	ElfLoader     *ebpf.ProgramSpec `ebpf:"elf_loader"`
 	ExecFailed    *ebpf.ProgramSpec `ebpf:"exec_failed"`
 	Ext4Full      *ebpf.ProgramSpec `ebpf:"ext4_full"`
 	ForkRefused   *ebpf.ProgramSpec `ebpf:"fork_refused"`
@@ -211,6 +213,7 @@ type limitsVariables struct {
 type limitsPrograms struct {
 	AddressSpace  *ebpf.Program `ebpf:"address_space"`
 	CrashSite     *ebpf.Program `ebpf:"crash_site"`
+	ElfLoader     *ebpf.Program `ebpf:"elf_loader"`
 	ExecFailed    *ebpf.Program `ebpf:"exec_failed"`
 	Ext4Full      *ebpf.Program `ebpf:"ext4_full"`
 	ForkRefused   *ebpf.Program `ebpf:"fork_refused"`
@@ -230,6 +233,7 @@ func (p *limitsPrograms) Close() error {
 	return _LimitsClose(
 		p.AddressSpace,
 		p.CrashSite,
+		p.ElfLoader,
 		p.ExecFailed,
 		p.Ext4Full,
 		p.ForkRefused,

@@ -7,14 +7,26 @@ enum { OWN_MACHINE = 62, OWN_32_BIT_MACHINE = 3 };
 enum { OWN_MACHINE = 183, OWN_32_BIT_MACHINE = 183 }; // many arm64 servers run no 32-bit code
 #endif
 
+INLINE int note_opened(u64 path)
+{
+	struct hit *hit = note(HIT_LOADER);
+	if (hit)
+		read_kernel_string(hit->name, sizeof(hit->name), (void *)path);
+	return 0;
+}
+
 // An exec opens a script's or a dynamic program's interpreter with this.
 SEC("kprobe/open_exec")
 int loader(struct pt_regs *regs)
 {
-	struct hit *hit = note(HIT_LOADER);
-	if (hit)
-		read_kernel_string(hit->name, sizeof(hit->name), (void *)ARGUMENT(regs, 0));
-	return 0;
+	return note_opened(ARGUMENT(regs, 0));
+}
+
+// Linux 7.3 opens a dynamic program's with this, in which open_exec is inlined.
+SEC("kprobe/bprm_open_interpreter")
+int elf_loader(struct pt_regs *regs)
+{
+	return note_opened(ARGUMENT(regs, 1));
 }
 
 INLINE void note_loader(struct linux_binprm *exec)
