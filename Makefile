@@ -40,7 +40,7 @@ test-unit: ## The quick part, with the simulation; needs only Go
 	@scripts/test-unit
 
 e2e: ## Every lab test, with the long scenarios; needs root
-	@scripts/test control-plane cluster everyday facts verdicts operate faults remedies storage scenarios last-gasp trials containerd-2 kernels
+	@scripts/test cluster storage remedies scenarios faults control-plane everyday facts verdicts operate last-gasp trials containerd-2 kernels
 
 bench: ## The benchmarks, which also write build/bench.json; needs root
 	@scripts/bench
