@@ -25,11 +25,11 @@ type Request struct {
 	// Verb is get, list, watch, create, update, patch or delete.
 	Verb, Resource, Subresource, Namespace, Name string
 	Sent                                         time.Time
+	Body                                         []byte
 
 	query        url.Values
 	patchType    types.PatchType
 	metadataOnly bool
-	body         []byte
 }
 
 // Client is one program's way to the server. Its hooks may be nil, may wait, and are called without the lock.
@@ -109,7 +109,7 @@ func (c *Client) parse(request *http.Request) (_ *Request, err error) {
 		r.Verb = "list"
 	}
 	if request.Body != nil {
-		r.body, err = io.ReadAll(request.Body)
+		r.Body, err = io.ReadAll(request.Body)
 	}
 	return r, err
 }

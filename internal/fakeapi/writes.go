@@ -59,10 +59,10 @@ func (s *Server) apply(r *Request) (runtime.Object, error) {
 	case r.Verb == "patch":
 		return s.patch(r, stored)
 	}
-	sent, _, err := decoder.Decode(r.body, nil, nil)
+	sent, _, err := decoder.Decode(r.Body, nil, nil)
 	if r.Verb == "delete" && r.usesJSON() {
 		sent = &metav1.DeleteOptions{}
-		err = json.Unmarshal(r.body, sent)
+		err = json.Unmarshal(r.Body, sent)
 	}
 	if err != nil {
 		return nil, err
@@ -78,7 +78,7 @@ func (s *Server) apply(r *Request) (runtime.Object, error) {
 }
 
 func (s *Server) create(r *Request) (runtime.Object, error) {
-	sent, _, err := decoder.Decode(r.body, nil, nil)
+	sent, _, err := decoder.Decode(r.Body, nil, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -126,15 +126,15 @@ func (s *Server) patch(r *Request, stored Object) (_ runtime.Object, err error) 
 	var merged []byte
 	switch r.patchType {
 	case types.MergePatchType:
-		merged, err = jsonpatch.MergePatch(mustJSON(stored), r.body)
+		merged, err = jsonpatch.MergePatch(mustJSON(stored), r.Body)
 	case types.JSONPatchType:
 		var steps jsonpatch.Patch
-		steps, err = jsonpatch.DecodePatch(r.body)
+		steps, err = jsonpatch.DecodePatch(r.Body)
 		if err == nil {
 			merged, err = steps.Apply(mustJSON(stored))
 		}
 	default:
-		merged, err = strategicpatch.StrategicMergePatch(mustJSON(stored), r.body, patched)
+		merged, err = strategicpatch.StrategicMergePatch(mustJSON(stored), r.Body, patched)
 	}
 	if err == nil {
 		err = json.Unmarshal(merged, patched)

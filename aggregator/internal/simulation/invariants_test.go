@@ -30,6 +30,9 @@ type history struct {
 	// boundToDead has the boot that had died, for each pod that was on a Node while that showed a proven death.
 	boundToDead map[types.UID]string
 
+	// budgetSpentOn has each record that a leader has tried to store with an action, whether or not that arrived.
+	budgetSpentOn map[string]bool
+
 	pausedSince time.Time
 	everPaused  bool
 }
@@ -38,7 +41,7 @@ func newHistory() history {
 	return history{
 		deaths: map[string]*death{}, keysOf: map[string]*epitaphv1.BootKeys{}, crashes: map[types.UID]*crash{},
 		processOf: map[*fakeapi.Client]*process{}, shownBoot: map[string]string{}, nodeSeen: map[string]time.Time{},
-		removedByOthers: map[string]bool{}, boundToDead: map[types.UID]string{},
+		removedByOthers: map[string]bool{}, boundToDead: map[types.UID]string{}, budgetSpentOn: map[string]bool{},
 	}
 }
 

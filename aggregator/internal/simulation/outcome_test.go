@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/fakeapi"
 	"epitaph.dev/epitaph/internal/podstate"
 	"epitaph.dev/epitaph/internal/wire"
 )
@@ -99,14 +101,17 @@ func (w *world) checkRebootedPods(d *death) error {
 
 func withNode(code api.ReasonCode) bool { return code.Info().Fault == api.FaultNode }
 
+// noteSpending is called for each request as it is sent. A leader cannot know whether a failed write has arrived, so
+// it counts that against the budget too.
+func (w *world) noteSpending(r *fakeapi.Request) {
+	var sent api.NodeEpitaph
+	if r.Resource == "nodeepitaphs" && json.Unmarshal(r.Body, &sent) == nil && sent.Record.Acted != nil {
+		w.budgetSpentOn[sent.Name] = true
+	}
+}
+
 // checkDealtWith is for a machine that has had a proven panic, and has been silent since.
 func (w *world) checkDealtWith(m *machine, r *api.NodeRecord) error {
-	spent := 0
-	for _, e := range w.nodeRecords() {
-		if e.Record.Acted != nil {
-			spent++
-		}
-	}
 	node := m.node()
 	switch r.Outcome {
 	case api.OutcomeDeleted, api.OutcomeTainted:
@@ -122,7 +127,7 @@ func (w *world) checkDealtWith(m *machine, r *api.NodeRecord) error {
 		}
 		return nil
 	case api.OutcomeAnnotated:
-		excused := w.everPaused || spent >= w.options.Budget.Max || node != nil && api.LeftAlone(node.Labels)
+		excused := w.everPaused || len(w.budgetSpentOn) >= w.options.Budget.Max || node != nil && api.LeftAlone(node.Labels)
 		return unless(excused, "%s is dead, and only annotated: %s", m.name, r.OutcomeReason)
 	default:
 		return fmt.Errorf("%s is dead, and recorded as %s: %s", m.name, r.Outcome, r.OutcomeReason)

@@ -127,6 +127,7 @@ func (p *process) disturb(ctx context.Context, r *fakeapi.Request, answered bool
 	var cutUntil time.Time
 	w.do(func() {
 		now := time.Now()
+		w.noteSpending(r)
 		if !p.killed {
 			delay, err = w.springTrap(p, r, answered)
 		}
