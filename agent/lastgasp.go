@@ -84,6 +84,15 @@ func (g *lastGasp) coverage() coverage.Coverage {
 	return coverage.Of(status.Channel, g.ebpf.Status(), status.Risks)
 }
 
+func (g *lastGasp) detailedCoverage() *epitaphv1.Coverage {
+	tested := map[string]bool{wire.Netconsole: g.netconsole.Tested(), wire.EBPF: g.ebpf.Tested()}
+	detailed := g.coverage().Detailed()
+	for _, channel := range detailed.GetChannels() {
+		channel.Tested = channel.GetState() == wire.Proven && tested[channel.GetName()]
+	}
+	return detailed
+}
+
 func (g *lastGasp) Welcomed(keys *epitaphv1.BootKeys) {
 	g.netconsole.SetKeys(keys)
 	g.ebpf.SetKey(keys.GetSigningKey())

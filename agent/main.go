@@ -84,7 +84,7 @@ func (o *options) run(ctx context.Context) error {
 		events.Append(event)
 	}
 	pods := client.Pods(o.node, events.AppendGone, board.Add("pods"))
-	aggregators := client.Aggregators(board.Add("endpoints"))
+	aggregators := client.Aggregators(o.names.Of(wire.Service), board.Add("endpoints"))
 	missedLogs := prometheus.NewCounter(prometheus.CounterOpts{
 		Name: "epitaph_agent_missed_logs_total",
 		Help: "Containers whose log could not be read for their last words.",

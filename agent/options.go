@@ -12,12 +12,14 @@ import (
 	"epitaph.dev/epitaph/agent/internal/ebpfgasp"
 	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/internal/program"
+	"epitaph.dev/epitaph/internal/wire"
 )
 
 // The values of --ebpf-last-gasp.
 const auto, on, off = "auto", "on", "off"
 
 type options struct {
+	names                                    wire.Names
 	node, namespace, kubeconfig, tokenFile   string
 	hostRoot, kubeletRoot, podLogs, imageFS  string
 	kubeletIP, kubeletPort, kubeletCA, spool string
@@ -32,6 +34,7 @@ type options struct {
 func (o *options) flags() *pflag.FlagSet {
 	f := pflag.NewFlagSet("epitaph-agent", pflag.ContinueOnError)
 	program.Checked(f, &o.node, "node-name", "", "this node's name (required)", program.ObjectName)
+	program.ServiceFlag(f, &o.names)
 	program.Checked(f, &o.namespace, "namespace", "epitaph-system", "where Epitaph is installed", program.ObjectName)
 	f.StringVar(&o.kubeconfig, "kubeconfig", "", "a kubeconfig file, in place of the pod's service account")
 	f.StringVar(&o.tokenFile, "token-file", "/var/run/secrets/epitaph.dev/token",

@@ -30,13 +30,17 @@ func (s state) status() *epitaphv1.Status {
 	}
 }
 
-func (s state) inspect(disk bool) *epitaphv1.NodeState {
+func (s state) inspect(inquiry *epitaphv1.Inquiry) *epitaphv1.NodeState {
+	if inquiry.GetRetest() {
+		s.gasp.netconsole.Retest()
+		s.gasp.ebpf.Retest()
+	}
 	all := s.board.All()
-	found := &epitaphv1.NodeState{Version: version.String(), Coverage: s.gasp.coverage().Detailed()}
+	found := &epitaphv1.NodeState{Version: version.String(), Coverage: s.gasp.detailedCoverage()}
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		found.Sources = append(found.Sources, &epitaphv1.Source{Name: name, State: string(all[name].State), Detail: all[name].Detail})
 	}
-	if disk {
+	if inquiry.GetDisk() {
 		found.Filesystems, found.Pods = s.disks.Uses()
 	}
 	// Drop the smallest tenth of the pods until the message fits.

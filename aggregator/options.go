@@ -25,8 +25,9 @@ func (o *options) flags() *pflag.FlagSet {
 	f := pflag.NewFlagSet("epitaph-aggregator", pflag.ContinueOnError)
 	f.StringVar(&o.kubeconfig, "kubeconfig", "", "a kubeconfig file, in place of the pod's service account")
 	program.Checked(f, &o.Namespace, "namespace", "epitaph-system", "where Epitaph is installed", program.ObjectName)
-	program.Checked(f, &o.AgentAccount, "agent-service-account", "epitaph-agent",
-		"the agents' service account, in that namespace", program.ObjectName)
+	program.ServiceFlag(f, &o.Names)
+	program.Checked(f, &o.AgentAccount, "agent-service-account", "",
+		"the agents' service account, in that namespace; by default epitaph-agent, with the Service's prefix", program.ObjectName)
 
 	program.Checked(f, &o.addresses.GRPC, "grpc-address", ":9470", "where to serve agents and watchers", program.ListenAddress)
 	program.Checked(f, &o.addresses.Netconsole, "netconsole-address", ":6666",
@@ -38,7 +39,7 @@ func (o *options) flags() *pflag.FlagSet {
 	program.Checked(f, &o.addresses.PeerIP, "peer-ip", "",
 		"the address at which the other replica reaches this one, to pass watchers on to the leader", program.IPAddress)
 
-	f.StringVar(&o.ClusterName, "cluster-name", "kubernetes", "the cluster's name in the log line of each abnormal end")
+	f.StringVar(&o.ClusterName, "cluster-name", "kubernetes", "the cluster's name in log lines, the stream and notifications")
 	f.BoolVar(&o.Titus, "titus-annotations", false, "also write Titus's annotations")
 	f.BoolVar(&o.NameNeighbors, "name-neighbors", false,
 		"name a culprit to victims in other namespaces too, and name pods in a Node's Events")

@@ -13,7 +13,7 @@ func auditCommand(c *cluster) *cobra.Command {
 		Short: "Find what lets one pod fill a node, or one node fail a Job, and say how to fix it",
 		Args:  cobra.NoArgs,
 		Long:  "Sizes come from the peaks in the records and, for those who may ask the aggregator, from the agents. It changes nothing.",
-		RunE: c.run(func(ctx context.Context, p *printer, _ []string) error {
+		RunE: c.runInstalled(func(ctx context.Context, p *printer, _ []string) error {
 			inv, err := c.takeInventory(ctx)
 			if err != nil {
 				return withPermissionHint(`the role "view" `+c.inNamespace(), err)

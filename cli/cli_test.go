@@ -88,7 +88,7 @@ func TestAWrongCommandLineSaysWhatIsWanted(t *testing.T) {
 	for args, want := range map[string]string{
 		"why": "takes a pod's name", "why a -l b": "takes a pod's name", "list --since yesterday": "such as 90m",
 		"list --code OOM": "ContainerOOM",
-		"status -o xml":   "json, yaml or wide", "lsit": "Did you mean", "list --kubeconfig /not/there": "/not/there",
+		"status -o xml":   "json, yaml, wide", "lsit": "Did you mean", "list --kubeconfig /not/there": "/not/there",
 	} {
 		root := newRoot()
 		root.SetArgs(strings.Fields(args))

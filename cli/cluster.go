@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -18,6 +19,9 @@ import (
 	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // as in kubectl
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"epitaph.dev/epitaph/internal/version"
+	"epitaph.dev/epitaph/internal/wire"
 )
 
 const howToInstall = "install it with: kubectl apply -k deploy/overlays/observe"
@@ -28,6 +32,7 @@ type cluster struct {
 	config           *rest.Config
 	namespace        string // empty with -A
 	epitaphNamespace string
+	names            wire.Names
 	allNamespaces    bool
 	// address is that of an aggregator that can be reached without a port-forward.
 	address string
@@ -45,8 +50,9 @@ func newCluster(root *cobra.Command) *cluster {
 		flag.Hidden = !slices.Contains([]string{"namespace", "context", "as", "request-timeout"}, flag.Name)
 	})
 	flags.StringVar(&rules.ExplicitPath, "kubeconfig", "", "a kubeconfig file")
-	flags.StringVar(&c.epitaphNamespace, "epitaph-namespace", "epitaph-system", "where Epitaph is installed")
-	completeFlag(root, "namespace", c.completions(func(ctx context.Context) ([]string, error) { return c.names(ctx, "namespaces") }))
+	flags.StringVar(&c.epitaphNamespace, "epitaph-namespace", cmp.Or(os.Getenv("EPITAPH_NAMESPACE"), "epitaph-system"),
+		"where Epitaph is installed; EPITAPH_NAMESPACE sets the default")
+	completeFlag(root, "namespace", c.completions(func(ctx context.Context) ([]string, error) { return c.objectNames(ctx, "namespaces") }))
 	completeFlag(root, "context", func(*cobra.Command, []string, string) ([]string, cobra.ShellCompDirective) {
 		raw, _ := c.loader.RawConfig()
 		return slices.Sorted(maps.Keys(raw.Contexts)), cobra.ShellCompDirectiveNoFileComp
@@ -66,6 +72,7 @@ func (c *cluster) connect() (err error) {
 	if err != nil {
 		return err
 	}
+	c.config.UserAgent = version.UserAgent("kubectl-epitaph")
 	c.config.QPS = 100
 	c.config.Burst = 200
 	c.config.WarningHandler = rest.NoWarnings{}
@@ -96,6 +103,18 @@ func (c *cluster) run(do func(ctx context.Context, p *printer, args []string) er
 	}
 }
 
+// runInstalled is run for a command that uses Epitaph's own objects, whose names may have a prefix.
+func (c *cluster) runInstalled(do func(ctx context.Context, p *printer, args []string) error) func(*cobra.Command, []string) error {
+	return c.run(func(ctx context.Context, p *printer, args []string) error {
+		options := metav1.ListOptions{LabelSelector: "app.kubernetes.io/name=epitaph,app.kubernetes.io/component=aggregator"}
+		found, err := c.AppsV1().Deployments(c.epitaphNamespace).List(ctx, options)
+		if err == nil && len(found.Items) > 0 { // after an error, the command's own requests tell more
+			c.names, _ = wire.NamesOf(found.Items[0].Name)
+		}
+		return do(ctx, p, args)
+	})
+}
+
 // inNamespace names the namespace for a message.
 func (c *cluster) inNamespace() string {
 	if c.namespace == "" {
@@ -118,5 +137,5 @@ func (c *cluster) withInstallHint(err error) error {
 		return fmt.Errorf(
 			"%w\nEpitaph is not installed in the namespace %s: pass --epitaph-namespace, or %s", err, c.epitaphNamespace, howToInstall)
 	}
-	return withPermissionHint("the Role epitaph-operator in the namespace "+c.epitaphNamespace, err)
+	return withPermissionHint("the Role "+c.names.Of("epitaph-operator")+" in the namespace "+c.epitaphNamespace, err)
 }

@@ -26,7 +26,7 @@ func (c *cluster) completions(list func(context.Context) ([]string, error)) cobr
 }
 
 func (c *cluster) completeNodes() cobra.CompletionFunc {
-	return c.completions(func(ctx context.Context) ([]string, error) { return c.names(ctx, "nodes") })
+	return c.completions(func(ctx context.Context) ([]string, error) { return c.objectNames(ctx, "nodes") })
 }
 
 func completeFlag(command *cobra.Command, flag string, complete cobra.CompletionFunc) {

@@ -25,8 +25,8 @@ func diskCommand(c *cluster) *cobra.Command {
 		Long: "Without a node, it shows the 20 fullest filesystems and the 20 largest pods of the cluster. " +
 			"-n keeps to one namespace's pods.",
 	}
-	command.RunE = c.run(func(ctx context.Context, p *printer, args []string) error {
-		nodes, err := c.inspect(ctx, &epitaphv1.InspectRequest{Nodes: args, Disk: true})
+	command.RunE = c.runInstalled(func(ctx context.Context, p *printer, args []string) error {
+		nodes, err := c.inspect(ctx, &epitaphv1.InspectRequest{Nodes: args, Disk: true}, c.namespace)
 		if err != nil {
 			return err
 		}
@@ -50,6 +50,10 @@ func diskCommand(c *cluster) *cobra.Command {
 		}
 		if p.structured() {
 			p.encode(listOf(list))
+			return nil
+		}
+		if len(nodes) == 0 {
+			p.note("No pod runs there %s.", c.inNamespace())
 			return nil
 		}
 		all := len(args) > 0 || p.wide()
@@ -134,11 +138,26 @@ func largestPlace(use *epitaphv1.PodUse) string {
 	return ""
 }
 
+// describeLimit is empty for a pod without one.
+func describeLimit(limit *epitaphv1.StorageUse) string {
+	if limit.GetLimitBytes() <= 0 {
+		return ""
+	}
+	whose := "pod"
+	if limit.GetVolume() != "" {
+		whose = "emptyDir/" + limit.GetVolume()
+	} else if limit.GetContainer() != "" {
+		whose = "container/" + limit.GetContainer()
+	}
+	percent := 100 * float64(wire.Held(limit)) / float64(limit.GetLimitBytes())
+	return fmt.Sprintf("%.0f%% of %s (%s)", percent, text.Bytes(limit.GetLimitBytes()), whose)
+}
+
 func printPodUses(p *printer, nodes []*epitaphv1.InspectResponse, all bool) {
 	size := func(n int64) string { return onlyIf(n > 0, text.Bytes(n)) }
 	nodeHeading := onlyIf(len(nodes) > 1, "NODE")
 	rows := [][]string{
-		{nodeHeading, "NAMESPACE", "POD", "HELD", "GROWTH", "REQUEST", "EVICTION ORDER", "MOSTLY IN", "+DELETED OPEN", "+PEAK"},
+		{nodeHeading, "NAMESPACE", "POD", "HELD", "GROWTH", "REQUEST", "NEAREST LIMIT", "EVICTION ORDER", "MOSTLY IN", "+DELETED OPEN", "+PEAK"},
 	}
 	largest := func(a, b *epitaphv1.PodUse) int { return cmp.Compare(b.GetHeld(), a.GetHeld()) }
 	pods := collect(nodes, (*epitaphv1.NodeState).GetPods)
@@ -149,7 +168,7 @@ func printPodUses(p *printer, nodes []*epitaphv1.InspectResponse, all bool) {
 		rank := onlyIf(use.GetEvictionRank() > 0, fmt.Sprint(use.GetEvictionRank()))
 		rows = append(rows, []string{
 			r.node, use.GetPod().GetNamespace(), name, text.Bytes(use.GetHeld()), growth,
-			size(use.GetRequest()), rank, largestPlace(use), size(use.GetDeletedOpen()), size(use.GetPeak()),
+			size(use.GetRequest()), describeLimit(use.GetLimit()), rank, largestPlace(use), size(use.GetDeletedOpen()), size(use.GetPeak()),
 		})
 	}
 	p.table(rows)

@@ -13,6 +13,13 @@ import (
 )
 
 func (ex explanation) print(p *printer) {
+	if p.format == "name" {
+		for _, e := range ex.nodes {
+			p.line("nodeepitaph.epitaph.dev/%s", e.Name)
+		}
+		printNames(p, ex.pods)
+		return
+	}
 	var objects []runtime.Object
 	for i := range ex.nodes {
 		objects = append(objects, &ex.nodes[i])
@@ -111,21 +118,35 @@ func explainTimeline(p *printer, r *api.PodRecord) {
 	}
 }
 
-type cause struct {
-	code  api.ReasonCode
-	fault api.Fault
+func workloadOf(e api.PodEpitaph) api.Workload {
+	return (&api.LostPod{Namespace: e.Namespace, Name: e.Record.PodName, Owner: e.Record.Owner}).Workload()
 }
 
-func causeOf(e api.PodEpitaph) cause { return cause{e.Record.ReasonCode, e.Record.Fault} }
+// groups has a workload's deaths of one cause together, the latest first. Workloads share a group only if their latest
+// deaths have the same sentence.
+func (ex explanation) groups() [][]api.PodEpitaph {
+	type cause struct {
+		code     api.ReasonCode
+		fault    api.Fault
+		workload api.Workload
+		sentence string
+	}
+	latest := map[cause]string{}
+	return groupBy(ex.pods, func(e api.PodEpitaph) cause {
+		own := cause{code: e.Record.ReasonCode, fault: e.Record.Fault, workload: workloadOf(e)}
+		latest[own] = cmp.Or(latest[own], e.Record.Reason)
+		return cause{code: own.code, fault: own.fault, sentence: latest[own]}
+	})
+}
 
-// summarize groups the deaths by cause, and explains the latest of each.
+// summarize explains the latest death of each group.
 func (ex explanation) summarize(p *printer) {
 	own := onlyIf(len(ex.nodes) > 0, plural(len(ex.nodes), "death")+" of its own, and ")
 	p.line("%s: %s%s with an abnormal end or restart", ex.title, own, plural(len(ex.pods), "pod"))
 	for _, e := range ex.nodes {
 		explainNode(p, e)
 	}
-	for _, group := range groupBy(ex.pods, causeOf) {
+	for _, group := range ex.groups() {
 		r := &group[0].Record
 		most := 5
 		if p.wide() {
@@ -135,6 +156,8 @@ func (ex explanation) summarize(p *printer) {
 		nodes := distinct(group, func(e api.PodEpitaph) string { return e.Record.NodeName })
 		p.line("")
 		p.line("%s: %s, fault %s, retryable %s", r.ReasonCode, plural(len(group), "pod"), r.Fault, r.Retryable)
+		owners := distinct(group, func(e api.PodEpitaph) string { return cmp.Or(ownerName(e.Record.Owner), "none") })
+		p.field("Owners", joinFirst(owners, most))
 		p.field("Pods", joinFirst(pods, most))
 		p.field("Nodes", joinFirst(nodes, most))
 		p.field("Latest", timeAndAge(r.Time.Time))

@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 	"strings"
+	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -24,6 +25,30 @@ type workload struct {
 	job *batchv1.JobSpec
 	// peaks are in bytes. The place with no name is the whole pod.
 	peaks map[place]int64
+	// growth is in bytes a second, for the fastest of its pods that is far from levelling off.
+	growth int64
+}
+
+// runningPod is one whose use says something about its workload's.
+type runningPod struct {
+	*workload
+	started time.Time
+}
+
+// addUse passes over a pod that is young and holds next to nothing, since its work may not have begun.
+func (pod runningPod) addUse(use *epitaphv1.PodUse) {
+	const young = 10 * time.Minute
+	if time.Since(pod.started) < young && use.GetPeak() < minSize {
+		return
+	}
+	pod.recordPeak(place{}, use.GetPeak())
+	for _, at := range use.GetPlaces() {
+		pod.recordPeak(place{at.GetPlace().GetKind(), at.GetPlace().GetName()}, at.GetPeak())
+	}
+	inAnHour := use.GetPerSecond() * 3600
+	if inAnHour > max(use.GetPeak()/4, minSize) {
+		pod.growth = max(pod.growth, use.GetPerSecond())
+	}
 }
 
 type place struct{ kind, name string }
@@ -33,7 +58,7 @@ func (w *workload) recordPeak(at place, bytes int64) { w.peaks[at] = max(w.peaks
 // inventory is the workloads that an audit checks.
 type inventory struct {
 	workloads map[api.Workload]*workload
-	ofPod     map[types.UID]*workload
+	ofPod     map[types.UID]runningPod
 	// topOwners has the owner of each ReplicaSet and Job that has one, by their UID.
 	topOwners map[types.UID]api.Workload
 	// defaulted has the namespaces whose LimitRange gives containers a request.
@@ -42,7 +67,7 @@ type inventory struct {
 
 func (inv *inventory) add(key api.Workload, pod corev1.PodSpec, job *batchv1.JobSpec) *workload {
 	if inv.workloads[key] == nil {
-		inv.workloads[key] = &workload{key, pod, job, map[place]int64{}}
+		inv.workloads[key] = &workload{Workload: key, pod: pod, job: job, peaks: map[place]int64{}}
 	}
 	return inv.workloads[key]
 }
@@ -70,7 +95,7 @@ var controllerKinds = []schema.GroupKind{
 func (c *cluster) takeInventory(ctx context.Context) (*inventory, error) {
 	inv := &inventory{
 		workloads: map[api.Workload]*workload{},
-		ofPod:     map[types.UID]*workload{},
+		ofPod:     map[types.UID]runningPod{},
 		topOwners: map[types.UID]api.Workload{},
 		defaulted: map[string]bool{},
 	}
@@ -110,8 +135,11 @@ func (inv *inventory) addController(kind schema.GroupKind, o *controller) {
 	if kind.Group == "batch" {
 		job = spec
 	}
-	complete := slices.ContainsFunc(o.Status.Conditions, func(c batchv1.JobCondition) bool { return c.Type == batchv1.JobComplete })
-	if !complete {
+	finished := slices.ContainsFunc(o.Status.Conditions, func(c batchv1.JobCondition) bool {
+		ends := []batchv1.JobConditionType{batchv1.JobComplete, batchv1.JobFailed, batchv1.JobSuccessCriteriaMet, batchv1.JobFailureTarget}
+		return slices.Contains(ends, c.Type) && c.Status == corev1.ConditionTrue
+	})
+	if !finished {
 		inv.add(key, spec.Template.Spec, job)
 	}
 }
@@ -122,8 +150,12 @@ func (inv *inventory) addPod(pod *corev1.Pod) {
 		direct := api.Workload{Namespace: pod.Namespace, Kind: owner.Kind, Name: owner.Name}
 		key = cmp.Or(inv.topOwners[owner.UID], direct)
 	}
-	if key.Kind != "Node" && !wire.Finished(pod) { // a static pod's manifest is not in the cluster
-		inv.ofPod[pod.UID] = inv.add(key, pod.Spec, nil)
+	if key.Kind == "Node" || wire.Finished(pod) || pod.DeletionTimestamp != nil { // a static pod's manifest is not in the cluster
+		return
+	}
+	w := inv.add(key, pod.Spec, nil)
+	if pod.Status.Phase == corev1.PodRunning && pod.Status.StartTime != nil {
+		inv.ofPod[pod.UID] = runningPod{w, pod.Status.StartTime.Time}
 	}
 }
 
@@ -139,21 +171,17 @@ func (inv *inventory) addLimitRange(r *corev1.LimitRange) {
 func (c *cluster) addPeaks(ctx context.Context, inv *inventory) error {
 	records, recordsErr := c.podRecords(ctx, nil)
 	for _, e := range records {
-		pod := api.LostPod{Namespace: e.Namespace, Name: e.Record.PodName, Owner: e.Record.Owner}
-		if w := inv.workloads[pod.Workload()]; w != nil {
+		if w := inv.workloads[workloadOf(e)]; w != nil {
 			for _, peak := range e.Record.Peaks {
 				w.recordPeak(place{onlyIf(peak.Volume != "", wire.EmptyDir), peak.Volume}, peak.Bytes)
 			}
 		}
 	}
-	nodes, err := c.inspect(ctx, &epitaphv1.InspectRequest{Disk: true})
+	nodes, err := c.inspect(ctx, &epitaphv1.InspectRequest{Disk: true}, c.namespace)
 	for _, node := range nodes {
 		for _, use := range node.GetState().GetPods() {
-			if w := inv.ofPod[types.UID(use.GetPod().GetUid())]; w != nil {
-				w.recordPeak(place{}, use.GetPeak())
-				for _, at := range use.GetPlaces() {
-					w.recordPeak(place{at.GetPlace().GetKind(), at.GetPlace().GetName()}, at.GetPeak())
-				}
+			if pod, running := inv.ofPod[types.UID(use.GetPod().GetUid())]; running {
+				pod.addUse(use)
 			}
 		}
 	}

@@ -12,7 +12,7 @@ import (
 )
 
 func (c *cluster) addLastWords(ctx context.Context, ex *explanation) error {
-	for _, group := range groupBy(ex.pods, causeOf) {
+	for _, group := range ex.groups() {
 		e := group[0]
 		if !e.Record.HasLastWords {
 			continue

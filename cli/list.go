@@ -13,9 +13,9 @@ import (
 
 func listCommand(c *cluster) *cobra.Command {
 	var (
-		after       since
-		wanted      codes
-		owner, node string
+		after                      since
+		codes, faults              words
+		owner, node, labels, order string
 	)
 	command := &cobra.Command{
 		Use:     "list",
@@ -38,30 +38,44 @@ func listCommand(c *cluster) *cobra.Command {
 			if err != nil {
 				return err
 			}
+			all, err = withLabels(p, all, labels)
+			if err != nil {
+				return err
+			}
 			matching := slices.DeleteFunc(all, func(e api.PodEpitaph) bool {
 				r := &e.Record
 				tooOld := r.Time.Time.Before(after.Time)
-				otherCode := len(wanted) > 0 && !slices.Contains(wanted, string(r.ReasonCode))
+				otherCause := !codes.allows(string(r.ReasonCode)) || !faults.allows(string(r.Fault))
 				otherOwner := owner != "" && s.owning(r) == nil
-				return tooOld || otherCode || otherOwner
+				return tooOld || otherCause || otherOwner
 			})
+			if err := sortBy(matching, order); err != nil {
+				return err
+			}
 			c.printDeaths(p, matching)
 			return nil
 		}),
 	}
 	addSince(command, &after, "only deaths since")
-	addCodes(command, &wanted)
+	addCodes(command, &codes)
+	addFaults(command, &faults)
+	addSelector(command, &labels)
+	addSortBy(command, &order, ".record.nodeName")
 	command.Flags().StringVar(&owner, "owner", "", "only the pods of this NAME or KIND/NAME")
 	command.Flags().StringVar(&node, "node", "", "only the pods of this node")
 	completeFlag(command, "node", c.completeNodes())
 	c.addAllNamespaces(command)
-	addOutput(command, "wide")
+	addOutput(command, "wide", "name")
 	return command
 }
 
 func (c *cluster) printDeaths(p *printer, all []api.PodEpitaph) {
 	if p.structured() {
 		p.encode(listOf(all))
+		return
+	}
+	if p.format == "name" {
+		printNames(p, all)
 		return
 	}
 	if len(all) == 0 {
@@ -77,4 +91,13 @@ func (c *cluster) printDeaths(p *printer, all []api.PodEpitaph) {
 		})
 	}
 	p.table(rows)
+}
+
+// printNames leaves out a verdict that has no stored record.
+func printNames(p *printer, all []api.PodEpitaph) {
+	for _, e := range all {
+		if e.Name != "" {
+			p.line("podepitaph.epitaph.dev/%s", e.Name)
+		}
+	}
 }

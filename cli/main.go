@@ -57,8 +57,9 @@ func newRoot() *cobra.Command {
 	root.SetVersionTemplate("kubectl-epitaph {{.Version}}\n")
 	c := newCluster(root)
 	root.AddCommand(
-		whyCommand(c), listCommand(c), panicsCommand(c), diskCommand(c), watchCommand(c), auditCommand(c), statusCommand(c),
-		pauseCommand(c), resumeCommand(c), restoreCommand(c), uninstallCommand(c), kernelLogCommand(), versionCommand())
+		whyCommand(c), listCommand(c), reportCommand(c), panicsCommand(c), diskCommand(c), watchCommand(c), auditCommand(c),
+		statusCommand(c), drillCommand(c), pauseCommand(c), resumeCommand(c), restoreCommand(c), uninstallCommand(c),
+		kernelLogCommand(), versionCommand())
 	return root
 }
 

@@ -59,6 +59,7 @@ func groupNodeDeaths(all []api.NodeEpitaph) (groups []nodeDeaths) {
 
 func panicsCommand(c *cluster) *cobra.Command {
 	var after since
+	var order string
 	command := &cobra.Command{
 		Use:   "panics",
 		Short: "Group the deaths of nodes by signature and kernel release, and rank the faults that they survived",
@@ -72,6 +73,9 @@ func panicsCommand(c *cluster) *cobra.Command {
 				return e.Record.Withdrawn() || e.Record.Time.Time.Before(after.Time)
 			})
 			groups := groupNodeDeaths(shown)
+			if err := sortBy(groups, order); err != nil {
+				return err
+			}
 			survived, err := c.survivedFaults(ctx, after.Time)
 			if apierrors.IsForbidden(err) {
 				p.note("Faults that kernels survived are left out. They need the right to list Events in the namespace default.")
@@ -103,6 +107,7 @@ func panicsCommand(c *cluster) *cobra.Command {
 		}),
 	}
 	addSince(command, &after, "only deaths since")
+	addSortBy(command, &order, ".latest")
 	addOutput(command, "wide")
 	return command
 }

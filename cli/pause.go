@@ -14,7 +14,7 @@ import (
 
 // requireInstalled keeps a command that is aimed at the wrong namespace from seeming to work.
 func (c *cluster) requireInstalled(ctx context.Context) error {
-	_, err := c.AppsV1().Deployments(c.epitaphNamespace).Get(ctx, wire.Service, metav1.GetOptions{})
+	_, err := c.AppsV1().Deployments(c.epitaphNamespace).Get(ctx, c.names.Of(wire.Service), metav1.GetOptions{})
 	return c.withInstallHint(err)
 }
 
@@ -23,7 +23,7 @@ func pauseCommand(c *cluster) *cobra.Command {
 		Use:   "pause",
 		Short: "Stop every deletion, taint and eviction; verdicts go on",
 		Args:  cobra.NoArgs,
-		RunE: c.run(func(ctx context.Context, p *printer, _ []string) error {
+		RunE: c.runInstalled(func(ctx context.Context, p *printer, _ []string) error {
 			if err := c.requireInstalled(ctx); err != nil {
 				return err
 			}
@@ -43,7 +43,7 @@ func resumeCommand(c *cluster) *cobra.Command {
 		Use:   "resume",
 		Short: "End a pause",
 		Args:  cobra.NoArgs,
-		RunE: c.run(func(ctx context.Context, p *printer, _ []string) error {
+		RunE: c.runInstalled(func(ctx context.Context, p *printer, _ []string) error {
 			if err := c.requireInstalled(ctx); err != nil {
 				return err
 			}

@@ -11,11 +11,13 @@ import (
 	"k8s.io/client-go/tools/portforward"
 	"k8s.io/client-go/transport/spdy"
 	"k8s.io/streaming/pkg/httpstream"
+
+	"epitaph.dev/epitaph/internal/endpoints"
 )
 
 // forward opens a port on loopback until the context ends.
-func (c *cluster) forward(ctx context.Context, r route) (address string, err error) {
-	url := c.CoreV1().RESTClient().Post().Namespace(c.epitaphNamespace).Resource("pods").Name(r.pod).SubResource("portforward").URL()
+func (c *cluster) forward(ctx context.Context, to endpoints.Aggregator) (address string, err error) {
+	url := c.CoreV1().RESTClient().Post().Namespace(c.epitaphNamespace).Resource("pods").Name(to.Pod).SubResource("portforward").URL()
 	transport, upgrader, err := spdy.RoundTripperFor(c.config)
 	if err != nil {
 		return "", err
@@ -30,7 +32,7 @@ func (c *cluster) forward(ctx context.Context, r route) (address string, err err
 	ready := make(chan struct{})
 	failed := make(chan error, 1)
 	addresses := []string{"127.0.0.1"}
-	anyLocalPort := []string{"0:" + r.port}
+	anyLocalPort := []string{"0:" + to.Port}
 	forwarder, err := portforward.NewOnAddressesForStreaming(dialer, addresses, anyLocalPort, ctx.Done(), ready, io.Discard, io.Discard)
 	if err != nil {
 		return "", err

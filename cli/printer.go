@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
-	"slices"
 	"strings"
 	"text/tabwriter"
 	"unicode"
@@ -20,29 +19,13 @@ import (
 	"epitaph.dev/epitaph/internal/text"
 )
 
-// format is the value of -o. other is the format that the command offers besides JSON and YAML.
-type format struct{ value, other string }
-
-func (f *format) String() string { return f.value }
-func (f *format) Type() string   { return "string" }
-
-func (f *format) Set(value string) error {
-	if !slices.Contains([]string{"json", "yaml", f.other}, value) {
-		return fmt.Errorf("want json, yaml or %s", f.other)
-	}
-	f.value = value
-	return nil
-}
-
-func addOutput(command *cobra.Command, other string) {
-	command.Flags().VarP(&format{other: other}, "output", "o", "json, yaml or "+other)
-	completeFlag(command, "output", choices("json", "yaml", other))
-}
-
 // printer writes all of the commands' output. It escapes unprintable characters, since much of the text comes from pods.
 type printer struct {
 	out, notes io.Writer
 	format     string
+	// columns are for -o custom-columns. With -o jsonpath there is one.
+	columns   []column
+	noHeaders bool
 	// err is the first failure to write.
 	err error
 }
@@ -50,8 +33,10 @@ type printer struct {
 func newPrinter(command *cobra.Command) *printer {
 	p := &printer{out: command.OutOrStdout(), notes: command.ErrOrStderr()}
 	if flag := command.Flag("output"); flag != nil {
-		p.format = flag.Value.String()
+		chosen := flag.Value.(*format)
+		p.format, p.columns = chosen.name, chosen.columns
 	}
+	p.noHeaders, _ = command.Flags().GetBool("no-headers") // false for a command without the flag
 	return p
 }
 
@@ -84,6 +69,9 @@ func (p *printer) table(rows [][]string) {
 	var out bytes.Buffer
 	aligned := tabwriter.NewWriter(&out, 0, 0, 3, ' ', 0)
 	for n, row := range rows {
+		if n == 0 && p.noHeaders {
+			continue
+		}
 		var cells []string
 		for i, cell := range row {
 			heading := rows[0][i]
@@ -102,11 +90,17 @@ func (p *printer) table(rows [][]string) {
 	p.write(out.Bytes())
 }
 
-// structured reports whether -o asks for JSON or YAML.
-func (p *printer) structured() bool { return p.format == "json" || p.format == "yaml" }
+// structured reports whether -o asks for JSON, or for something that is made from it.
+func (p *printer) structured() bool {
+	return p.format == "json" || p.format == "yaml" || len(p.columns) > 0
+}
 
-// encode prints a value as YAML if -o asks for that, and otherwise as JSON.
+// encode prints a value as -o asks, and by default as JSON.
 func (p *printer) encode(value any) {
+	if len(p.columns) > 0 {
+		p.err = cmp.Or(p.err, p.pick(value))
+		return
+	}
 	encoded, err := json.MarshalIndent(value, "", "  ")
 	encoded = append(escapeUnicode(encoded), '\n')
 	if err == nil && p.format == "yaml" {

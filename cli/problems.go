@@ -18,7 +18,8 @@ const problemLasts = 10 * time.Minute
 
 // addProblems reads what the aggregator has said of itself. One that is over is shown for as long as its Event is kept.
 func (c *cluster) addProblems(ctx context.Context, h *health) error {
-	options := metav1.ListOptions{FieldSelector: "source=epitaph,involvedObject.kind=Deployment,involvedObject.name=" + wire.Service}
+	name := c.names.Of(wire.Service)
+	options := metav1.ListOptions{FieldSelector: "source=epitaph,involvedObject.kind=Deployment,involvedObject.name=" + name}
 	events, err := listAll[corev1.Event](ctx, c, "v1", c.epitaphNamespace, "events", options)
 	if apierrors.IsForbidden(err) { // the Role of an older release
 		h.add("", "aggregator", false, "its Events cannot be read", "Apply the manifests again, for the Role epitaph-operator.")

@@ -13,7 +13,7 @@ import (
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 )
 
-func (c *cluster) names(ctx context.Context, resource string) ([]string, error) {
+func (c *cluster) objectNames(ctx context.Context, resource string) ([]string, error) {
 	all, err := listAll[metav1.PartialObjectMetadata](ctx, c, "v1", "", resource, metav1.ListOptions{})
 	return distinct(all, func(o metav1.PartialObjectMetadata) string { return o.Name }), err
 }

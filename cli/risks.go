@@ -46,9 +46,9 @@ func suggestSize(peak int64, factor float64, guess int64) (size, basis string) {
 func (inv *inventory) risks() (risks []risk) {
 	withoutDefault := map[string]bool{}
 	for _, w := range inv.workloads {
-		risks = slices.Concat(risks, w.unlimitedVolumes(), w.nodeDeathRisk())
+		risks = slices.Concat(risks, w.unlessGrowing(w.unlimitedVolumes()), w.nodeDeathRisk())
 		if !inv.defaulted[w.Namespace] {
-			risks = append(risks, w.missingRequests()...)
+			risks = append(risks, w.unlessGrowing(w.missingRequests())...)
 			withoutDefault[w.Namespace] = true
 		}
 	}
@@ -62,6 +62,19 @@ func (inv *inventory) risks() (risks []risk) {
 			cmp.Compare(a.Name, b.Name),
 			cmp.Compare(a.Problem, b.Problem))
 	})
+	return risks
+}
+
+// unlessGrowing takes back the sizes that a pod is about to outgrow.
+func (w *workload) unlessGrowing(risks []risk) []risk {
+	if w.growth == 0 {
+		return risks
+	}
+	for i := range risks {
+		risks[i].Command = ""
+		risks[i].Fix = fmt.Sprintf("no size yet: a pod holds %s and still grows by %s/s. Audit again once it has levelled off",
+			text.Bytes(w.peaks[place{}]), text.Bytes(w.growth))
+	}
 	return risks
 }
 
@@ -155,7 +168,7 @@ func (w *workload) missingRequests() (risks []risk) {
 func (inv *inventory) missingDefault(namespace string) risk {
 	var peaks []int64
 	for _, w := range inv.workloads {
-		if peak := w.peaks[place{}]; w.Namespace == namespace && peak > 0 {
+		if peak := w.peaks[place{}]; w.Namespace == namespace && peak > 0 && w.growth == 0 {
 			peaks = append(peaks, peak)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,12 +19,12 @@ import (
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-const agentName = "epitaph-agent"
-
 // health is what status prints.
 type health struct {
-	Healthy          bool                                    `json:"healthy"`
-	Paused           bool                                    `json:"paused"`
+	Healthy bool `json:"healthy"`
+	Paused  bool `json:"paused"`
+	// OnPanic is the aggregator's --on-panic.
+	OnPanic          string                                  `json:"onPanic"`
 	AggregatorsReady int32                                   `json:"aggregatorsReady"`
 	Aggregators      int32                                   `json:"aggregators"`
 	Findings         []finding                               `json:"findings"`
@@ -46,7 +47,7 @@ func statusCommand(c *cluster) *cobra.Command {
 		ValidArgsFunction: c.completeNodes(),
 		Long: "It exits with 2 if something that should work does not. " +
 			"What a node's kernel cannot do is shown, and is no failure.",
-		RunE: c.run(func(ctx context.Context, p *printer, args []string) error {
+		RunE: c.runInstalled(func(ctx context.Context, p *printer, args []string) error {
 			h, err := c.health(ctx, args)
 			if err != nil {
 				return err
@@ -80,8 +81,8 @@ func (c *cluster) agentPods(ctx context.Context) (map[string]*corev1.Pod, error)
 }
 
 func (c *cluster) health(ctx context.Context, names []string) (health, error) {
-	deployment, deploymentErr := c.AppsV1().Deployments(c.epitaphNamespace).Get(ctx, wire.Service, metav1.GetOptions{})
-	set, setErr := c.AppsV1().DaemonSets(c.epitaphNamespace).Get(ctx, agentName, metav1.GetOptions{})
+	deployment, deploymentErr := c.AppsV1().Deployments(c.epitaphNamespace).Get(ctx, c.names.Of(wire.Service), metav1.GetOptions{})
+	set, setErr := c.AppsV1().DaemonSets(c.epitaphNamespace).Get(ctx, c.names.Of(wire.Agent), metav1.GetOptions{})
 	pods, podsErr := c.agentPods(ctx)
 	_, pauseErr := c.CoreV1().ConfigMaps(c.epitaphNamespace).Get(ctx, api.PauseConfigMap, metav1.GetOptions{})
 	h := health{Paused: pauseErr == nil, Findings: []finding{}}
@@ -92,6 +93,7 @@ func (c *cluster) health(ctx context.Context, names []string) (health, error) {
 	if err := cmp.Or(installErr, podsErr); err != nil {
 		return h, err
 	}
+	h.OnPanic = panicMode(deployment.Spec.Template.Spec.Containers[0].Args)
 	describe := "kubectl -n " + c.epitaphNamespace + " describe "
 	h.AggregatorsReady, h.Aggregators = deployment.Status.ReadyReplicas, ptr.Deref(deployment.Spec.Replicas, 1)
 	if h.AggregatorsReady < h.Aggregators {
@@ -99,12 +101,12 @@ func (c *cluster) health(ctx context.Context, names []string) (health, error) {
 			"Each needs a node of its own. See: "+describe+"pods -l app.kubernetes.io/component=aggregator")
 	}
 	if missing := set.Status.DesiredNumberScheduled - set.Status.CurrentNumberScheduled; missing > 0 {
-		h.add("", "agent", true, "the DaemonSet lacks "+plural(int(missing), "pod"), "See: "+describe+"daemonset "+agentName)
+		h.add("", "agent", true, "the DaemonSet lacks "+plural(int(missing), "pod"), "See: "+describe+"daemonset "+c.names.Of(wire.Agent))
 	}
 	if err := c.addProblems(ctx, &h); err != nil {
 		return h, err
 	}
-	nodes, err := c.inspect(ctx, &epitaphv1.InspectRequest{Nodes: names})
+	nodes, err := c.inspect(ctx, &epitaphv1.InspectRequest{Nodes: names}, "")
 	if apierrors.IsForbidden(err) {
 		return h, err
 	}
@@ -117,6 +119,9 @@ func (c *cluster) health(ctx context.Context, names []string) (health, error) {
 		switch pod := pods[node.GetNode()]; {
 		case node.GetState() != nil:
 			h.addSources(node.GetNode(), node.GetState())
+		case node.GetProblem() == wire.NoSuchNode:
+			remedy := "Check the name. If the Node was deleted, this says why: kubectl epitaph why node/" + node.GetNode()
+			h.add(node.GetNode(), "Node", true, node.GetProblem(), remedy)
 		case pod == nil:
 			const remedy = "Its pods get verdicts from the API alone. The DaemonSet's nodeSelector decides where it runs."
 			h.add(node.GetNode(), "agent", len(names) > 0, "there is no agent: "+node.GetProblem(), remedy)
@@ -134,26 +139,19 @@ func (h *health) add(node, part string, fault bool, detail, remedy string) {
 	h.Findings = append(h.Findings, finding{node, part, fault, detail, remedy})
 }
 
-const needsBTF = "It needs Linux 5.8 with BTF and kprobes, no lockdown=confidentiality, a privileged agent, and --ebpf."
+// panicMode reads the aggregator's arguments, of which the last counts.
+func panicMode(args []string) string {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.ParseErrorsAllowlist.UnknownFlags = true
+	mode := flags.String("on-panic", "delete", "")
+	_ = flags.Parse(args) // the aggregator itself refuses wrong ones
+	return *mode
+}
 
-var remedies = map[string]string{
-	"exits":       needsBTF + " Until then, verdicts lack signals and their senders.",
-	"limits":      needsBTF + " Until then, verdicts do not name the limit that a container ran into.",
-	"disk":        needsBTF + " Until then, folders are walked, which is slower.",
-	"oom":         "The agent must be privileged, to read /dev/kmsg and the cgroups.",
-	"kmsg":        "The agent must be privileged, to read /dev/kmsg.",
-	"layers":      "Writable layers are measured only where the runtime uses overlays.",
-	"filesystems": "Set the agent's --kubelet-root, --pod-logs or --imagefs to this node's folders.",
-	"signals":     "Check the agent's --kubelet-root and --imagefs, and that the kubelet has a kubepods cgroup.",
-	"thresholds": "It needs Kubernetes 1.33, and the kubelet's certificate: see the agent's --kubelet-ca and --kubelet-port. " +
-		"Until then there is no forecast.",
-	"lastboot":  "Make /var/lib/epitaph on the node writable.",
-	"spool":     "Make room for 4 MiB in /var/lib/epitaph on the node, or move a file of another format away, and restart the agent.",
-	"pods":      "Check that the node reaches the API server, and apply the manifests again for the agent's rights.",
-	"endpoints": "Check that the node reaches the API server, and apply the manifests again for the agent's rights.",
-	"uplink":    "No leader takes this node's events. Allow TCP 9470 to both aggregators' nodes, and read the aggregators' logs.",
-	"netconsole": "It needs CONFIG_NETCONSOLE_DYNAMIC, a device that supports it, and an aggregator on another node. " +
-		"Until then, this node is never deleted after a panic.",
+var panicModes = map[string]string{
+	"annotate": "annotate (observe): it only reports what it would do",
+	"taint":    "taint: it fails the node's pods, and taints the Node",
+	"delete":   "delete: it fails the node's pods, and deletes the Node",
 }
 
 func (h *health) addSources(node string, state *epitaphv1.NodeState) {
@@ -169,8 +167,7 @@ func (h *health) addSources(node string, state *epitaphv1.NodeState) {
 		}
 		netconsoleExplained = netconsoleExplained || name == "netconsole"
 		detail := cmp.Or(source.GetDetail(), source.GetState())
-		remedy := cmp.Or(remedies[name], "Read the agent's log.")
-		h.add(node, name, source.GetState() != "unsupported", detail, remedy)
+		h.add(node, name, source.GetState() != "unsupported", detail, remedyFor(source))
 	}
 	h.addCoverage(node, coverage, netconsoleExplained)
 }
@@ -181,6 +178,7 @@ func (h *health) print(p *printer) {
 	} else {
 		p.line("Aggregators: %d of %d ready", h.AggregatorsReady, h.Aggregators)
 	}
+	p.line("On a panic:  %s", cmp.Or(panicModes[h.OnPanic], h.OnPanic))
 	if h.Paused {
 		p.line("Actions:     paused; go on with: kubectl epitaph resume")
 	} else {

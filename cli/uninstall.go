@@ -38,7 +38,7 @@ func uninstallCommand(c *cluster) *cobra.Command {
 		Long: "It scales the aggregator to zero, and has each agent clean its node. " +
 			"It exits with 2 after listing nodes that it could not reach, and can be run again.\n" +
 			"The records and the manifests stay until kubectl delete -k. Applying the manifests again undoes it, so suspend GitOps first.",
-		RunE: c.run(func(ctx context.Context, p *printer, _ []string) error {
+		RunE: c.runInstalled(func(ctx context.Context, p *printer, _ []string) error {
 			if err := c.requireInstalled(ctx); err != nil {
 				return err
 			}
@@ -101,14 +101,14 @@ func (u uninstall) run(ctx context.Context) error {
 		}
 		return exitCode(2)
 	}
-	u.p.line("Every node is clean. To remove the rest, with the records: kubectl delete -k deploy/base")
+	u.p.line("Every node is clean. To remove the rest, with the records: kubectl delete -k, or helm uninstall")
 	return nil
 }
 
 func (u uninstall) stopAggregators(ctx context.Context) error {
 	patch := []byte(`{"spec": {"replicas": 0}}`)
 	deployments := u.AppsV1().Deployments(u.epitaphNamespace)
-	_, err := deployments.Patch(ctx, wire.Service, types.MergePatchType, patch, u.patchOptions())
+	_, err := deployments.Patch(ctx, u.names.Of(wire.Service), types.MergePatchType, patch, u.patchOptions())
 	if err != nil {
 		return err
 	}
@@ -224,7 +224,7 @@ func (u uninstall) cleanNodes(ctx context.Context) (unreached []string, err erro
 		return nil, err
 	}
 	err = apiretry.OnConflict(func() error {
-		set, err := sets.Get(ctx, agentName, metav1.GetOptions{})
+		set, err := sets.Get(ctx, u.names.Of(wire.Agent), metav1.GetOptions{})
 		if err != nil || hasUninstallFlag(&set.Spec.Template.Spec) {
 			return err
 		}
@@ -232,7 +232,7 @@ func (u uninstall) cleanNodes(ctx context.Context) (unreached []string, err erro
 		if err != nil {
 			return err
 		}
-		_, err = sets.Patch(ctx, agentName, types.StrategicMergePatchType, patch, u.patchOptions())
+		_, err = sets.Patch(ctx, u.names.Of(wire.Agent), types.StrategicMergePatchType, patch, u.patchOptions())
 		return err
 	})
 	if err != nil {

@@ -23,8 +23,8 @@ const reconnectPause = 2 * time.Second
 
 func watchCommand(c *cluster) *cobra.Command {
 	var (
-		from   since
-		wanted codes
+		from          since
+		codes, faults words
 	)
 	request := &epitaphv1.WatchRequest{FillGaps: true}
 	command := &cobra.Command{
@@ -33,12 +33,12 @@ func watchCommand(c *cluster) *cobra.Command {
 		Args:    cobra.NoArgs,
 		Long:    "It reconnects by itself, and replays the stored verdicts that it has missed. Events about nodes need -A.",
 		Example: "  kubectl epitaph watch -A --kind podVerdict,nodeVerdict",
-		RunE: c.run(func(ctx context.Context, p *printer, _ []string) error {
-			request.Namespace, request.Codes = c.namespace, wanted
+		RunE: c.runInstalled(func(ctx context.Context, p *printer, _ []string) error {
+			request.Namespace, request.Codes = c.namespace, codes.chosen
 			if !from.IsZero() {
 				request.Since = timestamppb.New(from.Time)
 			}
-			return c.watch(ctx, p, request)
+			return c.watch(ctx, p, request, faults)
 		}),
 	}
 	kinds := wire.EventKindNames()
@@ -46,7 +46,8 @@ func watchCommand(c *cluster) *cobra.Command {
 	command.Flags().StringSliceVar(&request.Nodes, "node", nil, "only these nodes")
 	completeFlag(command, "kind", choices(kinds...))
 	completeFlag(command, "node", c.completeNodes())
-	addCodes(command, &wanted)
+	addCodes(command, &codes)
+	addFaults(command, &faults)
 	addSince(command, &from, "begin with the verdicts stored since")
 	c.addAddress(command)
 	c.addAllNamespaces(command)
@@ -55,13 +56,16 @@ func watchCommand(c *cluster) *cobra.Command {
 }
 
 // watch reconnects whenever the stream breaks. It gives up on a failure before the first cursor, and when access is denied.
-func (c *cluster) watch(ctx context.Context, p *printer, request *epitaphv1.WatchRequest) error {
+func (c *cluster) watch(ctx context.Context, p *printer, request *epitaphv1.WatchRequest, faults words) error {
 	for {
 		var received bool
-		err := c.withAggregator(ctx, func(ctx context.Context, connection *grpc.ClientConn) (err error) {
-			received, err = c.printStream(ctx, p, connection, request)
-			return err
-		})
+		a, err := c.access(ctx, c.namespace)
+		if err == nil {
+			err = c.withAggregator(ctx, a, func(ctx context.Context, connection *grpc.ClientConn) (err error) {
+				received, err = c.printStream(ctx, p, connection, request, faults)
+				return err
+			})
+		}
 		if ctx.Err() != nil || p.err != nil {
 			return nil
 		}
@@ -77,7 +81,9 @@ func (c *cluster) watch(ctx context.Context, p *printer, request *epitaphv1.Watc
 }
 
 // printStream keeps the request's cursor current, until the stream or the output fails. It reports whether anything came.
-func (c *cluster) printStream(ctx context.Context, p *printer, connection *grpc.ClientConn, request *epitaphv1.WatchRequest) (bool, error) {
+func (c *cluster) printStream(
+	ctx context.Context, p *printer, connection *grpc.ClientConn, request *epitaphv1.WatchRequest, faults words,
+) (bool, error) {
 	stream, err := epitaphv1.NewWatchServiceClient(connection).Watch(ctx, request)
 	if err != nil {
 		return false, err
@@ -97,7 +103,9 @@ func (c *cluster) printStream(ctx context.Context, p *printer, connection *grpc.
 		}
 		received = true
 		request.Cursor = cmp.Or(response.GetCursor(), request.GetCursor())
-		printResponse(p, response)
+		if event := response.GetEvent(); event == nil || faults.allows(event.GetPodVerdict().GetFault()) {
+			printResponse(p, response)
+		}
 	}
 	return received, nil
 }

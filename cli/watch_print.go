@@ -26,6 +26,10 @@ func printResponse(p *printer, response *epitaphv1.WatchResponse) {
 	case p.format == "yaml":
 		p.line("---")
 		p.encode(protoJSON[*epitaphv1.WatchResponse]{response})
+	case p.structured():
+		p.encode(protoJSON[*epitaphv1.WatchResponse]{response})
+		p.noHeaders = true
+	case isSandbox(event.GetContainerExit()) && !p.wide():
 	case event == nil:
 		gap := response.GetGap()
 		p.line("Events may be missing here (%s). The stored verdicts since %s follow.", gap.GetReason(), clockTime(gap.GetSince()))
@@ -54,6 +58,24 @@ func printEvent(p *printer, event *epitaphv1.Event, replayed bool) {
 	p.line("%s  %-17s  %s  %s%s", clockTime(event.GetTime()), kind, subject, body, onlyIf(replayed, " (replayed)"))
 }
 
+// isSandbox holds for the process that keeps a pod's namespaces open. It ends along with every pod.
+func isSandbox(exit *epitaphv1.ContainerExit) bool {
+	return exit.GetProcess().GetName() == "pause" && exit.GetContainer() == ""
+}
+
+func describeExit(exit *epitaphv1.ContainerExit) string {
+	ended := fmt.Sprintf(`Process "%s" ended with code %d.`, exit.GetProcess().GetName(), exit.GetExitCode())
+	kill := cmp.Or(exit.GetFatalSignal().GetOomKill(), exit.GetChildDeath().GetOomKill())
+	switch {
+	case kill != nil:
+		limit := onlyIf(kill.GetLimitBytes() > 0, ", at a limit of "+text.Bytes(int64(kill.GetLimitBytes())))
+		return fmt.Sprintf(`OOM kill: the kernel killed process "%s"%s. %s`, kill.GetVictim().GetName(), limit, ended)
+	case isSandbox(exit):
+		return "The pod's sandbox ended. That is none of its containers."
+	}
+	return ended
+}
+
 func summary(event *epitaphv1.Event, body protoreflect.Message) string {
 	switch b := body.Interface().(type) {
 	case *epitaphv1.PodVerdict:
@@ -61,9 +83,9 @@ func summary(event *epitaphv1.Event, body protoreflect.Message) string {
 	case *epitaphv1.NodeVerdict:
 		return b.GetReasonCode() + ", " + b.GetOutcome() + ": " + b.GetReason()
 	case *epitaphv1.ContainerExit:
-		return fmt.Sprintf(`Process "%s" ended with code %d.`, b.GetProcess().GetName(), b.GetExitCode())
+		return describeExit(b)
 	case *epitaphv1.ProcessOOM:
-		return fmt.Sprintf(`The kernel killed process "%s".`, b.GetKill().GetVictim().GetName())
+		return fmt.Sprintf(`OOM kill: the kernel killed process "%s".`, b.GetKill().GetVictim().GetName())
 	case *epitaphv1.StorageUse:
 		holder := cmp.Or(b.GetVolume(), b.GetContainer(), "The pod")
 		return fmt.Sprintf("%s holds %s of %s.", holder, text.Bytes(wire.Held(b)), text.Bytes(b.GetLimitBytes()))

@@ -56,7 +56,7 @@ func whyCommand(c *cluster) *cobra.Command {
 	command.Flags().BoolVar(&withExitCode, "exit-code", false,
 		"exit with 0 if every death is retryable, 2 if one is not, 3 if that is unknown, and 4 if nothing died")
 	c.addAllNamespaces(command)
-	addOutput(command, "wide")
+	addOutput(command, "wide", "name")
 	return command
 }
 

@@ -57,17 +57,24 @@ func Trim(pod *corev1.Pod, labels []string) *corev1.Pod {
 	if api.RefusesLastWords(pod) { // perhaps by a label
 		metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, api.LastWordsKey, "false")
 	}
-	for _, key := range labels {
-		if value, ok := pod.Labels[key]; ok {
-			metav1.SetMetaDataLabel(&trimmed.ObjectMeta, key, value)
-		}
-	}
+	trimmed.Labels = Labels(pod, labels)
 	for _, toleration := range pod.Spec.Tolerations {
 		if toleration.TolerationSeconds == nil && toleration.Effect != corev1.TaintEffectNoSchedule {
 			trimmed.Spec.Tolerations = append(trimmed.Spec.Tolerations, toleration)
 		}
 	}
 	return trimmed
+}
+
+// Labels returns those of a pod's labels that are named, or nil.
+func Labels(pod *corev1.Pod, keys []string) map[string]string {
+	var kept metav1.ObjectMeta
+	for _, key := range keys {
+		if value, ok := pod.Labels[key]; ok {
+			metav1.SetMetaDataLabel(&kept, key, value)
+		}
+	}
+	return kept.Labels
 }
 
 func trimConditions(pod *corev1.Pod) (kept []corev1.PodCondition) {

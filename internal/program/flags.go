@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
@@ -12,6 +13,8 @@ import (
 
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
+
+	"epitaph.dev/epitaph/internal/wire"
 )
 
 // Checked is a string flag that refuses what check refuses. pflag's message then names the flag.
@@ -34,6 +37,19 @@ func (c checked) Set(value string) error {
 	}
 	*c.to = value
 	return nil
+}
+
+// ServiceFlag adds --service. Its default comes from the environment, where the manifests put it.
+func ServiceFlag(flags *pflag.FlagSet, to *wire.Names) {
+	*to, _ = wire.NamesOf(os.Getenv("EPITAPH_SERVICE"))
+	flags.Func("service", "the name of the aggregator's Service, where the manifests' names have a prefix", func(value string) error {
+		names, ok := wire.NamesOf(value)
+		*to = names
+		if !ok {
+			return errors.New("it must contain " + wire.Service)
+		}
+		return ObjectName(value)
+	})
 }
 
 // ListenAddress accepts "IP:PORT", "localhost:PORT" and ":PORT".

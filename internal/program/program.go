@@ -1,4 +1,4 @@
-// Package program holds what the two daemons do alike: flags, logging, signals, exit codes and HTTP ports.
+// Package program holds what the daemons do alike: flags, logging, signals, exit codes and HTTP ports.
 package program
 
 import (
@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"syscall"
 
 	"github.com/spf13/pflag"
@@ -74,6 +75,15 @@ func RunAll(ctx context.Context, parts ...func(context.Context) error) error {
 
 // Cluster loads the kubeconfig file, or with an empty name the pod's own credentials.
 func Cluster(kubeconfig string) (*rest.Config, error) {
+	config, err := loadConfig(kubeconfig)
+	if err != nil {
+		return nil, err
+	}
+	config.UserAgent = version.UserAgent(filepath.Base(os.Args[0]))
+	return config, nil
+}
+
+func loadConfig(kubeconfig string) (*rest.Config, error) {
 	if kubeconfig == "" {
 		config, err := rest.InClusterConfig()
 		if err != nil {

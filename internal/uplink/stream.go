@@ -141,7 +141,7 @@ func (l *link) observe(
 		}
 		select {
 		case inquiry := <-inquiries:
-			findings := &epitaphv1.Findings{Id: inquiry.GetId(), State: l.Inspect(inquiry.GetDisk())}
+			findings := &epitaphv1.Findings{Id: inquiry.GetId(), State: l.Inspect(inquiry)}
 			report(&epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Findings{Findings: findings}})
 		case <-ticker.C:
 		case <-ctx.Done():

@@ -27,7 +27,7 @@ type Uplink struct {
 	Dial         func(ctx context.Context, address netip.AddrPort) (Stream, error)
 	Spool        *spool.Spool
 	Status       func() *epitaphv1.Status
-	Inspect      func(disk bool) *epitaphv1.NodeState
+	Inspect      func(*epitaphv1.Inquiry) *epitaphv1.NodeState
 	PreviousBoot func() *epitaphv1.PreviousBoot // nil where there is nothing to tell
 	LastGasp     LastGasp
 	Source       sources.Source
@@ -75,7 +75,7 @@ func (u *Uplink) Run(ctx context.Context) error {
 func (u *Uplink) summarize(links []*link) {
 	var trouble error
 	if len(links) == 0 {
-		trouble = errors.New("the Service " + wire.Service + " has no ready endpoint")
+		trouble = errors.New("the aggregator's Service has no ready endpoint")
 	}
 	for _, l := range links {
 		state := l.getState()

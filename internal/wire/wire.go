@@ -15,6 +15,12 @@ const (
 	NameCallers = "epitaph-name-callers"
 	// RestoreNodes does the same.
 	RestoreNodes = "epitaph-restore-nodes"
+	// Agent names the agents' DaemonSet and their service account.
+	Agent = "epitaph-agent"
+	// NoSuchNode is the aggregator's answer to a question about a Node that does not exist.
+	NoSuchNode = "there is no such Node"
+	// TunnelPath is where the aggregator's health port takes gRPC inside a WebSocket.
+	TunnelPath = "/grpc"
 	// CAConfigMap holds the certificate of the aggregator's authority.
 	CAConfigMap = "epitaph-ca"
 	// CAKey is that certificate's key in the ConfigMap.

@@ -3,6 +3,7 @@ package coverage
 import (
 	"maps"
 	"math/rand/v2"
+	"slices"
 	"time"
 )
 
@@ -20,7 +21,7 @@ const (
 type SelfTests[Path comparable] struct {
 	began      time.Time // of this round
 	next       time.Time // when the next test is due
-	hasNewPath bool
+	roundDue   bool
 	retryDelay time.Duration
 	// The tokens sent in this round. Any of them counts, since a confirmation may be slower than the next try.
 	first, last uint64
@@ -34,7 +35,7 @@ func (t *SelfTests[Path]) Expect(paths []Path) {
 	for _, path := range paths {
 		at, known := t.confirmed[path]
 		if !known {
-			t.hasNewPath = true
+			t.roundDue = true
 		}
 		confirmed[path] = at
 	}
@@ -52,9 +53,21 @@ func (t *SelfTests[Path]) RetryNow() {
 	t.retryDelay = firstRetryDelay
 }
 
+// Retest makes the next call of Due begin a round.
+func (t *SelfTests[Path]) Retest() { t.roundDue = true }
+
+// Tested reports whether a path has confirmed this very round, and no other is due.
+func (t *SelfTests[Path]) Tested(path Path) bool {
+	at := t.confirmed[path]
+	return !t.roundDue && !at.IsZero() && !at.Before(t.began)
+}
+
+// Paths returns those that are expected.
+func (t *SelfTests[Path]) Paths() []Path { return slices.Collect(maps.Keys(t.confirmed)) }
+
 // Due returns the token of a test that should be sent now.
 func (t *SelfTests[Path]) Due(now time.Time) (token uint64, due bool) {
-	if t.hasNewPath || now.Sub(t.began) >= testInterval {
+	if t.roundDue || now.Sub(t.began) >= testInterval {
 		for path := range t.confirmed {
 			if !t.Proven(path, now) { // or the new round would make it proven for another expireAfter
 				t.confirmed[path] = time.Time{}
@@ -63,7 +76,7 @@ func (t *SelfTests[Path]) Due(now time.Time) (token uint64, due bool) {
 		t.began = now
 		t.last = rand.Uint64N(1 << 62) //nolint:gosec // it only matches a confirmation to its test
 		t.first = t.last + 1
-		t.hasNewPath = false
+		t.roundDue = false
 		t.RetryNow()
 	}
 	if !t.waiting() || now.Before(t.next) {
@@ -88,7 +101,7 @@ func (t *SelfTests[Path]) waiting() bool {
 // Confirm records that an aggregator has received a test by a path.
 func (t *SelfTests[Path]) Confirm(path Path, token uint64, now time.Time) {
 	_, expected := t.confirmed[path]
-	inThisRound := token >= t.first && token <= t.last && !t.hasNewPath
+	inThisRound := token >= t.first && token <= t.last && !t.roundDue
 	if expected && inThisRound {
 		t.confirmed[path] = now
 	}

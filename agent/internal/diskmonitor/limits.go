@@ -25,6 +25,7 @@ type limit struct {
 type limitState struct {
 	near, over alarm
 	share      float64
+	use        *epitaphv1.StorageUse
 }
 
 // limitsOf leaves layers on a disk of their own out of a container's limit, as the kubelet does.
@@ -74,6 +75,7 @@ func (w *limitWatch) check(pods []pod, nodeFS uint64, now time.Time) (events []*
 			use := l.use()
 			held := wire.Held(use)
 			states[l.limitKey] = state
+			state.use = use
 			state.share = float64(held) / float64(l.bytes)
 			// A volume in memory is mounted with its limit as its size, so it can only reach it.
 			over := held > l.bytes || held == l.bytes && !onDisk(l.folders[0])
@@ -94,6 +96,19 @@ func (w *limitWatch) check(pods []pod, nodeFS uint64, now time.Time) (events []*
 	}
 	w.states = states
 	return events
+}
+
+// nearest returns each pod's use of the limit that it is nearest to, or furthest past.
+func (w *limitWatch) nearest() map[string]*epitaphv1.StorageUse {
+	uses := map[string]*epitaphv1.StorageUse{}
+	shares := map[string]float64{}
+	for key, state := range w.states {
+		if state.share >= shares[key.pod] {
+			uses[key.pod] = state.use
+			shares[key.pod] = state.share
+		}
+	}
+	return uses
 }
 
 func (l limit) use() *epitaphv1.StorageUse {

@@ -84,8 +84,10 @@ func (m *Monitor) Uses() (filesystems []*epitaphv1.FilesystemUse, pods []*epitap
 			}
 		}
 	}
+	limits := m.limits.nearest()
 	for _, p := range m.pods {
 		use := m.use(p)
+		use.Limit = limits[p.UID]
 		use.EvictionRank = uint32(slices.IndexFunc(order, func(c Candidate) bool { return c.UID == p.UID }) + 1)
 		pods = append(pods, use)
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 	"time"
 
@@ -30,6 +31,25 @@ func (m *Manager) test() {
 			l.firstTested = cmp.Or(l.firstTested, time.Now())
 		}
 	}
+}
+
+// Retest sends a new test message.
+func (m *Manager) Retest() {
+	m.mu.Lock()
+	m.tests.Retest()
+	m.mu.Unlock()
+	m.Wake()
+}
+
+// Tested reports whether each sender's latest test has reached each aggregator, by either transport.
+func (m *Manager) Tested() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	paths := m.tests.Paths()
+	untested := func(p path) bool {
+		return !m.tests.Tested(path{p.aggregator, p.cpu, gaspframe.UDP}) && !m.tests.Tested(path{p.aggregator, p.cpu, gaspframe.TCP})
+	}
+	return len(paths) > 0 && !slices.ContainsFunc(paths, untested)
 }
 
 // proven reports whether both senders have reached an aggregator by a transport.

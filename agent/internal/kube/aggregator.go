@@ -23,9 +23,9 @@ type Aggregators struct {
 }
 
 // Aggregators returns a watcher of the aggregators' addresses.
-func (c *Client) Aggregators(source sources.Source) *Aggregators {
+func (c *Client) Aggregators(service string, source sources.Source) *Aggregators {
 	list := cache.NewFilteredListWatchFromClient(c.discovery, "endpointslices", c.namespace, func(options *metav1.ListOptions) {
-		options.LabelSelector = discoveryv1.LabelServiceName + "=" + wire.Service
+		options.LabelSelector = discoveryv1.LabelServiceName + "=" + service
 	})
 	return &Aggregators{informer: cache.NewSharedIndexInformer(list, &discoveryv1.EndpointSlice{}, 0, nil), source: source}
 }

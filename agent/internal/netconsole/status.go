@@ -51,6 +51,22 @@ func (m *Manager) ConfirmTest(aggregator netip.AddrPort, token string) {
 	m.Wake()
 }
 
+// Retest sends a new test line.
+func (m *Manager) Retest() {
+	m.mu.Lock()
+	m.tests.Retest()
+	m.mu.Unlock()
+	m.Wake()
+}
+
+// Tested reports whether every target's aggregator has confirmed the latest test.
+func (m *Manager) Tested() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	untested := func(s settings) bool { return !m.tests.Tested(s.remote) }
+	return len(m.armed) > 0 && !slices.ContainsFunc(m.armed, untested)
+}
+
 // setArmed records the enabled targets. One that has changed must be tested again.
 func (m *Manager) setArmed(armed []settings) {
 	m.mu.Lock()

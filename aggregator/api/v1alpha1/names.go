@@ -27,6 +27,14 @@ const (
 	SilentBootAnnotation = "epitaph.dev/pod-termination-silent-boot"
 )
 
+// Annotations on PodEpitaphs, from which a reader can tell how far back the records reach.
+const (
+	// KeptForAnnotation is --record-max-age.
+	KeptForAnnotation = "epitaph.dev/kept-for"
+	// EarlierTrimmedAnnotation says that --record-max-count has removed the namespace's records from before this one.
+	EarlierTrimmedAnnotation = "epitaph.dev/earlier-trimmed"
+)
+
 // Annotations on nodes.
 const (
 	NodeReasonAnnotation = "epitaph.dev/node-termination-reason"

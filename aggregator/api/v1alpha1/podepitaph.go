@@ -1,6 +1,7 @@
 package v1alpha1
 
 import (
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 )
@@ -53,6 +54,15 @@ type PodRecord struct {
 
 	// When its kubelet took the pod on. Older records lack this.
 	Started *metav1.Time `json:"started,omitempty"`
+	// The image of the container that the verdict is about, or else of the first.
+	Image string `json:"image,omitempty"`
+	// CPU, memory and devices: the container's for a restart, and otherwise the whole pod's.
+	Requests corev1.ResourceList `json:"requests,omitempty"`
+	Limits   corev1.ResourceList `json:"limits,omitempty"`
+	// How long it had run: the pod or, once there has been a restart, the container.
+	RanSeconds int64 `json:"ranSeconds,omitempty"`
+	// The restarts before this death, oldest first.
+	Earlier []Tally `json:"earlier,omitempty"`
 	// When it ended.
 	Time metav1.Time `json:"time"`
 	// Whether the verdict is on a container's restart, in a pod that had not ended.
@@ -78,6 +88,34 @@ type PodRecord struct {
 	Containers []ContainerRecord `json:"containers,omitempty"`
 	// The evidence, oldest first.
 	Timeline []Moment `json:"timeline,omitempty"`
+}
+
+// OwnRun returns the container and the run that the verdict is about. The name is empty for a verdict on the whole pod.
+func (r *PodRecord) OwnRun() (container string, run Attempt) {
+	if len(r.Containers) == 0 { // the verdict's own container comes first
+		return "", Attempt{}
+	}
+	runs := r.Containers[0].Attempts
+	if len(runs) == 0 || runs[len(runs)-1].ReasonCode != r.ReasonCode {
+		return "", Attempt{}
+	}
+	return r.Containers[0].Name, runs[len(runs)-1]
+}
+
+// Tally is the record's own death.
+func (r *PodRecord) Tally() Tally {
+	return Tally{Last: r.Time, ReasonCode: r.ReasonCode, Fault: r.Fault, Count: 1, RanSeconds: r.RanSeconds, Requests: r.Requests}
+}
+
+// Tally counts a pod's deaths of one cause on one day, in UTC.
+type Tally struct {
+	Last       metav1.Time `json:"last"`
+	ReasonCode ReasonCode  `json:"reasonCode"`
+	Fault      Fault       `json:"fault"`
+	Count      int32       `json:"count"`
+	// The sum for those whose length is known.
+	RanSeconds int64               `json:"ranSeconds,omitempty"`
+	Requests   corev1.ResourceList `json:"requests,omitempty"`
 }
 
 // Evidence says what a verdict could draw on.
@@ -125,7 +163,9 @@ type ContainerRecord struct {
 // Attempt is one run of a container.
 type Attempt struct {
 	// The beginning of the runtime's ID.
-	ID       string       `json:"id"`
+	ID string `json:"id"`
+	// 1 for the container's first run. Older records lack this.
+	Number   int32        `json:"number,omitempty"`
 	Finished *metav1.Time `json:"finished,omitempty"`
 	ExitCode *int32       `json:"exitCode,omitempty"`
 	Signal   string       `json:"signal,omitempty"`

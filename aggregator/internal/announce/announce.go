@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/internal/text"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -24,7 +25,12 @@ const (
 type Announcer struct {
 	// Namespace is Epitaph's own.
 	Cluster, Namespace string
-	Events             *EventWriter
+	// Deployment is the aggregator's own.
+	Deployment string
+	Cache      *kube.Cache
+	// Labels are the pod labels that events on the stream carry.
+	Labels []string
+	Events *EventWriter
 	// Log gets a line for each abnormal end of a pod, and for each remedy.
 	Log     *slog.Logger
 	Publish func(*epitaphv1.Event)

@@ -3,6 +3,8 @@ package announce
 import (
 	"log/slog"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -10,7 +12,7 @@ import (
 // NodePanicked tells of a panic before anything is stored or done about it, since either may fail. NodeOutcome follows.
 func (a *Announcer) NodePanicked(r *api.NodeRecord) {
 	a.NodeVerdicts.WithLabelValues(string(r.ReasonCode)).Inc()
-	slog.Info("a node has panicked", "node", r.NodeName, "reason", r.Reason, "signature", r.Signature)
+	slog.Info("a node has panicked", "cluster", a.Cluster, "node", r.NodeName, "reason", r.Reason, "signature", r.Signature)
 	a.WarnNode(r.NodeName, string(r.ReasonCode), r.Reason)
 }
 
@@ -24,7 +26,7 @@ func (a *Announcer) NodeVerdict(e *api.NodeEpitaph) {
 func (a *Announcer) NodeOutcome(e *api.NodeEpitaph) {
 	r := &e.Record
 	slog.Info("a node died",
-		"node", r.NodeName, "record", e.Name, "code", r.ReasonCode, "reason", r.Reason, "signature", r.Signature,
+		"cluster", a.Cluster, "node", r.NodeName, "record", e.Name, "code", r.ReasonCode, "reason", r.Reason, "signature", r.Signature,
 		"suspects", r.Suspects, "outcome", r.Outcome, "because", r.OutcomeReason)
 	message := r.Reason + " " + r.OutcomeReason
 	if len(r.Suspects) > 0 {
@@ -40,5 +42,6 @@ func NodeEvent(e *api.NodeEpitaph) *epitaphv1.Event {
 	return &epitaphv1.Event{Node: r.NodeName, Kind: &epitaphv1.Event_NodeVerdict{NodeVerdict: &epitaphv1.NodeVerdict{
 		ReasonCode: string(r.ReasonCode), Reason: r.Reason, BootId: r.BootID, Record: e.Name,
 		Outcome: string(r.Outcome), Signature: r.Signature, Inferred: r.Inferred,
+		OutcomeReason: r.OutcomeReason, Died: timestamppb.New(r.Time.Time),
 	}}}
 }

@@ -6,17 +6,20 @@ import (
 	"time"
 
 	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/types/known/timestamppb"
 	corev1 "k8s.io/api/core/v1"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/aggregator/internal/podrecords"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/internal/podstate"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 // PodVerdict streams and counts a stored verdict. An abnormal end also gets its log line, and Events on the pod and
 // its owner.
 func (a *Announcer) PodVerdict(pod *corev1.Pod, owner *api.Owner, v verdict.Verdict) {
-	a.Reworded(pod, v)
+	a.Reworded(pod, owner, v)
 	a.PodVerdicts.WithLabelValues(string(v.Code)).Inc()
 	if v.Routine {
 		return
@@ -39,35 +42,43 @@ func (a *Announcer) PodVerdict(pod *corev1.Pod, owner *api.Owner, v verdict.Verd
 }
 
 // Reworded only streams a verdict. It is for one that has been announced before in other words.
-func (a *Announcer) Reworded(pod *corev1.Pod, v verdict.Verdict) {
+func (a *Announcer) Reworded(pod *corev1.Pod, owner *api.Owner, v verdict.Verdict) {
+	streamedVerdict := &epitaphv1.PodVerdict{
+		ReasonCode: string(v.Code), Reason: v.Reason, Caller: v.Caller, Fault: string(v.Fault),
+		Retryable: string(v.Retryable), Container: v.Container, Restart: v.Stage == verdict.Restarted, Routine: v.Routine,
+		Advice: v.Advice(), Facts: streamed(&v.Facts), Run: v.ShortRun(), Ended: timestamppb.New(v.Time),
+	}
+	if !v.Routine {
+		streamedVerdict.Record = podrecords.Name(pod)
+	}
 	a.Publish(&epitaphv1.Event{
-		Node: pod.Spec.NodeName,
-		Pod:  refOf(pod),
-		Kind: &epitaphv1.Event_PodVerdict{PodVerdict: &epitaphv1.PodVerdict{
-			ReasonCode: string(v.Code), Reason: v.Reason, Caller: v.Caller, Fault: string(v.Fault),
-			Retryable: string(v.Retryable), Container: v.Container, Restart: v.Stage == verdict.Restarted, Routine: v.Routine,
-			Advice: v.Advice(), Facts: streamed(&v.Facts),
-		}},
+		Node:     pod.Spec.NodeName,
+		Pod:      refOf(pod),
+		Workload: Workload(pod.Name, owner, podstate.Labels(pod, a.Labels)),
+		Kind:     &epitaphv1.Event_PodVerdict{PodVerdict: streamedVerdict},
 	})
+}
+
+// Workload takes a pod's top-level owner, which may be nil.
+func Workload(pod string, owner *api.Owner, labels map[string]string) *epitaphv1.Workload {
+	w := (&api.LostPod{Name: pod, Owner: owner}).Workload()
+	return &epitaphv1.Workload{Kind: w.Kind, Name: w.Name, Labels: labels}
 }
 
 // PodEvent is a stored record for the Watch stream.
 func PodEvent(e *api.PodEpitaph) *epitaphv1.Event {
 	r := &e.Record
-	v := &epitaphv1.PodVerdict{
-		ReasonCode: string(r.ReasonCode), Reason: r.Reason, Caller: r.Caller, Fault: string(r.Fault),
-		Retryable: string(r.Retryable), Restart: r.Restart,
-		Advice: cmp.Or(r.Advice, r.GeneralAdvice()), Facts: streamed(r.Facts),
-	}
-	if len(r.Containers) > 0 { // the verdict's own container comes first
-		if runs := r.Containers[0].Attempts; len(runs) > 0 && runs[len(runs)-1].ReasonCode == r.ReasonCode {
-			v.Container = r.Containers[0].Name
-		}
-	}
+	container, run := r.OwnRun()
 	return &epitaphv1.Event{
-		Node: r.NodeName,
-		Pod:  &epitaphv1.PodRef{Uid: string(r.PodUID), Namespace: e.Namespace, Name: r.PodName},
-		Kind: &epitaphv1.Event_PodVerdict{PodVerdict: v},
+		Node:     r.NodeName,
+		Pod:      &epitaphv1.PodRef{Uid: string(r.PodUID), Namespace: e.Namespace, Name: r.PodName},
+		Workload: Workload(r.PodName, r.Owner, r.Labels),
+		Kind: &epitaphv1.Event_PodVerdict{PodVerdict: &epitaphv1.PodVerdict{
+			ReasonCode: string(r.ReasonCode), Reason: r.Reason, Caller: r.Caller, Fault: string(r.Fault),
+			Retryable: string(r.Retryable), Container: container, Restart: r.Restart,
+			Advice: cmp.Or(r.Advice, r.GeneralAdvice()), Facts: streamed(r.Facts), Run: run.ID, Ended: timestamppb.New(r.Time.Time),
+			Record: e.Name,
+		}},
 	}
 }
 

@@ -7,13 +7,12 @@ import (
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
-	"epitaph.dev/epitaph/internal/wire"
 )
 
 // The aggregator's own problems become Events on its Deployment, where `kubectl epitaph status` finds them.
 
 func (a *Announcer) problem(reason, message string) {
-	own := &corev1.ObjectReference{APIVersion: "apps/v1", Kind: "Deployment", Namespace: a.Namespace, Name: wire.Service}
+	own := &corev1.ObjectReference{APIVersion: "apps/v1", Kind: "Deployment", Namespace: a.Namespace, Name: a.Deployment}
 	a.warn(own, reason, message)
 }
 

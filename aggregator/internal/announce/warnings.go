@@ -2,6 +2,7 @@ package announce
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/internal/podstate"
 	"epitaph.dev/epitaph/internal/text"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
@@ -33,25 +35,37 @@ const nextInLine = 3
 
 // AgentEvent streams an event whose pods are named. A warning also becomes Events on its pods or its node.
 func (a *Announcer) AgentEvent(event *epitaphv1.Event) {
+	event.Message = ""
+	event.Workload = nil
+	if event.Time == nil || time.Since(event.GetTime().AsTime()) <= stale {
+		event.Message = text.Clean(a.warning(event), maxMessageBytes)
+	}
+	if event.GetMessage() != "" && event.Pod != nil {
+		if pod := a.Cache.PodNamed(event.GetPod().GetNamespace(), event.GetPod().GetName()); pod != nil {
+			event.Workload = Workload(pod.Name, a.Cache.Owner(pod), podstate.Labels(pod, a.Labels))
+		}
+	}
 	a.Publish(event)
-	if event.Time != nil && time.Since(event.GetTime().AsTime()) > stale {
-		return
-	}
-	switch {
-	case event.GetStorageWarning() != nil:
-		a.limit(event.GetPod(), limitNear, event.GetStorageWarning())
-	case event.GetStorageOverrun() != nil:
-		a.limit(event.GetPod(), limitPassed, event.GetStorageOverrun())
-	case event.GetFilesystemWarning() != nil:
-		a.filesystem(event.GetNode(), event.GetFilesystemWarning())
-	case event.GetMemoryWarning() != nil:
-		a.memory(event.GetPod(), event.GetMemoryWarning())
-	case event.GetKernelReport() != nil:
-		a.kernel(event.GetNode(), event.GetKernelReport())
-	}
 }
 
-func (a *Announcer) kernel(node string, r *epitaphv1.KernelReport) {
+// warning makes a warning's Events, and returns its sentence.
+func (a *Announcer) warning(event *epitaphv1.Event) string {
+	switch {
+	case event.GetStorageWarning() != nil:
+		return a.limit(event.GetPod(), limitNear, event.GetStorageWarning())
+	case event.GetStorageOverrun() != nil:
+		return a.limit(event.GetPod(), limitPassed, event.GetStorageOverrun())
+	case event.GetFilesystemWarning() != nil:
+		return a.filesystem(event.GetNode(), event.GetFilesystemWarning())
+	case event.GetMemoryWarning() != nil:
+		return a.memory(event.GetPod(), event.GetMemoryWarning())
+	case event.GetKernelReport() != nil:
+		return a.kernel(event.GetNode(), event.GetKernelReport())
+	}
+	return ""
+}
+
+func (a *Announcer) kernel(node string, r *epitaphv1.KernelReport) string {
 	message := r.GetMessage() + " (signature " + r.GetSignature() + ")"
 	if r.GetLeftOut() > 0 {
 		message += fmt.Sprintf("; %d earlier reports were left out", r.GetLeftOut())
@@ -59,16 +73,19 @@ func (a *Announcer) kernel(node string, r *epitaphv1.KernelReport) {
 	a.KernelReports.Inc()
 	annotations := map[string]string{api.SignatureAnnotation: r.GetSignature(), api.KernelMessageAnnotation: r.GetMessage()}
 	a.Events.addAnnotated(nodeReference(node), corev1.EventTypeWarning, api.KernelReportReason, text.Clean(message, maxMessageBytes), annotations)
+	return message
 }
 
-func (a *Announcer) memory(pod *epitaphv1.PodRef, w *epitaphv1.MemoryWarning) {
+func (a *Announcer) memory(pod *epitaphv1.PodRef, w *epitaphv1.MemoryWarning) string {
 	a.Warnings.WithLabelValues(memoryGrowing).Inc()
-	a.warnRef(pod, memoryGrowing, fmt.Sprintf(`Container "%s" uses %s and grows by %s a minute. At this rate it reaches its memory limit of %s in %s.`,
+	message := fmt.Sprintf(`Container "%s" uses %s and grows by %s a minute. At this rate it reaches its memory limit of %s in %s.`,
 		w.GetContainer(), text.Bytes(w.GetUsedBytes()), text.Bytes(w.GetGrowthBytesPerMinute()), text.Bytes(w.GetLimitBytes()),
-		text.Span(w.GetTimeLeft().AsDuration())))
+		text.Span(w.GetTimeLeft().AsDuration()))
+	a.warnRef(pod, memoryGrowing, message)
+	return message
 }
 
-func (a *Announcer) limit(pod *epitaphv1.PodRef, reason string, use *epitaphv1.StorageUse) {
+func (a *Announcer) limit(pod *epitaphv1.PodRef, reason string, use *epitaphv1.StorageUse) string {
 	key := verdict.LimitOf(use)
 	subject, limit := key.Names()
 	if key == (verdict.OverrunKey{}) {
@@ -89,15 +106,16 @@ func (a *Announcer) limit(pod *epitaphv1.PodRef, reason string, use *epitaphv1.S
 	}
 	a.Warnings.WithLabelValues(reason).Inc()
 	a.warnRef(pod, reason, message)
+	return message
 }
 
-func (a *Announcer) filesystem(name string, w *epitaphv1.FilesystemWarning) {
+func (a *Announcer) filesystem(name string, w *epitaphv1.FilesystemWarning) string {
 	amount := func(n int64) string { return verdict.Amount(w.GetResource(), n) }
 	state := fmt.Sprintf("%s of node %s has %s left of %s", w.GetFilesystem(), name, amount(w.GetAvailable()), amount(w.GetCapacity()))
 	switch left := w.GetTimeLeft(); {
 	case w.GetCleared():
 		a.Events.add(nodeReference(name), corev1.EventTypeNormal, diskRecovered, state+".")
-		return
+		return state + "."
 	case left == nil:
 		state += "."
 	case left.AsDuration() <= 0:
@@ -119,7 +137,8 @@ func (a *Announcer) filesystem(name string, w *epitaphv1.FilesystemWarning) {
 	for i, pod := range w.GetEvictionOrder() {
 		order = append(order, a.podName(pod))
 		if i < nextInLine && w.GetCause() == wire.CauseForecast {
-			a.warnRef(pod, evictionDue, fmt.Sprintf("%s This pod is number %d in the kubelet's eviction order.", state, i+1))
+			place := fmt.Sprintf("%s This pod is number %d in the kubelet's eviction order.", state, i+1)
+			a.warnRef(pod, evictionDue, place+a.neighborToBlame(pod, w.GetGrowers()))
 		}
 	}
 	if len(growing) > 0 {
@@ -130,6 +149,23 @@ func (a *Announcer) filesystem(name string, w *epitaphv1.FilesystemWarning) {
 	}
 	a.Warnings.WithLabelValues(diskFilling).Inc()
 	a.WarnNode(name, diskFilling, state)
+	return state
+}
+
+// neighborToBlame is a sentence for a pod that is not the one that grows fastest, and otherwise empty.
+func (a *Announcer) neighborToBlame(pod *epitaphv1.PodRef, growers []*epitaphv1.Grower) string {
+	if len(growers) == 0 || growers[0].GetPod().GetUid() == pod.GetUid() {
+		return ""
+	}
+	fastest := growers[0].GetPod()
+	name := a.podName(fastest)
+	if fastest.GetNamespace() == pod.GetNamespace() {
+		name = fastest.GetName()
+	}
+	if slices.ContainsFunc(growers, func(g *epitaphv1.Grower) bool { return g.GetPod().GetUid() == pod.GetUid() }) {
+		return " A neighbor grows faster: " + name + "."
+	}
+	return " The cause is a neighbor that grows: " + name + "."
 }
 
 func (a *Announcer) podName(pod *epitaphv1.PodRef) string {

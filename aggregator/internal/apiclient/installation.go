@@ -57,9 +57,9 @@ func (c *Client) Paused(ctx context.Context, namespace string) (bool, error) {
 }
 
 // LeaderLock is the Lease that the aggregators compete for.
-func (c *Client) LeaderLock(namespace, identity string) resourcelock.Interface {
+func (c *Client) LeaderLock(namespace, name, identity string) resourcelock.Interface {
 	return &resourcelock.LeaseLock{
-		LeaseMeta:  metav1.ObjectMeta{Namespace: namespace, Name: "epitaph-aggregator"},
+		LeaseMeta:  metav1.ObjectMeta{Namespace: namespace, Name: name},
 		Client:     c.coordination,
 		LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
 	}

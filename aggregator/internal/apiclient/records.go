@@ -65,18 +65,26 @@ func (c *Client) PodRecord(ctx context.Context, namespace, name string) (*api.Po
 
 // ChangePodRecord creates or updates a PodEpitaph. change gets the stored one, or an empty one, and returns whether
 // it changed anything.
-func (c *Client) ChangePodRecord(ctx context.Context, namespace, name string, change func(*api.PodRecord) bool) (*api.PodEpitaph, error) {
+func (c *Client) ChangePodRecord(ctx context.Context, namespace, name string, change func(*api.PodEpitaph) bool) (*api.PodEpitaph, error) {
 	records := c.podRecords(namespace)
 	stored, err := records.Get(ctx, name, metav1.GetOptions{})
 	switch {
 	case apierrors.IsNotFound(err):
 		stored = &api.PodEpitaph{ObjectMeta: metav1.ObjectMeta{Name: name}}
-		change(&stored.Record)
+		change(stored)
 		return records.Create(ctx, stored, metav1.CreateOptions{})
-	case err == nil && change(&stored.Record):
+	case err == nil && change(stored):
 		return records.Update(ctx, stored, metav1.UpdateOptions{})
 	}
 	return stored, err
+}
+
+// AnnotatePodRecord sets one annotation. A record that is gone is no error.
+func (c *Client) AnnotatePodRecord(ctx context.Context, record metav1.Object, key, value string) error {
+	meta := patchMeta{UID: record.GetUID(), Annotations: setting(map[string]string{key: value})}
+	patch, _ := json.Marshal(map[string]patchMeta{"metadata": meta}) // it has no field that can fail
+	_, err := c.podRecords(record.GetNamespace()).Patch(ctx, record.GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
+	return IgnoreStale(err)
 }
 
 // StoreLastWords creates or replaces a PodLastWords, without reading it.

@@ -236,7 +236,7 @@ func (c *cluster) startAgent() {
 		},
 		Status:       func() *epitaphv1.Status { return &epitaphv1.Status{} },
 		PreviousBoot: func() *epitaphv1.PreviousBoot { return nil },
-		Inspect: func(bool) *epitaphv1.NodeState {
+		Inspect: func(*epitaphv1.Inquiry) *epitaphv1.NodeState {
 			return &epitaphv1.NodeState{Version: "v1\x1b", Pods: []*epitaphv1.PodUse{{Pod: &epitaphv1.PodRef{Uid: string(c.pod.UID)}}}}
 		},
 	}

@@ -17,11 +17,13 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/remedy"
 	"epitaph.dev/epitaph/aggregator/internal/server"
 	"epitaph.dev/epitaph/aggregator/internal/webhooks"
+	"epitaph.dev/epitaph/internal/wire"
 )
 
 // Options are what the operator sets.
 type Options struct {
 	Namespace, AgentAccount, ClusterName string
+	Names                                wire.Names
 	Titus, NameNeighbors, LastWords      bool
 	// RecordLabels are the pod labels to keep in a PodEpitaph.
 	RecordLabels                []string

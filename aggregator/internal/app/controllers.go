@@ -1,10 +1,13 @@
 package app
 
 import (
+	"cmp"
+
 	"google.golang.org/grpc"
 
 	"epitaph.dev/epitaph/aggregator/internal/announce"
 	"epitaph.dev/epitaph/aggregator/internal/callers"
+	"epitaph.dev/epitaph/aggregator/internal/drill"
 	"epitaph.dev/epitaph/aggregator/internal/fencing"
 	"epitaph.dev/epitaph/aggregator/internal/ingest"
 	"epitaph.dev/epitaph/aggregator/internal/nodedeath"
@@ -17,6 +20,7 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/server/auth"
 	"epitaph.dev/epitaph/aggregator/internal/watch"
 	"epitaph.dev/epitaph/aggregator/internal/webhooks"
+	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -24,6 +28,9 @@ func (a *Aggregator) addControllers() {
 	a.announcer = &announce.Announcer{
 		Cluster:       a.options.ClusterName,
 		Namespace:     a.options.Namespace,
+		Deployment:    a.options.Names.Of(wire.Service),
+		Cache:         a.cache,
+		Labels:        a.options.RecordLabels,
 		Events:        announce.NewEventWriter(a.clients.events, a.metrics.droppedEvents),
 		Log:           a.env.DeathLog,
 		Publish:       a.hub.Publish,
@@ -39,8 +46,12 @@ func (a *Aggregator) addControllers() {
 		Callers:       callers.NewNotes(),
 		TakeRelayed:   func(request *epitaphv1.RelayRequest) error { return a.panics.TakeRelayed(request) },
 	}
-	a.webhooks = &webhooks.Server{Options: a.options.Webhooks, Client: a.clients.events, Cache: a.cache, Issuer: a.issuer, Note: a.peers.Note}
-	records := &podrecords.Store{Client: a.clients.pods, Labels: a.options.RecordLabels, Refused: a.metrics.refusedRecords}
+	a.webhooks = &webhooks.Server{
+		Options: a.options.Webhooks, Names: a.options.Names, Client: a.clients.events, Cache: a.cache, Issuer: a.issuer, Note: a.peers.Note,
+	}
+	records := &podrecords.Store{
+		Client: a.clients.pods, Labels: a.options.RecordLabels, MaxAge: a.options.PodRecordAge, Refused: a.metrics.refusedRecords,
+	}
 	if a.options.LastWords {
 		records.LastWords = podrecords.NewOptOuts()
 	}
@@ -124,7 +135,8 @@ func (a *Aggregator) addPodControllers(records *podrecords.Store) {
 
 // handlers makes the gRPC services.
 func (a *Aggregator) handlers() server.Handlers {
-	reviewer := auth.NewReviewer(a.clients.reviews, a.options.Namespace, a.options.AgentAccount)
+	agentAccount := cmp.Or(a.options.AgentAccount, a.options.Names.Of(wire.Agent))
+	reviewer := auth.NewReviewer(a.clients.reviews, a.options.Namespace, agentAccount)
 	a.watchers = &watch.Service{
 		Hub:        a.hub,
 		Client:     a.clients.reviews,
@@ -146,10 +158,14 @@ func (a *Aggregator) handlers() server.Handlers {
 		Remedies:  a.remedies,
 		Dropped:   a.metrics.dropped,
 	}
+	drills := drill.New(drill.Config{
+		Reviewer: reviewer, Sessions: a.sessions, Cache: a.cache, Fencer: a.fencer, Leads: a.election.Leads, DialLeader: a.dialLeader,
+	})
 	register := func(to grpc.ServiceRegistrar) {
 		epitaphv1.RegisterAgentServiceServer(to, agents)
 		epitaphv1.RegisterWatchServiceServer(to, a.watchers)
 		epitaphv1.RegisterNodeServiceServer(to, &ingest.Inspector{Reviewer: reviewer, Sessions: a.sessions, Cache: a.cache})
+		epitaphv1.RegisterDrillServiceServer(to, drills)
 		epitaphv1.RegisterPeerServiceServer(to, a.peers)
 	}
 	return server.Handlers{

@@ -15,7 +15,7 @@ type metrics struct {
 	droppedEvents                                              *prometheus.CounterVec
 	overBudget                                                 prometheus.Counter
 	verdictLatency, panicLatency                               prometheus.Histogram
-	silentNodes, stuckPanics                                   prometheus.Gauge
+	silentNodes, stuckPanics, paused                           prometheus.Gauge
 }
 
 type metricFactory struct{ promauto.Factory }
@@ -64,6 +64,7 @@ func newMetrics(registry prometheus.Registerer) metrics {
 		panicLatency: f.histogram("epitaph_panic_latency_seconds", "From a last gasp to the Node's deletion or its taint.",
 			3, 4, 6, 10, 17, 25, 60),
 		droppedEvents: f.counters("epitaph_events_dropped_total", "Kubernetes Events that were not stored.", "cause", announce.DropCauses...),
+		paused:        f.NewGauge(prometheus.GaugeOpts{Name: "epitaph_paused", Help: "Whether all actions are paused, as the leader sees it."}),
 		stuckPanics: f.NewGauge(prometheus.GaugeOpts{
 			Name: "epitaph_panics_stuck", Help: "Panics whose sequence has kept failing for a minute.",
 		}),

@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"epitaph.dev/epitaph/aggregator/internal/announce"
 	"epitaph.dev/epitaph/aggregator/internal/election"
@@ -30,6 +31,7 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/webhooks"
 	"epitaph.dev/epitaph/internal/apiretry"
 	"epitaph.dev/epitaph/internal/program"
+	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -66,11 +68,14 @@ type Aggregator struct {
 // New returns an aggregator that has yet to make a request.
 func New(options Options, env Environment) (_ *Aggregator, err error) {
 	a := &Aggregator{options: options, env: env, metrics: newMetrics(env.Registry), hub: watch.NewHub(), sessions: &ingest.Sessions{}}
+	a.hub.Cluster = options.ClusterName
 	a.clients, err = newClients(env.API, a.metrics.requests)
 	if err != nil {
 		return nil, err
 	}
-	a.issuer = &certs.Issuer{Client: a.clients.upkeep, Namespace: options.Namespace, Replaced: func() { a.sessions.SendKeys(a.bootKeys) }}
+	a.issuer = &certs.Issuer{
+		Client: a.clients.upkeep, Namespace: options.Namespace, Names: options.Names, Replaced: func() { a.sessions.SendKeys(a.bootKeys) },
+	}
 	a.cache, err = kube.NewCache(a.clients.pods, kube.Options{
 		PodLabels:  options.RecordLabels,
 		JobLabels:  []string{verdict.KueueLabel},
@@ -80,7 +85,7 @@ func New(options Options, env Environment) (_ *Aggregator, err error) {
 	if err != nil {
 		return nil, err
 	}
-	a.election, err = election.New(a.clients.upkeep, options.Namespace, env.Network.PeerAddress())
+	a.election, err = election.New(a.clients.upkeep, options.Namespace, options.Names.Of(wire.Service), env.Network.PeerAddress())
 	if err != nil {
 		return nil, err
 	}
@@ -136,7 +141,8 @@ func (a *Aggregator) lead(ctx context.Context) error {
 		Cache: a.cache, Client: a.clients.events, MaxAge: o.NodeRecordAge, MaxCount: o.NodeRecords, BudgetWindow: o.Budget.Window,
 	}
 	return program.RunAll(ctx,
-		a.panics.Lead, a.pods.Run, a.nodes.Run, a.remedies.Run, podTrimmer.Run, nodeTrimmer.Run, a.keepDrainable, a.webhooks.Publish)
+		a.panics.Lead, a.pods.Run, a.nodes.Run, a.remedies.Run, podTrimmer.Run, nodeTrimmer.Run,
+		a.keepDrainable, a.webhooks.Publish, a.reportPause)
 }
 
 func (a *Aggregator) agentSynced(node string) bool {
@@ -157,6 +163,24 @@ func (a *Aggregator) forgetNode(before, now *corev1.Node) {
 // paused asks the API server each time, so that the switch needs no cache to be current.
 func (a *Aggregator) paused(ctx context.Context) (bool, error) {
 	return a.clients.panics.Paused(ctx, a.options.Namespace)
+}
+
+// reportPause keeps the metric current, so that a pause is not forgotten.
+func (a *Aggregator) reportPause(ctx context.Context) error {
+	const interval = 30 * time.Second
+	wait.UntilWithContext(ctx, func(ctx context.Context) {
+		ctx, cancel := context.WithTimeout(ctx, interval)
+		defer cancel()
+		paused, err := a.clients.events.Paused(ctx, a.options.Namespace)
+		switch {
+		case err != nil: // the metric keeps its value
+		case paused:
+			a.metrics.paused.Set(1)
+		default:
+			a.metrics.paused.Set(0)
+		}
+	}, interval)
+	return nil
 }
 
 func (a *Aggregator) dialLeader() (server.Connection, error) {

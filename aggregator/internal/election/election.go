@@ -24,7 +24,7 @@ type Election struct {
 }
 
 // New puts the address into this replica's identity, "HOST_RANDOM_ADDRESS", for the standby to find.
-func New(client *apiclient.Client, namespace, address string) (*Election, error) {
+func New(client *apiclient.Client, namespace, lease, address string) (*Election, error) {
 	host, err := os.Hostname()
 	if err != nil {
 		return nil, err
@@ -32,7 +32,7 @@ func New(client *apiclient.Client, namespace, address string) (*Election, error)
 	identity := host + "_" + rand.Text()[:8] + "_" + address
 	e := &Election{elected: make(chan context.Context, 1), won: make(chan struct{})}
 	e.elector, err = leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock:            client.LeaderLock(namespace, identity),
+		Lock:            client.LeaderLock(namespace, lease, identity),
 		LeaseDuration:   15 * time.Second,
 		RenewDeadline:   10 * time.Second,
 		RetryPeriod:     time.Second,

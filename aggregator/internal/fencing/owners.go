@@ -38,6 +38,14 @@ func handoverOf(pod *corev1.Pod, retryable bool) handover {
 	return failAndDelete
 }
 
+// ActionOn names what a plan does to a pod that is no suspect.
+func (p Plan) ActionOn(pod *corev1.Pod) string {
+	if !p.Destroys() {
+		return "Annotated"
+	}
+	return map[handover]string{failAndDelete: "FailedAndDeleted", failOnly: "Failed", deleteOnly: "Deleted"}[handoverOf(pod, true)]
+}
+
 func isKept(pod *corev1.Pod) bool { return handoverOf(pod, true) == failOnly }
 
 // endedContainers reports the running containers as ended, the way containerd does after a reboot. Argo waits for a result from

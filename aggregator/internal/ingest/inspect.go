@@ -19,6 +19,7 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/server/auth"
 	"epitaph.dev/epitaph/internal/text"
+	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -44,18 +45,20 @@ func (s *session) takeFindings(findings *epitaphv1.Findings) {
 	}
 }
 
-func (s *Sessions) inquire(ctx context.Context, node string, disk bool) (*epitaphv1.NodeState, error) {
+// Inquire asks a node's agent for its state, and escapes the answer. It sets the question's ID.
+func (s *Sessions) Inquire(ctx context.Context, node string, question *epitaphv1.Inquiry) (*epitaphv1.NodeState, error) {
 	var to *session
 	s.with(node, func(a *agent) { to = a.session })
 	if to == nil {
 		return nil, errors.New("its agent has no stream to this aggregator")
 	}
-	id := rand.Uint64() //nolint:gosec // it only pairs the answer with its question
-	asked := &inquiry{Inquiry: &epitaphv1.Inquiry{Id: id, Disk: disk}, answer: make(chan *epitaphv1.NodeState, 1)}
+	question.Id = rand.Uint64() //nolint:gosec // it only pairs the answer with its question
+	asked := &inquiry{Inquiry: question, answer: make(chan *epitaphv1.NodeState, 1)}
 	to.change(func() { to.inquiries = append(to.inquiries, asked) })
 	defer to.change(func() { to.inquiries = slices.DeleteFunc(to.inquiries, func(i *inquiry) bool { return i == asked }) })
 	select {
 	case state := <-asked.answer:
+		cleanStrings(state.ProtoReflect())
 		return state, nil
 	case <-ctx.Done():
 		return nil, ctx.Err()
@@ -77,7 +80,7 @@ type Inspector struct {
 
 // Inspect implements epitaphv1.NodeServiceServer.
 func (s *Inspector) Inspect(request *epitaphv1.InspectRequest, stream epitaphv1.NodeService_InspectServer) error {
-	if err := s.Reviewer.MayWatch(stream.Context(), ""); err != nil {
+	if err := s.Reviewer.MayWatch(stream.Context(), request.GetNamespace()); err != nil {
 		return err
 	}
 	defer s.calls.Add(-1)
@@ -90,6 +93,10 @@ func (s *Inspector) Inspect(request *epitaphv1.InspectRequest, stream epitaphv1.
 			nodes = append(nodes, node.Name)
 		}
 	}
+	if namespace := request.GetNamespace(); namespace != "" {
+		hosting := s.Cache.NodesHosting(namespace)
+		nodes = slices.DeleteFunc(nodes, func(node string) bool { return !hosting[node] })
+	}
 	group, ctx := errgroup.WithContext(stream.Context())
 	group.SetLimit(inquiriesAtOnce)
 	var sending sync.Mutex
@@ -99,6 +106,9 @@ func (s *Inspector) Inspect(request *epitaphv1.InspectRequest, stream epitaphv1.
 				return status.FromContextError(ctx.Err()).Err()
 			}
 			response := s.inspect(ctx, node, request.GetDisk())
+			if response.State != nil && request.GetNamespace() != "" {
+				response.State = partOf(response.GetState(), request.GetNamespace())
+			}
 			sending.Lock()
 			defer sending.Unlock()
 			return stream.Send(response)
@@ -109,19 +119,26 @@ func (s *Inspector) Inspect(request *epitaphv1.InspectRequest, stream epitaphv1.
 
 func (s *Inspector) inspect(ctx context.Context, node string, disk bool) *epitaphv1.InspectResponse {
 	if s.Cache.Node(node) == nil {
-		return &epitaphv1.InspectResponse{Node: text.Clean(node, 253), Problem: "there is no such Node"}
+		return &epitaphv1.InspectResponse{Node: text.Clean(node, 253), Problem: wire.NoSuchNode}
 	}
-	state, err := s.Sessions.inquire(ctx, node, disk)
+	state, err := s.Sessions.Inquire(ctx, node, &epitaphv1.Inquiry{Disk: disk})
 	if err != nil {
 		return &epitaphv1.InspectResponse{Node: node, Problem: err.Error()}
 	}
-	cleanStrings(state.ProtoReflect())
 	for _, pod := range state.GetPods() {
 		if cleanRef(pod.GetPod()) {
 			s.Cache.NamePod(node, pod.GetPod())
 		}
 	}
 	return &epitaphv1.InspectResponse{Node: node, State: state}
+}
+
+// partOf is what a namespace may see of a node.
+func partOf(state *epitaphv1.NodeState, namespace string) *epitaphv1.NodeState {
+	foreign := func(use *epitaphv1.PodUse) bool { return use.GetPod().GetNamespace() != namespace }
+	return &epitaphv1.NodeState{
+		Filesystems: state.GetFilesystems(), Pods: slices.DeleteFunc(state.GetPods(), foreign), PodsLeftOut: state.GetPodsLeftOut(),
+	}
 }
 
 func cleanStrings(message protoreflect.Message) {

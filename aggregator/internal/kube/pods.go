@@ -159,6 +159,25 @@ func (c *Cache) NamePod(node string, ref *epitaphv1.PodRef) (known, elsewhere bo
 	return s != nil, elsewhere
 }
 
+// PodNamed returns the pod of that name, or nil.
+func (c *Cache) PodNamed(namespace, name string) *corev1.Pod {
+	if s := get[*storedPod](c.pods, namespace, name); s != nil {
+		return s.packed.Pod()
+	}
+	return nil
+}
+
+// NodesHosting returns the nodes that have a pod of the namespace. It looks at every pod of the cluster.
+func (c *Cache) NodesHosting(namespace string) map[string]bool {
+	nodes := map[string]bool{}
+	for _, object := range c.pods.GetStore().List() {
+		if s := object.(*storedPod); s.namespace == namespace && s.key.Node != "" {
+			nodes[s.key.Node] = true
+		}
+	}
+	return nodes
+}
+
 // NodeOf returns the node of the pod with this name and UID, if that pod exists.
 func (c *Cache) NodeOf(pod *corev1.Pod) (node string, ok bool) {
 	if s := get[*storedPod](c.pods, pod.Namespace, pod.Name); s != nil && s.uid == pod.UID {

@@ -180,7 +180,7 @@ func (c *Controller) announce(s *snapshot, owner *api.Owner, v verdict.Verdict) 
 	}
 	byEarlierLeader := v.Stage == verdict.Ended && podstate.Judged(s.pod) && s.pod.Annotations[api.PodCodeAnnotation] == string(v.Code)
 	if this == s.progress.announced || byEarlierLeader {
-		c.Announcer.Reworded(s.pod, v)
+		c.Announcer.Reworded(s.pod, owner, v)
 	} else {
 		c.Announcer.PodVerdict(s.pod, owner, v)
 	}

@@ -10,14 +10,18 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/internal/podstate"
 	"epitaph.dev/epitaph/internal/text"
 )
 
@@ -32,6 +36,7 @@ const (
 type Store struct {
 	Client *apiclient.Client
 	Labels []string
+	MaxAge time.Duration
 	// LastWords is nil where they are switched off.
 	LastWords *OptOuts
 	// Refused counts the records that the API server will never take, by its reason.
@@ -53,18 +58,13 @@ func (s *Store) Save(ctx context.Context, pod *corev1.Pod, record api.PodRecord)
 
 // save returns nil for a record that was refused.
 func (s *Store) save(ctx context.Context, pod *corev1.Pod, record api.PodRecord) (*api.PodEpitaph, error) {
-	for _, key := range s.Labels {
-		if value, ok := pod.Labels[key]; ok {
-			if record.Labels == nil {
-				record.Labels = map[string]string{}
-			}
-			record.Labels[key] = value
-		}
-	}
-	saved, err := s.Client.ChangePodRecord(ctx, pod.Namespace, Name(pod), func(stored *api.PodRecord) bool {
-		before := *stored
-		*stored = merge(before, *record.DeepCopy())
-		return !equality.Semantic.DeepEqual(before, *stored)
+	record.Labels = podstate.Labels(pod, s.Labels)
+	saved, err := s.Client.ChangePodRecord(ctx, pod.Namespace, Name(pod), func(stored *api.PodEpitaph) bool {
+		before := stored.Record
+		stored.Record = merge(before, *record.DeepCopy())
+		stored.Labels = labels.Merge(stored.Labels, stored.Record.Labels)
+		metav1.SetMetaDataAnnotation(&stored.ObjectMeta, api.KeptForAnnotation, s.MaxAge.String())
+		return !equality.Semantic.DeepEqual(before, stored.Record)
 	})
 	if err != nil {
 		return nil, s.unlessRefused(pod, err)
@@ -100,6 +100,10 @@ func merge(old, now api.PodRecord) api.PodRecord {
 	}
 	now.HasLastWords = now.HasLastWords || old.HasLastWords
 	now.Started = cmp.Or(now.Started, old.Started)
+	now.Earlier = earlierDeaths(old, now)
+	if now.Image == "" { // only the pod's name was left of it
+		now.Image, now.Requests, now.Limits, now.RanSeconds = old.Image, old.Requests, old.Limits, old.RanSeconds
+	}
 	if now.Peaks == nil {
 		now.Peaks = old.Peaks
 	}
@@ -158,13 +162,16 @@ func fit(r api.PodRecord) api.PodRecord {
 	}
 	for {
 		encoded, _ := json.Marshal(r) // it has no field that can fail
+		keptLabels, _ := json.Marshal(r.Labels)
 		switch {
-		case len(encoded) <= room:
+		case len(encoded)+2*len(keptLabels) <= room: // the object's metadata repeats them, and its managed fields name them
 			return r
 		case len(r.Containers) > 4, len(r.Containers) > 1 && len(r.Timeline) == 0:
 			r.Containers = r.Containers[:len(r.Containers)-1]
 		case len(r.Timeline) > 0:
 			r.Timeline = r.Timeline[1:]
+		case len(r.Earlier) > 1:
+			r.Earlier = joinOldest(r.Earlier)
 		case r.Labels != nil:
 			r.Labels = nil
 		case r.Facts != nil && len(r.Reason) <= 512:
@@ -173,6 +180,8 @@ func fit(r api.PodRecord) api.PodRecord {
 			r.Reason = text.Clean(r.Reason, len(r.Reason)-64)
 		case r.Advice != "":
 			r.Advice = ""
+		case r.Image != "":
+			r.Image, r.Limits = "", nil
 		default:
 			return r
 		}

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
 
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/internal/watchdog"
 )
@@ -36,7 +37,7 @@ func (t *Trimmer) Run(ctx context.Context) error {
 		Handler:       cache.ResourceEventHandlerFuncs{},
 		Transform: func(object any) (any, error) {
 			if record, ok := object.(*metav1.PartialObjectMetadata); ok {
-				record.ManagedFields = nil
+				record.ManagedFields, record.Labels, record.Annotations = nil, nil, nil
 			}
 			return object, nil
 		},
@@ -51,7 +52,14 @@ func (t *Trimmer) Run(ctx context.Context) error {
 				all = append(all, record)
 			}
 		}
-		for _, record := range surplus(all, time.Now().Add(-t.MaxAge), t.MaxCount) {
+		cutoff := time.Now().Add(-t.MaxAge)
+		trimmed := surplus(all, cutoff, t.MaxCount)
+		for _, record := range firstAfter(trimmed, all, cutoff) {
+			if err := t.Client.AnnotatePodRecord(ctx, record, api.EarlierTrimmedAnnotation, "true"); err != nil {
+				slog.Warn("cannot note that records are trimmed", "namespace", record.GetNamespace(), "error", err)
+			}
+		}
+		for _, record := range trimmed {
 			if err := t.Client.DeletePodRecord(ctx, record); err != nil {
 				slog.Warn("cannot trim the records yet", "error", err)
 				return
@@ -59,6 +67,29 @@ func (t *Trimmer) Run(ctx context.Context) error {
 		}
 	}, trimInterval)
 	return nil
+}
+
+func older(a, b metav1.Object) int {
+	return cmp.Or(a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time), cmp.Compare(a.GetName(), b.GetName()))
+}
+
+// firstAfter returns the oldest record that stays, for each namespace that loses one before its time.
+func firstAfter(trimmed, all []metav1.Object, cutoff time.Time) []metav1.Object {
+	lastTrimmed := map[string]metav1.Object{}
+	for _, record := range trimmed {
+		if !record.GetCreationTimestamp().Time.Before(cutoff) {
+			lastTrimmed[record.GetNamespace()] = record
+		}
+	}
+	first := map[string]metav1.Object{}
+	for _, record := range all {
+		namespace := record.GetNamespace()
+		stays := lastTrimmed[namespace] != nil && older(record, lastTrimmed[namespace]) > 0
+		if stays && (first[namespace] == nil || older(record, first[namespace]) < 0) {
+			first[namespace] = record
+		}
+	}
+	return slices.Collect(maps.Values(first))
 }
 
 // surplus returns the records to delete: those made before the cutoff, and then, one at a time, the oldest of
@@ -76,9 +107,6 @@ func surplus(records []metav1.Object, cutoff time.Time, limit int) (surplus []me
 	}
 	if kept <= limit {
 		return surplus
-	}
-	older := func(a, b metav1.Object) int {
-		return cmp.Or(a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time), cmp.Compare(a.GetName(), b.GetName()))
 	}
 	queues := slices.Collect(maps.Values(byNamespace))
 	for _, queue := range queues {

@@ -33,6 +33,7 @@ func (v Verdict) Record(pod *corev1.Pod, e Evidence) api.PodRecord {
 		record.Evidence = api.EvidenceAPIOnly
 	}
 	record.Started = pod.Status.StartTime
+	v.addCost(&record, pod, e)
 	record.Controller = podstate.Controller(pod)
 	record.Peaks = e.peaks()
 	note := func(at time.Time, format string, args ...any) {
@@ -97,7 +98,7 @@ func (e Evidence) peaks() (peaks []api.Peak) {
 }
 
 func (r run) attempt(v Verdict) api.Attempt {
-	attempt := api.Attempt{ID: short(r.id)}
+	attempt := api.Attempt{ID: short(r.id), Number: r.number()}
 	if r.ended != nil && !r.ended.FinishedAt.IsZero() {
 		attempt.Finished = &r.ended.FinishedAt
 	}

@@ -25,6 +25,9 @@ const eventField, cursorField = 1, 2
 
 // Hub is a log that each watcher reads at its own pace, so a slow one delays nobody and takes no memory.
 type Hub struct {
+	// Cluster goes into every event.
+	Cluster string
+
 	epoch string // tells this process's cursors from another's
 
 	mu          sync.Mutex
@@ -50,6 +53,7 @@ func NewHub() *Hub {
 // Publish never waits.
 func (h *Hub) Publish(event *epitaphv1.Event) {
 	e := &entry{topic: topicOf(event), at: time.Now()}
+	event.Cluster = h.Cluster
 	if event.Time == nil {
 		event.Time = timestamppb.New(e.at)
 	}

@@ -26,6 +26,7 @@ func changedSince(record metav1.Object, since time.Time) bool {
 func (w *watcher) replay(ctx context.Context, since time.Time) error {
 	send := func(event *epitaphv1.Event, at metav1.Time) error {
 		event.Time = timestamppb.New(at.Time)
+		event.Cluster = w.Hub.Cluster
 		if !w.passes(topicOf(event)) {
 			return nil
 		}

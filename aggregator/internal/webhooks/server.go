@@ -39,6 +39,7 @@ func (o Options) Any() bool { return o.NameCallers || o.RestoreNodes }
 // Server is an HTTP handler. Only a caller who knows the secret in its path, which is in the webhooks' configurations, gets in.
 type Server struct {
 	Options
+	Names  wire.Names
 	Client *apiclient.Client
 	Cache  *kube.Cache
 	Issuer *certs.Issuer
@@ -98,10 +99,10 @@ func (s *Server) publish(ctx context.Context) error {
 	address := apiclient.WebhookAddress{Path: s.path(), Authority: s.Issuer.Authority()}
 	var callersErr, restoreErr error
 	if s.NameCallers {
-		callersErr = s.Client.EnsureValidatingWebhook(ctx, wire.NameCallers, address)
+		callersErr = s.Client.EnsureValidatingWebhook(ctx, s.Names.Of(wire.NameCallers), address)
 	}
 	if s.RestoreNodes {
-		restoreErr = s.Client.EnsureMutatingWebhook(ctx, wire.RestoreNodes, address)
+		restoreErr = s.Client.EnsureMutatingWebhook(ctx, s.Names.Of(wire.RestoreNodes), address)
 	}
 	return errors.Join(callersErr, restoreErr)
 }

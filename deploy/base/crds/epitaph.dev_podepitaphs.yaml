@@ -90,6 +90,11 @@ spec:
                           id:
                             description: The beginning of the runtime's ID.
                             type: string
+                          number:
+                            description: 1 for the container's first run. Older records
+                              lack this.
+                            format: int32
+                            type: integer
                           reasonCode:
                             description: For a run that a verdict was about.
                             type: string
@@ -155,6 +160,46 @@ spec:
                 required:
                 - podUID
                 type: object
+              earlier:
+                description: The restarts before this death, oldest first.
+                items:
+                  description: Tally counts a pod's deaths of one cause on one day,
+                    in UTC.
+                  properties:
+                    count:
+                      format: int32
+                      type: integer
+                    fault:
+                      description: Fault says whose fault a death was.
+                      type: string
+                    last:
+                      format: date-time
+                      type: string
+                    ranSeconds:
+                      description: The sum for those whose length is known.
+                      format: int64
+                      type: integer
+                    reasonCode:
+                      description: ReasonCode names a cause of death. Later releases
+                        add codes.
+                      type: string
+                    requests:
+                      additionalProperties:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      description: ResourceList is a set of (resource name, quantity)
+                        pairs.
+                      type: object
+                  required:
+                  - count
+                  - fault
+                  - last
+                  - reasonCode
+                  type: object
+                type: array
               evidence:
                 description: |-
                   APIOnly where the verdict lacked an agent's evidence, so that evidence which comes late may replace it. Otherwise
@@ -394,10 +439,23 @@ spec:
               hasLastWords:
                 description: Whether there is a PodLastWords of the same name.
                 type: boolean
+              image:
+                description: The image of the container that the verdict is about,
+                  or else of the first.
+                type: string
               labels:
                 additionalProperties:
                   type: string
                 description: Those of the pod's labels that --record-labels names.
+                type: object
+              limits:
+                additionalProperties:
+                  anyOf:
+                  - type: integer
+                  - type: string
+                  pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                  x-kubernetes-int-or-string: true
+                description: ResourceList is a set of (resource name, quantity) pairs.
                 type: object
               nodeName:
                 type: string
@@ -447,12 +505,27 @@ spec:
                   don't ONLY use UUIDs, this is an alias to string.  Being a type captures
                   intent and helps make sure that UIDs and names do not get conflated.
                 type: string
+              ranSeconds:
+                description: 'How long it had run: the pod or, once there has been
+                  a restart, the container.'
+                format: int64
+                type: integer
               reason:
                 type: string
               reasonCode:
                 description: ReasonCode names a cause of death. Later releases add
                   codes.
                 type: string
+              requests:
+                additionalProperties:
+                  anyOf:
+                  - type: integer
+                  - type: string
+                  pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                  x-kubernetes-int-or-string: true
+                description: 'CPU, memory and devices: the container''s for a restart,
+                  and otherwise the whole pod''s.'
+                type: object
               restart:
                 description: Whether the verdict is on a container's restart, in a
                   pod that had not ended.

@@ -746,9 +746,11 @@ func (x *PreviousBoot) GetKdumpLog() string {
 
 // Inquiry asks for Findings with the same ID.
 type Inquiry struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Id            uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
-	Disk          bool                   `protobuf:"varint,2,opt,name=disk,proto3" json:"disk,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
+	Disk  bool                   `protobuf:"varint,2,opt,name=disk,proto3" json:"disk,omitempty"`
+	// Send a new test through each channel for the last gasp.
+	Retest        bool `protobuf:"varint,3,opt,name=retest,proto3" json:"retest,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -793,6 +795,13 @@ func (x *Inquiry) GetId() uint64 {
 func (x *Inquiry) GetDisk() bool {
 	if x != nil {
 		return x.Disk
+	}
+	return false
+}
+
+func (x *Inquiry) GetRetest() bool {
+	if x != nil {
+		return x.Retest
 	}
 	return false
 }
@@ -1737,10 +1746,11 @@ const file_epitaph_v1_agent_proto_rawDesc = "" +
 	"\x05ended\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05ended\x12\x1d\n" +
 	"\n" +
 	"pstore_log\x18\x03 \x01(\tR\tpstoreLog\x12\x1b\n" +
-	"\tkdump_log\x18\x04 \x01(\tR\bkdumpLog\"-\n" +
+	"\tkdump_log\x18\x04 \x01(\tR\bkdumpLog\"E\n" +
 	"\aInquiry\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
-	"\x04disk\x18\x02 \x01(\bR\x04disk\"G\n" +
+	"\x04disk\x18\x02 \x01(\bR\x04disk\x12\x16\n" +
+	"\x06retest\x18\x03 \x01(\bR\x06retest\"G\n" +
 	"\bFindings\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12+\n" +
 	"\x05state\x18\x02 \x01(\v2\x15.epitaph.v1.NodeStateR\x05state\"\xae\x01\n" +

@@ -148,6 +148,12 @@ type Event struct {
 	Time *timestamppb.Timestamp `protobuf:"bytes,2,opt,name=time,proto3" json:"time,omitempty"`
 	// Absent where the event is about the node.
 	Pod *PodRef `protobuf:"bytes,3,opt,name=pod,proto3" json:"pod,omitempty"`
+	// The aggregator's --cluster-name.
+	Cluster string `protobuf:"bytes,4,opt,name=cluster,proto3" json:"cluster,omitempty"`
+	// What the pod is a part of. Only verdicts and warnings have it.
+	Workload *Workload `protobuf:"bytes,5,opt,name=workload,proto3" json:"workload,omitempty"`
+	// A warning in a sentence. One that is over an hour old lacks it.
+	Message string `protobuf:"bytes,6,opt,name=message,proto3" json:"message,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
 	//	*Event_ContainerExit
@@ -216,6 +222,27 @@ func (x *Event) GetPod() *PodRef {
 		return x.Pod
 	}
 	return nil
+}
+
+func (x *Event) GetCluster() string {
+	if x != nil {
+		return x.Cluster
+	}
+	return ""
+}
+
+func (x *Event) GetWorkload() *Workload {
+	if x != nil {
+		return x.Workload
+	}
+	return nil
+}
+
+func (x *Event) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
 }
 
 func (x *Event) GetKind() isEvent_Kind {
@@ -473,6 +500,68 @@ func (x *PodRef) GetName() string {
 	return ""
 }
 
+// Workload is a pod's top-level owner, or the pod itself where it has none.
+type Workload struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Kind  string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Those of the pod's labels that --record-labels names.
+	Labels        map[string]string `protobuf:"bytes,3,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Workload) Reset() {
+	*x = Workload{}
+	mi := &file_epitaph_v1_event_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Workload) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Workload) ProtoMessage() {}
+
+func (x *Workload) ProtoReflect() protoreflect.Message {
+	mi := &file_epitaph_v1_event_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Workload.ProtoReflect.Descriptor instead.
+func (*Workload) Descriptor() ([]byte, []int) {
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Workload) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *Workload) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *Workload) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
 type Process struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// In the node's PID namespace.
@@ -484,7 +573,7 @@ type Process struct {
 
 func (x *Process) Reset() {
 	*x = Process{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[2]
+	mi := &file_epitaph_v1_event_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -496,7 +585,7 @@ func (x *Process) String() string {
 func (*Process) ProtoMessage() {}
 
 func (x *Process) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[2]
+	mi := &file_epitaph_v1_event_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -509,7 +598,7 @@ func (x *Process) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Process.ProtoReflect.Descriptor instead.
 func (*Process) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{2}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Process) GetPid() uint32 {
@@ -557,7 +646,7 @@ type ContainerExit struct {
 
 func (x *ContainerExit) Reset() {
 	*x = ContainerExit{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[3]
+	mi := &file_epitaph_v1_event_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -569,7 +658,7 @@ func (x *ContainerExit) String() string {
 func (*ContainerExit) ProtoMessage() {}
 
 func (x *ContainerExit) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[3]
+	mi := &file_epitaph_v1_event_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -582,7 +671,7 @@ func (x *ContainerExit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ContainerExit.ProtoReflect.Descriptor instead.
 func (*ContainerExit) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{3}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *ContainerExit) GetContainerId() string {
@@ -683,7 +772,7 @@ type ProcessOOM struct {
 
 func (x *ProcessOOM) Reset() {
 	*x = ProcessOOM{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[4]
+	mi := &file_epitaph_v1_event_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -695,7 +784,7 @@ func (x *ProcessOOM) String() string {
 func (*ProcessOOM) ProtoMessage() {}
 
 func (x *ProcessOOM) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[4]
+	mi := &file_epitaph_v1_event_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -708,7 +797,7 @@ func (x *ProcessOOM) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProcessOOM.ProtoReflect.Descriptor instead.
 func (*ProcessOOM) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{4}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *ProcessOOM) GetContainerId() string {
@@ -750,7 +839,7 @@ type Signal struct {
 
 func (x *Signal) Reset() {
 	*x = Signal{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[5]
+	mi := &file_epitaph_v1_event_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -762,7 +851,7 @@ func (x *Signal) String() string {
 func (*Signal) ProtoMessage() {}
 
 func (x *Signal) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[5]
+	mi := &file_epitaph_v1_event_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -775,7 +864,7 @@ func (x *Signal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Signal.ProtoReflect.Descriptor instead.
 func (*Signal) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{5}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Signal) GetNumber() int32 {
@@ -842,7 +931,7 @@ type ChildDeath struct {
 
 func (x *ChildDeath) Reset() {
 	*x = ChildDeath{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[6]
+	mi := &file_epitaph_v1_event_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -854,7 +943,7 @@ func (x *ChildDeath) String() string {
 func (*ChildDeath) ProtoMessage() {}
 
 func (x *ChildDeath) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[6]
+	mi := &file_epitaph_v1_event_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -867,7 +956,7 @@ func (x *ChildDeath) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChildDeath.ProtoReflect.Descriptor instead.
 func (*ChildDeath) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{6}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ChildDeath) GetProcess() *Process {
@@ -930,7 +1019,7 @@ type OOMKill struct {
 
 func (x *OOMKill) Reset() {
 	*x = OOMKill{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[7]
+	mi := &file_epitaph_v1_event_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -942,7 +1031,7 @@ func (x *OOMKill) String() string {
 func (*OOMKill) ProtoMessage() {}
 
 func (x *OOMKill) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[7]
+	mi := &file_epitaph_v1_event_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -955,7 +1044,7 @@ func (x *OOMKill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OOMKill.ProtoReflect.Descriptor instead.
 func (*OOMKill) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{7}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *OOMKill) GetScope() OOMScope {
@@ -1013,7 +1102,7 @@ type StorageUse struct {
 
 func (x *StorageUse) Reset() {
 	*x = StorageUse{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[8]
+	mi := &file_epitaph_v1_event_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1025,7 +1114,7 @@ func (x *StorageUse) String() string {
 func (*StorageUse) ProtoMessage() {}
 
 func (x *StorageUse) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[8]
+	mi := &file_epitaph_v1_event_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1038,7 +1127,7 @@ func (x *StorageUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StorageUse.ProtoReflect.Descriptor instead.
 func (*StorageUse) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{8}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *StorageUse) GetVolume() string {
@@ -1105,7 +1194,7 @@ type MemoryWarning struct {
 
 func (x *MemoryWarning) Reset() {
 	*x = MemoryWarning{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[9]
+	mi := &file_epitaph_v1_event_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1117,7 +1206,7 @@ func (x *MemoryWarning) String() string {
 func (*MemoryWarning) ProtoMessage() {}
 
 func (x *MemoryWarning) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[9]
+	mi := &file_epitaph_v1_event_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1130,7 +1219,7 @@ func (x *MemoryWarning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemoryWarning.ProtoReflect.Descriptor instead.
 func (*MemoryWarning) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{9}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *MemoryWarning) GetContainer() string {
@@ -1196,7 +1285,7 @@ type FilesystemWarning struct {
 
 func (x *FilesystemWarning) Reset() {
 	*x = FilesystemWarning{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[10]
+	mi := &file_epitaph_v1_event_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1208,7 +1297,7 @@ func (x *FilesystemWarning) String() string {
 func (*FilesystemWarning) ProtoMessage() {}
 
 func (x *FilesystemWarning) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[10]
+	mi := &file_epitaph_v1_event_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1221,7 +1310,7 @@ func (x *FilesystemWarning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesystemWarning.ProtoReflect.Descriptor instead.
 func (*FilesystemWarning) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{10}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *FilesystemWarning) GetFilesystem() string {
@@ -1307,7 +1396,7 @@ type Grower struct {
 
 func (x *Grower) Reset() {
 	*x = Grower{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[11]
+	mi := &file_epitaph_v1_event_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1319,7 +1408,7 @@ func (x *Grower) String() string {
 func (*Grower) ProtoMessage() {}
 
 func (x *Grower) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[11]
+	mi := &file_epitaph_v1_event_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1332,7 +1421,7 @@ func (x *Grower) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grower.ProtoReflect.Descriptor instead.
 func (*Grower) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{11}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Grower) GetPod() *PodRef {
@@ -1369,7 +1458,7 @@ type GrowingFile struct {
 
 func (x *GrowingFile) Reset() {
 	*x = GrowingFile{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[12]
+	mi := &file_epitaph_v1_event_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1381,7 +1470,7 @@ func (x *GrowingFile) String() string {
 func (*GrowingFile) ProtoMessage() {}
 
 func (x *GrowingFile) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[12]
+	mi := &file_epitaph_v1_event_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1394,7 +1483,7 @@ func (x *GrowingFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrowingFile.ProtoReflect.Descriptor instead.
 func (*GrowingFile) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{12}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *GrowingFile) GetPlace() *Place {
@@ -1445,7 +1534,7 @@ type Place struct {
 
 func (x *Place) Reset() {
 	*x = Place{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[13]
+	mi := &file_epitaph_v1_event_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1457,7 +1546,7 @@ func (x *Place) String() string {
 func (*Place) ProtoMessage() {}
 
 func (x *Place) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[13]
+	mi := &file_epitaph_v1_event_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1470,7 +1559,7 @@ func (x *Place) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Place.ProtoReflect.Descriptor instead.
 func (*Place) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{13}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *Place) GetKind() string {
@@ -1504,7 +1593,7 @@ type SignalCrossing struct {
 
 func (x *SignalCrossing) Reset() {
 	*x = SignalCrossing{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[14]
+	mi := &file_epitaph_v1_event_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1516,7 +1605,7 @@ func (x *SignalCrossing) String() string {
 func (*SignalCrossing) ProtoMessage() {}
 
 func (x *SignalCrossing) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[14]
+	mi := &file_epitaph_v1_event_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1529,7 +1618,7 @@ func (x *SignalCrossing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalCrossing.ProtoReflect.Descriptor instead.
 func (*SignalCrossing) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{14}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *SignalCrossing) GetSignal() string {
@@ -1590,15 +1679,20 @@ type PodVerdict struct {
 	// A clean completion, or a controller's clean-up. It gets no record and no Event.
 	Routine bool `protobuf:"varint,8,opt,name=routine,proto3" json:"routine,omitempty"`
 	// What to change.
-	Advice        string `protobuf:"bytes,9,opt,name=advice,proto3" json:"advice,omitempty"`
-	Facts         *Facts `protobuf:"bytes,10,opt,name=facts,proto3" json:"facts,omitempty"`
+	Advice string `protobuf:"bytes,9,opt,name=advice,proto3" json:"advice,omitempty"`
+	Facts  *Facts `protobuf:"bytes,10,opt,name=facts,proto3" json:"facts,omitempty"`
+	// The name of the PodEpitaph. A routine end has none.
+	Record string `protobuf:"bytes,11,opt,name=record,proto3" json:"record,omitempty"`
+	// The beginning of the ID of the container's run. It tells one restart from the next.
+	Run           string                 `protobuf:"bytes,12,opt,name=run,proto3" json:"run,omitempty"`
+	Ended         *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=ended,proto3" json:"ended,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PodVerdict) Reset() {
 	*x = PodVerdict{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[15]
+	mi := &file_epitaph_v1_event_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1610,7 +1704,7 @@ func (x *PodVerdict) String() string {
 func (*PodVerdict) ProtoMessage() {}
 
 func (x *PodVerdict) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[15]
+	mi := &file_epitaph_v1_event_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1623,7 +1717,7 @@ func (x *PodVerdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PodVerdict.ProtoReflect.Descriptor instead.
 func (*PodVerdict) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{15}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *PodVerdict) GetReasonCode() string {
@@ -1696,6 +1790,27 @@ func (x *PodVerdict) GetFacts() *Facts {
 	return nil
 }
 
+func (x *PodVerdict) GetRecord() string {
+	if x != nil {
+		return x.Record
+	}
+	return ""
+}
+
+func (x *PodVerdict) GetRun() string {
+	if x != nil {
+		return x.Run
+	}
+	return ""
+}
+
+func (x *PodVerdict) GetEnded() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Ended
+	}
+	return nil
+}
+
 // NodeVerdict says why a node died and what was done about it.
 type NodeVerdict struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -1705,16 +1820,18 @@ type NodeVerdict struct {
 	// The name of the NodeEpitaph.
 	Record string `protobuf:"bytes,4,opt,name=record,proto3" json:"record,omitempty"`
 	// As in that record.
-	Outcome       string `protobuf:"bytes,5,opt,name=outcome,proto3" json:"outcome,omitempty"`
-	Signature     string `protobuf:"bytes,6,opt,name=signature,proto3" json:"signature,omitempty"`
-	Inferred      bool   `protobuf:"varint,7,opt,name=inferred,proto3" json:"inferred,omitempty"`
+	Outcome       string                 `protobuf:"bytes,5,opt,name=outcome,proto3" json:"outcome,omitempty"`
+	Signature     string                 `protobuf:"bytes,6,opt,name=signature,proto3" json:"signature,omitempty"`
+	Inferred      bool                   `protobuf:"varint,7,opt,name=inferred,proto3" json:"inferred,omitempty"`
+	OutcomeReason string                 `protobuf:"bytes,8,opt,name=outcome_reason,json=outcomeReason,proto3" json:"outcome_reason,omitempty"`
+	Died          *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=died,proto3" json:"died,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *NodeVerdict) Reset() {
 	*x = NodeVerdict{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[16]
+	mi := &file_epitaph_v1_event_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1726,7 +1843,7 @@ func (x *NodeVerdict) String() string {
 func (*NodeVerdict) ProtoMessage() {}
 
 func (x *NodeVerdict) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[16]
+	mi := &file_epitaph_v1_event_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1739,7 +1856,7 @@ func (x *NodeVerdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeVerdict.ProtoReflect.Descriptor instead.
 func (*NodeVerdict) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{16}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *NodeVerdict) GetReasonCode() string {
@@ -1791,6 +1908,20 @@ func (x *NodeVerdict) GetInferred() bool {
 	return false
 }
 
+func (x *NodeVerdict) GetOutcomeReason() string {
+	if x != nil {
+		return x.OutcomeReason
+	}
+	return ""
+}
+
+func (x *NodeVerdict) GetDied() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Died
+	}
+	return nil
+}
+
 // KernelReport is trouble that the kernel survived: a warning, an oops, a hung task, a filesystem's error.
 type KernelReport struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1811,7 +1942,7 @@ type KernelReport struct {
 
 func (x *KernelReport) Reset() {
 	*x = KernelReport{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[17]
+	mi := &file_epitaph_v1_event_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1823,7 +1954,7 @@ func (x *KernelReport) String() string {
 func (*KernelReport) ProtoMessage() {}
 
 func (x *KernelReport) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[17]
+	mi := &file_epitaph_v1_event_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1836,7 +1967,7 @@ func (x *KernelReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KernelReport.ProtoReflect.Descriptor instead.
 func (*KernelReport) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{17}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *KernelReport) GetCause() string {
@@ -1909,7 +2040,7 @@ type Remedy struct {
 
 func (x *Remedy) Reset() {
 	*x = Remedy{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[18]
+	mi := &file_epitaph_v1_event_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1921,7 +2052,7 @@ func (x *Remedy) String() string {
 func (*Remedy) ProtoMessage() {}
 
 func (x *Remedy) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[18]
+	mi := &file_epitaph_v1_event_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1934,7 +2065,7 @@ func (x *Remedy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Remedy.ProtoReflect.Descriptor instead.
 func (*Remedy) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{18}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Remedy) GetCause() string {
@@ -1970,7 +2101,7 @@ type Loss struct {
 
 func (x *Loss) Reset() {
 	*x = Loss{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[19]
+	mi := &file_epitaph_v1_event_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1982,7 +2113,7 @@ func (x *Loss) String() string {
 func (*Loss) ProtoMessage() {}
 
 func (x *Loss) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[19]
+	mi := &file_epitaph_v1_event_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1995,7 +2126,7 @@ func (x *Loss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loss.ProtoReflect.Descriptor instead.
 func (*Loss) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{19}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Loss) GetCount() uint64 {
@@ -2017,11 +2148,14 @@ var File_epitaph_v1_event_proto protoreflect.FileDescriptor
 const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\n" +
 	"\x16epitaph/v1/event.proto\x12\n" +
-	"epitaph.v1\x1a\x16epitaph/v1/facts.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xe9\x06\n" +
+	"epitaph.v1\x1a\x16epitaph/v1/facts.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcf\a\n" +
 	"\x05Event\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12$\n" +
-	"\x03pod\x18\x03 \x01(\v2\x12.epitaph.v1.PodRefR\x03pod\x12B\n" +
+	"\x03pod\x18\x03 \x01(\v2\x12.epitaph.v1.PodRefR\x03pod\x12\x18\n" +
+	"\acluster\x18\x04 \x01(\tR\acluster\x120\n" +
+	"\bworkload\x18\x05 \x01(\v2\x14.epitaph.v1.WorkloadR\bworkload\x12\x18\n" +
+	"\amessage\x18\x06 \x01(\tR\amessage\x12B\n" +
 	"\x0econtainer_exit\x18\n" +
 	" \x01(\v2\x19.epitaph.v1.ContainerExitH\x00R\rcontainerExit\x12A\n" +
 	"\x0fstorage_overrun\x18\v \x01(\v2\x16.epitaph.v1.StorageUseH\x00R\x0estorageOverrun\x12E\n" +
@@ -2041,7 +2175,14 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\x06PodRef\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x1c\n" +
 	"\tnamespace\x18\x02 \x01(\tR\tnamespace\x12\x12\n" +
-	"\x04name\x18\x03 \x01(\tR\x04name\"/\n" +
+	"\x04name\x18\x03 \x01(\tR\x04name\"\xa7\x01\n" +
+	"\bWorkload\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x128\n" +
+	"\x06labels\x18\x03 \x03(\v2 .epitaph.v1.Workload.LabelsEntryR\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"/\n" +
 	"\aProcess\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\rR\x03pid\x12\x12\n" +
 	"\x04name\x18\x02 \x01(\tR\x04name\"\xab\x04\n" +
@@ -2146,7 +2287,7 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\x03met\x18\x03 \x01(\bR\x03met\x12\x1c\n" +
 	"\tavailable\x18\x04 \x01(\x03R\tavailable\x12\x1a\n" +
 	"\bcapacity\x18\x05 \x01(\x03R\bcapacity\x12\x1c\n" +
-	"\tthreshold\x18\x06 \x01(\x03R\tthreshold\"\xa4\x02\n" +
+	"\tthreshold\x18\x06 \x01(\x03R\tthreshold\"\x80\x03\n" +
 	"\n" +
 	"PodVerdict\x12\x1f\n" +
 	"\vreason_code\x18\x01 \x01(\tR\n" +
@@ -2160,7 +2301,10 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\aroutine\x18\b \x01(\bR\aroutine\x12\x16\n" +
 	"\x06advice\x18\t \x01(\tR\x06advice\x12'\n" +
 	"\x05facts\x18\n" +
-	" \x01(\v2\x11.epitaph.v1.FactsR\x05facts\"\xcb\x01\n" +
+	" \x01(\v2\x11.epitaph.v1.FactsR\x05facts\x12\x16\n" +
+	"\x06record\x18\v \x01(\tR\x06record\x12\x10\n" +
+	"\x03run\x18\f \x01(\tR\x03run\x120\n" +
+	"\x05ended\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\x05ended\"\xa2\x02\n" +
 	"\vNodeVerdict\x12\x1f\n" +
 	"\vreason_code\x18\x01 \x01(\tR\n" +
 	"reasonCode\x12\x16\n" +
@@ -2169,7 +2313,9 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\x06record\x18\x04 \x01(\tR\x06record\x12\x18\n" +
 	"\aoutcome\x18\x05 \x01(\tR\aoutcome\x12\x1c\n" +
 	"\tsignature\x18\x06 \x01(\tR\tsignature\x12\x1a\n" +
-	"\binferred\x18\a \x01(\bR\binferred\"\xd7\x01\n" +
+	"\binferred\x18\a \x01(\bR\binferred\x12%\n" +
+	"\x0eoutcome_reason\x18\b \x01(\tR\routcomeReason\x12.\n" +
+	"\x04died\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\x04died\"\xd7\x01\n" +
 	"\fKernelReport\x12\x14\n" +
 	"\x05cause\x18\x01 \x01(\tR\x05cause\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x12\x1a\n" +
@@ -2212,82 +2358,88 @@ func file_epitaph_v1_event_proto_rawDescGZIP() []byte {
 }
 
 var file_epitaph_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_epitaph_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 20)
+var file_epitaph_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
 var file_epitaph_v1_event_proto_goTypes = []any{
 	(Origin)(0),                   // 0: epitaph.v1.Origin
 	(OOMScope)(0),                 // 1: epitaph.v1.OOMScope
 	(*Event)(nil),                 // 2: epitaph.v1.Event
 	(*PodRef)(nil),                // 3: epitaph.v1.PodRef
-	(*Process)(nil),               // 4: epitaph.v1.Process
-	(*ContainerExit)(nil),         // 5: epitaph.v1.ContainerExit
-	(*ProcessOOM)(nil),            // 6: epitaph.v1.ProcessOOM
-	(*Signal)(nil),                // 7: epitaph.v1.Signal
-	(*ChildDeath)(nil),            // 8: epitaph.v1.ChildDeath
-	(*OOMKill)(nil),               // 9: epitaph.v1.OOMKill
-	(*StorageUse)(nil),            // 10: epitaph.v1.StorageUse
-	(*MemoryWarning)(nil),         // 11: epitaph.v1.MemoryWarning
-	(*FilesystemWarning)(nil),     // 12: epitaph.v1.FilesystemWarning
-	(*Grower)(nil),                // 13: epitaph.v1.Grower
-	(*GrowingFile)(nil),           // 14: epitaph.v1.GrowingFile
-	(*Place)(nil),                 // 15: epitaph.v1.Place
-	(*SignalCrossing)(nil),        // 16: epitaph.v1.SignalCrossing
-	(*PodVerdict)(nil),            // 17: epitaph.v1.PodVerdict
-	(*NodeVerdict)(nil),           // 18: epitaph.v1.NodeVerdict
-	(*KernelReport)(nil),          // 19: epitaph.v1.KernelReport
-	(*Remedy)(nil),                // 20: epitaph.v1.Remedy
-	(*Loss)(nil),                  // 21: epitaph.v1.Loss
-	(*timestamppb.Timestamp)(nil), // 22: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 23: google.protobuf.Duration
-	(*Facts)(nil),                 // 24: epitaph.v1.Facts
+	(*Workload)(nil),              // 4: epitaph.v1.Workload
+	(*Process)(nil),               // 5: epitaph.v1.Process
+	(*ContainerExit)(nil),         // 6: epitaph.v1.ContainerExit
+	(*ProcessOOM)(nil),            // 7: epitaph.v1.ProcessOOM
+	(*Signal)(nil),                // 8: epitaph.v1.Signal
+	(*ChildDeath)(nil),            // 9: epitaph.v1.ChildDeath
+	(*OOMKill)(nil),               // 10: epitaph.v1.OOMKill
+	(*StorageUse)(nil),            // 11: epitaph.v1.StorageUse
+	(*MemoryWarning)(nil),         // 12: epitaph.v1.MemoryWarning
+	(*FilesystemWarning)(nil),     // 13: epitaph.v1.FilesystemWarning
+	(*Grower)(nil),                // 14: epitaph.v1.Grower
+	(*GrowingFile)(nil),           // 15: epitaph.v1.GrowingFile
+	(*Place)(nil),                 // 16: epitaph.v1.Place
+	(*SignalCrossing)(nil),        // 17: epitaph.v1.SignalCrossing
+	(*PodVerdict)(nil),            // 18: epitaph.v1.PodVerdict
+	(*NodeVerdict)(nil),           // 19: epitaph.v1.NodeVerdict
+	(*KernelReport)(nil),          // 20: epitaph.v1.KernelReport
+	(*Remedy)(nil),                // 21: epitaph.v1.Remedy
+	(*Loss)(nil),                  // 22: epitaph.v1.Loss
+	nil,                           // 23: epitaph.v1.Workload.LabelsEntry
+	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 25: google.protobuf.Duration
+	(*Facts)(nil),                 // 26: epitaph.v1.Facts
 }
 var file_epitaph_v1_event_proto_depIdxs = []int32{
-	22, // 0: epitaph.v1.Event.time:type_name -> google.protobuf.Timestamp
+	24, // 0: epitaph.v1.Event.time:type_name -> google.protobuf.Timestamp
 	3,  // 1: epitaph.v1.Event.pod:type_name -> epitaph.v1.PodRef
-	5,  // 2: epitaph.v1.Event.container_exit:type_name -> epitaph.v1.ContainerExit
-	10, // 3: epitaph.v1.Event.storage_overrun:type_name -> epitaph.v1.StorageUse
-	16, // 4: epitaph.v1.Event.signal_crossing:type_name -> epitaph.v1.SignalCrossing
-	17, // 5: epitaph.v1.Event.pod_verdict:type_name -> epitaph.v1.PodVerdict
-	18, // 6: epitaph.v1.Event.node_verdict:type_name -> epitaph.v1.NodeVerdict
-	21, // 7: epitaph.v1.Event.loss:type_name -> epitaph.v1.Loss
-	6,  // 8: epitaph.v1.Event.process_oom:type_name -> epitaph.v1.ProcessOOM
-	10, // 9: epitaph.v1.Event.storage_warning:type_name -> epitaph.v1.StorageUse
-	12, // 10: epitaph.v1.Event.filesystem_warning:type_name -> epitaph.v1.FilesystemWarning
-	19, // 11: epitaph.v1.Event.kernel_report:type_name -> epitaph.v1.KernelReport
-	20, // 12: epitaph.v1.Event.remedy:type_name -> epitaph.v1.Remedy
-	11, // 13: epitaph.v1.Event.memory_warning:type_name -> epitaph.v1.MemoryWarning
-	4,  // 14: epitaph.v1.ContainerExit.process:type_name -> epitaph.v1.Process
-	23, // 15: epitaph.v1.ContainerExit.lifetime:type_name -> google.protobuf.Duration
-	7,  // 16: epitaph.v1.ContainerExit.fatal_signal:type_name -> epitaph.v1.Signal
-	7,  // 17: epitaph.v1.ContainerExit.stop_signal:type_name -> epitaph.v1.Signal
-	8,  // 18: epitaph.v1.ContainerExit.child_death:type_name -> epitaph.v1.ChildDeath
-	8,  // 19: epitaph.v1.ContainerExit.child_oom:type_name -> epitaph.v1.ChildDeath
-	8,  // 20: epitaph.v1.ContainerExit.child_crash:type_name -> epitaph.v1.ChildDeath
-	24, // 21: epitaph.v1.ContainerExit.facts:type_name -> epitaph.v1.Facts
-	9,  // 22: epitaph.v1.ProcessOOM.kill:type_name -> epitaph.v1.OOMKill
-	0,  // 23: epitaph.v1.Signal.origin:type_name -> epitaph.v1.Origin
-	4,  // 24: epitaph.v1.Signal.sender:type_name -> epitaph.v1.Process
-	23, // 25: epitaph.v1.Signal.before_exit:type_name -> google.protobuf.Duration
-	9,  // 26: epitaph.v1.Signal.oom_kill:type_name -> epitaph.v1.OOMKill
-	4,  // 27: epitaph.v1.ChildDeath.process:type_name -> epitaph.v1.Process
-	23, // 28: epitaph.v1.ChildDeath.before_exit:type_name -> google.protobuf.Duration
-	9,  // 29: epitaph.v1.ChildDeath.oom_kill:type_name -> epitaph.v1.OOMKill
-	0,  // 30: epitaph.v1.ChildDeath.origin:type_name -> epitaph.v1.Origin
-	4,  // 31: epitaph.v1.ChildDeath.sender:type_name -> epitaph.v1.Process
-	1,  // 32: epitaph.v1.OOMKill.scope:type_name -> epitaph.v1.OOMScope
-	4,  // 33: epitaph.v1.OOMKill.victim:type_name -> epitaph.v1.Process
-	23, // 34: epitaph.v1.MemoryWarning.time_left:type_name -> google.protobuf.Duration
-	23, // 35: epitaph.v1.FilesystemWarning.time_left:type_name -> google.protobuf.Duration
-	13, // 36: epitaph.v1.FilesystemWarning.growers:type_name -> epitaph.v1.Grower
-	3,  // 37: epitaph.v1.FilesystemWarning.eviction_order:type_name -> epitaph.v1.PodRef
-	3,  // 38: epitaph.v1.Grower.pod:type_name -> epitaph.v1.PodRef
-	14, // 39: epitaph.v1.Grower.files:type_name -> epitaph.v1.GrowingFile
-	15, // 40: epitaph.v1.GrowingFile.place:type_name -> epitaph.v1.Place
-	24, // 41: epitaph.v1.PodVerdict.facts:type_name -> epitaph.v1.Facts
-	42, // [42:42] is the sub-list for method output_type
-	42, // [42:42] is the sub-list for method input_type
-	42, // [42:42] is the sub-list for extension type_name
-	42, // [42:42] is the sub-list for extension extendee
-	0,  // [0:42] is the sub-list for field type_name
+	4,  // 2: epitaph.v1.Event.workload:type_name -> epitaph.v1.Workload
+	6,  // 3: epitaph.v1.Event.container_exit:type_name -> epitaph.v1.ContainerExit
+	11, // 4: epitaph.v1.Event.storage_overrun:type_name -> epitaph.v1.StorageUse
+	17, // 5: epitaph.v1.Event.signal_crossing:type_name -> epitaph.v1.SignalCrossing
+	18, // 6: epitaph.v1.Event.pod_verdict:type_name -> epitaph.v1.PodVerdict
+	19, // 7: epitaph.v1.Event.node_verdict:type_name -> epitaph.v1.NodeVerdict
+	22, // 8: epitaph.v1.Event.loss:type_name -> epitaph.v1.Loss
+	7,  // 9: epitaph.v1.Event.process_oom:type_name -> epitaph.v1.ProcessOOM
+	11, // 10: epitaph.v1.Event.storage_warning:type_name -> epitaph.v1.StorageUse
+	13, // 11: epitaph.v1.Event.filesystem_warning:type_name -> epitaph.v1.FilesystemWarning
+	20, // 12: epitaph.v1.Event.kernel_report:type_name -> epitaph.v1.KernelReport
+	21, // 13: epitaph.v1.Event.remedy:type_name -> epitaph.v1.Remedy
+	12, // 14: epitaph.v1.Event.memory_warning:type_name -> epitaph.v1.MemoryWarning
+	23, // 15: epitaph.v1.Workload.labels:type_name -> epitaph.v1.Workload.LabelsEntry
+	5,  // 16: epitaph.v1.ContainerExit.process:type_name -> epitaph.v1.Process
+	25, // 17: epitaph.v1.ContainerExit.lifetime:type_name -> google.protobuf.Duration
+	8,  // 18: epitaph.v1.ContainerExit.fatal_signal:type_name -> epitaph.v1.Signal
+	8,  // 19: epitaph.v1.ContainerExit.stop_signal:type_name -> epitaph.v1.Signal
+	9,  // 20: epitaph.v1.ContainerExit.child_death:type_name -> epitaph.v1.ChildDeath
+	9,  // 21: epitaph.v1.ContainerExit.child_oom:type_name -> epitaph.v1.ChildDeath
+	9,  // 22: epitaph.v1.ContainerExit.child_crash:type_name -> epitaph.v1.ChildDeath
+	26, // 23: epitaph.v1.ContainerExit.facts:type_name -> epitaph.v1.Facts
+	10, // 24: epitaph.v1.ProcessOOM.kill:type_name -> epitaph.v1.OOMKill
+	0,  // 25: epitaph.v1.Signal.origin:type_name -> epitaph.v1.Origin
+	5,  // 26: epitaph.v1.Signal.sender:type_name -> epitaph.v1.Process
+	25, // 27: epitaph.v1.Signal.before_exit:type_name -> google.protobuf.Duration
+	10, // 28: epitaph.v1.Signal.oom_kill:type_name -> epitaph.v1.OOMKill
+	5,  // 29: epitaph.v1.ChildDeath.process:type_name -> epitaph.v1.Process
+	25, // 30: epitaph.v1.ChildDeath.before_exit:type_name -> google.protobuf.Duration
+	10, // 31: epitaph.v1.ChildDeath.oom_kill:type_name -> epitaph.v1.OOMKill
+	0,  // 32: epitaph.v1.ChildDeath.origin:type_name -> epitaph.v1.Origin
+	5,  // 33: epitaph.v1.ChildDeath.sender:type_name -> epitaph.v1.Process
+	1,  // 34: epitaph.v1.OOMKill.scope:type_name -> epitaph.v1.OOMScope
+	5,  // 35: epitaph.v1.OOMKill.victim:type_name -> epitaph.v1.Process
+	25, // 36: epitaph.v1.MemoryWarning.time_left:type_name -> google.protobuf.Duration
+	25, // 37: epitaph.v1.FilesystemWarning.time_left:type_name -> google.protobuf.Duration
+	14, // 38: epitaph.v1.FilesystemWarning.growers:type_name -> epitaph.v1.Grower
+	3,  // 39: epitaph.v1.FilesystemWarning.eviction_order:type_name -> epitaph.v1.PodRef
+	3,  // 40: epitaph.v1.Grower.pod:type_name -> epitaph.v1.PodRef
+	15, // 41: epitaph.v1.Grower.files:type_name -> epitaph.v1.GrowingFile
+	16, // 42: epitaph.v1.GrowingFile.place:type_name -> epitaph.v1.Place
+	26, // 43: epitaph.v1.PodVerdict.facts:type_name -> epitaph.v1.Facts
+	24, // 44: epitaph.v1.PodVerdict.ended:type_name -> google.protobuf.Timestamp
+	24, // 45: epitaph.v1.NodeVerdict.died:type_name -> google.protobuf.Timestamp
+	46, // [46:46] is the sub-list for method output_type
+	46, // [46:46] is the sub-list for method input_type
+	46, // [46:46] is the sub-list for extension type_name
+	46, // [46:46] is the sub-list for extension extendee
+	0,  // [0:46] is the sub-list for field type_name
 }
 
 func init() { file_epitaph_v1_event_proto_init() }
@@ -2316,7 +2468,7 @@ func file_epitaph_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_epitaph_v1_event_proto_rawDesc), len(file_epitaph_v1_event_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   20,
+			NumMessages:   22,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -27,7 +27,9 @@ type InspectRequest struct {
 	// Empty for every Node.
 	Nodes []string `protobuf:"bytes,1,rep,name=nodes,proto3" json:"nodes,omitempty"`
 	// Include filesystems and pods.
-	Disk          bool `protobuf:"varint,2,opt,name=disk,proto3" json:"disk,omitempty"`
+	Disk bool `protobuf:"varint,2,opt,name=disk,proto3" json:"disk,omitempty"`
+	// Keep to this namespace's pods, and to the filesystems of their nodes.
+	Namespace     string `protobuf:"bytes,3,opt,name=namespace,proto3" json:"namespace,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -74,6 +76,13 @@ func (x *InspectRequest) GetDisk() bool {
 		return x.Disk
 	}
 	return false
+}
+
+func (x *InspectRequest) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
 }
 
 type InspectResponse struct {
@@ -367,7 +376,9 @@ type Channel struct {
 	// One word for why it is not proven, such as "one-cpu" or "lockdown".
 	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
 	// The same in a sentence. Only a NodeState has this.
-	Why           string `protobuf:"bytes,4,opt,name=why,proto3" json:"why,omitempty"`
+	Why string `protobuf:"bytes,4,opt,name=why,proto3" json:"why,omitempty"`
+	// Every aggregator that it reaches has confirmed the latest test. Only a NodeState has this.
+	Tested        bool `protobuf:"varint,5,opt,name=tested,proto3" json:"tested,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -428,6 +439,13 @@ func (x *Channel) GetWhy() string {
 		return x.Why
 	}
 	return ""
+}
+
+func (x *Channel) GetTested() bool {
+	if x != nil {
+		return x.Tested
+	}
+	return false
 }
 
 // FilesystemUse is a filesystem's bytes or inodes. Its fields are as in FilesystemWarning.
@@ -537,8 +555,10 @@ type PodUse struct {
 	Peak int64 `protobuf:"varint,6,opt,name=peak,proto3" json:"peak,omitempty"`
 	// Its place in the kubelet's eviction order, from 1, for the filesystem nearest to its threshold. Zero for a pod that
 	// would not be evicted.
-	EvictionRank  uint32      `protobuf:"varint,7,opt,name=eviction_rank,json=evictionRank,proto3" json:"eviction_rank,omitempty"`
-	Places        []*PlaceUse `protobuf:"bytes,8,rep,name=places,proto3" json:"places,omitempty"`
+	EvictionRank uint32      `protobuf:"varint,7,opt,name=eviction_rank,json=evictionRank,proto3" json:"eviction_rank,omitempty"`
+	Places       []*PlaceUse `protobuf:"bytes,8,rep,name=places,proto3" json:"places,omitempty"`
+	// The limit that it is nearest to, or furthest past: a volume's, a container's or its own. Absent where it has none.
+	Limit         *StorageUse `protobuf:"bytes,9,opt,name=limit,proto3" json:"limit,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -629,6 +649,13 @@ func (x *PodUse) GetPlaces() []*PlaceUse {
 	return nil
 }
 
+func (x *PodUse) GetLimit() *StorageUse {
+	if x != nil {
+		return x.Limit
+	}
+	return nil
+}
+
 type PlaceUse struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Place         *Place                 `protobuf:"bytes,1,opt,name=place,proto3" json:"place,omitempty"`
@@ -694,10 +721,11 @@ var File_epitaph_v1_node_proto protoreflect.FileDescriptor
 const file_epitaph_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"\x15epitaph/v1/node.proto\x12\n" +
-	"epitaph.v1\x1a\x16epitaph/v1/event.proto\x1a\x1egoogle/protobuf/duration.proto\":\n" +
+	"epitaph.v1\x1a\x16epitaph/v1/event.proto\x1a\x1egoogle/protobuf/duration.proto\"X\n" +
 	"\x0eInspectRequest\x12\x14\n" +
 	"\x05nodes\x18\x01 \x03(\tR\x05nodes\x12\x12\n" +
-	"\x04disk\x18\x02 \x01(\bR\x04disk\"l\n" +
+	"\x04disk\x18\x02 \x01(\bR\x04disk\x12\x1c\n" +
+	"\tnamespace\x18\x03 \x01(\tR\tnamespace\"l\n" +
 	"\x0fInspectResponse\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12+\n" +
 	"\x05state\x18\x02 \x01(\v2\x15.epitaph.v1.NodeStateR\x05state\x12\x18\n" +
@@ -717,12 +745,13 @@ const file_epitaph_v1_node_proto_rawDesc = "" +
 	"\x05state\x18\x01 \x01(\tR\x05state\x12\x14\n" +
 	"\x05risks\x18\x02 \x03(\tR\x05risks\x12\x10\n" +
 	"\x03why\x18\x03 \x01(\tR\x03why\x12/\n" +
-	"\bchannels\x18\x04 \x03(\v2\x13.epitaph.v1.ChannelR\bchannels\"]\n" +
+	"\bchannels\x18\x04 \x03(\v2\x13.epitaph.v1.ChannelR\bchannels\"u\n" +
 	"\aChannel\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x10\n" +
-	"\x03why\x18\x04 \x01(\tR\x03why\"\xf5\x01\n" +
+	"\x03why\x18\x04 \x01(\tR\x03why\x12\x16\n" +
+	"\x06tested\x18\x05 \x01(\bR\x06tested\"\xf5\x01\n" +
 	"\rFilesystemUse\x12\x1e\n" +
 	"\n" +
 	"filesystem\x18\x01 \x01(\tR\n" +
@@ -732,7 +761,7 @@ const file_epitaph_v1_node_proto_rawDesc = "" +
 	"\bcapacity\x18\x04 \x01(\x03R\bcapacity\x12\x1c\n" +
 	"\tthreshold\x18\x05 \x01(\x03R\tthreshold\x126\n" +
 	"\ttime_left\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\btimeLeft\x12\x18\n" +
-	"\awarning\x18\a \x01(\bR\awarning\"\x85\x02\n" +
+	"\awarning\x18\a \x01(\bR\awarning\"\xb3\x02\n" +
 	"\x06PodUse\x12$\n" +
 	"\x03pod\x18\x01 \x01(\v2\x12.epitaph.v1.PodRefR\x03pod\x12\x12\n" +
 	"\x04held\x18\x02 \x01(\x03R\x04held\x12!\n" +
@@ -742,7 +771,8 @@ const file_epitaph_v1_node_proto_rawDesc = "" +
 	"per_second\x18\x05 \x01(\x03R\tperSecond\x12\x12\n" +
 	"\x04peak\x18\x06 \x01(\x03R\x04peak\x12#\n" +
 	"\reviction_rank\x18\a \x01(\rR\fevictionRank\x12,\n" +
-	"\x06places\x18\b \x03(\v2\x14.epitaph.v1.PlaceUseR\x06places\"[\n" +
+	"\x06places\x18\b \x03(\v2\x14.epitaph.v1.PlaceUseR\x06places\x12,\n" +
+	"\x05limit\x18\t \x01(\v2\x16.epitaph.v1.StorageUseR\x05limit\"[\n" +
 	"\bPlaceUse\x12'\n" +
 	"\x05place\x18\x01 \x01(\v2\x11.epitaph.v1.PlaceR\x05place\x12\x12\n" +
 	"\x04held\x18\x02 \x01(\x03R\x04held\x12\x12\n" +
@@ -775,7 +805,8 @@ var file_epitaph_v1_node_proto_goTypes = []any{
 	(*PlaceUse)(nil),            // 8: epitaph.v1.PlaceUse
 	(*durationpb.Duration)(nil), // 9: google.protobuf.Duration
 	(*PodRef)(nil),              // 10: epitaph.v1.PodRef
-	(*Place)(nil),               // 11: epitaph.v1.Place
+	(*StorageUse)(nil),          // 11: epitaph.v1.StorageUse
+	(*Place)(nil),               // 12: epitaph.v1.Place
 }
 var file_epitaph_v1_node_proto_depIdxs = []int32{
 	2,  // 0: epitaph.v1.InspectResponse.state:type_name -> epitaph.v1.NodeState
@@ -787,14 +818,15 @@ var file_epitaph_v1_node_proto_depIdxs = []int32{
 	9,  // 6: epitaph.v1.FilesystemUse.time_left:type_name -> google.protobuf.Duration
 	10, // 7: epitaph.v1.PodUse.pod:type_name -> epitaph.v1.PodRef
 	8,  // 8: epitaph.v1.PodUse.places:type_name -> epitaph.v1.PlaceUse
-	11, // 9: epitaph.v1.PlaceUse.place:type_name -> epitaph.v1.Place
-	0,  // 10: epitaph.v1.NodeService.Inspect:input_type -> epitaph.v1.InspectRequest
-	1,  // 11: epitaph.v1.NodeService.Inspect:output_type -> epitaph.v1.InspectResponse
-	11, // [11:12] is the sub-list for method output_type
-	10, // [10:11] is the sub-list for method input_type
-	10, // [10:10] is the sub-list for extension type_name
-	10, // [10:10] is the sub-list for extension extendee
-	0,  // [0:10] is the sub-list for field type_name
+	11, // 9: epitaph.v1.PodUse.limit:type_name -> epitaph.v1.StorageUse
+	12, // 10: epitaph.v1.PlaceUse.place:type_name -> epitaph.v1.Place
+	0,  // 11: epitaph.v1.NodeService.Inspect:input_type -> epitaph.v1.InspectRequest
+	1,  // 12: epitaph.v1.NodeService.Inspect:output_type -> epitaph.v1.InspectResponse
+	12, // [12:13] is the sub-list for method output_type
+	11, // [11:12] is the sub-list for method input_type
+	11, // [11:11] is the sub-list for extension type_name
+	11, // [11:11] is the sub-list for extension extendee
+	0,  // [0:11] is the sub-list for field type_name
 }
 
 func init() { file_epitaph_v1_node_proto_init() }

@@ -26,7 +26,7 @@ const (
 //
 // For semantics around ctx use and closing/ending streaming RPCs, please refer to https://pkg.go.dev/google.golang.org/grpc/?tab=doc#ClientConn.NewStream.
 //
-// NodeService asks the agents for their present state. A call needs what a Watch of the whole cluster needs.
+// NodeService asks the agents for their present state. A call needs what a Watch of the same namespace needs.
 type NodeServiceClient interface {
 	// Inspect has one response for each node, in no order.
 	Inspect(ctx context.Context, in *InspectRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[InspectResponse], error)
@@ -63,7 +63,7 @@ type NodeService_InspectClient = grpc.ServerStreamingClient[InspectResponse]
 // All implementations must embed UnimplementedNodeServiceServer
 // for forward compatibility.
 //
-// NodeService asks the agents for their present state. A call needs what a Watch of the whole cluster needs.
+// NodeService asks the agents for their present state. A call needs what a Watch of the same namespace needs.
 type NodeServiceServer interface {
 	// Inspect has one response for each node, in no order.
 	Inspect(*InspectRequest, grpc.ServerStreamingServer[InspectResponse]) error

@@ -40,6 +40,7 @@ const (
 type Issuer struct {
 	Client    *apiclient.Client
 	Namespace string
+	Names     wire.Names
 	// Replaced is called when the authority has changed, and all derived keys with it.
 	Replaced func()
 
@@ -103,7 +104,10 @@ func (i *Issuer) Refresh(ctx context.Context) error {
 	}
 	suffix := "." + i.Namespace + ".svc"
 	serving, err := issue(&x509.Certificate{
-		DNSNames: []string{wire.ServerName(i.Namespace), wire.NameCallers + suffix, wire.RestoreNodes + suffix},
+		DNSNames: []string{
+			wire.ServerName(i.Namespace),
+			i.Names.Of(wire.Service) + suffix, i.Names.Of(wire.NameCallers) + suffix, i.Names.Of(wire.RestoreNodes) + suffix,
+		},
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}, servingLifetime, &authority)
 	if err != nil {

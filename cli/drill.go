@@ -1,0 +1,111 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+
+	"github.com/spf13/cobra"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/wire"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+func drillCommand(c *cluster) *cobra.Command {
+	command := &cobra.Command{
+		Use:               "drill NODE",
+		Short:             "Prove that a node's panic would be heard, and say what would then happen; it changes nothing",
+		Long:              "The node sends a test message the way that its last gasp would take. It exits with 2 if that does not arrive.",
+		Args:              oneArgument("a node's name"),
+		ValidArgsFunction: c.completeNodes(),
+		RunE: c.runInstalled(func(ctx context.Context, p *printer, args []string) error {
+			result, err := c.drill(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			if p.structured() {
+				p.encode(protoJSON[*epitaphv1.DrillResponse]{result})
+			} else {
+				printDrill(p, args[0], result)
+			}
+			if !result.GetHeard() {
+				return exitCode(2)
+			}
+			return nil
+		}),
+	}
+	c.addAddress(command)
+	addOutput(command)
+	return command
+}
+
+func (c *cluster) drill(ctx context.Context, node string) (result *epitaphv1.DrillResponse, err error) {
+	a, err := c.access(ctx, "")
+	if err != nil {
+		return nil, err
+	}
+	err = c.withAggregator(ctx, a, func(ctx context.Context, connection *grpc.ClientConn) error {
+		result, err = epitaphv1.NewDrillServiceClient(connection).Drill(ctx, &epitaphv1.DrillRequest{Node: node})
+		if err != nil {
+			return fmt.Errorf("%s: %s", node, status.Convert(err).Message())
+		}
+		return nil
+	})
+	return result, err
+}
+
+var drillOutcomes = map[api.Outcome]string{
+	api.OutcomeDeleted:   "the Node would be deleted",
+	api.OutcomeTainted:   "the Node would be tainted out of service",
+	api.OutcomeAnnotated: "the panic would be recorded, and the Node left as it is",
+}
+
+var drillActions = map[string]string{
+	"FailedAndDeleted": "failed and deleted",
+	"Failed":           "failed, and left for its owner to read",
+	"Deleted":          "deleted, so that its owner counts no failure",
+	"Annotated":        "given its verdict, and left to Kubernetes",
+}
+
+func printDrill(p *printer, node string, result *epitaphv1.DrillResponse) {
+	p.line("A panic of %s would %sbe heard.", node, onlyIf(!result.GetHeard(), "not "))
+	p.field("Agent", result.GetProblem())
+	for _, channel := range result.GetCoverage().GetChannels() {
+		p.line("  %-12s%s", channel.GetName()+":", describeTest(channel, result.GetHeard()))
+	}
+	for _, risk := range result.GetCoverage().GetRisks() {
+		p.field("Risk", cmp.Or(riskRemedies[risk], risk))
+	}
+	p.line("")
+	if !result.GetHeard() {
+		p.line("Without a last gasp nothing is deleted or tainted. Its pods would get their verdicts once it has rebooted or is removed.")
+		return
+	}
+	p.line("If it then stayed silent, %s.", cmp.Or(drillOutcomes[api.Outcome(result.GetOutcome())], result.GetOutcome()))
+	p.field("Why", result.GetOutcomeReason())
+	p.field("Budget", "room for "+plural(int(result.GetBudgetLeft()), "more node"))
+	rows := [][]string{{"NAMESPACE", "POD", "WORKLOAD", "WOULD BE"}}
+	for _, pod := range result.GetPods() {
+		workload := pod.GetWorkload().GetKind() + "/" + pod.GetWorkload().GetName()
+		action := cmp.Or(drillActions[pod.GetAction()], pod.GetAction())
+		rows = append(rows, []string{pod.GetPod().GetNamespace(), pod.GetPod().GetName(), workload, action})
+	}
+	p.line("")
+	p.table(rows)
+}
+
+// describeTest gives remedies only where no channel works.
+func describeTest(channel *epitaphv1.Channel, heard bool) string {
+	switch {
+	case channel.GetTested():
+		return "a test has just arrived"
+	case channel.GetState() != wire.Proven:
+		return channel.GetWhy() + onlyIf(!heard, ". "+channelRemedies[wire.Reason(channel.GetReason())])
+	case heard:
+		return "proven by an earlier test"
+	}
+	return "an earlier test arrived, but not this one; or the agent is too old for a drill. " + allowPort
+}

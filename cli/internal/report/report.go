@@ -1,0 +1,226 @@
+// Package report adds up the records of pods' deaths.
+package report
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+)
+
+// maxDays bounds the trend.
+const maxDays = 366
+
+// Report covers one period.
+type Report struct {
+	// Namespace is empty for the whole cluster.
+	Namespace string    `json:"namespace,omitempty"`
+	Since     time.Time `json:"since"`
+	Until     time.Time `json:"until"`
+	// Incomplete says what is missing, as where the records do not reach back to Since.
+	Incomplete []string `json:"incomplete,omitempty"`
+	Total      Sum      `json:"total"`
+	// Platform is the part that was the fault of a node, a neighbor or an operator.
+	Platform  Sum        `json:"platform"`
+	Causes    []Cause    `json:"causes"`
+	Workloads []Workload `json:"workloads"`
+	Days      []Day      `json:"days"`
+	Nodes     []Node     `json:"nodes"`
+}
+
+// Sum is a number of deaths, and the work that was lost in them: requests times the time run.
+type Sum struct {
+	Deaths         int     `json:"deaths"`
+	CPUHours       float64 `json:"cpuHours"`
+	MemoryGiBHours float64 `json:"memoryGiBHours"`
+	GPUHours       float64 `json:"gpuHours"`
+}
+
+func (s *Sum) add(more Sum) {
+	s.Deaths += more.Deaths
+	s.CPUHours += more.CPUHours
+	s.MemoryGiBHours += more.MemoryGiBHours
+	s.GPUHours += more.GPUHours
+}
+
+// Cause is a reason code with a fault.
+type Cause struct {
+	ReasonCode api.ReasonCode `json:"reasonCode"`
+	Fault      api.Fault      `json:"fault"`
+	Sum
+}
+
+// Workload has its commonest cause, with the sentence and the advice of its latest death of that cause.
+type Workload struct {
+	api.Workload
+	Sum
+	ReasonCode api.ReasonCode `json:"reasonCode"`
+	Reason     string         `json:"reason,omitempty"`
+	Advice     string         `json:"advice"`
+}
+
+// Day is in UTC.
+type Day struct {
+	Date           string `json:"date"`
+	Deaths         int    `json:"deaths"`
+	PlatformDeaths int    `json:"platformDeaths"`
+}
+
+// Input is what a report is made from.
+type Input struct {
+	Namespace    string
+	Since, Until time.Time
+	Records      []api.PodEpitaph
+	// Counts says whether deaths with this fault are wanted.
+	Counts func(api.Fault) bool
+	// Pods are those that exist.
+	Pods []Placement
+}
+
+// deaths are a tally, and the record that has it.
+type deaths struct {
+	api.Tally
+	of *api.PodEpitaph
+}
+
+func (d deaths) workload() api.Workload {
+	return (&api.LostPod{Namespace: d.of.Namespace, Name: d.of.Record.PodName, Owner: d.of.Record.Owner}).Workload()
+}
+
+func (d deaths) platformsFault() bool {
+	return d.Fault == api.FaultNode || d.Fault == api.FaultNeighbor || d.Fault == api.FaultOperator
+}
+
+// services lose no work when a pod ends, however long it has run.
+var services = []string{"Deployment", "ReplicaSet", "ReplicationController", "Rollout", "StatefulSet", "DaemonSet", "Node"}
+
+func (d deaths) sum() Sum {
+	sum := Sum{Deaths: int(d.Count)}
+	if d.ReasonCode == api.Completed || slices.Contains(services, d.workload().Kind) {
+		return sum
+	}
+	hours := float64(d.RanSeconds) / 3600
+	for name, request := range d.Requests {
+		used := request.AsApproximateFloat64() * hours
+		switch {
+		case name == corev1.ResourceCPU:
+			sum.CPUHours += used
+		case name == corev1.ResourceMemory:
+			sum.MemoryGiBHours += used / (1 << 30)
+		case strings.HasSuffix(string(name), "/gpu") || name == "gpu.intel.com/i915":
+			sum.GPUHours += used
+		}
+	}
+	return sum
+}
+
+// collect leaves out a success that has a record because a process in it crashed.
+func (in Input) collect() (all []deaths) {
+	for i := range in.Records {
+		e := &in.Records[i]
+		tallies := slices.Clone(e.Record.Earlier)
+		if e.Record.ReasonCode != api.Completed || e.Record.Restart {
+			tallies = append(tallies, e.Record.Tally())
+		}
+		for _, tally := range tallies {
+			if !tally.Last.Time.Before(in.Since) && in.Counts(tally.Fault) {
+				all = append(all, deaths{tally, e})
+			}
+		}
+	}
+	return all
+}
+
+// Make adds everything up.
+func Make(in Input) Report {
+	all := in.collect()
+	r := Report{
+		Namespace: in.Namespace, Since: in.Since, Until: in.Until,
+		Causes: byCause(all), Workloads: byWorkload(all), Days: byDay(all, in.Since, in.Until), Nodes: deadlyNodes(all, in.Pods),
+	}
+	for _, d := range all {
+		r.Total.add(d.sum())
+		if d.platformsFault() {
+			r.Platform.add(d.sum())
+		}
+	}
+	return r
+}
+
+// byCause puts the commonest first.
+func byCause(all []deaths) []Cause {
+	sums := map[Cause]Sum{}
+	for _, d := range all {
+		key := Cause{ReasonCode: d.ReasonCode, Fault: d.Fault}
+		sum := sums[key]
+		sum.add(d.sum())
+		sums[key] = sum
+	}
+	causes := []Cause{}
+	for cause, sum := range sums {
+		cause.Sum = sum
+		causes = append(causes, cause)
+	}
+	slices.SortFunc(causes, func(a, b Cause) int {
+		return cmp.Or(cmp.Compare(b.Deaths, a.Deaths), cmp.Compare(a.ReasonCode, b.ReasonCode), cmp.Compare(a.Fault, b.Fault))
+	})
+	return causes
+}
+
+// byWorkload puts the one with the most deaths first.
+func byWorkload(all []deaths) []Workload {
+	groups := map[api.Workload][]deaths{}
+	for _, d := range all {
+		groups[d.workload()] = append(groups[d.workload()], d)
+	}
+	workloads := []Workload{}
+	for _, group := range groups {
+		workloads = append(workloads, describe(group))
+	}
+	slices.SortFunc(workloads, func(a, b Workload) int {
+		return cmp.Or(cmp.Compare(b.Deaths, a.Deaths), cmp.Compare(b.CPUHours, a.CPUHours),
+			cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Kind, b.Kind))
+	})
+	return workloads
+}
+
+func describe(group []deaths) Workload {
+	commonest := byCause(group)[0]
+	general := api.PodRecord{ReasonCode: commonest.ReasonCode, Fault: commonest.Fault}
+	w := Workload{Workload: group[0].workload(), ReasonCode: commonest.ReasonCode, Advice: general.GeneralAdvice()}
+	var latest time.Time
+	for _, d := range group {
+		w.add(d.sum())
+		r := &d.of.Record
+		if r.ReasonCode == commonest.ReasonCode && r.Fault == commonest.Fault && r.Time.After(latest) {
+			latest = r.Time.Time
+			w.Reason = r.Reason
+			w.Advice = cmp.Or(r.Advice, r.GeneralAdvice())
+		}
+	}
+	return w
+}
+
+// byDay has the days without a death too.
+func byDay(all []deaths, since, until time.Time) []Day {
+	const day = 24 * time.Hour
+	last := until.UTC().Truncate(day)
+	count := min(max(int(last.Sub(since.Truncate(day))/day)+1, 1), maxDays)
+	first := last.Add(-time.Duration(count-1) * day)
+	days := make([]Day, count)
+	for i := range days {
+		days[i].Date = first.Add(time.Duration(i) * day).Format(time.DateOnly)
+	}
+	for _, d := range all {
+		i := min(max(int(d.Last.Sub(first)/day), 0), count-1) // a node's clock may be ahead
+		days[i].Deaths += int(d.Count)
+		if d.platformsFault() {
+			days[i].PlatformDeaths += int(d.Count)
+		}
+	}
+	return days
+}
