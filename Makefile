@@ -8,15 +8,16 @@ BIN ?= bin
 # The programs take their version from git wherever it can read the checkout, even if GOFLAGS has -buildvcs=false.
 BUILD_FLAGS := -ldflags='-s -w' $(shell git rev-parse --verify HEAD > /dev/null 2>&1 && echo -buildvcs=auto)
 
-.PHONY: help build image push demo test test-unit e2e bench lint generate release-api
+.PHONY: help build image push dist demo test test-unit e2e bench lint generate release-api
 
 help: ## This list
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 12
 
-build: ## The agent, its sender, the aggregator and the plugin, in bin/; needs only Go
+build: ## The agent, its sender, the aggregator, the notifier and the plugin, in bin/; needs only Go
 	GOOS=linux go build $(BUILD_FLAGS) -o $(BIN)/epitaph-agent ./agent
 	GOOS=linux go build $(BUILD_FLAGS) -o $(BIN)/epitaph-last-gasp ./agent/sender
 	GOOS=linux go build $(BUILD_FLAGS) -o $(BIN)/epitaph-aggregator ./aggregator
+	GOOS=linux go build $(BUILD_FLAGS) -o $(BIN)/epitaph-notifier ./notifier
 	go build $(BUILD_FLAGS) -o $(BIN)/kubectl-epitaph ./cli
 	ln -sf kubectl-epitaph $(BIN)/kubectl_complete-epitaph
 
@@ -30,17 +31,20 @@ push: ## Push amd64 and arm64 to IMAGE=REGISTRY/NAME:TAG
 	GOARCH=arm64 $(MAKE) build BIN=build/arm64
 	go run -C scripts/image . -push "$(IMAGE)" "amd64=$(CURDIR)/build/amd64" "arm64=$(CURDIR)/build/arm64"
 
+dist: ## The files of a release, in dist/; see docs/contributing.md
+	@scripts/dist
+
 demo: ## Start a lab, kill pods and a kernel, print the verdicts; needs root
 	@scripts/demo
 
 test: ## Unit tests with the race detector, then tests on a real control plane, kubelet and kernel; needs root
-	@scripts/test unit alerts control-plane demo-path
+	@scripts/test unit alerts manifests receivers control-plane demo-path
 
 test-unit: ## The quick part, with the simulation; needs only Go
 	@scripts/test-unit
 
 e2e: ## Every lab test, with the long scenarios; needs root
-	@scripts/test cluster storage remedies scenarios faults control-plane everyday facts verdicts operate last-gasp trials containerd-2 kernels
+	@scripts/test cluster storage remedies scenarios faults control-plane everyday facts verdicts operate rollout release last-gasp trials containerd-2 kernels
 
 bench: ## The benchmarks, which also write build/bench.json; needs root
 	@scripts/bench

@@ -1,5 +1,6 @@
 # RBAC cannot restrict fields, so these policies limit the aggregator to the fields that it writes. Without them, even
 # a patch of a pod's status could change its labels, and so which Services and network policies select it.
+# They match the service account in any namespace, and with any prefix or suffix.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -14,7 +15,7 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [pods, pods/status, pods/ephemeralcontainers, pods/resize], scope: "*"}
   matchConditions:
     - name: aggregator
-      expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:epitaph-aggregator$')
+      expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:[^:]*epitaph-aggregator[^:]*$')
   variables:
     - name: now
       expression: >-
@@ -83,7 +84,7 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [UPDATE], resources: [nodes, nodes/status], scope: "*"}
   matchConditions:
     - name: aggregator
-      expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:epitaph-aggregator$')
+      expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:[^:]*epitaph-aggregator[^:]*$')
   variables:
     - name: now
       expression: >-
@@ -145,7 +146,7 @@ spec:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [secrets, configmaps], scope: "*"}
   matchConditions:
     - name: aggregator
-      expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:epitaph-aggregator$')
+      expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:[^:]*epitaph-aggregator[^:]*$')
   validations:
     - message: Epitaph may create no Secret and no ConfigMap but its authority
       expression: >-
@@ -178,7 +179,7 @@ spec:
         scope: "*"
   matchConditions:
     - name: aggregator
-      expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:epitaph-aggregator$')
+      expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:[^:]*epitaph-aggregator[^:]*$')
   variables:
     - name: now
       expression: >-

@@ -17,6 +17,8 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/component: agent
+      annotations:
+        epitaph.dev/service: epitaph-aggregator
     spec:
       serviceAccountName: epitaph-agent
       priorityClassName: system-node-critical
@@ -50,6 +52,8 @@ spec:
             # Huge pages would double a heap this small.
             - {name: GODEBUG, value: disablethp=1}
             - {name: GOMAXPROCS, value: "2"}
+            - name: EPITAPH_SERVICE
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: "metadata.annotations['epitaph.dev/service']"}}
           ports:
             - {name: health, containerPort: 9472, hostPort: 9472}
           # No CPU limit: a throttled agent would respond late exactly when its node is in trouble.

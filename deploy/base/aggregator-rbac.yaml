@@ -29,6 +29,10 @@ rules:
   - apiGroups: [epitaph.dev]
     resources: [nodeepitaphs, podepitaphs]
     verbs: [get, list, watch, create, update, delete]
+  # To mark how far back a namespace's records reach, after trimming.
+  - apiGroups: [epitaph.dev]
+    resources: [podepitaphs]
+    verbs: [patch]
   # It stores last words, where their namespace has not opted out. Kubernetes deletes them along with their record.
   - apiGroups: [epitaph.dev]
     resources: [podlastwords]

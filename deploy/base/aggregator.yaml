@@ -20,6 +20,8 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/component: aggregator
+      annotations:
+        epitaph.dev/service: epitaph-aggregator
     spec:
       serviceAccountName: epitaph-aggregator
       priorityClassName: system-cluster-critical
@@ -63,6 +65,8 @@ spec:
             # Most of the heap is a long-lived cache, so collect garbage well before the heap doubles.
             - {name: GOGC, value: "40"}
             - {name: GOMEMLIMIT, value: 900MiB}
+            - name: EPITAPH_SERVICE
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: "metadata.annotations['epitaph.dev/service']"}}
           ports:
             - {name: grpc, containerPort: 9470, hostPort: 9470}
             - {name: health, containerPort: 9471, hostPort: 9471}

@@ -6,10 +6,12 @@ labels:
       app.kubernetes.io/name: epitaph
     includeSelectors: true
 images:
-  # Set newName and newTag to the image that `make push` pushed.
+  # Name your own image in your own kustomization; see docs/install.md.
   - name: localhost/epitaph
     newName: localhost/epitaph
     newTag: dev
+configurations:
+  - name-references.yaml
 resources:
   - crds/epitaph.dev_nodeepitaphs.yaml
   - crds/epitaph.dev_podepitaphs.yaml

@@ -1,7 +1,7 @@
-// Command image packs the agent and the aggregator into a container image, without a container engine. The same
+// Command image packs the programs that run in a cluster into a container image, without a container engine. The same
 // binaries always give the same image.
 //
-//	image -archive FILE [-uncompressed] ARCH=FOLDER
+//	image -archive FILE [-name REFERENCE] [-uncompressed] ARCH=FOLDER
 //	image -push REFERENCE ARCH=FOLDER...
 package main
 
@@ -28,10 +28,10 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 )
 
-// archiveName is the image that deploy/base names.
-const archiveName = "localhost/epitaph:dev"
+// archiveName is by default the image that deploy/base names.
+var archiveName = flag.String("name", "localhost/epitaph:dev", "the image's name in the archive")
 
-var programs = []string{"epitaph-agent", "epitaph-aggregator", "epitaph-last-gasp"}
+var programs = []string{"epitaph-agent", "epitaph-aggregator", "epitaph-last-gasp", "epitaph-notifier"}
 
 func main() {
 	archive := flag.String("archive", "", "write an OCI archive to this file")
@@ -58,7 +58,7 @@ func run(archive, reference string, uncompressed bool, platforms []string) error
 		descriptor := v1.Descriptor{Platform: &v1.Platform{OS: "linux", Architecture: arch}}
 		if archive != "" {
 			descriptor.Annotations = map[string]string{
-				"io.containerd.image.name": archiveName, "org.opencontainers.image.ref.name": archiveName,
+				"io.containerd.image.name": *archiveName, "org.opencontainers.image.ref.name": *archiveName,
 			}
 		}
 		index = mutate.AppendManifests(index, mutate.IndexAddendum{Add: image, Descriptor: descriptor})

@@ -3,10 +3,29 @@
 
 namespace=epitaph-system
 
+image_tag() { cat "$repo"/bin/epitaph-* | sha256sum | cut -c1-12; }
+
+# Builds the image, and gives it to each guest that is on: as localhost/epitaph:dev, and with a tag of this build's own.
+load() {
+  local node tag loads=() pid
+  say "Building the image"
+  quietly make -C "$repo" build
+  quietly make -C "$repo" image ARCHIVE="$state/image.tar" IMAGE_FLAGS=-uncompressed
+  tag=$(image_tag)
+  for node in $(guests); do
+    alive "$node" || continue
+    say "Loading the image into $node"
+    guest_ssh "$node" "timeout 600 ctr -n k8s.io images import - > /dev/null &&
+      ctr -n k8s.io images tag --force localhost/epitaph:dev localhost/epitaph:$tag > /dev/null && sync" < "$state/image.tar" &
+    loads+=($!)
+  done
+  for pid in "${loads[@]}"; do wait "$pid" || die "could not load the image"; done
+}
+
 # With two guests or more the aggregator is the shipped Deployment, cut to one pod on the last guest. With fewer it runs
 # on the host, so that the only guest can panic.
 deploy() {
-  local overlay=${1:-$repo/deploy/base} where=${EPITAPH_LAB_AGGREGATOR:-} node tag running=() loads=() pid
+  local overlay=${1:-$repo/deploy/base} where=${EPITAPH_LAB_AGGREGATOR:-} node tag running=()
   [ -f "$overlay/kustomization.yaml" ] || overlay=$repo/deploy/overlays/$1
   [ -f "$overlay/kustomization.yaml" ] || die "deploy: '$1' is no folder with a kustomization.yaml"
   for node in $(guests); do if alive "$node"; then running+=("$node"); fi; done
@@ -14,17 +33,8 @@ deploy() {
   [[ $where =~ ^(host|pod|pods)$ ]] || die "EPITAPH_LAB_AGGREGATOR must be host, pod or pods, not '$where'"
   [ "$where" = host ] || [ ${#running[@]} -gt 0 ] || die "deploy: no guest is on to run the aggregator"
 
-  say "Building the image"
-  quietly make -C "$repo" build
-  quietly make -C "$repo" image ARCHIVE="$state/image.tar" IMAGE_FLAGS=-uncompressed
-  tag=$(cat "$repo"/bin/epitaph-* | sha256sum | cut -c1-12)
-  for node in "${running[@]}"; do
-    say "Loading the image into $node"
-    guest_ssh "$node" "timeout 600 ctr -n k8s.io images import - > /dev/null &&
-      ctr -n k8s.io images tag --force localhost/epitaph:dev localhost/epitaph:$tag > /dev/null && sync" < "$state/image.tar" &
-    loads+=($!)
-  done
-  for pid in "${loads[@]}"; do wait "$pid" || die "could not load the image"; done
+  load
+  tag=$(image_tag)
 
   say "Applying $(realpath --relative-base="$repo" "$overlay")"
   stop aggregator TERM

@@ -1,19 +1,23 @@
 # shellcheck shell=bash disable=SC2154 # base.sh sets the folders
-# Prometheus and promtool, from the distribution.
+# Prometheus, promtool and Alertmanager, from the distribution.
 
-# Sets prometheus to the folder that holds them. The packages are only unpacked, since installing one starts a server.
-find_prometheus() {
-  local dir=$cache/prometheus package
-  prometheus=$dir/usr/bin
-  [ ! -x "$prometheus/promtool" ] || return 0
-  say "Unpacking Prometheus"
-  mkdir -p "$dir"
+prometheus=$cache/prometheus/usr/bin
+
+# unpack PROGRAM PACKAGE...: takes the packages in turn until the program is there. Installing one would start a server.
+unpack() {
+  local package
+  [ ! -x "$prometheus/$1" ] || return 0
+  say "Unpacking $1"
+  mkdir -p "$cache/prometheus"
   apt-get update -q > /dev/null 2>&1 || say "apt-get update reported errors; trying the download all the same"
-  for package in prometheus promtool; do # later releases have a package for each
-    [ ! -x "$prometheus/promtool" ] || break
-    (cd "$dir" && quietly apt-get download "$package" && dpkg -x "$package"_*.deb . && rm "$package"_*.deb)
+  for package in "${@:2}"; do
+    [ ! -x "$prometheus/$1" ] || break
+    (cd "$cache/prometheus" && quietly apt-get download "$package" && dpkg -x "$package"_*.deb . && rm "$package"_*.deb)
   done
 }
+
+find_prometheus() { unpack promtool prometheus promtool; } # later releases have a package for each
+find_alertmanager() { unpack prometheus-alertmanager prometheus-alertmanager; }
 
 # alert_rules: prints the PrometheusRule as a file of rules.
 alert_rules() { sed '1,/^spec:/d; s/^  //' "$repo/deploy/components/alerts/alerts.yaml"; }

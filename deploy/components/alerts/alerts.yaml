@@ -17,12 +17,14 @@ spec:
           annotations:
             summary: "{{ $labels.filesystem }} of {{ $labels.node }} is past its warning level for {{ $labels.resource }}"
             description: "See: kubectl epitaph disk {{ $labels.node }}"
+            runbook_url: docs/on-call.md#epitaphdiskfilling
         - alert: EpitaphEvictionAhead
           expr: max by (node, filesystem, resource) (epitaph_agent_filesystem_warning{cause="forecast"}) == 1
           labels: {severity: critical}
           annotations:
             summary: "The kubelet of {{ $labels.node }} will evict for {{ $labels.resource }} within 30 minutes"
             description: "See: kubectl epitaph disk {{ $labels.node }}"
+            runbook_url: docs/on-call.md#epitaphevictionahead
         # increase() misses a panic that is already counted in a new leader's first scrape. The second clause catches it.
         - alert: EpitaphNodePanicked
           expr: >-
@@ -32,24 +34,28 @@ spec:
           annotations:
             summary: A node's kernel has panicked
             description: "See: kubectl epitaph panics --since 1h"
+            runbook_url: docs/on-call.md#epitaphnodepanicked
         - alert: EpitaphPanicBudgetSpent
           expr: sum(increase(epitaph_panics_over_budget_total[15m])) > 0
           labels: {severity: critical}
           annotations:
             summary: More nodes have panicked than Epitaph may act on, and their pods are left running
             description: "See: kubectl epitaph panics --since 1h"
+            runbook_url: docs/on-call.md#epitaphpanicbudgetspent
         - alert: EpitaphPanicStuck
           expr: max(epitaph_panics_stuck) > 0
           labels: {severity: critical}
           annotations:
             summary: A node has panicked, and Epitaph keeps failing to deal with it
             description: "See: kubectl epitaph status"
+            runbook_url: docs/on-call.md#epitaphpanicstuck
         - alert: EpitaphWritesDenied
           expr: sum(increase(epitaph_writes_denied_total[15m])) > 0
           labels: {severity: warning}
           annotations:
             summary: A policy or a webhook denies Epitaph's writes, so pods lack their verdicts or their retries
             description: "See: kubectl epitaph status"
+            runbook_url: docs/on-call.md#epitaphwritesdenied
         - alert: EpitaphCoverageLost
           expr: max by (node) (epitaph_agent_netconsole_coverage{coverage="unproven"}) == 1
           for: 15m
@@ -57,6 +63,7 @@ spec:
           annotations:
             summary: "A panic of {{ $labels.node }} would not be heard"
             description: "See: kubectl epitaph status {{ $labels.node }}"
+            runbook_url: docs/on-call.md#epitaphcoveragelost
         - alert: EpitaphSourceDegraded
           expr: min by (node, source) (epitaph_agent_source_up{source!~"netconsole|lastgasp"}) == 0
           for: 15m
@@ -64,6 +71,7 @@ spec:
           annotations:
             summary: "The agent's source {{ $labels.source }} on {{ $labels.node }} is degraded"
             description: "See: kubectl epitaph status {{ $labels.node }}"
+            runbook_url: docs/on-call.md#epitaphsourcedegraded
         - alert: EpitaphAgentDown
           expr: max by (node) (up{job=~".*epitaph-agent"}) == 0
           for: 15m
@@ -71,6 +79,7 @@ spec:
           annotations:
             summary: "The agent on {{ $labels.node }} does not answer"
             description: "See: kubectl epitaph status {{ $labels.node }}"
+            runbook_url: docs/on-call.md#epitaphagentdown
         - alert: EpitaphNoLeader
           expr: absent(epitaph_leader == 1)
           for: 5m
@@ -78,6 +87,7 @@ spec:
           annotations:
             summary: No aggregator leads, so no verdicts are given
             description: "See: kubectl epitaph status"
+            runbook_url: docs/on-call.md#epitaphnoleader
         - alert: EpitaphEvidenceLost
           expr: >-
             sum(increase(epitaph_agent_spool_lost_events_total[15m])) > 0 or
@@ -86,3 +96,22 @@ spec:
           annotations:
             summary: A bound has dropped evidence, so some verdicts may be Unknown
             description: "See: kubectl epitaph watch -A --kind loss"
+            runbook_url: docs/on-call.md#epitaphevidencelost
+        - alert: EpitaphPaused
+          expr: max(epitaph_paused) == 1
+          for: 4h
+          labels: {severity: warning}
+          annotations:
+            summary: Epitaph has been paused for 4 hours, and acts on no panic
+            description: "If the reason has passed: kubectl epitaph resume"
+            runbook_url: docs/on-call.md#epitaphpaused
+        - alert: EpitaphNotificationsStuck
+          expr: >-
+            max by (receiver) (epitaph_notifier_connected) == 0 or
+            sum by (receiver) (increase(epitaph_notifier_messages_total{result="failed"}[5m])) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "The notifier cannot send to {{ $labels.receiver }}"
+            description: "Read the notifier's log"
+            runbook_url: docs/on-call.md#epitaphnotificationsstuck

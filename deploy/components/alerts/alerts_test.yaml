@@ -19,6 +19,7 @@ tests:
             exp_annotations:
               summary: The kubelet of full will evict for inodes within 30 minutes
               description: "See: kubectl epitaph disk full"
+              runbook_url: docs/on-call.md#epitaphevictionahead
   - name: panics and losses
     interval: 1m
     input_series:
@@ -65,3 +66,24 @@ tests:
           - {labels: '{alertname="EpitaphSourceDegraded", node="blind"}', value: 1}
           - {labels: '{alertname="EpitaphAgentDown", node="down"}', value: 1}
           - {labels: '{alertname="EpitaphNoLeader"}', value: 1}
+  - name: a forgotten pause, and notifications
+    interval: 1m
+    input_series:
+      - {series: 'epitaph_leader{instance="a"}', values: 1x400}
+      - {series: 'epitaph_paused{instance="a"}', values: 1x60 0x10 1x260 0x70}
+      - {series: 'epitaph_paused{instance="standby"}', values: 0x400}
+      - {series: 'epitaph_notifier_connected{receiver="otlp"}', values: 0x30 1x370}
+      - {series: 'epitaph_notifier_connected{receiver="slack"}', values: 1x400}
+      - {series: 'epitaph_notifier_messages_total{receiver="slack", result="failed"}', values: 0+1x30 30x370}
+      - {series: 'epitaph_notifier_messages_total{receiver="webhook", result="failed"}', values: 0x10 3x390}
+    promql_expr_test:
+      - expr: count by (alertname, receiver) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - {labels: '{alertname="EpitaphNotificationsStuck", receiver="otlp"}', value: 1}
+          - {labels: '{alertname="EpitaphNotificationsStuck", receiver="slack"}', value: 1}
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 300m, exp_samples: []}
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 320m
+        exp_samples: [{labels: '{alertname="EpitaphPaused"}', value: 1}]
+      - {expr: ALERTS, eval_time: 340m, exp_samples: []}

@@ -25,7 +25,8 @@ webhooks:
           oldObject == null ||
           !has(oldObject.metadata.deletionTimestamp) && !(oldObject.?status.?phase.orValue('') in ['Succeeded', 'Failed'])
       - name: not-epitaph
-        expression: request.operation != 'DELETE' || request.userInfo.username != 'system:serviceaccount:epitaph-system:epitaph-aggregator'
+        expression: >-
+          request.operation != 'DELETE' || !request.userInfo.username.matches('^system:serviceaccount:[^:]+:[^:]*epitaph-aggregator[^:]*$')
 ---
 apiVersion: v1
 kind: Service
@@ -62,4 +63,4 @@ metadata:
     app.kubernetes.io/name: epitaph
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: epitaph-name-callers}
 subjects:
-  - {kind: ServiceAccount, name: epitaph-aggregator, namespace: epitaph-system}
+  - {kind: ServiceAccount, name: epitaph-aggregator}

@@ -27,3 +27,18 @@ spec:
     - port: health
       relabelings:
         - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  name: epitaph-notifier
+  namespace: epitaph-system
+  labels:
+    app.kubernetes.io/name: epitaph
+spec:
+  selector:
+    matchLabels: {app.kubernetes.io/name: epitaph, app.kubernetes.io/component: notifier}
+  podMetricsEndpoints:
+    - port: health
+      relabelings:
+        - {action: replace, sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}

@@ -1,4 +1,5 @@
-# Epitaph explains deaths and reports what it would have done. It has no permission to delete or evict a pod, or to change a Node.
+# Epitaph explains deaths and reports what it would have done. It has no permission to delete a pod or to change a Node,
+# and a remedy only makes dry runs.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
@@ -12,3 +13,4 @@ patches:
     patch: |
       - {op: test, path: /spec/template/spec/containers/0/args/1, value: --on-panic=delete}
       - {op: replace, path: /spec/template/spec/containers/0/args/1, value: --on-panic=annotate}
+      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --remedy-dry-run}

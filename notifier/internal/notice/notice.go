@@ -1,0 +1,178 @@
+// Package notice turns events of the stream into what people are told.
+package notice
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/wire"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+// Kind says what a notice is about.
+type Kind string
+
+// The kinds.
+const (
+	PodDeath  Kind = "PodDeath"
+	NodeDeath Kind = "NodeDeath"
+	Forecast  Kind = "Forecast"
+)
+
+// Topic is what notices must have in common to share a message.
+type Topic struct {
+	Kind      Kind   `json:"kind"`
+	Cluster   string `json:"cluster"`
+	Namespace string `json:"namespace,omitempty"`
+	// The owner is the pod's top-level one, the pod itself, or the Node.
+	OwnerKind string `json:"ownerKind"`
+	OwnerName string `json:"ownerName"`
+	Code      string `json:"code"`
+	Fault     string `json:"fault,omitempty"`
+}
+
+// Notice is one death or one warning.
+type Notice struct {
+	Topic
+	Labels    map[string]string `json:"labels,omitempty"`
+	Pod       string            `json:"pod,omitempty"`
+	PodUID    string            `json:"podUID,omitempty"`
+	Container string            `json:"container,omitempty"`
+	Node      string            `json:"node,omitempty"`
+	Time      time.Time         `json:"time"`
+	Retryable string            `json:"retryable,omitempty"`
+	Reason    string            `json:"reason"`
+	Advice    string            `json:"advice"`
+	Command   string            `json:"command"`
+	// Record is the name of the PodEpitaph or the NodeEpitaph.
+	Record string `json:"record,omitempty"`
+	// ID is the same each time that the stream tells of the same thing.
+	ID string `json:"id"`
+}
+
+// Message stands for all notices of a topic since First. It has the latest one's text, and the first one's labels.
+type Message struct {
+	Notice
+	First time.Time `json:"first"`
+	Count int       `json:"count"`
+	// New is how many of those the receiver has not been told of.
+	New       int      `json:"new"`
+	LastWords []string `json:"lastWords,omitempty"`
+}
+
+// Title is one line, such as "Job batch/export in prod: 3 deaths, ContainerOOM".
+func (m Message) Title() string {
+	owner := strings.TrimPrefix(m.Namespace+"/"+m.OwnerName, "/")
+	noun := "death"
+	if m.Kind == Forecast {
+		noun = "warning"
+	}
+	if m.Count != 1 {
+		noun += "s"
+	}
+	return fmt.Sprintf("%s %s in %s: %d %s, %s", m.OwnerKind, owner, m.Cluster, m.Count, noun, m.Code)
+}
+
+// Kinds are the kinds of event that can become a notice.
+var Kinds = []string{"pod_verdict", "node_verdict", "filesystem_warning", "memory_warning", "storage_warning", "storage_overrun"}
+
+// Of returns false for an event that nobody needs to be told of.
+func Of(event *epitaphv1.Event) (Notice, bool) {
+	const storageAdvice = "Write less, or raise that limit. The kubelet evicts a pod that is past it."
+	switch {
+	case event.GetPodVerdict() != nil:
+		return podDeath(event), !event.GetPodVerdict().GetRoutine()
+	case event.GetNodeVerdict() != nil:
+		v := event.GetNodeVerdict()
+		withdrawn := v.GetReasonCode() == string(api.Unknown) && v.GetOutcome() == string(api.OutcomeCancelled)
+		return nodeDeath(event), !withdrawn
+	case event.GetMessage() == "":
+		return Notice{}, false
+	case event.GetFilesystemWarning() != nil:
+		w := event.GetFilesystemWarning()
+		n := forecast(aboutNode(event), event, "DiskFilling", "Stop or limit the pods that grow, or free space on the node.")
+		n.Command = "kubectl epitaph disk " + n.Node
+		return n, w.GetCause() == wire.CauseForecast && !w.GetCleared()
+	case event.GetWorkload() == nil: // the pod is gone
+		return Notice{}, false
+	case event.GetMemoryWarning() != nil:
+		return forecast(aboutPod(event), event, "MemoryGrowing", "Look for a leak. A higher limit only delays the kill."), true
+	case event.GetStorageWarning() != nil:
+		return forecast(aboutPod(event), event, "StorageLimitNear", storageAdvice), true
+	case event.GetStorageOverrun() != nil:
+		return forecast(aboutPod(event), event, "StorageLimitPassed", storageAdvice), true
+	}
+	return Notice{}, false
+}
+
+func aboutPod(event *epitaphv1.Event) Notice {
+	pod, workload := event.GetPod(), event.GetWorkload()
+	return Notice{
+		Topic: Topic{
+			Cluster: event.GetCluster(), Namespace: pod.GetNamespace(),
+			OwnerKind: cmp.Or(workload.GetKind(), "Pod"), OwnerName: cmp.Or(workload.GetName(), pod.GetName()),
+		},
+		Labels: workload.GetLabels(), Pod: pod.GetName(), PodUID: pod.GetUid(), Node: event.GetNode(), Time: event.GetTime().AsTime(),
+		Command: whyCommand(pod.GetNamespace(), "pod", pod.GetName()),
+	}
+}
+
+func aboutNode(event *epitaphv1.Event) Notice {
+	return Notice{
+		Topic: Topic{Cluster: event.GetCluster(), OwnerKind: "Node", OwnerName: event.GetNode()},
+		Node:  event.GetNode(), Time: event.GetTime().AsTime(), Command: "kubectl epitaph why node/" + event.GetNode(),
+	}
+}
+
+// whyCommand is empty for a name that a shell would interpret. A pod can name anything as its owner.
+func whyCommand(namespace, kind, name string) string {
+	kind = strings.ToLower(kind)
+	if len(validation.IsDNS1123Subdomain(kind+"."+name)) > 0 || len(validation.IsDNS1123Label(namespace)) > 0 {
+		return ""
+	}
+	return "kubectl epitaph why -n " + namespace + " " + kind + "/" + name
+}
+
+func podDeath(event *epitaphv1.Event) Notice {
+	v := event.GetPodVerdict()
+	n := aboutPod(event)
+	n.Kind, n.Code, n.Fault = PodDeath, v.GetReasonCode(), v.GetFault()
+	n.Container, n.Retryable, n.Record = v.GetContainer(), v.GetRetryable(), v.GetRecord()
+	n.Reason, n.Advice = v.GetReason(), v.GetAdvice()
+	if v.Ended != nil {
+		n.Time = v.GetEnded().AsTime()
+	}
+	if n.OwnerKind != "Node" { // a static pod's
+		n.Command = cmp.Or(whyCommand(n.Namespace, n.OwnerKind, n.OwnerName), n.Command)
+	}
+	n.ID = n.PodUID + "/" + n.Code
+	if v.GetRestart() {
+		n.ID += "/" + cmp.Or(v.GetRun(), n.Time.Format(time.RFC3339))
+	}
+	return n
+}
+
+func nodeDeath(event *epitaphv1.Event) Notice {
+	v := event.GetNodeVerdict()
+	n := aboutNode(event)
+	n.Kind, n.Code, n.Record = NodeDeath, v.GetReasonCode(), v.GetRecord()
+	n.Reason = fmt.Sprintf("%s Outcome: %s. %s", v.GetReason(), v.GetOutcome(), v.GetOutcomeReason())
+	n.Advice = "See whether other nodes die this way, and on which kernels: kubectl epitaph panics"
+	if v.Died != nil {
+		n.Time = v.GetDied().AsTime()
+	}
+	n.ID = n.Record + "/" + n.Code
+	return n
+}
+
+func forecast(n Notice, event *epitaphv1.Event, code, advice string) Notice {
+	n.Kind, n.Code = Forecast, code
+	n.Reason, n.Advice = event.GetMessage(), advice
+	n.ID = cmp.Or(n.PodUID, n.Node) + "/" + code + "/" + n.Time.Format(time.RFC3339Nano)
+	return n
+}
