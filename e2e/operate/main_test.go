@@ -5,10 +5,7 @@
 package operate
 
 import (
-	"errors"
 	"os"
-	"os/exec"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -36,28 +33,6 @@ func TestOperate(t *testing.T) {
 			return
 		}
 	}
-}
-
-// plugin waits until a command line ends with a status, and prints all of the patterns.
-func plugin(t *testing.T, commandLine string, status int, patterns ...string) (output string) {
-	t.Helper()
-	lab.Eventually(t, func() error {
-		combined, err := exec.CommandContext(t.Context(),
-			"kubectl", append([]string{"epitaph"}, strings.Fields(commandLine)...)...).CombinedOutput()
-		got := 0
-		if failed, ok := errors.AsType[*exec.ExitError](err); ok {
-			got = failed.ExitCode()
-			err = nil
-		}
-		output = string(combined)
-		for _, pattern := range patterns {
-			err = errors.Join(err, lab.Unless(regexp.MustCompile("(?m)"+pattern).MatchString(output), "it lacks %s", pattern))
-		}
-		err = errors.Join(err, lab.Unless(got == status, "it ended with %d", got))
-		return lab.Unless(err == nil, "%s: %v\n%s", commandLine, err, output)
-	})
-	t.Logf("$ kubectl epitaph %s\n%.3000s", commandLine, output)
-	return output
 }
 
 // as makes an account with one role in one namespace, and returns the flag for its kubeconfig.

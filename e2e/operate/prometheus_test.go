@@ -101,7 +101,7 @@ func testPrometheus(t *testing.T) {
 	lab.Create(t, pod)
 	lab.AwaitPod(t, pod.Name, lab.InPhase(corev1.PodRunning))
 	awaitQuery(t, `ALERTS{alertname="EpitaphEvictionAhead", alertstate="firing", node="node1"}`, true)
-	plugin(t, "disk node1", 0, `nodefs +ephemeral-storage .* \d+ (s|min)$`)
+	lab.Plugin(t, "disk node1", 0, `nodefs +ephemeral-storage .* \d+ (s|min)$`)
 
 	var dashboard struct {
 		Templating struct{ List []struct{ Query string } }

@@ -3,11 +3,6 @@
 package storage
 
 import (
-	"io"
-	"net/http"
-	"net/http/httptest"
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -30,26 +25,7 @@ func (n node) testPage(t *testing.T) {
 
 	// The agent listens on its node's loopback. This copy lacks its Content-Security-Policy, so escaping alone must do.
 	page := lab.SSH(t, n.name, "busybox wget -qO- 127.0.0.1:9473/")
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if r.URL.Path != "/" && r.URL.Path != "/favicon.ico" {
-			t.Errorf("the page asked for %s", r.URL)
-		}
-		_, _ = io.WriteString(w, page)
-	}))
-	defer server.Close()
-	screenshot, err := filepath.Abs(lab.Repo + "/build/debug-page.png")
-	lab.Check(t, err)
-	lab.Check(t, os.MkdirAll(filepath.Dir(screenshot), 0o750))
-	flags := []string{
-		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
-		"--disable-sync",
-		"--user-data-dir=" + t.TempDir(), "--window-size=1200,2000", "--screenshot=" + screenshot, "--dump-dom", server.URL,
-	}
-	if os.Geteuid() == 0 {
-		flags = append(flags, "--no-sandbox")
-	}
-	document, err := html.Parse(strings.NewReader(lab.Run(t, "chromium", flags...)))
-	lab.Check(t, err)
+	document := lab.Browse(t, page, "debug-page.png")
 
 	var shown strings.Builder
 	var drawn bool

@@ -99,3 +99,25 @@ func TestAnExpiredPathStaysExpiredInTheNextRound(t *testing.T) {
 		t.Error("it is proven again without an answer")
 	}
 }
+
+func TestOnlyANewTestAnswersADrill(t *testing.T) {
+	var tests SelfTests[string]
+	now := time.Now()
+	tests.Expect([]string{"path"})
+	earlier, _ := tests.Due(now)
+	tests.Confirm("path", earlier, now)
+	tests.Retest()
+	if tests.Tested("path") {
+		t.Error("it is tested before the test is sent")
+	}
+	now = now.Add(time.Second)
+	token, due := tests.Due(now)
+	tests.Confirm("path", earlier, now)
+	if !due || tests.Tested("path") || !tests.Proven("path", now) {
+		t.Errorf("got %+v", tests)
+	}
+	tests.Confirm("path", token, now)
+	if !tests.Tested("path") {
+		t.Errorf("got %+v", tests)
+	}
+}

@@ -61,8 +61,11 @@ func newCluster(t *testing.T) *cluster {
 		Extra:    map[string]authnv1.ExtraValue{"authentication.kubernetes.io/node-name": {"node"}},
 	}
 	c.api.Users["sre"] = authnv1.UserInfo{Username: "sre"}
+	c.api.Users["team"] = authnv1.UserInfo{Username: "team"}
 	c.api.Users["guest"] = authnv1.UserInfo{Username: "guest"}
-	c.api.Allow = func(review authzv1.SubjectAccessReviewSpec) bool { return review.User == "sre" }
+	c.api.Allow = func(review authzv1.SubjectAccessReviewSpec) bool {
+		return review.User == "sre" || review.User == "team" && review.ResourceAttributes.Namespace != ""
+	}
 	// The Node has no address, so that no challenge dials anything.
 	node := &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "node"}}
 	node.Status.NodeInfo.BootID = "boot"
@@ -228,6 +231,7 @@ func (c *cluster) startAgent() {
 		Authority: func(context.Context) (*x509.CertPool, error) { return c.roots, nil },
 	}
 	board := &sources.Board{}
+	retested := false
 	link := &uplink.Uplink{
 		Node: "node", BootID: "boot", Dial: dialer.Dial, LastGasp: provenByEBPF{}, Source: board.Add("uplink"),
 		Spool: spool.Open(filepath.Join(c.TempDir(), "spool"), board.Add("spool")),
@@ -236,8 +240,16 @@ func (c *cluster) startAgent() {
 		},
 		Status:       func() *epitaphv1.Status { return &epitaphv1.Status{} },
 		PreviousBoot: func() *epitaphv1.PreviousBoot { return nil },
-		Inspect: func(*epitaphv1.Inquiry) *epitaphv1.NodeState {
-			return &epitaphv1.NodeState{Version: "v1\x1b", Pods: []*epitaphv1.PodUse{{Pod: &epitaphv1.PodRef{Uid: string(c.pod.UID)}}}}
+		Inspect: func(inquiry *epitaphv1.Inquiry) *epitaphv1.NodeState {
+			arrived := retested // a test takes until the next question
+			retested = retested || inquiry.GetRetest()
+			return &epitaphv1.NodeState{
+				Version:  "v1\x1b",
+				Coverage: &epitaphv1.Coverage{Channels: []*epitaphv1.Channel{{Tested: arrived}}},
+				Pods: []*epitaphv1.PodUse{
+					{Pod: &epitaphv1.PodRef{Uid: string(c.pod.UID)}}, {Pod: &epitaphv1.PodRef{Uid: "foreign", Namespace: "default"}},
+				},
+			}
 		},
 	}
 	c.run(link.Run)
