@@ -24,7 +24,7 @@ import (
 	"epitaph.dev/epitaph/internal/wire"
 )
 
-const howToInstall = "install it with: kubectl apply -k deploy/overlays/observe"
+const howToInstall = "install it with: kubectl apply -k, or Helm; see docs/install.md"
 
 // cluster is the connection to the cluster that kubectl's flags name.
 type cluster struct {
