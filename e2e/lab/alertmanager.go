@@ -53,7 +53,7 @@ func StartAlertmanager(t *testing.T, address string) *Alertmanager {
 route: {receiver: owner, group_by: [alertname, namespace, owner], group_wait: 1s, group_interval: 1s}
 receivers: [{name: owner, webhook_configs: [{url: "` + receiver.URL + `", send_resolved: false}]}]`
 	Check(t, os.WriteFile(dir+"/config.yaml", []byte(config), 0o600))
-	am.Process = Start(t, "prometheus-alertmanager",
+	am.Process = Start(t, os.Getenv("EPITAPH_ALERTMANAGER"),
 		"--config.file="+dir+"/config.yaml", "--storage.path="+dir, "--web.listen-address="+address, "--cluster.listen-address=")
 	Eventually(t, func() error {
 		_, err := Try(nil, "curl", "-fs", "--noproxy", "*", "http://"+address+"/-/ready")

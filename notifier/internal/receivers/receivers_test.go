@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -34,8 +35,8 @@ func sample() notice.Message {
 
 func secretOf(pairs ...string) fstest.MapFS {
 	secret := fstest.MapFS{}
-	for i := 0; i < len(pairs); i += 2 {
-		secret[pairs[i]] = &fstest.MapFile{Data: []byte(pairs[i+1])}
+	for pair := range slices.Chunk(pairs, 2) {
+		secret[pair[0]] = &fstest.MapFile{Data: []byte(pair[1])}
 	}
 	return secret
 }
