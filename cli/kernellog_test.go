@@ -29,7 +29,7 @@ func TestKernelLog(t *testing.T) {
 		{packed.String()[:20], "-", "- is cut off, and the part before that has no report"},
 		{packed.String()[:packed.Len()-6], "-", "- is cut off. This is from the part before that.\nThe kernel panicked"},
 		{"\xfd7zXZ\x00", "-", "xz format"},
-		{"", "- -o xml", "want json, yaml, text"},
+		{"", "- -o xml", "want one of json, yaml, text"},
 		{"", "/not/there", "no such file"},
 		{"", "/", "is a directory"},
 		{"", "a b", "takes one argument"},

@@ -102,7 +102,11 @@ func (g *guest) testSurvival(t *testing.T) {
 	lab.SSH(t, g.name, "pkill -KILL epitaph-agent")
 	g.forge(t)
 	w.demandAlive(t)
-	g.awaitProven(t)
+	if g.proof == api.ProofSourcePort { // the forgeries have ended the trust in it
+		lab.AwaitMetric(t, g.address+":9472", `epitaph_agent_netconsole_coverage{coverage="unproven"}`, 1)
+	} else {
+		g.awaitProven(t)
+	}
 
 	t.Log("a frozen guest, alone and then with forged lines")
 	labDoes(t, "freeze", g.name)
