@@ -64,6 +64,9 @@ func deadlyNodes(all []deaths, living []Placement) []Node {
 		observed[p.Node]++
 		if fault == api.FaultNode || fault == api.FaultNeighbor {
 			deathsAmong[everyone]++
+			// As pods of the node, these would explain themselves. One stands for them all.
+			delete(placements, p.Pod)
+			placements[types.UID(p.Node)] = Placement{Pod: types.UID(p.Node), Node: p.Node}
 		} else {
 			deathsAmong[p.peers()]++
 		}

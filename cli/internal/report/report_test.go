@@ -112,6 +112,21 @@ func TestABrokenJobDoesNotConvictItsOnlyNode(t *testing.T) {
 	}
 }
 
+func TestANodeIsNamedWhereOnlyDeadPodsAreKnown(t *testing.T) {
+	var records []api.PodEpitaph
+	for i := range 60 {
+		e := died("Job/train", api.NodeKernelPanic, 0)
+		e.Record.PodUID, e.Record.NodeName = types.UID(fmt.Sprint(i)), "node0"
+		if i < 30 {
+			e.Record.ReasonCode, e.Record.Fault, e.Record.NodeName = api.Crashed, api.FaultWorkload, fmt.Sprint("node", i)
+		}
+		records = append(records, e)
+	}
+	if got := week(records).Nodes; len(got) != 1 || got[0].Name != "node0" {
+		t.Errorf("got %v", got)
+	}
+}
+
 func TestTrimmingIsTold(t *testing.T) {
 	record := func(ago time.Duration, key, value string) []api.PodEpitaph {
 		meta := metav1.ObjectMeta{Namespace: "batch", CreationTimestamp: metav1.NewTime(now.Add(-ago)), Annotations: map[string]string{key: value}}
