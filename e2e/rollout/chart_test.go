@@ -7,6 +7,10 @@ import (
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/e2e/lab"
@@ -52,8 +56,13 @@ func testObserving(t *testing.T) {
 
 	t.Log("the policies and the webhook follow the prefix")
 	lab.Create(t, lab.NewPod("guarded", "node1", "sleep 3600"))
-	lab.Check(t, lab.Fails("Epitaph may change only its own annotations", "kubectl", "--as=system:serviceaccount:ops:acme-epitaph-aggregator",
-		"patch", "pod", "guarded", "--subresource=status", "-p", `{"metadata": {"annotations": {"a": "b"}}}`))
+	asAggregator := rest.CopyConfig(lab.Config)
+	asAggregator.Impersonate.UserName = "system:serviceaccount:ops:acme-epitaph-aggregator"
+	_, err := kubernetes.NewForConfigOrDie(asAggregator).CoreV1().Pods("default").Patch(t.Context(),
+		"guarded", types.MergePatchType, []byte(`{"metadata": {"annotations": {"a": "b"}}}`), metav1.PatchOptions{}, "status")
+	if err == nil || !strings.Contains(err.Error(), "Epitaph may change only its own annotations") {
+		t.Errorf("got %v", err)
+	}
 	lab.Eventually(t, func() error {
 		path := lab.Run(t, "kubectl", "get", "validatingwebhookconfiguration/acme-epitaph-name-callers", "-ojsonpath={.webhooks[0].clientConfig.service.path}")
 		return lab.Unless(path != "", "the webhook has no path")
