@@ -1,7 +1,6 @@
 package kernellog
 
 import (
-	"regexp"
 	"strings"
 )
 
@@ -42,11 +41,11 @@ func (c Cause) IsOops() bool {
 
 type pattern struct {
 	cause Cause
-	*regexp.Regexp
+	expression
 }
 
-func on(cause Cause, expression string) pattern {
-	return pattern{cause, regexp.MustCompile(expression)}
+func on(cause Cause, source string) pattern {
+	return pattern{cause, compile(source)}
 }
 
 // headings begin a report. A group, where there is one, is the task.
@@ -92,7 +91,7 @@ var panics = []pattern{
 
 func match(patterns []pattern, text string) (cause Cause, task string) {
 	for _, p := range patterns {
-		if m := p.FindStringSubmatch(text); m != nil {
+		if m := p.groups(text); m != nil {
 			return p.cause, strings.Join(m[1:], "")
 		}
 	}

@@ -1,7 +1,6 @@
 package kernellog
 
 import (
-	"regexp"
 	"slices"
 	"strconv"
 
@@ -13,11 +12,11 @@ type fault struct {
 	cause Cause
 	kind  string
 	// Its groups, each optional, are "device", "task", "pid" and "code", which extends the kind.
-	*regexp.Regexp
+	expression
 }
 
-func faultOf(cause Cause, kind, expression string) fault {
-	return fault{cause, kind, regexp.MustCompile(expression)}
+func faultOf(cause Cause, kind, source string) fault {
+	return fault{cause, kind, compile(source)}
 }
 
 const blockErrors = `I/O|critical (?:medium|target|nexus|space allocation)|timeout|recoverable transport|device offline|protection`
@@ -49,22 +48,22 @@ var faults = []fault{
 const correctedKind = "corrected-memory"
 
 // emptyDrive is a floppy or an optical drive. Many virtual machines have one, and every probe of it fails.
-var emptyDrive = regexp.MustCompile(`^(?:fd|sr)\d+$`)
+var emptyDrive = compile(`^(?:fd|sr)\d+$`)
 
 // faultIn returns nil for a line that reports no such fault.
 func faultIn(l line) *incident {
 	for _, f := range faults {
-		m := f.FindStringSubmatch(l.text)
+		m := f.groups(l.text)
 		if m == nil {
 			continue
 		}
 		group := func(name string) string {
-			if i := f.SubexpIndex(name); i >= 0 {
+			if i := f.regexp.SubexpIndex(name); i >= 0 {
 				return text.Clean(m[i], maxNameBytes)
 			}
 			return ""
 		}
-		if emptyDrive.MatchString(group("device")) {
+		if emptyDrive.matches(group("device")) {
 			return nil
 		}
 		pid, _ := strconv.ParseUint(group("pid"), 10, 32) // zero where the line names no process

@@ -4,7 +4,6 @@ package kernellog
 
 import (
 	"cmp"
-	"regexp"
 	"strings"
 
 	"epitaph.dev/epitaph/internal/text"
@@ -56,10 +55,10 @@ type Reader struct {
 
 var (
 	// Old kernels send each piece of a line in a datagram of its own.
-	unfinished = regexp.MustCompile(
+	unfinished = compile(
 		`^(?:RIP(?:: 0010:(?:\[<[0-9a-f]+>\])?)?|IP:|pc :|Kernel panic - not syncing:|WARNING: CPU: \d+ PID: \d+ at \S+)\s*$`)
-	panicLine = regexp.MustCompile(`^(?:---\[ end )?Kernel panic - not syncing: ?(.*?)(?:\\x0a)*(?: ?\]---)?\s*$`)
-	banner    = regexp.MustCompile(`^Linux version (\d\S+)`)
+	panicLine = compile(`^(?:---\[ end )?Kernel panic - not syncing: ?(.*?)(?:\\x0a)*(?: ?\]---)?\s*$`)
+	banner    = compile(`^Linux version (\d\S+)`)
 )
 
 // Of reads a log as the kernel wrote it. ReadFile is for what users bring.
@@ -86,7 +85,7 @@ func (r *Reader) Add(raw string) {
 	case l.continues:
 		r.pending.text += l.text
 		return
-	case l.seconds < 0 && unfinished.MatchString(r.pending.text):
+	case l.seconds < 0 && unfinished.matches(r.pending.text):
 		r.pending.text += " " + l.text
 		return
 	}
@@ -104,7 +103,7 @@ func (r *Reader) takePending() {
 	if r.panic != nil && endsBoot(l.text) {
 		r.died = true
 	}
-	if m := banner.FindStringSubmatch(l.text); m != nil && r.panic == nil { // a new boot, in which no earlier report can be a cause
+	if m := banner.groups(l.text); m != nil && r.panic == nil { // a new boot, in which no earlier report can be a cause
 		r.end()
 		r.latest = nil
 		r.headless.closed = true
@@ -139,12 +138,12 @@ func (r *Reader) noteFault(fault *incident) {
 
 // endsBoot reports whether a line shows that the kernel has gone through with a panic.
 func endsBoot(text string) bool {
-	return banner.MatchString(text) || strings.HasPrefix(text, "Kernel Offset:") || strings.HasPrefix(text, "Rebooting in")
+	return banner.matches(text) || strings.HasPrefix(text, "Kernel Offset:") || strings.HasPrefix(text, "Rebooting in")
 }
 
 // beginIfHeading begins a report at a panic line, or at a heading that does not continue the present report.
 func (r *Reader) beginIfHeading(l line) {
-	if m := panicLine.FindStringSubmatch(l.text); m != nil && (r.panic == nil || r.supersedesPanic(l)) {
+	if m := panicLine.groups(l.text); m != nil && (r.panic == nil || r.supersedesPanic(l)) {
 		cause, _ := match(panics, m[1])
 		r.begin(cmp.Or(cause, Other), m[1], l.seconds)
 		r.current.Panic = true

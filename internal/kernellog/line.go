@@ -11,20 +11,20 @@ var (
 	typography    = strings.NewReplacer("\u00a0", " ", "\u2013", "-", "\u2014", "-", "\u2011", "-")
 	terminalCodes = regexp.MustCompile(`\x1b\[[0-9;?]*[A-Za-z]|[\r\x00\x{feff}]`)
 	// The header of /dev/kmsg and of netconsole's extended format.
-	recordHeader = regexp.MustCompile(`(?:^|\s)(?:\d+\.\d[^,\s]*,)?(\d{1,4}),\d+,(\d+),[-c+][^;\s]*;`)
-	fragmentOf   = regexp.MustCompile(`,ncfrag=(\d+)/\d+`)
-	priorityTag  = regexp.MustCompile(`^<(\d{1,4})>`)
+	recordHeader = compile(`(?:^|\s)(?:\d+\.\d[^,\s]*,)?(\d{1,4}),\d+,(\d+),[-c+][^;\s]*;`)
+	fragmentOf   = compile(`,ncfrag=(\d+)/\d+`)
+	priorityTag  = compile(`^<(\d{1,4})>`)
 	// What syslog and the journal put first, whatever their format of time, ends in the kernel's tag.
-	kernelTag  = regexp.MustCompile(`^(?:[^:]|:\d)*?(?:^|\s)(?:kernel|vmunix)(?:\[\d*\])?: ?`)
-	syslogHost = regexp.MustCompile(`^(?:[A-Z][a-z]{2} +\d{1,2} [\d:.]{8,}|\d{4}-\d\d-\d\d[T ][\d:.]{8,}[^\s,]*)(?: [\w.:-]*\w)?(?: |$)`)
+	kernelTag  = compile(`^(?:[^:]|:\d)*?(?:^|\s)(?:kernel|vmunix)(?:\[\d*\])?: ?`)
+	syslogHost = compile(`^(?:[A-Z][a-z]{2} +\d{1,2} [\d:.]{8,}|\d{4}-\d\d-\d\d[T ][\d:.]{8,}[^\s,]*)(?: [\w.:-]*\w)?(?: |$)`)
 	uptime     = regexp.MustCompile(`\[ *(\d+\.\d{3,9})\] ?`)
 	// What tools put before a whole line, in turn: Talos's node and level; kubectl's and Docker's source; the runtime's
 	// stamp; CloudWatch's time and stream; EC2's instance; and the file or host of grep, pdsh and clush.
-	toolPrefix = regexp.MustCompile(`^(?:(?:\S+: +)?kern: +\w+: \[[^\]]*\]: |\[pod/\S+\] |[\w.-]+ +\| |` +
+	toolPrefix = compile(`^(?:(?:\S+: +)?kern: +\w+: \[[^\]]*\]: |\[pod/\S+\] |[\w.-]+ +\| |` +
 		`\d{4}-\S+ std(?:out|err) [FP] |\d{4}-\d\d-\d\dT\S+ \S*(?:i-[0-9a-f]{8,}|ip-\d+-)\S* |i-[0-9a-f]{8,}\t|` +
 		`\S*/[\w.-]+[:-](?:\d+[:-])?|[\w.-]+\.(?:log|txt)[:-](?:\d+[:-])?)`)
 	// dmesg's level and other clocks, the caller's ID, and the quotes of a mail.
-	decoration = regexp.MustCompile(
+	decoration = compile(
 		`^(?:\s+|>+ |<\d>|kern +: ?\w+ *: |\[ *[CT]\d+\]|\[[^\]]*\d\d:\d\d[^\]]*\]|\[ *[<+ \d.>]+\.\d{6}>?\]|\d{4}-\d\d-\d\dT\S+ )`)
 )
 
@@ -39,20 +39,23 @@ type line struct {
 
 // strip returns no text for a line that a process wrote into the kernel's log.
 func strip(raw string) line {
-	l := line{text: terminalCodes.ReplaceAllString(typography.Replace(raw), ""), seconds: -1}
-	l.text = l.text[len(toolPrefix.FindString(l.text)):]
-	if m := recordHeader.FindStringSubmatch(l.text); m != nil {
+	l := line{text: raw, seconds: -1}
+	if strings.ContainsFunc(raw, func(r rune) bool { return r < ' ' || r > '~' }) {
+		l.text = terminalCodes.ReplaceAllString(typography.Replace(raw), "")
+	}
+	l.text = l.text[len(toolPrefix.find(l.text)):]
+	if m := recordHeader.groups(l.text); m != nil {
 		if fromProcess(m[1]) {
 			return line{seconds: -1}
 		}
 		micros, _ := strconv.ParseFloat(m[2], 64)
-		fragment := fragmentOf.FindStringSubmatch(m[0])
+		fragment := fragmentOf.groups(m[0])
 		_, l.text, _ = strings.Cut(l.text, m[0])
 		l.seconds = micros / 1e6
 		l.continues = fragment != nil && fragment[1] != "0"
 		return l
 	}
-	if m := priorityTag.FindStringSubmatch(l.text); m != nil {
+	if m := priorityTag.groups(l.text); m != nil {
 		l.text = l.text[len(m[0]):]
 		if fromProcess(m[1]) {
 			return line{seconds: -1}
@@ -62,12 +65,12 @@ func strip(raw string) line {
 		l.seconds, _ = strconv.ParseFloat(l.text[at[2]:at[3]], 64)
 		l.text = l.text[at[1]:]
 	}
-	if tag := kernelTag.FindString(l.text); tag != "" && (l.seconds < 0 || len(strings.Fields(tag)) <= 2) {
+	if tag := kernelTag.find(l.text); tag != "" && (l.seconds < 0 || len(strings.Fields(tag)) <= 2) {
 		l.text = l.text[len(tag):]
 	} else {
-		l.text = l.text[len(syslogHost.FindString(l.text)):]
+		l.text = l.text[len(syslogHost.find(l.text)):]
 	}
-	for prefix := decoration.FindString(l.text); prefix != ""; prefix = decoration.FindString(l.text) {
+	for prefix := decoration.find(l.text); prefix != ""; prefix = decoration.find(l.text) {
 		l.text = l.text[len(prefix):]
 	}
 	return l
