@@ -37,6 +37,8 @@ type Announcer struct {
 	// NameNeighbors names pods in a Node's Events, which are kept in the namespace "default".
 	NameNeighbors bool
 	Counters
+
+	storms storms
 }
 
 // Counters are the metrics of what is announced.

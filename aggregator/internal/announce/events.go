@@ -18,8 +18,8 @@ import (
 )
 
 const (
-	// Beyond maxWaiting Events, a reason may still have reserved of its own waiting. There are about 40 reasons.
-	maxWaiting, reserved = 1000, 100
+	// Beyond crowded Events, a line may still have reserved of its own waiting, up to maxWaiting in all.
+	crowded, reserved, maxWaiting = 1000, 100, 10_000
 
 	writeTimeout = 30 * time.Second
 	maxTries     = 12
@@ -31,13 +31,15 @@ const (
 	droppedQueue   = "queue"
 	droppedRate    = "rate"
 	droppedRefused = "refused"
+	droppedMerged  = "merged"
 )
 
 // DropCauses are the values of the label of the count of dropped Events.
-var DropCauses = []string{droppedQueue, droppedRate, droppedRefused}
+var DropCauses = []string{droppedQueue, droppedRate, droppedRefused, droppedMerged}
 
 // EventWriter stores Kubernetes Events. client-go's own recorder has one queue for all, and one rate for each object, so
-// that a flood of one reason hides every other. Here each reason has its own of both, and the reasons take turns.
+// that a flood of one reason hides every other. Here each reason has its own rate, and its own line in each namespace.
+// The lines take turns.
 type EventWriter struct {
 	client     *apiclient.Client
 	dropped    *prometheus.CounterVec
@@ -45,11 +47,13 @@ type EventWriter struct {
 	wake       chan struct{}
 
 	mu       sync.Mutex
-	byReason map[string][]*corev1.Event
-	turns    []string // the reasons that have Events waiting
+	lines    map[line][]*corev1.Event
+	turns    []line // those that have Events waiting
 	waiting  int
 	lastName int64
 }
+
+type line struct{ namespace, reason string }
 
 // NewEventWriter returns one that holds its Events until it runs.
 func NewEventWriter(client *apiclient.Client, dropped *prometheus.CounterVec) *EventWriter {
@@ -62,7 +66,7 @@ func NewEventWriter(client *apiclient.Client, dropped *prometheus.CounterVec) *E
 		dropped:    dropped,
 		correlator: record.NewEventCorrelatorWithOptions(record.CorrelatorOptions{SpamKeyFunc: rateKey}),
 		wake:       make(chan struct{}, 1),
-		byReason:   map[string][]*corev1.Event{},
+		lines:      map[line][]*corev1.Event{},
 	}
 }
 
@@ -74,17 +78,18 @@ func (w *EventWriter) add(about *corev1.ObjectReference, kind, reason, message s
 func (w *EventWriter) addAnnotated(about *corev1.ObjectReference, kind, reason, message string, annotations map[string]string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.waiting >= maxWaiting && len(w.byReason[reason]) >= reserved {
+	own := line{about.Namespace, reason}
+	if w.waiting >= maxWaiting || w.waiting >= crowded && len(w.lines[own]) >= reserved {
 		w.dropped.WithLabelValues(droppedQueue).Inc()
 		return
 	}
 	now := metav1.Now()
 	w.lastName = max(w.lastName+1, now.UnixNano())
-	if len(w.byReason[reason]) == 0 {
-		w.turns = append(w.turns, reason)
+	if len(w.lines[own]) == 0 {
+		w.turns = append(w.turns, own)
 	}
 	w.waiting++
-	w.byReason[reason] = append(w.byReason[reason], &corev1.Event{
+	w.lines[own] = append(w.lines[own], &corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace:   cmp.Or(about.Namespace, metav1.NamespaceDefault),
 			Name:        util.GenerateEventName(about.Name, w.lastName),
@@ -113,14 +118,14 @@ func (w *EventWriter) next() *corev1.Event {
 	if len(w.turns) == 0 {
 		return nil
 	}
-	reason := w.turns[0]
+	own := w.turns[0]
 	w.turns = w.turns[1:]
-	queue := w.byReason[reason]
+	queue := w.lines[own]
 	if len(queue) == 1 {
-		delete(w.byReason, reason)
+		delete(w.lines, own)
 	} else {
-		w.byReason[reason] = queue[1:]
-		w.turns = append(w.turns, reason)
+		w.lines[own] = queue[1:]
+		w.turns = append(w.turns, own)
 	}
 	w.waiting--
 	return queue[0]

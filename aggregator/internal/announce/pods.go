@@ -32,12 +32,17 @@ func (a *Announcer) PodVerdict(pod *corev1.Pod, owner *api.Owner, v verdict.Verd
 	if time.Since(v.Time) > stale {
 		return
 	}
-	a.WarnPod(pod, string(v.Code), v.Reason)
-	if owner != nil && owner.Kind != "Node" { // a static pod's owner has no namespace
-		subject := &corev1.ObjectReference{
-			APIVersion: owner.APIVersion, Kind: owner.Kind, Namespace: pod.Namespace, Name: owner.Name, UID: owner.UID,
-		}
-		a.warn(subject, string(v.Code), "Pod "+pod.Name+": "+v.Reason)
+	if owner == nil || owner.Kind == "Node" { // a static pod's owner has no namespace
+		a.WarnPod(pod, string(v.Code), v.Reason)
+		return
+	}
+	subject := corev1.ObjectReference{
+		APIVersion: owner.APIVersion, Kind: owner.Kind, Namespace: pod.Namespace, Name: owner.Name, UID: owner.UID,
+	}
+	toOwner := "Pod " + pod.Name + ": " + v.Reason
+	if !a.merges(stormKey{subject, string(v.Code)}, toOwner) {
+		a.WarnPod(pod, string(v.Code), v.Reason)
+		a.warn(&subject, string(v.Code), toOwner)
 	}
 }
 

@@ -64,15 +64,30 @@ func (c *Client) PodRecord(ctx context.Context, namespace, name string) (*api.Po
 }
 
 // ChangePodRecord creates or updates a PodEpitaph. change gets the stored one, or an empty one, and returns whether
-// it changed anything.
-func (c *Client) ChangePodRecord(ctx context.Context, namespace, name string, change func(*api.PodEpitaph) bool) (*api.PodEpitaph, error) {
+// it changed anything. likelyNew only saves a request.
+func (c *Client) ChangePodRecord(
+	ctx context.Context, namespace, name string, likelyNew bool, change func(*api.PodEpitaph) bool,
+) (*api.PodEpitaph, error) {
 	records := c.podRecords(namespace)
+	create := func() (*api.PodEpitaph, error) {
+		record := &api.PodEpitaph{ObjectMeta: metav1.ObjectMeta{Name: name}}
+		change(record)
+		return records.Create(ctx, record, metav1.CreateOptions{})
+	}
+	var refusal error
+	if likelyNew {
+		created, err := create()
+		if !apierrors.IsAlreadyExists(err) && !apierrors.IsForbidden(err) { // a quota refuses before the name is looked at
+			return created, err
+		}
+		refusal = err
+	}
 	stored, err := records.Get(ctx, name, metav1.GetOptions{})
 	switch {
+	case apierrors.IsNotFound(err) && apierrors.IsForbidden(refusal):
+		return nil, refusal
 	case apierrors.IsNotFound(err):
-		stored = &api.PodEpitaph{ObjectMeta: metav1.ObjectMeta{Name: name}}
-		change(stored)
-		return records.Create(ctx, stored, metav1.CreateOptions{})
+		return create()
 	case err == nil && change(stored):
 		return records.Update(ctx, stored, metav1.UpdateOptions{})
 	}

@@ -13,48 +13,54 @@ import (
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 )
 
+// listPageSize bounds the objects that are held in full, with two pages at a time.
+const listPageSize = 500
+
+// Watch lists and watches one resource.
+type Watch struct{ source *cache.ListWatch }
+
 // Watches feed the cache's informers.
 type Watches struct {
-	Nodes, NodeLeases, Volumes, Events, Jobs, ReplicaSets, NodeRecords cache.ListerWatcher
+	Pods, Nodes, NodeLeases, Volumes, Events, Jobs, ReplicaSets, NodeRecords Watch
 }
 
-// Watches returns the lists and watches of the whole cluster. eventSelector is a field selector for Events.
+// Watches returns those of the whole cluster. eventSelector is a field selector for Events.
 func (c *Client) Watches(eventSelector string) Watches {
-	all := func(client cache.Getter, resource, namespace string) cache.ListerWatcher {
-		return cache.NewListWatchFromClient(client, resource, namespace, fields.Everything())
+	all := func(client cache.Getter, resource, namespace string) Watch {
+		return Watch{cache.NewListWatchFromClient(client, resource, namespace, fields.Everything())}
 	}
 	selectEvents := func(options *metav1.ListOptions) { options.FieldSelector = eventSelector }
 	return Watches{
+		Pods:        all(c.core.RESTClient(), "pods", ""),
 		Nodes:       all(c.core.RESTClient(), "nodes", ""),
 		NodeLeases:  all(c.coordination.RESTClient(), "leases", corev1.NamespaceNodeLease),
 		Volumes:     all(c.core.RESTClient(), "persistentvolumes", ""),
-		Events:      cache.NewFilteredListWatchFromClient(c.core.RESTClient(), "events", "", selectEvents),
+		Events:      Watch{cache.NewFilteredListWatchFromClient(c.core.RESTClient(), "events", "", selectEvents)},
 		Jobs:        all(c.batch.RESTClient(), "jobs", ""),
 		ReplicaSets: all(c.apps.RESTClient(), "replicasets", ""),
 		NodeRecords: all(c.records, "nodeepitaphs", ""),
 	}
 }
 
-// PodWatch lists and watches every pod. Its list holds what shrink makes of each: where the API server cannot stream
-// a list, an informer would otherwise hold every pod in full before it trimmed any.
-func (c *Client) PodWatch(shrink func(*corev1.Pod) runtime.Object) cache.ListerWatcher {
-	pods := c.core.Pods("")
+// Shrunk returns a source whose list holds what shrink makes of each object. Where the API server cannot stream a list, an
+// informer would otherwise hold every object in full before it trimmed any.
+func (w Watch) Shrunk(shrink func(runtime.Object) runtime.Object) cache.ListerWatcher {
 	list := func(ctx context.Context, _ metav1.ListOptions) (runtime.Object, error) {
 		all := &internalversion.List{}
-		nextPage := func(ctx context.Context, options metav1.ListOptions) (*corev1.PodList, error) {
-			page, err := pods.List(ctx, options)
+		nextPage := func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
+			page, err := w.source.ListWithContext(ctx, options)
 			if err == nil {
-				all.ResourceVersion = page.ResourceVersion
+				all.ResourceVersion = page.(metav1.ListInterface).GetResourceVersion()
 			}
 			return page, err
 		}
-		err := eachItem(ctx, 1000, nextPage, func(pod *corev1.Pod) error {
-			all.Items = append(all.Items, shrink(pod))
+		err := eachItem(ctx, listPageSize, nextPage, func(object runtime.Object) error {
+			all.Items = append(all.Items, shrink(object))
 			return nil
 		})
 		return all, err
 	}
-	return &cache.ListWatch{ListWithContextFunc: list, WatchFuncWithContext: pods.Watch}
+	return &cache.ListWatch{ListWithContextFunc: list, WatchFuncWithContext: w.source.WatchWithContext}
 }
 
 // PodRecordWatch lists and watches the PodEpitaphs, as PartialObjectMetadata.

@@ -13,6 +13,7 @@ import (
 	batchv1 "k8s.io/api/batch/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
@@ -51,38 +52,34 @@ type Cache struct {
 func NewCache(client *apiclient.Client, options Options) (*Cache, error) {
 	c := &Cache{options: options}
 	watches := client.Watches(eventSelector)
-	c.pods = c.newPodInformer(client)
-	c.leases = cache.NewSharedIndexInformer(watches.NodeLeases, &coordinationv1.Lease{}, 0, nil)
-	c.records = cache.NewSharedIndexInformer(watches.NodeRecords, &api.NodeEpitaph{}, 0, cache.Indexers{byKey: index(lostUIDs)})
-	c.nodes = cache.NewSharedIndexInformer(watches.Nodes, &corev1.Node{}, 0, cache.Indexers{byAddress: index(addresses)})
-	c.volumes = cache.NewSharedIndexInformer(watches.Volumes, &corev1.PersistentVolume{}, 0, nil)
-	c.events = cache.NewSharedIndexInformer(watches.Events, &corev1.Event{}, 0, cache.Indexers{byKey: index(subjectUID)})
-	c.jobs = cache.NewSharedIndexInformer(watches.Jobs, &batchv1.Job{}, 0, nil)
-	c.replicaSets = cache.NewSharedIndexInformer(watches.ReplicaSets, &appsv1.ReplicaSet{}, 0, nil)
-	return c, errors.Join(
-		c.followImages(),
-		c.followParallelism(),
-		c.pods.SetTransform(c.transformPod),
-		c.leases.SetTransform(transform(trimLease)),
-		c.records.SetTransform(transform(trimRecord)),
-		c.nodes.SetTransform(transform(trimNode)),
-		c.volumes.SetTransform(transform(trimVolume)),
-		c.events.SetTransform(transform(c.trimEvent)),
-		c.jobs.SetTransform(transform(c.trimJob)),
-		c.replicaSets.SetTransform(transform(trimReplicaSet)))
+	c.pods = c.newPodInformer(watches.Pods)
+	c.leases = newInformer(watches.NodeLeases, &coordinationv1.Lease{}, trimLease, nil)
+	c.records = newInformer(watches.NodeRecords, &api.NodeEpitaph{}, trimRecord, cache.Indexers{byKey: index(lostUIDs)})
+	c.nodes = newInformer(watches.Nodes, &corev1.Node{}, trimNode, cache.Indexers{byAddress: index(addresses)})
+	c.volumes = newInformer(watches.Volumes, &corev1.PersistentVolume{}, trimVolume, nil)
+	c.events = newInformer(watches.Events, &corev1.Event{}, c.trimEvent, cache.Indexers{byKey: index(subjectUID)})
+	c.jobs = newInformer(watches.Jobs, &batchv1.Job{}, c.trimJob, nil)
+	c.replicaSets = newInformer(watches.ReplicaSets, &appsv1.ReplicaSet{}, trimReplicaSet, nil)
+	return c, errors.Join(c.followImages(), c.followParallelism(), c.pods.SetTransform(c.transformPod))
+}
+
+// newInformer trims what is listed and what is watched. trim may get its own result again.
+func newInformer[Full, Trimmed runtime.Object](
+	watch apiclient.Watch, example Full, trim func(Full) Trimmed, indexers cache.Indexers,
+) cache.SharedIndexInformer {
+	source := watch.Shrunk(func(object runtime.Object) runtime.Object { return trim(object.(Full)) })
+	informer := cache.NewSharedIndexInformer(source, example, 0, indexers)
+	_ = informer.SetTransform(func(object any) (any, error) { // it fails only for an informer that runs
+		if full, ok := object.(Full); ok {
+			return trim(full), nil
+		}
+		return object, nil
+	})
+	return informer
 }
 
 func index[T any](values func(T) []string) cache.IndexFunc {
 	return func(object any) ([]string, error) { return values(object.(T)), nil }
-}
-
-func transform[T any](trim func(T) T) cache.TransformFunc {
-	return func(object any) (any, error) {
-		if typed, ok := object.(T); ok {
-			return trim(typed), nil
-		}
-		return object, nil
-	}
 }
 
 func addresses(node *corev1.Node) []string {

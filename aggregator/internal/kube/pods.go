@@ -30,6 +30,7 @@ type storedPod struct {
 	key                      PodKey
 	namespace, name, version string
 	uid, controller          types.UID
+	runsForJob               bool
 	indexes                  []string
 	packed                   podstate.Packed
 }
@@ -54,10 +55,37 @@ func (c *Cache) pack(pod *corev1.Pod) *storedPod {
 			s.indexes = append(s.indexes, index.Name)
 		}
 	}
-	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
-		s.controller = owner.UID
-	}
+	class := ClassOf(pod)
+	s.controller = class.Controller
+	s.runsForJob = class.RunsForJob
 	return s
+}
+
+// PodClass is what decides a pod's place in a queue.
+type PodClass struct {
+	Namespace  string
+	Controller types.UID
+	// RunsForJob says that it is a Job's, and has not finished.
+	RunsForJob bool
+}
+
+// ClassOf returns a pod's.
+func ClassOf(pod *corev1.Pod) PodClass {
+	class := PodClass{Namespace: pod.Namespace}
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		class.Controller = owner.UID
+		class.RunsForJob = owner.Kind == "Job" && !wire.Finished(pod)
+	}
+	return class
+}
+
+// Class does not unpack the pod.
+func (c *Cache) Class(key PodKey) (class PodClass, exists bool) {
+	s, _ := c.find(key)
+	if s == nil {
+		return PodClass{}, false
+	}
+	return PodClass{s.namespace, s.controller, s.runsForJob}, true
 }
 
 // These three methods let an informer hold a storedPod.
@@ -68,9 +96,8 @@ func (s *storedPod) GetObjectMeta() metav1.Object {
 func (s *storedPod) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
 func (s *storedPod) DeepCopyObject() runtime.Object   { return s }
 
-func (c *Cache) newPodInformer(client *apiclient.Client) cache.SharedIndexInformer {
-	pods := client.PodWatch(func(pod *corev1.Pod) runtime.Object { return c.pack(pod) })
-	return cache.NewSharedIndexInformer(pods, &corev1.Pod{}, 0, cache.Indexers{
+func (c *Cache) newPodInformer(pods apiclient.Watch) cache.SharedIndexInformer {
+	return newInformer(pods, &corev1.Pod{}, c.pack, cache.Indexers{
 		byKey:   index(func(s *storedPod) []string { return []string{bucket(s.key.UID)} }),
 		byNode:  index(func(s *storedPod) []string { return []string{s.key.Node} }),
 		byIndex: index(func(s *storedPod) []string { return s.indexes }),

@@ -63,12 +63,15 @@ type Controller struct {
 // New returns a controller, which holds goroutines until Close is called.
 func New(config Config) *Controller {
 	backOff := workqueue.NewTypedItemExponentialFailureRateLimiter[kube.PodKey](20*time.Millisecond, 30*time.Second)
-	return &Controller{
+	c := &Controller{
 		Config:   config,
-		queue:    workqueue.NewTypedRateLimitingQueue(backOff),
 		evidence: evidenceStore{byPod: map[kube.PodKey]*podEvidence{}, perNode: map[string]int{}},
 		versions: versions{byOwner: lru.New(maxOwners)},
 	}
+	fair := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[kube.PodKey]{Queue: &fairOrder{classify: c.classify}})
+	delaying := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[kube.PodKey]{Queue: fair})
+	c.queue = workqueue.NewTypedRateLimitingQueueWithConfig(backOff, workqueue.TypedRateLimitingQueueConfig[kube.PodKey]{DelayingQueue: delaying})
+	return c
 }
 
 // Close ends the queue.

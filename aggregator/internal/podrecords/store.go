@@ -59,7 +59,8 @@ func (s *Store) Save(ctx context.Context, pod *corev1.Pod, record api.PodRecord)
 // save returns nil for a record that was refused.
 func (s *Store) save(ctx context.Context, pod *corev1.Pod, record api.PodRecord) (*api.PodEpitaph, error) {
 	record.Labels = podstate.Labels(pod, s.Labels)
-	saved, err := s.Client.ChangePodRecord(ctx, pod.Namespace, Name(pod), func(stored *api.PodEpitaph) bool {
+	likelyNew := pod.Annotations[api.PodReasonAnnotation] == "" && pod.Annotations[api.RestartReasonAnnotation] == ""
+	saved, err := s.Client.ChangePodRecord(ctx, pod.Namespace, Name(pod), likelyNew, func(stored *api.PodEpitaph) bool {
 		before := stored.Record
 		stored.Record = merge(before, *record.DeepCopy())
 		stored.Labels = labels.Merge(stored.Labels, stored.Record.Labels)

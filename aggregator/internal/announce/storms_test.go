@@ -1,0 +1,59 @@
+package announce
+
+import (
+	"fmt"
+	"log/slog"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+func TestAStormsEventsAreMergedAndHideNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		counter := func() *prometheus.CounterVec {
+			return prometheus.NewCounterVec(prometheus.CounterOpts{Name: "c"}, []string{"label"})
+		}
+		streamed := 0
+		a := &Announcer{
+			Events: NewEventWriter(nil, counter()), Log: slog.New(slog.DiscardHandler), Publish: func(*epitaphv1.Event) { streamed++ },
+			Counters: Counters{PodVerdicts: counter(), Terminations: &Terminations{}},
+		}
+		die := func(namespace string, owner *api.Owner, pods int) {
+			for i := range pods {
+				pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: fmt.Sprint("pod", i)}}
+				a.PodVerdict(pod, owner, verdict.Verdict{Code: api.ContainerOOM, Time: time.Now()})
+			}
+		}
+		written := func() (all []*corev1.Event) {
+			for event := a.Events.next(); event != nil; event = a.Events.next() {
+				all = append(all, event)
+			}
+			return all
+		}
+		job := &api.Owner{Kind: "Job", Name: "storm"}
+		die("noisy", job, 3000)
+		time.Sleep(3 * stormWindow)
+		if got := written(); len(got) != 2*ownEvents+1 || !strings.HasPrefix(got[2*ownEvents].Message, "2980 more of its pods") || streamed != 3000 {
+			t.Errorf("got %d Events, ending in %v", len(got), got[len(got)-1])
+		}
+		die("noisy", job, 1)
+		if got := written(); len(got) != 2 {
+			t.Errorf("after the storm, got %v", got)
+		}
+
+		die("noisy", nil, 3000)
+		die("quiet", nil, 1)
+		if got := written(); len(got) != crowded+1 || got[1].Namespace != "quiet" {
+			t.Errorf("got %d Events, of which the second is %v", len(got), got[1])
+		}
+	})
+}
