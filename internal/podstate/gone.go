@@ -26,6 +26,12 @@ const (
 	maxContainers = 64
 )
 
+// NeedsTombstone reports whether a deleted pod's verdict is missing, or is Unknown. Its exit may still be in the spool, and
+// a leader that did not see the deletion can use that only together with the pod.
+func NeedsTombstone(pod *corev1.Pod) bool {
+	return !Judged(pod) || pod.Annotations[api.PodCodeAnnotation] == string(api.Unknown)
+}
+
 // Tombstone makes a trimmed pod as small as it has to be: by deflating it, and then by dropping its labels, images and messages.
 // One with dozens of containers may still be too large, and the spool then counts it as lost.
 func Tombstone(pod *corev1.Pod, h History) *epitaphv1.GonePod {

@@ -101,7 +101,7 @@ func (p *Pods) changed(before, now *storedPod) {
 }
 
 func (p *Pods) deleted(stored *storedPod) {
-	if pod := stored.last.Pod(); !podstate.Judged(pod) {
+	if pod := stored.last.Pod(); podstate.NeedsTombstone(pod) {
 		p.gone(podstate.Tombstone(pod, p.histories[string(pod.UID)].After(nil, pod)))
 	}
 	delete(p.histories, string(stored.UID))

@@ -200,7 +200,7 @@ func (m *machine) report(pod *corev1.Pod, event *epitaphv1.Event) {
 func (m *machine) removeFinished(pod *corev1.Pod) {
 	m.w.api.Remove("pods", pod)
 	seen := m.spool != nil && m.reachesAPI()
-	if seen && !podstate.Judged(pod) {
+	if seen && podstate.NeedsTombstone(pod) {
 		m.spool.AppendGone(podstate.Tombstone(podstate.Trim(pod, nil), podstate.History{}))
 	}
 	if c := m.w.crashes[pod.UID]; c != nil {
