@@ -54,6 +54,11 @@ func testChannels(t *testing.T, guests [2]*guest) {
 	if got := regexp.MustCompile(`(?m)^node[12] .* proven by ebpf$`).FindAllString(status, -1); len(got) != 2 {
 		t.Errorf("got %s", status)
 	}
+	for _, g := range guests {
+		if got := lab.Run(t, lab.Repo+"/bin/kubectl-epitaph", "drill", g.name); !regexp.MustCompile(`ebpf: +a test has just arrived`).MatchString(got) {
+			t.Errorf("got %s", got)
+		}
+	}
 	own := lab.SSH(t, "node1", "nsenter -p -t $(pidof epitaph-agent) cat /proc/sys/kernel/pid_max; cat /proc/sys/kernel/pid_max")
 	if limits := strings.Fields(own); limits[0] != limits[1] {
 		t.Errorf("the agent and the kubelet see the pid_max %v", limits)
