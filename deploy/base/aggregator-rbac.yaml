@@ -2,6 +2,8 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: epitaph-aggregator
+  # Kustomize moves a binding's subject along with this account only if both name the same namespace.
+  namespace: epitaph-system
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -65,7 +67,7 @@ metadata:
   name: epitaph-aggregator
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: epitaph-aggregator}
 subjects:
-  - {kind: ServiceAccount, name: epitaph-aggregator}
+  - {kind: ServiceAccount, name: epitaph-aggregator, namespace: epitaph-system}
 ---
 # The actions on a panicked node. The "observe" overlay removes these permissions.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -90,7 +92,7 @@ metadata:
   name: epitaph-aggregator-actions
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: epitaph-aggregator-actions}
 subjects:
-  - {kind: ServiceAccount, name: epitaph-aggregator}
+  - {kind: ServiceAccount, name: epitaph-aggregator, namespace: epitaph-system}
 ---
 # The aggregator's own state: the certificate authority and the leader's Lease. RBAC cannot limit create to a name.
 apiVersion: rbac.authorization.k8s.io/v1
@@ -127,4 +129,4 @@ metadata:
   name: epitaph-aggregator
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: epitaph-aggregator}
 subjects:
-  - {kind: ServiceAccount, name: epitaph-aggregator}
+  - {kind: ServiceAccount, name: epitaph-aggregator, namespace: epitaph-system}

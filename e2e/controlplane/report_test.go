@@ -36,24 +36,26 @@ func TestTheReportAddsUpKnownDeaths(t *testing.T) {
 	ago := func(d time.Duration) metav1.Time { return metav1.NewTime(now.Add(-d)) }
 	ended := func(id string, from, to time.Duration) corev1.ContainerState {
 		return corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{
-			ExitCode: 137, Reason: "OOMKilled", ContainerID: "containerd://" + id, StartedAt: ago(from), FinishedAt: ago(to),
+			ExitCode: 3, Reason: "Error", ContainerID: "containerd://" + id, StartedAt: ago(from), FinishedAt: ago(to),
 		}}
 	}
 
-	t.Log("one pod is killed after 3 hours, one is preempted after 1, and one restarts three times, each after 30 minutes")
-	killed := run("killed", "blue", corev1.RestartPolicyNever)
-	patchStatus(t, killed, corev1.PodStatus{
+	t.Log("one pod fails after 3 hours, one is preempted after 1, and one restarts three times, each after 30 minutes")
+	failed := run("failed", "blue", corev1.RestartPolicyNever)
+	patchStatus(t, failed, corev1.PodStatus{
 		Phase: corev1.PodFailed, StartTime: new(ago(3 * time.Hour)),
-		ContainerStatuses: []corev1.ContainerStatus{{Name: "main", State: ended(containerID(killed), 3*time.Hour, 0)}},
+		ContainerStatuses: []corev1.ContainerStatus{{Name: "main", State: ended(containerID(failed), 3*time.Hour, 0)}},
 	})
 	preempted := run("preempted", "red", corev1.RestartPolicyNever)
+	patchStatus(t, preempted, corev1.PodStatus{Conditions: []corev1.PodCondition{{
+		Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: "PreemptionByScheduler", LastTransitionTime: ago(0),
+	}}})
+	lab.Run(t, "kubectl", "-n", "reported", "delete", "pod", preempted.Name, "--wait=false")
+	now = time.Now().Truncate(time.Second).Add(time.Second)
 	stopped := ended(containerID(preempted), time.Hour, 0)
-	stopped.Terminated.ExitCode, stopped.Terminated.Reason = 143, "Error"
+	stopped.Terminated.ExitCode = 143
 	patchStatus(t, preempted, corev1.PodStatus{
 		Phase: corev1.PodFailed, StartTime: new(ago(time.Hour)), ContainerStatuses: []corev1.ContainerStatus{{Name: "main", State: stopped}},
-		Conditions: []corev1.PodCondition{{
-			Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: "PreemptionByScheduler", LastTransitionTime: ago(time.Second),
-		}},
 	})
 	looping := run("looping", "blue", corev1.RestartPolicyAlways)
 	for i := range int32(3) {
@@ -77,7 +79,7 @@ func TestTheReportAddsUpKnownDeaths(t *testing.T) {
 	}
 	const sums = "-ojsonpath={.total} {.platform} {.causes[*].reasonCode} {.causes[*].deaths} {.incomplete};"
 	demand(`{"cpuHours":11,"deaths":5,"gpuHours":5.5,"memoryGiBHours":44} {"cpuHours":2,"deaths":1,"gpuHours":1,"memoryGiBHours":8} `+
-		fmt.Sprint(api.ContainerOOM, " ", api.Preempted, " 4 1 ;"), "report", sums)
+		fmt.Sprint(api.ApplicationError, " ", api.Preempted, " 4 1 ;"), "report", sums)
 	demand("4 deaths in the namespace reported", "report", "-l", "team=blue")
 	demand("1 death in", "report", "--fault", "operator")
 	demand(preempted.Name+"\n", "list", "--fault=Operator", "--no-headers", "-ocustom-columns=POD:.record.podName")

@@ -35,4 +35,4 @@ metadata:
     app.kubernetes.io/name: epitaph
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: epitaph-end-back-off}
 subjects:
-  - {kind: ServiceAccount, name: epitaph-aggregator}
+  - {kind: ServiceAccount, name: epitaph-aggregator, namespace: epitaph-system}

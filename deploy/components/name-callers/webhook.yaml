@@ -63,4 +63,4 @@ metadata:
     app.kubernetes.io/name: epitaph
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: epitaph-name-callers}
 subjects:
-  - {kind: ServiceAccount, name: epitaph-aggregator}
+  - {kind: ServiceAccount, name: epitaph-aggregator, namespace: epitaph-system}

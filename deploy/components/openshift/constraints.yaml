@@ -18,4 +18,4 @@ metadata:
     app.kubernetes.io/name: epitaph
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "system:openshift:scc:hostnetwork-v2"}
 subjects:
-  - {kind: ServiceAccount, name: epitaph-aggregator}
+  - {kind: ServiceAccount, name: epitaph-aggregator, namespace: epitaph-system}
