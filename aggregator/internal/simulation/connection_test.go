@@ -24,7 +24,10 @@ func (m methods) RegisterService(service *grpc.ServiceDesc, implementation any) 
 	for _, method := range service.Methods {
 		m["/"+service.ServiceName+"/"+method.MethodName] = func(s grpc.ServerStream) error {
 			response, err := method.Handler(implementation, s.Context(), s.RecvMsg, nil)
-			return cmp.Or(err, s.SendMsg(response))
+			if err != nil {
+				return err
+			}
+			return s.SendMsg(response)
 		}
 	}
 }
