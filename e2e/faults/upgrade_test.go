@@ -30,7 +30,7 @@ func (t *trial) upgrade() {
 			replica.Stop(syscall.SIGTERM)
 		}
 	}
-	lab.Run(t.T, "kubectl", "delete", "podepitaphs", "--all") // those of the earlier trials are not the released version's
+	lab.Run(t.T, "kubectl", "delete", "podepitaphs", "--all", "-A") // those of the earlier trials are not the released version's
 	deploy(previous)
 	stored := t.storeReleasedRecords()
 	pair(lab.Repo, "10.77.0.3", "10.77.0.4")
