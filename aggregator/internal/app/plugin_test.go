@@ -42,6 +42,18 @@ func TestADrillSaysWhatWouldHappenAndChangesNothing(t *testing.T) {
 	c.startAgent()
 	c.await("the agent", func() bool { return c.leader.sessions.Connected() == 1 })
 	demand(true, api.OutcomeDeleted, "", "FailedAndDeleted")
+	for why, meta := range map[string]metav1.ObjectMeta{
+		"finalizer":   {Finalizers: []string{"karpenter.sh/termination"}},
+		"Cluster API": {Annotations: map[string]string{"cluster.x-k8s.io/machine": "worker"}},
+	} {
+		c.api.Lock()
+		node := fakeapi.List[*corev1.Node](c.api, "nodes")[0].DeepCopy()
+		node.Finalizers = meta.Finalizers
+		node.Annotations = meta.Annotations
+		c.api.Put("nodes", node)
+		c.api.Unlock()
+		demand(true, api.OutcomeTainted, why, "FailedAndDeleted")
+	}
 	if !c.leader.fencer.Budget.Spend("other", "other", time.Now()) {
 		t.Error("a drill has spent the budget")
 	}

@@ -67,11 +67,17 @@ func (s *Service) Drill(ctx context.Context, request *epitaphv1.DrillRequest) (r
 		})
 		return response, err
 	}
-	node := s.Cache.Node(request.GetNode())
+	if s.Cache.Node(request.GetNode()) == nil {
+		return nil, status.Error(codes.NotFound, wire.NoSuchNode)
+	}
+	response = s.test(ctx, request.GetNode())
+	node, err := s.Fencer.Client.Node(ctx, request.GetNode()) // the cached one lacks much that the plan rests on
+	if err != nil {
+		return nil, status.Error(codes.Unavailable, err.Error())
+	}
 	if node == nil {
 		return nil, status.Error(codes.NotFound, wire.NoSuchNode)
 	}
-	response = s.test(ctx, node.Name)
 	if err := s.addPlan(ctx, response, node); err != nil {
 		return nil, status.Error(codes.Unavailable, err.Error())
 	}
