@@ -44,7 +44,7 @@ test-unit: ## The quick part, with the simulation; needs only Go
 	@scripts/test-unit
 
 e2e: ## Every lab test, with the long scenarios; needs root
-	@scripts/test cluster storage remedies scenarios faults control-plane everyday facts verdicts operate rollout release last-gasp trials containerd-2 kernels
+	@scripts/test control-plane last-gasp kernels containerd-2 faults everyday facts verdicts cluster storage remedies scenarios trials operate rollout release
 
 bench: ## The benchmarks, which also write build/bench.json; needs root
 	@scripts/bench

@@ -45,13 +45,14 @@ func TestFaults(t *testing.T) {
 		name string
 		run  func(*trial)
 	}{
-		{"the aggregator is killed", (*trial).killAggregator}, {"the API server is down", (*trial).freezeAPI},
-		{
-			"the agent is killed", (*trial).killAgent,
-		}, {"the spool's disk is full", (*trial).fillDisk}, {"the authority is replaced", (*trial).rotateAuthority},
-		{
-			"the aggregator is away, and the token expires", (*trial).stayAway,
-		}, {"an upgrade and a rollback", (*trial).upgrade}, {"clocks are apart", (*trial).skewClocks},
+		{"the aggregator is killed", (*trial).killAggregator},
+		{"the API server is down", (*trial).freezeAPI},
+		{"the agent is killed", (*trial).killAgent},
+		{"the spool's disk is full", (*trial).fillDisk},
+		{"the authority is replaced", (*trial).rotateAuthority},
+		{"the aggregator is away, and the token expires", (*trial).stayAway},
+		{"an upgrade and a rollback", (*trial).upgrade},
+		{"clocks are apart", (*trial).skewClocks},
 	} {
 		t.Run(fault.name, func(t *testing.T) {
 			r := &trial{T: t}

@@ -35,16 +35,18 @@ answers() {
   kube "${@:2}" 2> /dev/null
 }
 
-start_control_plane() {
-  local pki=$state/pki
-  say "Starting the control plane"
-  mkdir -p "$pki"
+issue_certificates() {
+  mkdir -p "$state/pki"
   issue ca /CN=lab
   issue_signed apiserver /CN=apiserver -addext "subjectAltName=IP:$host_ip,IP:$api_service_ip"
   issue accounts /CN=service-accounts
   add_user admin /O=system:masters/CN=admin
-  ssh-keygen -q -t ed25519 -N '' -f "$pki/ssh"
+  ssh-keygen -q -t ed25519 -N '' -f "$state/pki/ssh"
+}
 
+start_api_server() {
+  local pki=$state/pki
+  say "Starting the control plane"
   start etcd "$k8s/etcd" --data-dir "$state/etcd"
   start apiserver "$k8s/kube-apiserver" --etcd-servers http://127.0.0.1:2379 \
     --advertise-address "$host_ip" --secure-port 443 --service-cluster-ip-range "${api_service_ip%.1}.0/24" \
@@ -53,6 +55,10 @@ start_control_plane() {
     --kubelet-client-certificate "$pki/admin.crt" --kubelet-client-key "$pki/admin.key" \
     --kubelet-preferred-address-types InternalIP --service-account-issuer https://lab.local \
     --service-account-key-file "$pki/accounts.crt" --service-account-signing-key-file "$pki/accounts.key"
+}
+
+start_controllers() {
+  local pki=$state/pki
   await 180 "the API server" answers apiserver get --raw /readyz
   start controller-manager "$k8s/kube-controller-manager" --kubeconfig "$pki/admin.conf" --leader-elect=false \
     --secure-port 0 --root-ca-file "$pki/ca.crt" --service-account-private-key-file "$pki/accounts.key" \

@@ -15,12 +15,21 @@ load() {
   for node in $(guests); do
     alive "$node" || continue
     say "Loading the image into $node"
-    guest_ssh "$node" "timeout 600 ctr -n k8s.io images import - > /dev/null &&
-      ctr -n k8s.io images tag --force localhost/epitaph:dev localhost/epitaph:$tag > /dev/null && sync" < "$state/image.tar" &
+    load_into "$node" "$tag" &
     loads+=($!)
   done
   for pid in "${loads[@]}"; do wait "$pid" || die "could not load the image"; done
 }
+
+# load_into NODE TAG: the archive goes over plain TCP, since an emulated guest takes as long to decrypt it as to import it.
+load_into() {
+  guest_ssh "$1" "timeout 600 busybox nc -l -p 9000 | timeout 600 ctr -n k8s.io images import - > /dev/null &&
+    ctr -n k8s.io images tag --force localhost/epitaph:dev localhost/epitaph:$2 > /dev/null && sync" < /dev/null &
+  await 120 "$1 to take the image" send_image "$1"
+  wait $!
+}
+
+send_image() { in_lab bash -c "cat > /dev/tcp/$(guest_ip "$1")/9000" < "$state/image.tar" 2> /dev/null; }
 
 # With two guests or more the aggregator is the shipped Deployment, cut to one pod on the last guest. With fewer it runs
 # on the host, so that the only guest can panic.

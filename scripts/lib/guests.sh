@@ -35,16 +35,20 @@ kvm_works() {
   [[ $output == *'trial boot worked'* ]]
 }
 
+# The trial takes seconds, and its result holds until the host boots again.
+accelerator=$cache/accelerator-$(< /proc/sys/kernel/random/boot_id)
+
 # choose_accelerator KERNEL-FOLDER
 choose_accelerator() {
-  [ ! -f "$state/accelerator" ] || return 0
+  [ ! -s "$accelerator" ] || return 0
+  rm -f "$cache"/accelerator-*
   if kvm_works "$1"; then
     say "Guests run under KVM"
     echo kvm
   else
     say "Guests are emulated, because a trial boot under KVM failed"
     echo tcg
-  fi > "$state/accelerator"
+  fi > "$accelerator"
 }
 
 # machine NODE KERNEL: prints the QEMU program and the arguments that choose the hardware, one on each line.
@@ -57,7 +61,7 @@ machine() {
     return
   fi
   choose_accelerator "$state/$1.kernel"
-  if [ "$(< "$state/accelerator")" = kvm ] && [ -z "${EPITAPH_LAB_ICOUNT:-}" ]; then
+  if [ "$(< "$accelerator")" = kvm ] && [ -z "${EPITAPH_LAB_ICOUNT:-}" ]; then
     printf '%s\n' "$(qemu_folder)/qemu-system-x86_64" -accel kvm -cpu host -smp "${cpus:-2}"
   else
     # This model has none of the features that are slow to emulate: AVX, SMAP and fast string moves.
