@@ -52,6 +52,15 @@ func (a *attempt) run(ctx context.Context) error {
 	if err != nil || !needed {
 		return err
 	}
+	if a.node == nil && a.gasp.Proven() && a.proofIsNew() {
+		later, err := a.laterPanic(ctx)
+		if err != nil {
+			return err
+		}
+		if later != nil {
+			return a.recordOvertaken(ctx, later)
+		}
+	}
 	if a.node == nil && a.stored == nil {
 		a.dismiss("there is no such Node")
 		return nil

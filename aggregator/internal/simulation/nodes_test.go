@@ -231,3 +231,25 @@ func TestOldRecordsGo(t *testing.T) {
 		o.Budget.Window = time.Minute
 	})
 }
+
+func TestAPanicThatTheNextOneOvertakesIsRecorded(t *testing.T) {
+	simulate(t, 1, func(w *world) {
+		w.start(3, 2)
+		time.Sleep(time.Minute)
+		m := w.machines[1]
+		var standby *replica
+		w.do(func() {
+			standby = w.replicas[1-slices.Index(w.replicas, w.leader())]
+			standby.cutFromPeer = true
+			m.panic(standby)
+		})
+		time.Sleep(time.Second)
+		w.do(func() { m.powerOn(0) })
+		w.await(func() error { return unless(m.keys != nil, "the second boot has no keys") })
+		w.do(func() { m.panic(w.leader()) })
+		w.await(func() error { return unless(m.node() == nil, "the Node is still there") })
+		w.do(func() { standby.cutFromPeer = false })
+		w.awaitRecord(m, api.NodeKernelPanic, api.OutcomeCancelled, "panicked again")
+		w.await(w.settled)
+	})
+}

@@ -36,6 +36,8 @@ type replica struct {
 	downUntil time.Time
 	// Until these times its requests hang, fail by chance or are slow, and its watches stand still.
 	cutUntil, flakyUntil, slowUntil, staleUntil time.Time
+	// cutFromPeer keeps it from reaching the other replica.
+	cutFromPeer bool
 }
 
 // process is one run of an aggregator. It implements app.Network.
@@ -176,7 +178,7 @@ func (p *process) Serve(ctx context.Context, handlers server.Handlers) error {
 func (p *process) PeerAddress() string { return p.address.GRPC.String() }
 
 func (p *process) DialPeer(address string, _ *tls.Config) (server.Connection, error) {
-	return &connection{w: p.w, to: netip.MustParseAddrPort(address), up: func() bool { return !p.killed }}, nil
+	return &connection{w: p.w, to: netip.MustParseAddrPort(address), up: func() bool { return !p.killed && !p.cutFromPeer }}, nil
 }
 
 func (p *process) DialKubelet(ctx context.Context, address string) (err error) {
