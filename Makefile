@@ -7,6 +7,8 @@ BIN ?= bin
 
 # The programs take their version from git wherever it can read the checkout, even if GOFLAGS has -buildvcs=false.
 BUILD_FLAGS := -ldflags='-s -w' $(shell git rev-parse --verify HEAD > /dev/null 2>&1 && echo -buildvcs=auto)
+# gRPC's tracing needs html/template, which makes the linker keep every exported method.
+AGENT_FLAGS := -tags grpcnotrace
 
 .PHONY: help build image push dist demo test test-unit e2e bench lint generate release-api
 
@@ -14,7 +16,7 @@ help: ## This list
 	@sed -n 's/^\([a-z0-9-]*\):.*## /\1\t/p' Makefile | expand -t 12
 
 build: ## The agent, its sender, the aggregator, the notifier and the plugin, in bin/; needs only Go
-	GOOS=linux go build $(BUILD_FLAGS) -o $(BIN)/epitaph-agent ./agent
+	GOOS=linux go build $(BUILD_FLAGS) $(AGENT_FLAGS) -o $(BIN)/epitaph-agent ./agent
 	GOOS=linux go build $(BUILD_FLAGS) -o $(BIN)/epitaph-last-gasp ./agent/sender
 	GOOS=linux go build $(BUILD_FLAGS) -o $(BIN)/epitaph-aggregator ./aggregator
 	GOOS=linux go build $(BUILD_FLAGS) -o $(BIN)/epitaph-notifier ./notifier
@@ -52,7 +54,7 @@ bench: ## The benchmarks, which also write build/bench.json; needs root
 lint: ## Type check, linters, and a check that generated files are current
 	@scripts/lint
 
-generate: ## Regenerate the eBPF objects, the protobuf code and the CRDs
+generate: ## Regenerate the eBPF objects, the protobuf code, the CRDs and the debug page
 	scripts/generate
 
 release-api: ## At a release: make the present gRPC schema the one that `make lint` holds later changes against

@@ -3,6 +3,7 @@ module epitaph.dev/epitaph
 go 1.26.0
 
 require (
+	github.com/a-h/templ v0.3.1100
 	github.com/cilium/ebpf v0.22.0
 	github.com/coder/websocket v1.8.15
 	github.com/cyphar/filepath-securejoin v0.7.0

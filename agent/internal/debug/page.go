@@ -1,20 +1,19 @@
 package debug
 
 import (
-	"bytes"
-	_ "embed"
 	"fmt"
-	"html/template"
 	"net/http"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/a-h/templ"
 	"golang.org/x/sys/unix"
 
 	"epitaph.dev/epitaph/agent/internal/coverage"
 	"epitaph.dev/epitaph/agent/internal/diskmonitor"
+	"epitaph.dev/epitaph/agent/internal/diskusage"
 	"epitaph.dev/epitaph/agent/internal/eviction"
 	"epitaph.dev/epitaph/agent/internal/kube"
 	"epitaph.dev/epitaph/agent/internal/usage"
@@ -25,27 +24,6 @@ import (
 )
 
 const shownExits = 20
-
-//go:embed page.html
-var pageSource string
-
-var pageTemplate = template.Must(template.New("page").Funcs(template.FuncMap{
-	"bytes":   text.Bytes,
-	"amount":  amount,
-	"percent": percent,
-	"bar":     bar,
-	"line":    sparkline,
-	"growth":  formatGrowth,
-	"span":    func(seconds *int64) string { return text.Span(time.Duration(*seconds) * time.Second) },
-	"life": func(r usage.Report) string {
-		return text.Span(time.Duration(r.StepSeconds) * time.Second * time.Duration(len(r.Samples)))
-	},
-	"share": func(share float64) string { return fmt.Sprintf("%.0f%%", 100*share) },
-	"minus": func(a, b int64) int64 { return a - b },
-	"first": func(order []diskmonitor.Candidate) []diskmonitor.Candidate {
-		return order[:min(len(order), wire.MaxEvictionOrder)]
-	},
-}).Parse(pageSource))
 
 // view is what the page shows.
 type view struct {
@@ -58,7 +36,6 @@ type view struct {
 	Sources  map[string]sources.Status
 	Coverage coverage.Coverage
 	Exits    []exit
-	Minutes  float64
 	History  func(podUID string) []int64
 }
 
@@ -67,7 +44,7 @@ type exit struct {
 	Pod, Container, Process, How string
 }
 
-func (p Pages) servePage(w http.ResponseWriter, _ *http.Request) {
+func (p Pages) servePage(w http.ResponseWriter, r *http.Request) {
 	v := view{
 		Node:     p.Node,
 		Level:    p.Level,
@@ -78,17 +55,10 @@ func (p Pages) servePage(w http.ResponseWriter, _ *http.Request) {
 		Sources:  p.Sources(),
 		Coverage: p.Coverage(),
 		Exits:    p.exits(),
-		Minutes:  diskmonitor.HistorySpan.Minutes(),
 		History:  p.History,
 	}
-	var page bytes.Buffer
-	if err := pageTemplate.Execute(&page, v); err != nil {
-		http.Error(w, err.Error(), http.StatusInternalServerError)
-		return
-	}
-	w.Header().Set("Content-Type", "text/html; charset=utf-8")
 	w.Header().Set("Content-Security-Policy", "default-src 'none'; style-src 'unsafe-inline'")
-	_, _ = page.WriteTo(w) // the reader has gone
+	templ.Handler(page(v)).ServeHTTP(w, r)
 }
 
 func (p Pages) exits() (exits []exit) {
@@ -142,6 +112,46 @@ func amount(of string, n int64) string {
 		return strconv.FormatInt(n, 10)
 	}
 	return text.Bytes(n)
+}
+
+func bytesIfAny(n int64) string {
+	if n == 0 {
+		return ""
+	}
+	return text.Bytes(n)
+}
+
+func span(seconds int64) string { return text.Span(time.Duration(seconds) * time.Second) }
+
+func share(fraction float64) string { return fmt.Sprintf("%.0f%%", 100*fraction) }
+
+func describeMethod(f *diskusage.Usage) string {
+	words := "by " + f.Method
+	if f.WhyWalked != "" {
+		words += " (" + f.WhyWalked + ")"
+	}
+	if f.Counting {
+		words += ", still counting"
+	}
+	return words
+}
+
+func describeFile(file diskusage.File) string {
+	words := text.Bytes(file.Bytes)
+	if file.BytesPerSecond != 0 {
+		words += ", +" + text.Bytes(file.BytesPerSecond) + "/s"
+	}
+	if file.Deleted {
+		words += ", deleted"
+	}
+	return words
+}
+
+func describeChannel(c coverage.Channel) string {
+	if c.Why == "" {
+		return c.Name + " is " + c.State + "."
+	}
+	return c.Name + " is " + c.State + " (" + c.Why + ")."
 }
 
 func percent(part, whole int64) string {
