@@ -38,6 +38,7 @@ import (
 	"epitaph.dev/epitaph/internal/program"
 	"epitaph.dev/epitaph/internal/sources"
 	"epitaph.dev/epitaph/internal/spool"
+	"epitaph.dev/epitaph/internal/timers"
 	"epitaph.dev/epitaph/internal/uplink"
 	"epitaph.dev/epitaph/internal/watchdog"
 	"epitaph.dev/epitaph/internal/wire"
@@ -58,6 +59,8 @@ func (o *options) run(ctx context.Context) error {
 	if o.uninstall {
 		return o.cleanUp(ctx)
 	}
+	timers.CountFromNow()
+	allowLateTimers()
 	config, err := program.Cluster(o.kubeconfig)
 	if err != nil {
 		return err

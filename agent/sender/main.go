@@ -41,6 +41,9 @@ func run(args []string) error {
 	if err := pin(cpu); err != nil {
 		return os.NewSyscallError("sched_setaffinity", err)
 	}
+	if err := wakeOnTime(); err != nil {
+		return os.NewSyscallError("prctl", err)
+	}
 	key := make([]byte, gaspframe.KeyBytes)
 	if _, err := io.ReadFull(os.Stdin, key); err != nil {
 		return err
@@ -67,6 +70,13 @@ func pin(cpu int) error {
 	only.Set(cpu)
 	mask := unsafe.Pointer(&only) //nolint:gosec // x/sys sets only one thread's affinity
 	_, _, errno := syscall.AllThreadsSyscall(unix.SYS_SCHED_SETAFFINITY, 0, unsafe.Sizeof(only), uintptr(mask))
+	return errorOf(errno)
+}
+
+// wakeOnTime drops the timer slack that the agent has passed on, for the kernel's usual one.
+func wakeOnTime() error {
+	const nanoseconds = 50_000
+	_, _, errno := syscall.AllThreadsSyscall(unix.SYS_PRCTL, unix.PR_SET_TIMERSLACK, nanoseconds, 0)
 	return errorOf(errno)
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"epitaph.dev/epitaph/internal/timers"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -61,8 +62,7 @@ func (l *link) pump(s Stream, takesRegistration bool) error {
 		go l.observe(s.Context(), l.statusWithRegistration, inquiries, report)
 	}
 
-	heartbeat := time.NewTicker(wire.HeartbeatInterval)
-	defer heartbeat.Stop()
+	heartbeat := timers.Aligned(wire.HeartbeatInterval)
 	var (
 		sent    uint64
 		status  *epitaphv1.Status
@@ -74,7 +74,8 @@ func (l *link) pump(s Stream, takesRegistration bool) error {
 		case err = <-broken:
 		case <-challenged:
 			err = send(s, &epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Answer{Answer: &epitaphv1.Challenge{}}})
-		case <-heartbeat.C:
+		case <-heartbeat:
+			heartbeat = timers.Aligned(wire.HeartbeatInterval)
 			err = send(s, &epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Heartbeat{Heartbeat: &epitaphv1.Heartbeat{}}})
 		case report := <-reports:
 			status = cmp.Or(report.GetStatus(), status)
@@ -132,8 +133,6 @@ func (l *link) statusWithRegistration() *epitaphv1.Status {
 func (l *link) observe(
 	ctx context.Context, current func() *epitaphv1.Status, inquiries <-chan *epitaphv1.Inquiry, report func(*epitaphv1.ReportRequest),
 ) {
-	ticker := time.NewTicker(statusInterval)
-	defer ticker.Stop()
 	for last := (*epitaphv1.Status)(nil); ; {
 		if status := current(); !proto.Equal(status, last) {
 			last = status
@@ -143,7 +142,7 @@ func (l *link) observe(
 		case inquiry := <-inquiries:
 			findings := &epitaphv1.Findings{Id: inquiry.GetId(), State: l.Inspect(inquiry)}
 			report(&epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Findings{Findings: findings}})
-		case <-ticker.C:
+		case <-timers.Aligned(statusInterval):
 		case <-ctx.Done():
 			return
 		}

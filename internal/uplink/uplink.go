@@ -10,10 +10,9 @@ import (
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/util/wait"
-
 	"epitaph.dev/epitaph/internal/sources"
 	"epitaph.dev/epitaph/internal/spool"
+	"epitaph.dev/epitaph/internal/timers"
 	"epitaph.dev/epitaph/internal/watchdog"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
@@ -48,7 +47,7 @@ func (u *Uplink) Run(ctx context.Context) error {
 	var running sync.WaitGroup
 	defer running.Wait()
 	var links []*link
-	wait.UntilWithContext(ctx, func(context.Context) {
+	timers.Repeat(ctx, time.Second, func(context.Context) {
 		defer watchdog.Turn(ctx, "uplink")()
 		wanted := u.Aggregators()
 		links = slices.DeleteFunc(links, func(l *link) bool {
@@ -67,7 +66,7 @@ func (u *Uplink) Run(ctx context.Context) error {
 			}
 		}
 		u.summarize(links)
-	}, time.Second)
+	})
 	return nil
 }
 

@@ -79,7 +79,7 @@ func (t *SelfTests[Path]) Due(now time.Time) (token uint64, due bool) {
 		t.roundDue = false
 		t.RetryNow()
 	}
-	if !t.waiting() || now.Before(t.next) {
+	if !t.Waiting() || now.Before(t.next) {
 		return 0, false
 	}
 	t.next = now.Add(t.retryDelay)
@@ -88,8 +88,8 @@ func (t *SelfTests[Path]) Due(now time.Time) (token uint64, due bool) {
 	return t.last, true
 }
 
-// waiting reports whether a path has yet to confirm this round.
-func (t *SelfTests[Path]) waiting() bool {
+// Waiting reports whether a path has yet to confirm this round.
+func (t *SelfTests[Path]) Waiting() bool {
 	for _, at := range t.confirmed {
 		if at.Before(t.began) {
 			return true

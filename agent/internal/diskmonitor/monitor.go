@@ -17,6 +17,7 @@ import (
 	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/agent/internal/kube"
 	"epitaph.dev/epitaph/internal/sources"
+	"epitaph.dev/epitaph/internal/timers"
 	"epitaph.dev/epitaph/internal/watchdog"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -73,8 +74,7 @@ func New(config Config) *Monitor {
 
 // Run watches until the context ends.
 func (m *Monitor) Run(ctx context.Context) error {
-	ticker := time.NewTicker(time.Second)
-	defer ticker.Stop()
+	due := timers.Aligned(time.Second)
 	filesystems := true
 	for {
 		done := watchdog.Turn(ctx, "filesystems")
@@ -87,7 +87,8 @@ func (m *Monitor) Run(ctx context.Context) error {
 			return nil
 		case <-m.changed:
 			filesystems = false
-		case <-ticker.C:
+		case <-due:
+			due = timers.Aligned(time.Second)
 			filesystems = true
 		}
 	}

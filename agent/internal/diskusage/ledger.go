@@ -18,11 +18,14 @@ import (
 	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/bpf"
 	"epitaph.dev/epitaph/internal/sources"
+	"epitaph.dev/epitaph/internal/timers"
 	"epitaph.dev/epitaph/internal/watchdog"
 )
 
 const (
 	tickInterval = 250 * time.Millisecond
+	// quietTicks is how often a ledger with nothing to follow looks for marks. A crossed limit must show within a second.
+	quietTicks = 2
 	// slowTicks is how often the folders are listed, filesystems measured, and deleted files looked at.
 	slowTicks = 4
 	// reportTicks is how often a Report is made while nothing changes.
@@ -63,17 +66,23 @@ type Ledger struct {
 func (l *Ledger) Run(ctx context.Context) error {
 	defer l.unload()
 	defer l.walks.Wait()
-	ticker := time.NewTicker(tickInterval)
-	defer ticker.Stop()
 	for {
 		done := watchdog.Turn(ctx, "disk")
 		l.ensureLoaded()
 		l.round(ctx, time.Now())
 		done()
+		quiet := !l.everyTick && l.activeFiles == 0
+		pause := tickInterval
+		if quiet {
+			pause = quietTicks * tickInterval
+		}
 		select {
 		case <-ctx.Done():
 			return nil
-		case <-ticker.C:
+		case <-timers.Aligned(pause):
+		}
+		if quiet { // no file's age is being counted, so the slow ticks can move to where the other loops wake
+			l.tick = max(l.tick, tick(timers.Count(tickInterval)))
 		}
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"epitaph.dev/epitaph/bpf"
 	"epitaph.dev/epitaph/internal/gaspframe"
 	"epitaph.dev/epitaph/internal/sources"
+	"epitaph.dev/epitaph/internal/timers"
 	"epitaph.dev/epitaph/internal/watchdog"
 	"epitaph.dev/epitaph/internal/wire"
 )
@@ -137,7 +138,7 @@ func (m *Manager) Run(ctx context.Context) error {
 		case <-ctx.Done():
 			return nil
 		case <-woken:
-		case <-time.After(pause):
+		case <-timers.Aligned(pause):
 		}
 	}
 }

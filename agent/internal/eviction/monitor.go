@@ -11,6 +11,7 @@ import (
 
 	"epitaph.dev/epitaph/agent/internal/growth"
 	"epitaph.dev/epitaph/internal/sources"
+	"epitaph.dev/epitaph/internal/timers"
 	"epitaph.dev/epitaph/internal/watchdog"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -67,7 +68,7 @@ func (m *Monitor) Run(ctx context.Context) error {
 		m.pollThresholds(ctx)
 		return nil
 	})
-	wait.UntilWithContext(ctx, m.sample, sampleInterval)
+	timers.Repeat(ctx, sampleInterval, m.sample)
 	return group.Wait()
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/bpf"
+	"epitaph.dev/epitaph/internal/timers"
 	"epitaph.dev/epitaph/internal/watchdog"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -57,7 +58,7 @@ func (r *reader) run(ctx context.Context) error {
 	var nextRefresh time.Time
 	for ctx.Err() == nil {
 		if !time.Now().Before(nextRefresh) {
-			nextRefresh = time.Now().Add(refreshInterval)
+			nextRefresh = timers.Next(refreshInterval)
 			r.refresh(ctx)
 		}
 		exit, ok, err := r.programs.Next(nextRefresh)

@@ -17,6 +17,7 @@ import (
 	"k8s.io/client-go/tools/cache"
 
 	"epitaph.dev/epitaph/internal/sources"
+	"epitaph.dev/epitaph/internal/timers"
 	"epitaph.dev/epitaph/internal/wire"
 )
 
@@ -92,7 +93,7 @@ func runInformer(ctx context.Context, informer cache.SharedIndexInformer, source
 		case err := <-failures:
 			failedAt = informer.LastSyncResourceVersion()
 			source.Fail(err)
-		case <-time.After(time.Second):
+		case <-timers.Aligned(time.Second):
 			if informer.HasSynced() && informer.LastSyncResourceVersion() != failedAt {
 				source.OK("")
 			}

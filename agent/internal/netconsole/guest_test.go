@@ -147,6 +147,35 @@ func TestTargetsFollowTheNetwork(t *testing.T) {
 	}
 }
 
+func TestEachChangeOfTheNetworkIsNoticed(t *testing.T) {
+	guest.Sh(t, "modprobe dummy numdummies=0; ip link add test0 type dummy")
+	t.Cleanup(func() { guest.Sh(t, "ip link del test0; ip rule del priority 7") })
+	network, err := subscribe()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer network.close()
+	for _, change := range []string{
+		"ip link set test0 arp on up",
+		"ip address add 10.80.0.2/24 dev test0",
+		"ip neighbour add 10.80.0.1 dev test0 lladdr 02:00:00:00:00:01",
+		"ip route add 10.81.0.0/24 via 10.80.0.1",
+		"ip rule add priority 7 to 10.81.0.0/24 table 7",
+		"seq -f 'route add 10.82.0.%g dev test0' 200 | ip -batch -", // more than the socket holds
+	} {
+		guest.Eventually(t, func() error {
+			if network.take() {
+				return errors.New("the network is still changing")
+			}
+			return nil
+		})
+		guest.Sh(t, "%s", change)
+		if !network.take() {
+			t.Errorf("missed: %s", change)
+		}
+	}
+}
+
 // unconfirmed is the reason on this kernel, for a target whose test lines go nowhere.
 func unconfirmed() wire.Reason {
 	if strings.HasPrefix(host.Setting("/proc/sys/kernel/osrelease"), "7.") && host.Setting("/proc/sys/kernel/panic") != "0" {

@@ -18,15 +18,16 @@ import (
 	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/agent/internal/notify"
 	"epitaph.dev/epitaph/internal/sources"
+	"epitaph.dev/epitaph/internal/timers"
 	"epitaph.dev/epitaph/internal/watchdog"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 const (
-	// checkInterval is how long a changed route can go unnoticed. Polling costs less than subscribing to every change of
-	// route and neighbour on a busy node, and cannot miss one.
-	checkInterval = 5 * time.Second
+	// checkInterval is how long a change of the network can go unnoticed, and quietChecks times that any other change, such
+	// as a crash kernel that has been loaded.
+	checkInterval, quietChecks = 5 * time.Second, 6
 	// refusedInterval spaces the tries on a device that the kernel refused, since each one writes to the kernel's log.
 	refusedInterval = 5 * time.Minute
 )
@@ -102,25 +103,56 @@ func (m *Manager) Run(ctx context.Context) error {
 		m.report(err, "")
 		return nil
 	}
-	for {
-		pause := checkInterval
+	network, err := subscribe()
+	if err != nil {
+		m.report(fmt.Errorf("follow the network: %w", err), "")
+		return nil
+	}
+	defer network.close()
+	for ctx.Err() == nil {
 		woken := m.wake.Next()
-		done := watchdog.Turn(ctx, "netconsole")
-		if err := prepare(ctx, m.Root); err != nil {
+		if err := m.turn(ctx); err != nil {
 			m.report(err, "")
-			pause = refusedInterval
-			woken = nil // or each wake-up would run modprobe again
-		} else {
-			m.reconcile()
+			select { // no wake-up counts, or each would run modprobe again
+			case <-ctx.Done():
+			case <-time.After(refusedInterval):
+			}
+			continue
 		}
-		done()
+		m.awaitChange(ctx, woken, network)
+	}
+	return nil
+}
+
+func (m *Manager) turn(ctx context.Context) error {
+	defer watchdog.Turn(ctx, "netconsole")()
+	if err := prepare(ctx, m.Root); err != nil {
+		return err
+	}
+	m.reconcile()
+	return nil
+}
+
+// awaitChange returns at the next check while a test is unconfirmed, or has failed.
+func (m *Manager) awaitChange(ctx context.Context, woken <-chan struct{}, network changes) {
+	for range quietChecks {
 		select {
 		case <-ctx.Done():
-			return nil
+			return
 		case <-woken:
-		case <-time.After(pause):
+			return
+		case <-timers.Aligned(checkInterval):
+		}
+		if network.take() || m.awaitsTest() {
+			return
 		}
 	}
+}
+
+func (m *Manager) awaitsTest() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.status.State == wire.Unproven || m.tests.Waiting()
 }
 
 func (m *Manager) reconcile() {

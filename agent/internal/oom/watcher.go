@@ -9,11 +9,11 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/protobuf/types/known/timestamppb"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"epitaph.dev/epitaph/agent/internal/cgroups"
 	"epitaph.dev/epitaph/agent/internal/kmsg"
 	"epitaph.dev/epitaph/internal/sources"
+	"epitaph.dev/epitaph/internal/timers"
 	"epitaph.dev/epitaph/internal/watchdog"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -41,7 +41,7 @@ func (w *Watcher) Run(ctx context.Context) error {
 		}
 		return nil
 	})
-	wait.UntilWithContext(ctx, w.poll, pollInterval)
+	timers.Repeat(ctx, pollInterval, w.poll)
 	return group.Wait()
 }
 

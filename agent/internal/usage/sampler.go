@@ -14,6 +14,7 @@ import (
 
 	"epitaph.dev/epitaph/agent/internal/cgroups"
 	"epitaph.dev/epitaph/agent/internal/kube"
+	"epitaph.dev/epitaph/internal/timers"
 	"epitaph.dev/epitaph/internal/watchdog"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -99,7 +100,7 @@ func (s *Sampler) follow(pods []kube.Pod) {
 	}
 }
 
-// sampleDue returns when the next sample is due. The times are multiples of the intervals, so that containers share a wake-up.
+// sampleDue returns when the next sample is due.
 func (s *Sampler) sampleDue(ctx context.Context) (next time.Time) {
 	defer watchdog.Turn(ctx, "usage")()
 	s.mu.Lock()
@@ -113,8 +114,7 @@ func (s *Sampler) sampleDue(ctx context.Context) (next time.Time) {
 				continue
 			}
 			s.warn(c, now)
-			interval := c.interval(now)
-			c.due = now.Add(interval - time.Duration(now.UnixNano())%interval)
+			c.due = timers.Next(c.interval(now))
 		}
 		if c.due.Before(next) {
 			next = c.due

@@ -9,9 +9,9 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
-	"k8s.io/apimachinery/pkg/util/wait"
 
 	"epitaph.dev/epitaph/agent/internal/diskusage/walk"
+	"epitaph.dev/epitaph/internal/timers"
 )
 
 const (
@@ -56,7 +56,7 @@ func (i *Images) Unused() Unused {
 // Run measures until the context ends.
 func (i *Images) Run(ctx context.Context) error {
 	var ended time.Time
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
+	timers.Repeat(ctx, time.Second, func(ctx context.Context) {
 		began := time.Now()
 		if began.Sub(ended) < measurePause || !i.wanted.Load() {
 			return
@@ -65,7 +65,7 @@ func (i *Images) Run(ctx context.Context) error {
 		sum := i.measure(ctx)
 		i.unused.Store(&Unused{Sum: sum, Measured: began})
 		ended = time.Now()
-	}, time.Second)
+	})
 	return nil
 }
 
