@@ -29,7 +29,7 @@ func (f *fragments) add(d datagram) (string, bool) {
 			*f = slices.Delete(*f, 0, 1)
 		}
 		i = len(*f)
-		*f = append(*f, &partial{header: d.header, body: make([]byte, d.total), missing: d.total})
+		*f = append(*f, &partial{header: strings.Clone(d.header), body: make([]byte, d.total), missing: d.total})
 	}
 	p := (*f)[i]
 	p.missing -= bytes.Count(p.body[d.offset:d.offset+len(d.body)], []byte{0})
@@ -54,31 +54,4 @@ func (l *lines) add(text string) []string {
 		}
 	}
 	return whole
-}
-
-// tail keeps the last whole lines that fit in its limit. It holds up to a quarter more, so as not to copy for each line.
-type tail struct {
-	limit int
-	text  []byte
-}
-
-// add takes a line in two parts, which saves joining them.
-func (t *tail) add(prefix []byte, line string) {
-	most := t.limit + t.limit/4
-	size := len(prefix) + len(line) + 1
-	if len(t.text)+size > most {
-		t.text = append(t.text[:0], t.kept()...)
-	}
-	if needed := len(t.text) + size; needed > cap(t.text) { // append would overshoot
-		t.text = append(make([]byte, 0, max(needed, min(2*needed, most))), t.text...)
-	}
-	t.text = append(append(append(t.text, prefix...), line...), '\n')
-}
-
-func (t *tail) kept() []byte {
-	if len(t.text) <= t.limit {
-		return t.text
-	}
-	_, kept, _ := bytes.Cut(t.text[len(t.text)-t.limit-1:], []byte{'\n'})
-	return kept
 }

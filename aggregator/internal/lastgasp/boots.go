@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -70,7 +71,7 @@ func (s *sender) acceptSecret(secret string) bool {
 	for _, bootID := range slices.Compact([]string{s.bootID, s.cluster.reportedBoot(s.node)}) {
 		if s.mayBeIn(bootID) && same(s.cluster.Keys(s.node, bootID).GetSecret()) {
 			s.confirmBoot(bootID)
-			s.secret = secret
+			s.secret = strings.Clone(secret)
 			return true
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"net/netip"
 	"slices"
 	"sync"
+	"unsafe"
 
 	"github.com/prometheus/client_golang/prometheus"
 
@@ -167,7 +168,8 @@ func (s *Receiver) Receive(packet []byte, from netip.AddrPort) (Panic, bool) {
 		s.unknown.Inc()
 		return Panic{}, false
 	}
-	d, err := parse(string(packet))
+	// A copy of each datagram would keep the garbage collector walking the whole cache. Whatever outlives this call is cloned.
+	d, err := parse(unsafe.String(unsafe.SliceData(packet), len(packet))) //nolint:gosec // see above
 	if err != nil {
 		s.malformed.Inc()
 		return Panic{}, false

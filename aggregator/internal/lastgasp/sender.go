@@ -112,7 +112,7 @@ func (s *sender) receive(d datagram, port uint16, senders int) (Panic, bool) {
 	}
 	if token, isTest := strings.CutPrefix(line, wire.TestLine); isTest {
 		if proof != api.ProofNone {
-			s.pendingTest = text.Clean(token, maxTokenBytes)
+			s.pendingTest = strings.Clone(text.Clean(token, maxTokenBytes))
 		}
 		return Panic{}, false
 	}
@@ -121,16 +121,17 @@ func (s *sender) receive(d datagram, port uint16, senders int) (Panic, bool) {
 	isOops := byKernel && !isPanic && kernellog.BeginsOops(line)
 	s.dying = s.dying || proof != api.ProofNone && (isOops || isPanic && byKernel)
 	if s.dying {
-		s.proven.limit = provenLogBytes
+		s.proven.setLimit(provenLogBytes)
 	} else {
-		s.proven.limit = min(max(fleetLogBytes/senders, unprovenLogBytes), provenLogBytes)
+		s.proven.setLimit(min(max(fleetLogBytes/senders, unprovenLogBytes), provenLogBytes))
 	}
 	log.add(d.appendStamp(make([]byte, 0, 40)), s.redact(line, maxLineBytes))
 	if !isOops && (!isPanic || d.priority != 0) {
 		return Panic{}, false
 	}
 	s.portGuessed = s.portGuessed || s.port != 0 && !rightPort
-	return Panic{s.node, s.bootID, proof, s.redact(message, MaxMessageBytes), isOops}, !isOops || proof != api.ProofNone
+	message = strings.Clone(s.redact(message, MaxMessageBytes))
+	return Panic{s.node, s.bootID, proof, message, isOops}, !isOops || proof != api.ProofNone
 }
 
 func (s *sender) receiveBasic(body string) (found Panic, ok bool) {
