@@ -67,7 +67,7 @@ func (c *Cache) Events(pod *corev1.Pod) (events []*corev1.Event) {
 func (c *Cache) OnEvent(about func(PodKey)) error {
 	notify := func(object any) {
 		for _, s := range c.podsWith(string(object.(*corev1.Event).InvolvedObject.UID)) {
-			about(s.key)
+			about(PodKey{s.node.Value(), s.uidOnNode})
 		}
 	}
 	_, err := c.events.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: notify, UpdateFunc: func(_, now any) { notify(now) }})

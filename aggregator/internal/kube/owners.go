@@ -3,7 +3,6 @@ package kube
 import (
 	"time"
 
-	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -60,7 +59,7 @@ func (c *Cache) Owner(pod *corev1.Pod) *api.Owner {
 	var above *metav1.OwnerReference
 	if job := c.Job(pod); job != nil {
 		above = metav1.GetControllerOfNoCopy(job)
-	} else if set := get[*appsv1.ReplicaSet](c.replicaSets, pod.Namespace, owner.Name); set != nil && set.UID == owner.UID {
+	} else if set := get[*metav1.PartialObjectMetadata](c.replicaSets, pod.Namespace, owner.Name); set != nil && set.UID == owner.UID {
 		above = metav1.GetControllerOfNoCopy(set)
 	}
 	if above != nil {

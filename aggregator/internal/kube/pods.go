@@ -2,12 +2,9 @@ package kube
 
 import (
 	"slices"
-	"unique"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/cache"
 
@@ -25,40 +22,10 @@ type PodKey struct{ Node, UID string }
 // KeyOf returns a pod's key.
 func KeyOf(pod *corev1.Pod) PodKey { return PodKey{pod.Spec.NodeName, wire.PodUID(pod)} }
 
-// storedPod is a packed pod, and what is needed without unpacking it. Pods are most of the aggregator's memory.
-type storedPod struct {
-	key                      PodKey
-	namespace, name, version string
-	uid, controller          types.UID
-	runsForJob               bool
-	indexes                  []string
-	packed                   podstate.Packed
-}
-
 // PodIndex finds the pods that match without a look at all others. Match gets the pod before it is trimmed.
 type PodIndex struct {
 	Name  string
 	Match func(*corev1.Pod) bool
-}
-
-func (c *Cache) pack(pod *corev1.Pod) *storedPod {
-	s := &storedPod{
-		key:       KeyOf(pod),
-		namespace: unique.Make(pod.Namespace).Value(),
-		name:      pod.Name,
-		version:   pod.ResourceVersion,
-		uid:       pod.UID,
-		packed:    podstate.Pack(podstate.Trim(pod, c.options.PodLabels)),
-	}
-	for _, index := range c.options.PodIndexes {
-		if index.Match(pod) {
-			s.indexes = append(s.indexes, index.Name)
-		}
-	}
-	class := ClassOf(pod)
-	s.controller = class.Controller
-	s.runsForJob = class.RunsForJob
-	return s
 }
 
 // PodClass is what decides a pod's place in a queue.
@@ -85,21 +52,13 @@ func (c *Cache) Class(key PodKey) (class PodClass, exists bool) {
 	if s == nil {
 		return PodClass{}, false
 	}
-	return PodClass{s.namespace, s.controller, s.runsForJob}, true
+	return PodClass{s.namespace(), s.controller(), s.runsForJob}, true
 }
-
-// These three methods let an informer hold a storedPod.
-
-func (s *storedPod) GetObjectMeta() metav1.Object {
-	return &metav1.ObjectMeta{Namespace: s.namespace, Name: s.name, UID: s.uid, ResourceVersion: s.version}
-}
-func (s *storedPod) GetObjectKind() schema.ObjectKind { return schema.EmptyObjectKind }
-func (s *storedPod) DeepCopyObject() runtime.Object   { return s }
 
 func (c *Cache) newPodInformer(pods apiclient.Watch) cache.SharedIndexInformer {
 	return newInformer(pods, &corev1.Pod{}, c.pack, cache.Indexers{
-		byKey:   index(func(s *storedPod) []string { return []string{bucket(s.key.UID)} }),
-		byNode:  index(func(s *storedPod) []string { return []string{s.key.Node} }),
+		byKey:   index(func(s *storedPod) []string { return []string{bucket(s.uidOnNode)} }),
+		byNode:  index(func(s *storedPod) []string { return []string{s.node.Value()} }),
 		byIndex: index(func(s *storedPod) []string { return s.indexes }),
 	})
 }
@@ -127,9 +86,9 @@ func (c *Cache) OnPodChange(changed func(before, now *corev1.Pod, gone bool)) er
 		if !ok {
 			return
 		}
-		pod := s.packed.Pod()
+		pod := s.unpack()
 		neverPlaced := (gone || pod.DeletionTimestamp != nil) && podstate.Condition(pod, corev1.PodScheduled).Status == corev1.ConditionFalse
-		if s.key.Node != "" || neverPlaced {
+		if s.node.Value() != "" || neverPlaced {
 			changed(before, pod, gone)
 		}
 	}
@@ -142,7 +101,7 @@ func (c *Cache) OnPodChange(changed func(before, now *corev1.Pod, gone bool)) er
 				notify(nil, before, true)
 				notify(nil, now, false)
 			case before.version != now.version:
-				notify(before.packed.Pod(), now, false)
+				notify(before.unpack(), now, false)
 			}
 		},
 	})
@@ -151,7 +110,7 @@ func (c *Cache) OnPodChange(changed func(before, now *corev1.Pod, gone bool)) er
 
 // podsWith returns several only for a static pod, whose UID can be the same on several nodes.
 func (c *Cache) podsWith(uid string) []*storedPod {
-	return slices.DeleteFunc(indexed[*storedPod](c.pods, byKey, bucket(uid)), func(s *storedPod) bool { return s.key.UID != uid })
+	return slices.DeleteFunc(indexed[*storedPod](c.pods, byKey, bucket(uid)), func(s *storedPod) bool { return s.uidOnNode != uid })
 }
 
 // bucket is the end of a UID. An index takes 400 bytes for each of its keys, so pods are not indexed by their whole UID.
@@ -159,7 +118,7 @@ func bucket(uid string) string { return uid[max(len(uid)-4, 0):] }
 
 func (c *Cache) find(key PodKey) (found *storedPod, elsewhere bool) {
 	for _, s := range c.podsWith(key.UID) {
-		if s.key == key {
+		if s.node.Value() == key.Node {
 			return s, false
 		}
 		elsewhere = elsewhere || string(s.uid) == key.UID
@@ -170,7 +129,7 @@ func (c *Cache) find(key PodKey) (found *storedPod, elsewhere bool) {
 // Pod returns the pod with that key, or nil.
 func (c *Cache) Pod(key PodKey) *corev1.Pod {
 	if s, _ := c.find(key); s != nil {
-		return s.packed.Pod()
+		return s.unpack()
 	}
 	return nil
 }
@@ -180,7 +139,7 @@ func (c *Cache) NamePod(node string, ref *epitaphv1.PodRef) (known, elsewhere bo
 	s, elsewhere := c.find(PodKey{node, ref.GetUid()})
 	if s != nil {
 		ref.Uid = string(s.uid)
-		ref.Namespace = s.namespace
+		ref.Namespace = s.namespace()
 		ref.Name = s.name
 	}
 	return s != nil, elsewhere
@@ -189,7 +148,7 @@ func (c *Cache) NamePod(node string, ref *epitaphv1.PodRef) (known, elsewhere bo
 // PodNamed returns the pod of that name, or nil.
 func (c *Cache) PodNamed(namespace, name string) *corev1.Pod {
 	if s := get[*storedPod](c.pods, namespace, name); s != nil {
-		return s.packed.Pod()
+		return s.unpack()
 	}
 	return nil
 }
@@ -198,8 +157,8 @@ func (c *Cache) PodNamed(namespace, name string) *corev1.Pod {
 func (c *Cache) NodesHosting(namespace string) map[string]bool {
 	nodes := map[string]bool{}
 	for _, object := range c.pods.GetStore().List() {
-		if s := object.(*storedPod); s.namespace == namespace && s.key.Node != "" {
-			nodes[s.key.Node] = true
+		if s := object.(*storedPod); s.namespace() == namespace && s.node.Value() != "" {
+			nodes[s.node.Value()] = true
 		}
 	}
 	return nodes
@@ -208,7 +167,7 @@ func (c *Cache) NodesHosting(namespace string) map[string]bool {
 // NodeOf returns the node of the pod with this name and UID, if that pod exists.
 func (c *Cache) NodeOf(pod *corev1.Pod) (node string, ok bool) {
 	if s := get[*storedPod](c.pods, pod.Namespace, pod.Name); s != nil && s.uid == pod.UID {
-		return s.key.Node, true
+		return s.node.Value(), true
 	}
 	return "", false
 }
@@ -216,7 +175,7 @@ func (c *Cache) NodeOf(pod *corev1.Pod) (node string, ok bool) {
 // PodName returns the namespace and the name of the pod with that UID, or two empty strings.
 func (c *Cache) PodName(uid string) (namespace, name string) {
 	for _, s := range c.podsWith(uid) {
-		return s.namespace, s.name
+		return s.namespace(), s.name
 	}
 	return "", ""
 }
@@ -224,7 +183,7 @@ func (c *Cache) PodName(uid string) (namespace, name string) {
 func unpack(all []*storedPod) []*corev1.Pod {
 	pods := make([]*corev1.Pod, len(all))
 	for i, s := range all {
-		pods[i] = s.packed.Pod()
+		pods[i] = s.unpack()
 	}
 	return pods
 }
@@ -248,14 +207,14 @@ func (c *Cache) PodsOf(w api.Workload) (pods []*corev1.Pod) {
 	belongs := map[types.UID]bool{} // by controller
 	for _, object := range c.pods.GetStore().List() {
 		s := object.(*storedPod)
-		if s.namespace != w.Namespace || s.controller == "" && (w.Kind != "Pod" || s.name != w.Name) {
+		if s.namespace() != w.Namespace || s.controller() == "" && (w.Kind != "Pod" || s.name != w.Name) {
 			continue
 		}
-		if _, known := belongs[s.controller]; !known {
-			belongs[s.controller] = c.Workload(s.packed.Pod()) == w
+		if _, known := belongs[s.controller()]; !known {
+			belongs[s.controller()] = c.Workload(s.unpack()) == w
 		}
-		if belongs[s.controller] {
-			pods = append(pods, s.packed.Pod())
+		if belongs[s.controller()] {
+			pods = append(pods, s.unpack())
 		}
 	}
 	return pods

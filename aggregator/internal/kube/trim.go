@@ -69,8 +69,8 @@ func (c *Cache) trimJob(job *batchv1.Job) *batchv1.Job {
 	return trimmed
 }
 
-func trimReplicaSet(set *appsv1.ReplicaSet) *appsv1.ReplicaSet {
-	return &appsv1.ReplicaSet{ObjectMeta: podstate.TrimMeta(set.ObjectMeta)}
+func trimReplicaSet(set *appsv1.ReplicaSet) *metav1.PartialObjectMetadata {
+	return &metav1.PartialObjectMetadata{ObjectMeta: podstate.TrimMeta(set.ObjectMeta)}
 }
 
 func trimVolume(volume *corev1.PersistentVolume) *corev1.PersistentVolume {
