@@ -9,9 +9,10 @@ import (
 )
 
 const (
-	// An owner's first ownEvents deaths of one cause get Events of their own. The rest are added up once every stormWindow,
-	// until a window has none. That leaves the sums a part of the 25 Events that an object may get at once.
-	ownEvents, stormWindow = 20, time.Minute
+	// An owner's first ownEvents deaths of one cause get Events of their own. The rest are added up at the end of
+	// each window, until one has none. The windows double from stormWindow to longestWindow, which keeps the sums within an
+	// object's rate: 25 Events at once, and then one every 5 minutes.
+	ownEvents, stormWindow, longestWindow = 20, time.Minute, 5 * time.Minute
 	// Beyond maxStorms owners and causes, nothing is merged.
 	maxStorms = 10_000
 )
@@ -46,7 +47,7 @@ func (a *Announcer) merges(key stormKey, message string) bool {
 		}
 		s = &storm{}
 		a.storms.byKind[key] = s
-		time.AfterFunc(stormWindow, func() { a.sumUp(key) })
+		time.AfterFunc(stormWindow, func() { a.sumUp(key, stormWindow) })
 	}
 	if s.told < ownEvents {
 		s.told++
@@ -58,7 +59,7 @@ func (a *Announcer) merges(key stormKey, message string) bool {
 	return true
 }
 
-func (a *Announcer) sumUp(key stormKey) {
+func (a *Announcer) sumUp(key stormKey, window time.Duration) {
 	a.storms.mu.Lock()
 	defer a.storms.mu.Unlock()
 	s := a.storms.byKind[key]
@@ -66,7 +67,8 @@ func (a *Announcer) sumUp(key stormKey) {
 		delete(a.storms.byKind, key)
 		return
 	}
-	a.warn(&key.owner, key.reason, fmt.Sprintf("%d more of its pods died this way within a minute. %s", s.merged, s.latest))
+	a.warn(&key.owner, key.reason, fmt.Sprintf("%d more of its pods died this way within %.0f min. %s", s.merged, window.Minutes(), s.latest))
 	s.merged = 0
-	time.AfterFunc(stormWindow, func() { a.sumUp(key) })
+	next := min(2*window, longestWindow)
+	time.AfterFunc(next, func() { a.sumUp(key, next) })
 }

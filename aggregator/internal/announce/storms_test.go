@@ -41,7 +41,7 @@ func TestAStormsEventsAreMergedAndHideNoOther(t *testing.T) {
 		}
 		job := &api.Owner{Kind: "Job", Name: "storm"}
 		die("noisy", job, 3000)
-		time.Sleep(3 * stormWindow)
+		time.Sleep(4 * stormWindow)
 		if got := written(); len(got) != 2*ownEvents+1 || !strings.HasPrefix(got[2*ownEvents].Message, "2980 more of its pods") || streamed != 3000 {
 			t.Errorf("got %d Events, ending in %v", len(got), got[len(got)-1])
 		}
@@ -49,6 +49,19 @@ func TestAStormsEventsAreMergedAndHideNoOther(t *testing.T) {
 		if got := written(); len(got) != 2 {
 			t.Errorf("after the storm, got %v", got)
 		}
+
+		lasting := &api.Owner{Kind: "Job", Name: "lasting"}
+		for range 120 {
+			die("noisy", lasting, 30)
+			time.Sleep(time.Minute)
+			for _, event := range written() {
+				if result, err := a.Events.correlator.EventCorrelate(event); err != nil || result.Skip {
+					t.Fatalf("in a long storm, the rate would drop %q: %v", event.Message, err)
+				}
+			}
+		}
+		time.Sleep(2 * longestWindow)
+		written()
 
 		die("noisy", nil, 3000)
 		die("quiet", nil, 1)

@@ -53,7 +53,7 @@ func (a *Aggregator) addControllers() {
 		Client: a.clients.pods, Labels: a.options.RecordLabels, MaxAge: a.options.PodRecordAge, Refused: a.metrics.refusedRecords,
 	}
 	if a.options.LastWords {
-		records.LastWords = podrecords.NewOptOuts()
+		records.LastWords = podrecords.NewLastWordsPolicy()
 	}
 	a.addNodeControllers(records)
 	a.addPodControllers(records)

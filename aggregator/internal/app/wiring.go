@@ -133,9 +133,9 @@ func (a *Aggregator) Run(ctx context.Context) error {
 func (a *Aggregator) lead(ctx context.Context) error {
 	o := a.options
 	slog.Info("leading", "on-panic", o.Policy.Mode, "remedies", o.Remedies)
-	// The agents come back within their longest pause, and then as fast as their tokens are reviewed.
-	reviews := time.Duration(a.cache.NodeCount()) * time.Second / server.ConnectionsPerSecond
-	a.agentsBackBy = time.Now().Add(25*time.Second + 2*reviews)
+	// The agents come back within their longest pause, and then as fast as a busy API server reviews their tokens.
+	const longestPause, slowReview = 25 * time.Second, 20 * time.Millisecond
+	a.agentsBackBy = time.Now().Add(longestPause + time.Duration(a.cache.NodeCount())*slowReview)
 	podTrimmer := &podrecords.Trimmer{Client: a.clients.events, MaxAge: o.PodRecordAge, MaxCount: o.PodRecords}
 	nodeTrimmer := &nodedeath.Trimmer{
 		Cache: a.cache, Client: a.clients.events, MaxAge: o.NodeRecordAge, MaxCount: o.NodeRecords, BudgetWindow: o.Budget.Window,

@@ -4,11 +4,14 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/cache"
+	"k8s.io/utils/lru"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
@@ -20,15 +23,41 @@ const maxLastWordsBytes, lastWordsMetadataBytes = 2048, 1100
 // A namespace's choice is remembered for a moment, so that a storm asks once.
 const maxNamespaces, optOutAge = 1024, 5 * time.Second
 
-// OptOuts knows which namespaces refuse last words.
-type OptOuts struct{ known *cache.LRUExpireCache }
+// An owner's pods get last words for wordsAtOnce deaths, and then for wordsPerSecond. Each costs a request, and a storm's
+// are much alike.
+const wordsAtOnce, wordsPerSecond, maxOwners = 100, 1, 10_000
 
-// NewOptOuts returns one that knows none yet.
-func NewOptOuts() *OptOuts { return &OptOuts{cache.NewLRUExpireCache(maxNamespaces)} }
+// LastWordsPolicy decides which deaths get their last words stored.
+type LastWordsPolicy struct {
+	namespaces *cache.LRUExpireCache // whether each allows them
 
-// allows is false with an error.
-func (o *OptOuts) allows(ctx context.Context, client *apiclient.Client, name string) (bool, error) {
-	if allowed, ok := o.known.Get(name); ok {
+	mu     sync.Mutex
+	owners *lru.Cache // a *rate.Limiter, by UID
+}
+
+// NewLastWordsPolicy returns one that knows no namespace yet.
+func NewLastWordsPolicy() *LastWordsPolicy {
+	return &LastWordsPolicy{namespaces: cache.NewLRUExpireCache(maxNamespaces), owners: lru.New(maxOwners)}
+}
+
+// withinRate counts a death. owner may be nil.
+func (p *LastWordsPolicy) withinRate(owner *api.Owner) bool {
+	if owner == nil {
+		return true
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	limiter, known := p.owners.Get(owner.UID)
+	if !known {
+		limiter = rate.NewLimiter(wordsPerSecond, wordsAtOnce)
+		p.owners.Add(owner.UID, limiter)
+	}
+	return limiter.(*rate.Limiter).Allow()
+}
+
+// allowedIn is false with an error.
+func (p *LastWordsPolicy) allowedIn(ctx context.Context, client *apiclient.Client, name string) (bool, error) {
+	if allowed, ok := p.namespaces.Get(name); ok {
 		return allowed.(bool), nil
 	}
 	namespace, err := client.Namespace(ctx, name)
@@ -36,16 +65,16 @@ func (o *OptOuts) allows(ctx context.Context, client *apiclient.Client, name str
 		return false, err
 	}
 	allowed := !api.RefusesLastWords(namespace)
-	o.known.Add(name, allowed, optOutAge)
+	p.namespaces.Add(name, allowed, optOutAge)
 	return allowed, nil
 }
 
-// SaveWithLastWords is Save, and also stores the words, if there are any and nobody has opted out.
+// SaveWithLastWords is Save, and also stores the words, if there are any and the policy allows.
 func (s *Store) SaveWithLastWords(ctx context.Context, pod *corev1.Pod, record api.PodRecord, words *api.LastWords) error {
-	if words == nil || s.LastWords == nil {
+	if words == nil || s.LastWords == nil || !s.LastWords.withinRate(record.Owner) {
 		return s.Save(ctx, pod, record)
 	}
-	allowed, err := s.LastWords.allows(ctx, s.Client, pod.Namespace)
+	allowed, err := s.LastWords.allowedIn(ctx, s.Client, pod.Namespace)
 	if s.unlessRefused(pod, err) != nil {
 		return err
 	}

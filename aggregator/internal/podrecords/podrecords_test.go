@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -105,4 +106,24 @@ func TestAStaleVerdictDoesNotUndoABetterOne(t *testing.T) {
 			t.Errorf("%s: got %s", name, got.ReasonCode)
 		}
 	}
+}
+
+func TestOnlyAStormsLastWordsAreThinnedOut(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		policy := NewLastWordsPolicy()
+		kept := func(owner *api.Owner, deaths int, every time.Duration) (count int) {
+			for range deaths {
+				if policy.withinRate(owner) {
+					count++
+				}
+				time.Sleep(every)
+			}
+			return count
+		}
+		storm := kept(&api.Owner{UID: "storm"}, 3000, time.Second/300)
+		steady := kept(&api.Owner{UID: "steady"}, 3000, time.Second)
+		if bare := kept(nil, 3000, 0); storm != wordsAtOnce+9 || steady != 3000 || bare != 3000 {
+			t.Errorf("kept %d of a storm's, %d of one death a second, and %d of pods without an owner", storm, steady, bare)
+		}
+	})
 }

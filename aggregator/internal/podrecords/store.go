@@ -38,7 +38,7 @@ type Store struct {
 	Labels []string
 	MaxAge time.Duration
 	// LastWords is nil where they are switched off.
-	LastWords *OptOuts
+	LastWords *LastWordsPolicy
 	// Refused counts the records that the API server will never take, by its reason.
 	Refused *prometheus.CounterVec
 }

@@ -27,7 +27,7 @@ import (
 )
 
 // ConnectionsPerSecond is how fast a whole fleet of agents can connect. Each costs a handshake and a review of its token.
-const ConnectionsPerSecond = 100
+const ConnectionsPerSecond = 500
 
 var (
 	// This is twice the largest cluster that Kubernetes supports. One address has room for all the watchers that the standby passes on.

@@ -22,7 +22,7 @@ import (
 
 const (
 	// maxReviews bounds the tokens that wait for the API server. Further callers are told to come back.
-	maxReviews    = 256
+	maxReviews    = 1024
 	reviewTimeout = 15 * time.Second
 	// nodeClaim is set by the API server for a token that is bound to a pod, from Kubernetes 1.30.
 	nodeClaim = "authentication.kubernetes.io/node-name"
