@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -22,8 +23,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"epitaph.dev/epitaph/agent/internal/coverage"
 	"epitaph.dev/epitaph/agent/internal/diskusage"
 	"epitaph.dev/epitaph/internal/sources"
+	"epitaph.dev/epitaph/internal/wire"
 )
 
 const (
@@ -34,10 +37,11 @@ const (
 )
 
 type footprint struct {
-	// RSS is the highest sample, and includes Maps. StartPeak is the kernel's high-water mark, without them.
+	// RSS is the highest sample, and includes Maps and Senders. StartPeak is the kernel's high-water mark, without them.
 	RSS          float64 `json:"agent_rss_mib"`
 	Anonymous    float64 `json:"agent_anonymous_mib"`
 	Maps         float64 `json:"agent_bpf_mib"`
+	Senders      float64 `json:"agent_senders_mib"`
 	StartPeak    float64 `json:"agent_start_peak_mib"`
 	Millicores   float64 `json:"agent_idle_millicores"`
 	ForkRatio    float64 `json:"fork_overhead_ratio"`
@@ -116,8 +120,13 @@ func get(path string) []byte {
 	return must(io.ReadAll(response.Body))
 }
 
-// allWorking reports whether every source works, and eBPF tracks every folder.
+// allWorking reports whether the last gasp is proven, every source works, and eBPF tracks every folder.
 func allWorking() bool {
+	var gasp coverage.Coverage
+	if json.Unmarshal(get("9473/debug/coverage"), &gasp) != nil || gasp.State != wire.Proven {
+		log.Print("the last gasp: ", gasp)
+		return false
+	}
 	var all map[string]sources.Status
 	var report struct {
 		Pods []struct{ Folders []diskusage.Usage }
@@ -155,6 +164,23 @@ func sum(pattern, field string) (total float64) {
 	return total
 }
 
+// children returns the IDs of a process's children, which for the agent are the last gasp's senders.
+func children(proc string) (pids []int) {
+	for _, file := range must(filepath.Glob(proc + "/task/*/children")) {
+		for pid := range strings.FieldsSeq(string(must(os.ReadFile(file)))) {
+			pids = append(pids, must(strconv.Atoi(pid)))
+		}
+	}
+	return pids
+}
+
+func cpuTimeOf(pids []int) (total time.Duration) {
+	for _, pid := range pids {
+		total += cpuTime(int32(^pid<<3 | 2)) // clock_getcpuclockid
+	}
+	return total
+}
+
 // measureFootprint runs the built agent, with the environment that the kernel's command line has passed on.
 func measureFootprint() (f footprint) {
 	check(shell(`ip link set lo up; modprobe overlay; mount -t cgroup2 none /sys/fs/cgroup; cd /sys/fs/cgroup
@@ -180,18 +206,22 @@ func measureFootprint() (f footprint) {
 
 	log.Print("a quiet node")
 	proc := fmt.Sprint("/proc/", agent.Process.Pid)
-	clock := int32(^agent.Process.Pid<<3 | 2) // clock_getcpuclockid
+	senders := children(proc)
+	for _, pid := range senders {
+		f.Senders += sum(fmt.Sprint("/proc/", pid, "/smaps_rollup"), "Pss") / 1024 // they share one program
+	}
+	processes := slices.Concat(senders, []int{agent.Process.Pid})
 	began := time.Now()
-	spent := cpuTime(clock)
+	spent := cpuTimeOf(processes)
 	f.Maps = sum(proc+"/fdinfo/*", "memlock") / (1 << 20)
 	for ; time.Since(began) < quietFor; time.Sleep(scrapeInterval) {
 		if len(get("9472/metrics")) == 0 {
 			log.Panic("the agent has stopped")
 		}
-		f.RSS = max(f.RSS, sum(proc+"/status", "VmRSS")/1024+f.Maps)
+		f.RSS = max(f.RSS, sum(proc+"/status", "VmRSS")/1024+f.Maps+f.Senders)
 		f.Anonymous = max(f.Anonymous, sum(proc+"/status", "RssAnon")/1024)
 	}
-	f.Millicores = 1000 * (cpuTime(clock) - spent).Seconds() / time.Since(began).Seconds()
+	f.Millicores = 1000 * (cpuTimeOf(processes) - spent).Seconds() / time.Since(began).Seconds()
 	f.StartPeak = sum(proc+"/status", "VmHWM") / 1024
 	probed := forkLoop(pods[0].UID)
 	probedOpens := syscallLoop(pods[0].UID, "open")

@@ -11,52 +11,21 @@ import (
 	"net/http/httptest"
 	"os"
 
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials"
-	"google.golang.org/grpc/keepalive"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/util/cert"
 
 	"epitaph.dev/epitaph/internal/wire"
-	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 // A guest that counts instructions has its own time, and so no network. These stand in for the agent's peers, at the wire.
-
-type aggregator struct {
-	epitaphv1.UnimplementedAgentServiceServer
-	leads bool
-}
-
-func (a aggregator) Report(stream epitaphv1.AgentService_ReportServer) error {
-	err := stream.Send(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Welcome{Welcome: &epitaphv1.Welcome{}}})
-	if err == nil && a.leads {
-		err = stream.Send(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Lead{Lead: &epitaphv1.Lead{}}})
-	}
-	for err == nil {
-		var request *epitaphv1.ReportRequest
-		request, err = stream.Recv()
-		if request.GetEvent() != nil {
-			ack := &epitaphv1.Ack{Sequences: []uint64{request.GetEvent().GetSequence()}}
-			err = stream.Send(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Ack{Ack: ack}})
-		}
-	}
-	return err
-}
 
 // startPeers serves two aggregators, an API server and a kubelet, and returns the agent's flags for them.
 func startPeers(pods []corev1.Pod) []string {
 	certificate, key, err := cert.GenerateSelfSignedCertKey(wire.ServerName("epitaph-system"), []net.IP{net.IPv4(127, 0, 0, 1)}, nil)
 	check(err)
 	config := &tls.Config{Certificates: []tls.Certificate{must(tls.X509KeyPair(certificate, key))}, MinVersion: tls.VersionTLS13}
-	for i, address := range []string{"127.0.0.1:9470", "127.0.0.2:9470"} {
-		pings := keepalive.EnforcementPolicy{MinTime: wire.HeartbeatInterval}
-		server := grpc.NewServer(grpc.Creds(credentials.NewTLS(config)), grpc.KeepaliveEnforcementPolicy(pings))
-		epitaphv1.RegisterAgentServiceServer(server, aggregator{leads: i == 0})
-		port := must(net.Listen("tcp", address))
-		go func() { check(server.Serve(port)) }()
-	}
+	startAggregators(config)
 
 	podList := corev1.PodList{
 		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "PodList"},
@@ -64,7 +33,7 @@ func startPeers(pods []corev1.Pod) []string {
 		Items:    pods,
 	}
 	const endpoints = `{"apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSliceList", "metadata": {"resourceVersion": "1"}, "items": [
-		{"metadata": {"name": "a"}, "endpoints": [{"addresses": ["127.0.0.1"]}, {"addresses": ["127.0.0.2"]}],
+		{"metadata": {"name": "a"}, "endpoints": [{"addresses": ["10.90.0.2"]}, {"addresses": ["10.90.0.3"]}],
 		 "ports": [{"name": "grpc", "port": 9470}, {"name": "netconsole", "port": 6666}]}]}`
 	const configz = `{"kubeletconfig": {"evictionHard":
 		{"memory.available": "100Mi", "nodefs.available": "10%", "nodefs.inodesFree": "5%", "imagefs.available": "15%"}}}`

@@ -42,71 +42,135 @@ func profile(t *testing.T, name, path string) {
 	}
 }
 
-// The controller manager would take the fleet's pods for orphans, and its nodes for dead.
-func TestMeasureFleet(t *testing.T) {
-	lab.WaitLimit = lab.LongWait
+// freezeControllers keeps the controller manager from taking simulated pods for orphans, and their nodes for dead.
+func freezeControllers(t *testing.T) {
 	for _, process := range []string{"controller-manager", "scheduler"} {
 		lab.Run(t, lab.Repo+"/scripts/lab", "freeze", process)
+		t.Cleanup(func() { lab.Run(t, lab.Repo+"/scripts/lab", "thaw", process) })
 	}
+}
+
+// useShippedEnvironment gives the aggregator the manifest's settings for Go's garbage collector.
+func useShippedEnvironment(t *testing.T) {
 	for _, name := range []string{"GOGC", "GOMEMLIMIT"} {
 		t.Setenv(name, lab.Run(t, "kubectl", "-n", lab.Namespace, "get", "deployment", "epitaph-aggregator", "-o",
 			`jsonpath={..env[?(@.name=="`+name+`")].value}`))
 	}
+}
+
+// fleetRun is one aggregator's life in a fleet.
+type fleetRun struct {
+	*fleet
+	size int
+	// paged keeps it from asking for streamed lists, which older API servers lack.
+	paged   bool
+	figures map[string]float64
+}
+
+func (r *fleetRun) name() string {
+	if r.paged {
+		return fmt.Sprint(r.size, "_paged")
+	}
+	return fmt.Sprint(r.size)
+}
+
+func (r *fleetRun) note(t *testing.T, name string, value float64) {
+	r.figures[name] = value
+	lab.Figure(t, name+"_at_"+r.name(), value)
+}
+
+func TestMeasureFleet(t *testing.T) {
+	lab.WaitLimit = lab.LongWait
 	token := lab.WatcherToken(t, "subscriber", "")
+	freezeControllers(t)
+	useShippedEnvironment(t)
 	f := &fleet{}
-	for _, size := range []int{500, 5000} {
-		f.grow(t, size)
-		t.Run(fmt.Sprint(size), func(t *testing.T) {
-			note := func(name string, value float64) { lab.Figure(t, fmt.Sprint(name, "_at_", size), value) }
-			began := time.Now()
-			startAggregator(t, "--log-level=info", "--pprof")
-			note("aggregator_start_s", time.Since(began).Seconds())
-
-			var reconnecting time.Time
-			var requests float64
-			victim := newNode(t)
-			note("panic_while_reconnecting_s", victim.timePanic(t, func() {
-				reconnecting = time.Now()
-				requests = answers(t, `lane="reviews"`)
-				f.run(t)
-				time.Sleep(2 * time.Second)
-			}, func() { victim.panic(t) }).Seconds())
-			lab.AwaitMetric(t, metricsAddress, "epitaph_netconsole_nodes_armed", float64(size))
-			note("reconnect_s", time.Since(reconnecting).Seconds())
-			note("reconnect_api_requests", answers(t, `lane="reviews"`)-requests)
-
-			began = time.Now()
-			spent := cpuSeconds(t)
-			profile(t, fmt.Sprint("idle-", size), "profile?seconds=25")
-			note("aggregator_idle_millicores", 1000*(cpuSeconds(t)-spent)/time.Since(began).Seconds())
-			profile(t, fmt.Sprint("heap-", size), "heap?gc=1")
-			note("aggregator_rss_mib", peakMiB(t))
-			calm := newNode(t)
-			note("panic_in_a_quiet_fleet_s", calm.timePanic(t, func() {}, func() { calm.panic(t) }).Seconds())
-			profiled := func(name string, measure func() float64) {
-				var saving sync.WaitGroup
-				saving.Go(func() { profile(t, fmt.Sprint(name, "-", size), "profile?seconds=5") })
-				note(name, measure())
-				saving.Wait()
+	small, large, paged := &fleetRun{size: 500}, &fleetRun{size: 5000}, &fleetRun{size: 5000, paged: true}
+	for _, r := range []*fleetRun{small, large, paged} {
+		t.Log("growing to", r.size, "nodes")
+		f.grow(t, r.size)
+		r.fleet = f
+		r.figures = map[string]float64{}
+		passed := t.Run(r.name(), func(t *testing.T) {
+			r.measureStart(t)
+			r.measureQuiet(t)
+			r.measureFloods(t, token)
+			if !r.paged {
+				r.note(t, "panic_in_a_storm_s", measurePanicInAStorm(t))
 			}
-			profiled("netconsole_datagrams_per_s", func() float64 { return f.measureDatagrams(t) })
-			received := subscribe(t, token)
-			profiled("ingest_events_per_s", func() float64 {
-				return f.measureIngest(t, received, func(m *member) []*epitaphv1.Event { return m.exits })
-			})
-			crossings := slices.Repeat([]*epitaphv1.Event{{Time: timestamppb.Now(), Kind: &epitaphv1.Event_SignalCrossing{SignalCrossing: &epitaphv1.SignalCrossing{
-				Signal: "nodefs.available", Hard: true, Met: true, Available: 9 << 30, Capacity: 100 << 30, Threshold: 10 << 30,
-			}}}}, restartedPerNode)
-			profiled("ingest_unjudged_per_s", func() float64 {
-				return f.measureIngest(t, received, func(*member) []*epitaphv1.Event { return crossings })
-			})
-			note("aggregator_flooded_rss_mib", peakMiB(t))
-			note("panic_in_a_storm_s", measurePanicInAStorm(t))
-			if connected := lab.Metric(t, metricsAddress, "epitaph_agents_connected"); connected < float64(size) {
+			r.note(t, "aggregator_rss_mib", peakMiB(t))
+			if connected := lab.Metric(t, metricsAddress, "epitaph_agents_connected"); connected < float64(r.size) {
 				t.Errorf("only %v agents are still connected", connected)
 			}
 		})
+		if !passed {
+			return
+		}
 	}
+	worse := func(name string) float64 { return max(large.figures[name], paged.figures[name]) }
+	lab.Figure(t, "aggregator_rss_mib", worse("aggregator_rss_mib"))
+	lab.Figure(t, "reconnect_s", worse("reconnect_s"))
+	lab.Figure(t, "panic_under_load_s", max(worse("panic_in_a_storm_s"), worse("panic_while_reconnecting_s")))
+	lab.Figure(t, "cost_growth_ratio", small.figures["ingest_events_per_s"]/large.figures["ingest_events_per_s"])
+}
+
+func (r *fleetRun) measureStart(t *testing.T) {
+	t.Setenv("KUBE_FEATURE_WatchListClient", fmt.Sprint(!r.paged))
+	began := time.Now()
+	startAggregator(t, "--log-level=info", "--pprof")
+	r.note(t, "aggregator_start_s", time.Since(began).Seconds())
+	const podsPerPage = 500
+	reads := answers(t, `lane="pods"`, `method="get"`)
+	if paged := reads > float64(r.size*podsPerNode/podsPerPage); paged != r.paged {
+		t.Fatalf("the caches took %v requests; streamed lists need EPITAPH_LAB_STREAMING", reads)
+	}
+
+	var requests float64
+	victim := newNode(t)
+	r.note(t, "panic_while_reconnecting_s", victim.timePanic(t, func() {
+		began = time.Now()
+		requests = answers(t, `lane="reviews"`)
+		r.run(t)
+		time.Sleep(2 * time.Second)
+	}, func() { victim.panic(t) }).Seconds())
+	lab.AwaitMetric(t, metricsAddress, "epitaph_netconsole_nodes_armed", float64(r.size))
+	r.note(t, "reconnect_s", time.Since(began).Seconds())
+	r.note(t, "reconnect_api_requests", answers(t, `lane="reviews"`)-requests)
+}
+
+func (r *fleetRun) measureQuiet(t *testing.T) {
+	began := time.Now()
+	spent := cpuSeconds(t)
+	profile(t, "idle-"+r.name(), "profile?seconds=25")
+	r.note(t, "aggregator_idle_millicores", 1000*(cpuSeconds(t)-spent)/time.Since(began).Seconds())
+	profile(t, "heap-"+r.name(), "heap?gc=1")
+	r.note(t, "aggregator_quiet_rss_mib", peakMiB(t))
+	r.note(t, "aggregator_stacks_mib", lab.Metric(t, metricsAddress, "go_memstats_stack_inuse_bytes")/(1<<20))
+	calm := newNode(t)
+	r.note(t, "panic_in_a_quiet_fleet_s", calm.timePanic(t, func() {}, func() { calm.panic(t) }).Seconds())
+}
+
+func (r *fleetRun) measureFloods(t *testing.T, token string) {
+	profiled := func(name string, measure func() float64) {
+		var saving sync.WaitGroup
+		saving.Go(func() { profile(t, name+"-"+r.name(), "profile?seconds=5") })
+		r.note(t, name, measure())
+		saving.Wait()
+	}
+	profiled("netconsole_datagrams_per_s", func() float64 { return r.measureDatagrams(t) })
+	received := subscribe(t, token)
+	profiled("ingest_events_per_s", func() float64 {
+		return r.measureIngest(t, received, func(m *member) []*epitaphv1.Event { return m.exits })
+	})
+	crossing := &epitaphv1.SignalCrossing{
+		Signal: "nodefs.available", Hard: true, Met: true, Available: 9 << 30, Capacity: 100 << 30, Threshold: 10 << 30,
+	}
+	event := &epitaphv1.Event{Time: timestamppb.Now(), Kind: &epitaphv1.Event_SignalCrossing{SignalCrossing: crossing}}
+	crossings := slices.Repeat([]*epitaphv1.Event{event}, restartedPerNode)
+	profiled("ingest_unjudged_per_s", func() float64 {
+		return r.measureIngest(t, received, func(*member) []*epitaphv1.Event { return crossings })
+	})
+	profile(t, "flooded-heap-"+r.name(), "heap?gc=1")
 }
 
 // subscribe counts the events that each subscriber gets.
@@ -146,7 +210,7 @@ func (f *fleet) measureIngest(t *testing.T, received *[subscribers]atomic.Uint64
 	}
 	spent := cpuSeconds(t)
 	acked := f.acked.Load()
-	written := answers(t, `lane="pods",method="patch"`)
+	written := answers(t, `lane="pods"`, `method="patch"`)
 	for sent := uint64(0); sent < benchEvents; {
 		for _, m := range f.members {
 			for _, event := range events(m) {
@@ -162,7 +226,7 @@ func (f *fleet) measureIngest(t *testing.T, received *[subscribers]atomic.Uint64
 	lab.Eventually(t, func() error {
 		return lab.Unless(f.acked.Load()-acked >= benchEvents, "%d are acknowledged", f.acked.Load()-acked)
 	})
-	written = answers(t, `lane="pods",method="patch"`) - written
+	written = answers(t, `lane="pods"`, `method="patch"`) - written
 	if written > 0 {
 		t.Errorf("%v verdicts were written", written)
 	}

@@ -6,19 +6,16 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"sync"
 	"testing"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 	watchtools "k8s.io/client-go/tools/watch"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/e2e/lab"
 )
 
@@ -96,72 +93,4 @@ func (n *node) timePanic(t *testing.T, prepare, lastGasp func()) time.Duration {
 	}
 	t.Fatal("the Node was not deleted")
 	return 0
-}
-
-// storm is pods that are about to crash, 100 on a node.
-type storm struct {
-	pods   []*corev1.Pod
-	agents []*agent
-
-	mu            sync.Mutex
-	died, written map[types.UID]time.Time
-}
-
-func newStorm(t *testing.T, count int) *storm {
-	s := &storm{died: map[types.UID]time.Time{}, written: map[types.UID]time.Time{}}
-	for len(s.pods) < count {
-		n := newNode(t)
-		s.pods = append(s.pods, n.runPods(t, "storm", 100)...)
-		s.agents = append(s.agents, n.connect(t).keepBeating(t))
-		changes := follow(t, "pods", "spec.nodeName="+n.name, s.pods[len(s.pods)-1].ResourceVersion)
-		go func() {
-			for change := range changes {
-				s.mu.Lock()
-				if pod, ok := change.Object.(*corev1.Pod); ok && pod.Annotations[api.PodCodeAnnotation] == string(api.Crashed) && s.written[pod.UID].IsZero() {
-					s.written[pod.UID] = time.Now()
-				}
-				s.mu.Unlock()
-			}
-		}()
-	}
-	return s
-}
-
-// blow ends a pod at each interval, whether or not the last one's status is written yet. Without one, 32 end at a time.
-func (s *storm) blow(t *testing.T, interval time.Duration) {
-	var dying sync.WaitGroup
-	began := time.Now()
-	for i, pod := range s.pods {
-		time.Sleep(time.Until(began.Add(time.Duration(i) * interval)))
-		if interval == 0 && i%32 == 0 {
-			dying.Wait()
-		}
-		s.agents[i/100].report(t, uint64(i+1), segfault(pod))
-		s.died[pod.UID] = time.Now()
-		dying.Go(func() { setFailed(t, pod, 139) })
-	}
-	dying.Wait()
-}
-
-func (s *storm) latencies(t *testing.T) (sorted []time.Duration) {
-	lab.Eventually(t, func() error {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		return lab.Unless(len(s.written) == len(s.pods), "%d pods have their verdict", len(s.written))
-	})
-	for uid, at := range s.died {
-		sorted = append(sorted, s.written[uid].Sub(at))
-	}
-	slices.Sort(sorted)
-	return sorted
-}
-
-func TestMeasureAnnotations(t *testing.T) {
-	lab.WaitLimit = lab.LongWait
-	startAggregator(t, "--log-level=info")
-	s := newStorm(t, 1500)
-	s.blow(t, time.Second/50)
-	latencies := s.latencies(t)
-	lab.Figure(t, "annotate_p50_s", latencies[len(latencies)/2].Seconds())
-	lab.Figure(t, "annotate_p99_s", latencies[len(latencies)*99/100].Seconds())
 }

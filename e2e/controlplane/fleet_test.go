@@ -5,7 +5,6 @@ package controlplane
 import (
 	"bytes"
 	"context"
-	"crypto/sha256"
 	"crypto/x509"
 	"encoding/json"
 	"fmt"
@@ -33,37 +32,10 @@ import (
 	"k8s.io/client-go/kubernetes/scheme"
 	"sigs.k8s.io/yaml"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/e2e/lab"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
-
-// podsPerNode includes the agent's. restartedPerNode of them have a stored verdict on a restart.
-const podsPerNode, restartedPerNode = 30, 10
-
-// typicalPod is a service with a proxy beside it.
-const typicalPod = `
-metadata:
-  labels: {app: shop, app.kubernetes.io/name: shop, app.kubernetes.io/version: 1.24.3, pod-template-hash: 7c5ddbdf54, team: storefront}
-  annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9090"}
-  ownerReferences: [{apiVersion: apps/v1, kind: ReplicaSet, name: shop-7c5ddbdf54, uid: 6ec0bd7f-11c0-43da-975e-2a8ad9ebae0b, controller: true}]
-spec:
-  restartPolicy: Always
-  terminationGracePeriodSeconds: 30
-  volumes: [{name: work, emptyDir: {sizeLimit: 1Gi}}, {name: config, configMap: {name: shop}}]
-  containers:
-    - &container
-      name: main
-      image: registry.example/storefront/shop:1.24.3
-      env: [{name: LOG_LEVEL, value: info}, {name: DATABASE, value: "postgres://shop.storefront.svc/shop"}]
-      resources: {requests: {cpu: 250m, memory: 512Mi, ephemeral-storage: 1Gi}, limits: {memory: 1Gi}}
-      livenessProbe: {httpGet: {path: /healthz, port: 8080}}
-      volumeMounts: [{name: work, mountPath: /work}, {name: config, mountPath: /etc/shop}]
-    - {<<: *container, name: proxy}
-status:
-  phase: Running
-  conditions: [{type: Initialized, status: "True"}, {type: Ready, status: "True"}, {type: ContainersReady, status: "True"}, {type: PodScheduled, status: "True"}]`
 
 // putAll writes objects straight into the lab's etcd, which takes seconds where the API would take many minutes.
 func putAll(objects map[string]runtime.Object) error {
@@ -84,7 +56,7 @@ func putAll(objects map[string]runtime.Object) error {
 		}
 		puts = append(puts, map[string]put{"requestPut": {[]byte("/registry/" + key), value}})
 	}
-	for batch := range slices.Chunk(puts, 128) {
+	for batch := range slices.Chunk(puts, 100) {
 		body, _ := json.Marshal(map[string][]map[string]put{"success": batch})
 		response, err := http.Post("http://127.0.0.1:2379/v3/kv/txn", "application/json", bytes.NewReader(body))
 		if err != nil {
@@ -100,6 +72,7 @@ func putAll(objects map[string]runtime.Object) error {
 
 // member is a node of the fleet, and its agent. Its address is one of loopback's.
 type member struct {
+	number              int
 	name, secret, token string
 	address             net.IP
 	leaseMeta           metav1.ObjectMeta
@@ -124,57 +97,21 @@ func (m *member) lease(objects map[string]runtime.Object) {
 	}
 }
 
-func (m *member) objects(template *corev1.Pod) map[string]runtime.Object {
-	node := (&node{name: m.name, address: m.address.String(), bootID: "boot-1"}).object()
-	node.UID = uuid.NewUUID()
-	node.Labels = template.Labels
-	objects := map[string]runtime.Object{"minions/" + m.name: node}
-	m.lease(objects)
-	for i := range podsPerNode {
-		pod := template.DeepCopy()
-		meta := newMeta(fmt.Sprint("team-", i), fmt.Sprint("shop-7c5ddbdf54-", m.name, "-", i))
-		if i == podsPerNode-1 {
-			meta.Namespace = lab.Namespace
-			meta.Name = "agent-" + m.name
-			pod.Spec.ServiceAccountName = "epitaph-agent"
-		}
-		pod.Namespace = meta.Namespace
-		pod.Name = meta.Name
-		pod.UID = meta.UID
-		pod.CreationTimestamp = meta.CreationTimestamp
-		pod.Spec.NodeName = m.name
-		pod.Status.StartTime = &meta.CreationTimestamp
-		id := func(run string) string { return fmt.Sprintf("%x", sha256.Sum256([]byte(pod.Name+run))) }
-		for _, c := range pod.Spec.Containers {
-			pod.Status.ContainerStatuses = append(pod.Status.ContainerStatuses, corev1.ContainerStatus{
-				Name: c.Name, Image: c.Image, ContainerID: "containerd://" + id(c.Name), State: corev1.ContainerState{
-					Running: &corev1.ContainerStateRunning{StartedAt: meta.CreationTimestamp},
-				},
-			})
-		}
-		if i < restartedPerNode {
-			exit := segfault(pod)
-			exit.GetContainerExit().ContainerId, m.exits = id("before"), append(m.exits, exit)
-			pod.Status.ContainerStatuses[0].LastTerminationState.Terminated = &corev1.ContainerStateTerminated{
-				ExitCode: 139, Reason: "Error", ContainerID: "containerd://" + id("before"),
-			}
-			pod.Annotations[api.RestartBasisAnnotation] = id("before")[:12] + "/exit0"
-			pod.Annotations[api.RestartReasonAnnotation] = `Container "main" crashed: process "app\x1b" died of SIGSEGV from the kernel.`
-		}
-		objects["pods/"+pod.Namespace+"/"+pod.Name] = pod
-	}
-	return objects
-}
-
 func (f *fleet) grow(t *testing.T, size int) {
 	var template corev1.Pod
-	lab.Check(t, yaml.Unmarshal([]byte(typicalPod), &template))
+	lab.Check(t, yaml.UnmarshalStrict(typicalPod, &template))
 	var group errgroup.Group
 	group.SetLimit(4)
 	for n := len(f.members); n < size; n++ {
-		m := &member{name: fmt.Sprint("fleet-",
-			n), address: net.IPv4(127, 1, byte(n/250), byte(n%250+1)), outbox: make(chan *epitaphv1.ReportRequest, 16)}
-		m.secret, m.leaseMeta, f.members = secretPrefix+"OF-"+m.name, newMeta(corev1.NamespaceNodeLease, m.name), append(f.members, m)
+		m := &member{
+			number:  n,
+			name:    fmt.Sprint("fleet-", n),
+			address: net.IPv4(127, 1, byte(n/250), byte(n%250+1)),
+			outbox:  make(chan *epitaphv1.ReportRequest, 16),
+		}
+		m.secret = secretPrefix + "OF-" + m.name
+		m.leaseMeta = newMeta(corev1.NamespaceNodeLease, m.name)
+		f.members = append(f.members, m)
 		group.Go(func() error {
 			if err := putAll(m.objects(&template)); err != nil {
 				return err

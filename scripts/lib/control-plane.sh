@@ -44,10 +44,25 @@ issue_certificates() {
   ssh-keygen -q -t ed25519 -N '' -f "$state/pki/ssh"
 }
 
+# conda-forge's etcd is too old for the API server to stream lists.
+etcd_program() {
+  if [ -n "${EPITAPH_LAB_STREAMING:-}" ]; then
+    echo "$(cached etcd-trixie /dev/null -- unpack_etcd)/etcd"
+  else
+    echo "$k8s/etcd"
+  fi
+}
+
+unpack_etcd() {
+  say "Fetching etcd, from Debian trixie"
+  bootstrap --variant=extract --include=etcd-server trixie "$1/root"
+  mv "$1/root/usr/bin/etcd" "$1/out/"
+}
+
 start_api_server() {
   local pki=$state/pki
   say "Starting the control plane"
-  start etcd "$k8s/etcd" --data-dir "$state/etcd"
+  start etcd "$(etcd_program)" --data-dir "$state/etcd" --quota-backend-bytes $((8 << 30)) # room for the benchmarks' fleet
   start apiserver "$k8s/kube-apiserver" --etcd-servers http://127.0.0.1:2379 \
     --advertise-address "$host_ip" --secure-port 443 --service-cluster-ip-range "${api_service_ip%.1}.0/24" \
     --tls-cert-file "$pki/apiserver.crt" --tls-private-key-file "$pki/apiserver.key" --client-ca-file "$pki/ca.crt" \
