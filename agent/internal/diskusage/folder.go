@@ -135,6 +135,9 @@ func (l *Ledger) reset(f *folder) {
 	*f = folder{Folder: f.Folder, id: f.id, schedule: schedule{misses: f.misses}}
 }
 
+// moving reports whether its files' growth or holders can change without a mark.
+func (f *folder) moving() bool { return len(f.active) > 0 || len(f.held) > 0 || f.deleted.Inodes > 0 }
+
 func (f *folder) usage(now time.Time) Usage {
 	u := Usage{Folder: f.Folder, Sum: f.total, Method: MethodWalk, Device: f.at.Device, Resolved: f.path, Files: f.files.report(now)}
 	if f.exact {

@@ -57,9 +57,11 @@ type Ledger struct {
 	activeFiles int // in all folders
 	// everyTick says that a folder is being walked or looked for. Without that or a mark, only the slow ticks have work.
 	everyTick bool
-	space     map[uint64]host.Filesystem // by device
-	audits    Audits
-	search    search
+	// settled says that only a mark can change a folder, so that slow ticks have no work either until a report is due.
+	settled bool
+	space   map[uint64]host.Filesystem // by device
+	audits  Audits
+	search  search
 }
 
 // Run measures until the context ends.
@@ -95,6 +97,7 @@ func (l *Ledger) round(ctx context.Context, now time.Time) {
 	if slow {
 		foldersChanged := l.reconcile()
 		reportDue = reportDue || foldersChanged
+		slow = reportDue || !l.settled
 	}
 	// The walks' results are taken before the marks and applied after them; see totals.include.
 	results := map[*folder]walkResults{}
@@ -133,6 +136,11 @@ func (l *Ledger) round(ctx context.Context, now time.Time) {
 		l.trackHolders(ctx, now)
 	}
 	l.publish(now, slow, reportDue)
+	l.settled = l.search.results == nil && !l.search.wanted && !slices.ContainsFunc(l.folders, l.needsSlowTicks)
+}
+
+func (l *Ledger) needsSlowTicks(f *folder) bool {
+	return !f.exact || f.walk != nil || f.moving() || f.lacksHolder(l.search.began)
 }
 
 // reconcile adds the folders of new pods and drops those of old ones.
@@ -184,9 +192,8 @@ func (l *Ledger) publish(now time.Time, slow, due bool) {
 	changed := due || !l.everyTick && l.audits != l.Report().Audits
 	for _, f := range l.folders {
 		state := published{f.total, f.deleted, len(f.held), f.exact}
-		moving := len(f.active) > 0 || len(f.held) > 0 || f.deleted.Inodes > 0 // its files' growth and holders change by themselves
 		walked := !f.exact && (f.walk != nil || f.ended.Equal(now))
-		changed = changed || walked || state != f.published || slow && moving
+		changed = changed || walked || state != f.published || slow && f.moving()
 		f.published = state
 	}
 	if !changed {

@@ -55,7 +55,7 @@ func (f *fixture) await(t *testing.T, wants ...func(Usage) error) Usage {
 }
 
 func (f *fixture) awaitWithin(limit time.Duration, wants ...func(Usage) error) (_ Usage, err error) {
-	for deadline := time.Now().Add(limit); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(limit); time.Now().Before(deadline); time.Sleep(tickInterval) {
 		folders := f.Report().Folders
 		err = nil
 		if len(folders) < len(f.Folders()) {

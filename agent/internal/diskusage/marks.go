@@ -42,6 +42,7 @@ func (l *Ledger) applyMarks(f *folder, changes bpf.Changes, now time.Time) {
 	for _, mark := range changes.Marks {
 		if mark.Inode != f.staging.Inode {
 			f.mark(mark, l.tick)
+			f.changed = true
 		}
 	}
 	idleAfter := idleTicks

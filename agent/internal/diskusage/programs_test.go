@@ -31,6 +31,7 @@ type fakeKernel struct {
 	mu                         sync.Mutex
 	loadErr, watchErr, takeErr error
 	loads, closes              int
+	changes                    map[uint32]bpf.Changes
 }
 
 func newFakeKernel(t *testing.T) *fakeKernel {
@@ -72,9 +73,12 @@ func (k *fakeKernel) Watch(bpf.Location, *unix.Statfs_t, uint32) (err error) {
 
 func (k *fakeKernel) Unwatch(bpf.Location, uint32) {}
 
-func (k *fakeKernel) Take() (_ map[uint32]bpf.Changes, err error) {
-	k.locked(func() { err, k.takeErr = k.takeErr, nil })
-	return nil, err
+func (k *fakeKernel) Take() (changes map[uint32]bpf.Changes, err error) {
+	k.locked(func() {
+		err, k.takeErr = k.takeErr, nil
+		changes, k.changes = k.changes, nil
+	})
+	return changes, err
 }
 
 func (k *fakeKernel) Close() error {
@@ -144,6 +148,44 @@ func TestNoRetryWhereUnsupportedOrSwitchedOff(t *testing.T) {
 		off.start(t)
 		unsupported.after(t, 30*time.Minute, "unsupported walk inodes=1 loads=1 closes=0")
 		off.after(t, 0, "unsupported walk inodes=1 loads=0 closes=0")
+	})
+}
+
+func TestAFolderIsAuditedSoonerWhileAuditsFindDrift(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		k := newFakeKernel(t)
+		k.start(t)
+		k.after(t, time.Second, "ok ebpf inodes=1 loads=1 closes=0")
+		must(t, write(string(k.Root)+"/work/unmarked", 1))
+		k.after(t, 29*time.Minute, "ok ebpf inodes=1 loads=1 closes=0")
+		k.after(t, 2*time.Minute, "ok ebpf inodes=2 loads=1 closes=0")
+		must(t, write(string(k.Root)+"/work/another", 1))
+		k.after(t, 10*time.Minute, "ok ebpf inodes=3 loads=1 closes=0")
+		k.after(t, 30*time.Minute, "ok ebpf inodes=3 loads=1 closes=0")
+		if audits := k.Report().Audits; audits.Count != 3 || audits.Drift.Inodes != 2 {
+			t.Errorf("got %+v; want two audits with drift, and one without", audits)
+		}
+	})
+}
+
+func TestASettledLedgerStillFollowsMarksAndNewFolders(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		k := newFakeKernel(t)
+		folders := k.Folders()
+		k.Folders = func() (listed []Folder) {
+			k.locked(func() { listed = folders })
+			return listed
+		}
+		k.start(t)
+		k.after(t, 62*time.Second, "ok ebpf inodes=1 loads=1 closes=0")
+		k.locked(func() { k.changes = map[uint32]bpf.Changes{1: {NeedsRescan: true}} })
+		must(t, write(string(k.Root)+"/work/file", 1))
+		k.after(t, time.Second, "ok ebpf inodes=2 loads=1 closes=0")
+
+		time.Sleep(time.Minute)
+		must(t, unix.Mkdir(string(k.Root)+"/new", 0o700))
+		k.locked(func() { folders = []Folder{{Path: "/new"}} })
+		k.after(t, 2*time.Second, "ok ebpf inodes=1 loads=1 closes=0")
 	})
 }
 

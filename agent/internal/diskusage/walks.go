@@ -13,8 +13,9 @@ import (
 )
 
 const (
-	// A walk gives each folder its first total. It is repeated each auditInterval to check a total that eBPF keeps.
-	auditInterval = 10 * time.Minute
+	// A walk gives each folder its first total. It is repeated each auditInterval to check a total that eBPF keeps, or each
+	// unchangedAuditInterval while neither eBPF nor an audit finds a change.
+	auditInterval, unchangedAuditInterval = 10 * time.Minute, 30 * time.Minute
 	// Any other folder is walked again after walkPause, or walkPauseFactor times its last walk if that is longer.
 	walkPause, walkPauseFactor = 10 * time.Second, 20
 	// The fast pair applies once its filesystem has lost fastAfterBytes or fastAfterInodes since the last walk began.
@@ -34,6 +35,7 @@ type schedule struct {
 	ended        time.Time
 	took         time.Duration
 	spaceAtStart host.Filesystem // when the last walk began
+	changed      bool            // since then, or by its correction
 	misses       int             // how often in a row the folder could not be opened
 	whyNotEBPF   error           // why the last walk says not to try eBPF
 }
@@ -49,8 +51,10 @@ func (s *schedule) walkDue(now time.Time, exact bool, space host.Filesystem) boo
 	switch {
 	case s.expectedSoon():
 		pause = 0
-	case exact:
+	case exact && s.changed:
 		pause = max(pause, auditInterval)
+	case exact:
+		pause = max(pause, unchangedAuditInterval)
 	case lostBytes >= fastAfterBytes || lostInodes >= fastAfterInodes:
 		pause = max(fastWalkPause, fastWalkPauseFactor*s.took)
 	}
@@ -126,6 +130,7 @@ func (l *Ledger) beginWalk(ctx context.Context, f *folder, now time.Time) {
 	p := &runningWalk{cancel: cancel, began: now, tick: l.tick, watched: f.watched}
 	f.walk = p
 	f.misses = 0
+	f.changed = false
 	f.spaceAtStart, _ = host.Statfs(f.path) // without it, the next walk gets the normal pause
 	f.beginRecount()
 	l.walks.Go(func() {
@@ -193,6 +198,7 @@ func (l *Ledger) endWalk(f *folder, results walkResults, now time.Time) {
 	}
 	if f.exact {
 		drift := count.sum.Minus(f.total)
+		f.changed = f.changed || drift != walk.Sum{}
 		l.audits.Count++
 		unsigned := walk.Sum{Bytes: max(drift.Bytes, -drift.Bytes), Inodes: max(drift.Inodes, -drift.Inodes)}
 		l.audits.Drift = l.audits.Drift.Plus(unsigned)
