@@ -23,11 +23,11 @@ import (
 )
 
 // startAggregators serves a leader and a standby. They are in a network namespace of their own, since an agent arms no
-// last gasp towards its own node.
+// last gasp towards its own node. The guest's two network cards are on one hub, since netconsole refuses a veth.
 func startAggregators(config *tls.Config) {
-	check(shell(`modprobe veth; ip netns add peers; ip link add eth0 type veth peer name eth0 netns peers
-		ip address add 10.90.0.1/24 dev eth0; ip link set eth0 up; ip -n peers link set eth0 up
-		for n in 2 3; do ip -n peers address add 10.90.0.$n/24 dev eth0; done`).Run())
+	check(shell(`modprobe virtio_net; ip netns add peers; ip link set eth1 netns peers
+		ip address add 10.90.0.1/24 dev eth0; ip link set eth0 up; ip -n peers link set eth1 up
+		for n in 2 3; do ip -n peers address add 10.90.0.$n/24 dev eth1; done`).Run())
 	var listening sync.WaitGroup
 	listening.Go(func() {
 		runtime.LockOSThread() // the thread ends with this goroutine

@@ -54,7 +54,7 @@ func measureAppends() (all []appendCost) {
 			for i := range costs {
 				costs[i].probed = append(costs[i].probed, costs[i].run(func() {
 					if costs[i].Place == "emptyDir" {
-						await("the ledger to count the file", func() bool { return a.usage().Bytes >= fileBytes })
+						await("the ledger to count the file", time.Hour, func() bool { return a.usage().Bytes >= fileBytes })
 					}
 				}))
 			}

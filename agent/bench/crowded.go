@@ -77,7 +77,7 @@ func measureVolume(disk string) (a *agent, c volumeCost) {
 	spent = cpuTime(unix.CLOCK_PROCESS_CPUTIME_ID)
 	writer := shell("while :; do head -c 65536 /dev/zero >> %s/log; sleep 1; done", volumeOn(disk))
 	check(writer.Start())
-	await("an audit", func() bool { return a.Ledger.Report().Audits.Count > 0 })
+	await("an audit", time.Hour, func() bool { return a.Ledger.Report().Audits.Count > 0 })
 	c.UpkeepCPU = (cpuTime(unix.CLOCK_PROCESS_CPUTIME_ID) - spent).Seconds() / time.Since(began).Seconds()
 	check(writer.Process.Kill())
 	_ = writer.Wait() // it was killed

@@ -32,7 +32,7 @@ import (
 const (
 	fullNode, nodeFiles = 110, 100_000
 	// quietFor spans one audit of every folder.
-	quietFor, scrapeInterval = 10 * time.Minute, 30 * time.Second
+	quietFor, scrapeInterval = 30 * time.Minute, 30 * time.Second
 	forks, forkRounds        = 1000, 9
 )
 
@@ -198,7 +198,7 @@ func measureFootprint() (f footprint) {
 	agent := exec.CommandContext(context.Background(), "/epitaph-agent", args...) //nolint:gosec // this program's own flags
 	agent.Stderr = os.Stderr
 	check(agent.Start())
-	await("every source to work", func() bool {
+	await("every source to work", 10*time.Minute, func() bool {
 		time.Sleep(20 * time.Second)
 		return allWorking()
 	})

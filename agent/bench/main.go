@@ -110,7 +110,7 @@ func startAgent(kubeletRoot string) *agent {
 	running.Go(func() { check(a.Ledger.Run(ctx)) })
 	running.Go(func() { check(a.Run(ctx)) })
 	a.stop = func() { cancel(); running.Wait() }
-	await("eBPF to keep the volume", func() bool { return a.usage().Method == diskusage.MethodEBPF })
+	await("eBPF to keep the volume", time.Hour, func() bool { return a.usage().Method == diskusage.MethodEBPF })
 	return a
 }
 
@@ -121,8 +121,8 @@ func (a *agent) usage() diskusage.Usage {
 	return diskusage.Usage{}
 }
 
-func await(what string, done func() bool) {
-	for deadline := time.Now().Add(time.Hour); !done(); time.Sleep(time.Second) {
+func await(what string, limit time.Duration, done func() bool) {
+	for deadline := time.Now().Add(limit); !done(); time.Sleep(time.Second) {
 		if time.Now().After(deadline) {
 			log.Panic("gave up waiting for ", what)
 		}
