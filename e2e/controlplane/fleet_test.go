@@ -33,6 +33,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"epitaph.dev/epitaph/e2e/lab"
+	"epitaph.dev/epitaph/internal/uplink"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -149,7 +150,7 @@ func (f *fleet) run(t *testing.T) {
 	})
 	for _, m := range f.members {
 		running.Go(func() {
-			for pause := 500 * time.Millisecond; t.Context().Err() == nil; pause = min(2*pause, 10*time.Second) {
+			for pause := uplink.MinPause; t.Context().Err() == nil; pause = min(2*pause, uplink.MaxPause) {
 				select {
 				case <-time.After(wait.Jitter(pause, 1)):
 					_ = f.stream(t.Context(), m, roots) // it tries again

@@ -12,9 +12,11 @@ import (
 )
 
 const (
-	// The pause between tries doubles from the first figure to the second, with up to as much again at random.
-	minPause, maxPause = 500 * time.Millisecond, 10 * time.Second
-	connectTimeout     = time.Minute
+	// MinPause is the pause after a first try. It doubles up to MaxPause, and gets up to as much again at random.
+	MinPause, MaxPause = 500 * time.Millisecond, 4 * time.Second
+	// After a stream that lasted stableAfter, the pauses begin anew.
+	stableAfter    = 10 * time.Second
+	connectTimeout = time.Minute
 )
 
 // link is the stream to one aggregator.
@@ -41,11 +43,11 @@ func (l *link) setState(state error) {
 
 // run connects, and connects again, until the context ends.
 func (l *link) run(ctx context.Context) {
-	for pause := minPause; ; pause = min(2*pause, maxPause) {
+	for pause := MinPause; ; pause = min(2*pause, MaxPause) {
 		began := time.Now()
 		l.setState(l.connect(ctx))
-		if time.Since(began) > maxPause {
-			pause = minPause
+		if time.Since(began) > stableAfter {
+			pause = MinPause
 		}
 		select {
 		case <-ctx.Done():

@@ -22,7 +22,9 @@ import (
 
 const (
 	// maxReviews bounds the tokens that wait for the API server. Further callers are told to come back.
-	maxReviews    = 1024
+	maxReviews = 1024
+	// maxSent of them are sent at a time. The API server queues by user, so more would stand ahead of a panic's requests.
+	maxSent       = 16
 	reviewTimeout = 15 * time.Second
 	// nodeClaim is set by the API server for a token that is bound to a pod, from Kubernetes 1.30.
 	nodeClaim = "authentication.kubernetes.io/node-name"
@@ -33,11 +35,17 @@ type Reviewer struct {
 	client  *apiclient.Client
 	agent   string
 	waiting *semaphore.Weighted
+	sent    *semaphore.Weighted
 }
 
 // NewReviewer returns a reviewer that takes the named service account for the agents'.
 func NewReviewer(client *apiclient.Client, namespace, agentAccount string) *Reviewer {
-	return &Reviewer{client, "system:serviceaccount:" + namespace + ":" + agentAccount, semaphore.NewWeighted(maxReviews)}
+	return &Reviewer{
+		client:  client,
+		agent:   "system:serviceaccount:" + namespace + ":" + agentAccount,
+		waiting: semaphore.NewWeighted(maxReviews),
+		sent:    semaphore.NewWeighted(maxSent),
+	}
 }
 
 func unavailable(err error) error {
@@ -57,6 +65,10 @@ func (r *Reviewer) user(ctx context.Context) (authnv1.UserInfo, error) {
 	defer r.waiting.Release(1)
 	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
+	if err := r.sent.Acquire(ctx, 1); err != nil {
+		return authnv1.UserInfo{}, unavailable(err)
+	}
+	defer r.sent.Release(1)
 	review, err := r.client.ReviewToken(ctx, token, wire.Audience)
 	if err != nil {
 		return authnv1.UserInfo{}, unavailable(err)
