@@ -3,9 +3,7 @@
 package main
 
 import (
-	"bufio"
 	"crypto/tls"
-	"io"
 	"net"
 	"os"
 	"runtime"
@@ -104,11 +102,9 @@ func (a *aggregator) readDatagrams(socket net.PacketConn) {
 
 func (a *aggregator) readFrames(connection net.Conn) {
 	defer connection.Close()
-	for stream := bufio.NewReader(connection); ; {
-		prefix, _ := stream.Peek(gaspframe.PrefixBytes)
-		length, err := gaspframe.Length(prefix)
-		packet := make([]byte, length)
-		if _, failed := io.ReadFull(stream, packet); err != nil || failed != nil {
+	for {
+		packet, err := gaspframe.Read(connection, make([]byte, gaspframe.MaxFrameBytes))
+		if err != nil {
 			return
 		}
 		a.confirm(packet)

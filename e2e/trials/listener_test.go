@@ -3,8 +3,6 @@
 package trials
 
 import (
-	"bufio"
-	"io"
 	"net"
 	"net/netip"
 	"slices"
@@ -56,11 +54,9 @@ func listen(t *testing.T) *listener {
 
 func (l *listener) read(connection net.Conn) {
 	defer connection.Close()
-	for stream := bufio.NewReader(connection); ; {
-		prefix, _ := stream.Peek(gaspframe.PrefixBytes)
-		length, err := gaspframe.Length(prefix)
-		packet := make([]byte, length)
-		if _, failed := io.ReadFull(stream, packet); err != nil || failed != nil {
+	for {
+		packet, err := gaspframe.Read(connection, make([]byte, gaspframe.MaxFrameBytes))
+		if err != nil {
 			return
 		}
 		l.take(packet, connection.RemoteAddr().(*net.TCPAddr).AddrPort().Addr())

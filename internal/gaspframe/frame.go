@@ -10,6 +10,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"hash"
+	"io"
 )
 
 // A frame is the magic, its own length (2 bytes, big-endian), its kind, index and count (1 each), the node and the boot
@@ -109,6 +110,21 @@ func Length(prefix []byte) (int, error) {
 		return 0, ErrMalformed
 	}
 	return length, nil
+}
+
+// Read takes the next frame from a stream, into a buffer of MaxFrameBytes.
+func Read(stream io.Reader, buffer []byte) ([]byte, error) {
+	if _, err := io.ReadFull(stream, buffer[:PrefixBytes]); err != nil {
+		return nil, err
+	}
+	length, err := Length(buffer)
+	if err != nil {
+		return nil, err
+	}
+	if _, err := io.ReadFull(stream, buffer[PrefixBytes:length]); err != nil {
+		return nil, err
+	}
+	return buffer[:length], nil
 }
 
 // Parse reads a frame, and does not check its signature. The text is a part of the packet.

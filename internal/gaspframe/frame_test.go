@@ -62,9 +62,13 @@ func FuzzParse(f *testing.F) {
 	f.Add(NewSigner("", "", key).Append(nil, Panic, 0, 0, nil))
 	f.Add([]byte(magic))
 	f.Fuzz(func(t *testing.T, packet []byte) {
+		read, readErr := Read(bytes.NewReader(packet), make([]byte, MaxFrameBytes))
 		frame, err := Parse(packet)
 		if err != nil {
 			return
+		}
+		if !bytes.Equal(read, packet) {
+			t.Errorf("a stream of %q gave %q: %v", packet, read, readErr)
 		}
 		again := NewSigner(frame.Node, frame.BootID, key).Append(nil, frame.Kind, int(frame.Index), int(frame.Count), frame.Text)
 		if signed := len(packet) - 32; len(again) != len(packet) || !bytes.Equal(again[:signed], packet[:signed]) || Verify(packet, key) != bytes.Equal(again, packet) {

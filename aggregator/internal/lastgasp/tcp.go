@@ -2,7 +2,7 @@ package lastgasp
 
 import (
 	"context"
-	"io"
+	"errors"
 	"log/slog"
 	"net"
 	"sync"
@@ -43,21 +43,17 @@ func (s *Receiver) ServeTCP(ctx context.Context, listener net.Listener, report f
 
 // readFrames returns at the first frame that is not valid.
 func (s *Receiver) readFrames(connection net.Conn, report func(Panic)) {
-	packet := make([]byte, gaspframe.MaxFrameBytes)
+	buffer := make([]byte, gaspframe.MaxFrameBytes)
 	for deadline := time.Now().Add(proofTimeout); connection.SetReadDeadline(deadline) == nil; deadline = (time.Time{}) {
-		if _, err := io.ReadFull(connection, packet[:gaspframe.PrefixBytes]); err != nil {
-			return
-		}
-		length, err := gaspframe.Length(packet)
-		if err != nil {
+		packet, err := gaspframe.Read(connection, buffer)
+		if errors.Is(err, gaspframe.ErrMalformed) {
 			s.malformed.Inc()
-			return
 		}
-		if _, err := io.ReadFull(connection, packet[gaspframe.PrefixBytes:length]); err != nil {
+		if err != nil {
 			return
 		}
 		s.mu.Lock()
-		found, valid := s.receiveFrame(packet[:length])
+		found, valid := s.receiveFrame(packet)
 		s.mu.Unlock()
 		if !valid {
 			return
