@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/tools/record/util"
 
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/aggregator/internal/turns"
 )
 
 const (
@@ -47,13 +48,13 @@ type EventWriter struct {
 	wake       chan struct{}
 
 	mu       sync.Mutex
-	lines    map[line][]*corev1.Event
-	turns    []line // those that have Events waiting
-	waiting  int
+	waiting  turns.Lines[line, *corev1.Event, *eventQueue]
 	lastName int64
 }
 
 type line struct{ namespace, reason string }
+
+type eventQueue = turns.Queue[*corev1.Event]
 
 // NewEventWriter returns one that holds its Events until it runs.
 func NewEventWriter(client *apiclient.Client, dropped *prometheus.CounterVec) *EventWriter {
@@ -66,7 +67,6 @@ func NewEventWriter(client *apiclient.Client, dropped *prometheus.CounterVec) *E
 		dropped:    dropped,
 		correlator: record.NewEventCorrelatorWithOptions(record.CorrelatorOptions{SpamKeyFunc: rateKey}),
 		wake:       make(chan struct{}, 1),
-		lines:      map[line][]*corev1.Event{},
 	}
 }
 
@@ -79,17 +79,13 @@ func (w *EventWriter) addAnnotated(about *corev1.ObjectReference, kind, reason, 
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	own := line{about.Namespace, reason}
-	if w.waiting >= maxWaiting || w.waiting >= crowded && len(w.lines[own]) >= reserved {
+	if w.waiting.Len() >= maxWaiting || w.waiting.Len() >= crowded && w.waiting.LenOf(own) >= reserved {
 		w.dropped.WithLabelValues(droppedQueue).Inc()
 		return
 	}
 	now := metav1.Now()
 	w.lastName = max(w.lastName+1, now.UnixNano())
-	if len(w.lines[own]) == 0 {
-		w.turns = append(w.turns, own)
-	}
-	w.waiting++
-	w.lines[own] = append(w.lines[own], &corev1.Event{
+	w.waiting.Join(own, &eventQueue{}).Add(&corev1.Event{
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace:   cmp.Or(about.Namespace, metav1.NamespaceDefault),
 			Name:        util.GenerateEventName(about.Name, w.lastName),
@@ -115,20 +111,10 @@ func (w *EventWriter) addAnnotated(about *corev1.ObjectReference, kind, reason, 
 func (w *EventWriter) next() *corev1.Event {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if len(w.turns) == 0 {
+	if w.waiting.Len() == 0 {
 		return nil
 	}
-	own := w.turns[0]
-	w.turns = w.turns[1:]
-	queue := w.lines[own]
-	if len(queue) == 1 {
-		delete(w.lines, own)
-	} else {
-		w.lines[own] = queue[1:]
-		w.turns = append(w.turns, own)
-	}
-	w.waiting--
-	return queue[0]
+	return w.waiting.Take()
 }
 
 // Run writes until the context ends.

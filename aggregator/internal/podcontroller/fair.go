@@ -4,89 +4,46 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"epitaph.dev/epitaph/aggregator/internal/kube"
+	"epitaph.dev/epitaph/aggregator/internal/turns"
 )
 
-// turns keeps a line for each name, and takes from each in turn.
-type turns[Name comparable, Line interface{ len() int }] struct {
-	lines map[Name]Line
-	order []Name
-}
-
-// line returns a name's line, which the caller must add to.
-func (t *turns[Name, Line]) line(name Name, empty func() Line) Line {
-	line, waits := t.lines[name]
-	if !waits {
-		if t.lines == nil {
-			t.lines = map[Name]Line{}
-		}
-		line = empty()
-		t.lines[name] = line
-		t.order = append(t.order, name)
-	}
-	return line
-}
-
-// take needs a line that is not empty.
-func (t *turns[Name, Line]) take(from func(Line) kube.PodKey) kube.PodKey {
-	name := t.order[0]
-	t.order = t.order[1:]
-	key := from(t.lines[name])
-	if t.lines[name].len() == 0 {
-		delete(t.lines, name)
-	} else {
-		t.order = append(t.order, name)
-	}
-	return key
-}
-
-func (t *turns[Name, Line]) len() int { return len(t.order) }
-
 // ownerLine has one controller's pods.
-type ownerLine struct{ urgent, others []kube.PodKey }
+type ownerLine struct{ urgent, others turns.Queue[kube.PodKey] }
 
-func (l *ownerLine) len() int { return len(l.urgent) + len(l.others) }
+func (l *ownerLine) Len() int { return l.urgent.Len() + l.others.Len() }
 
-func (l *ownerLine) take() kube.PodKey {
-	from := &l.others
-	if len(l.urgent) > 0 {
-		from = &l.urgent
+func (l *ownerLine) Take() kube.PodKey {
+	if l.urgent.Len() > 0 {
+		return l.urgent.Take()
 	}
-	key := (*from)[0]
-	*from = (*from)[1:]
-	return key
+	return l.others.Take()
 }
 
-type namespaceLine = turns[types.UID, *ownerLine]
+type namespaceLine = turns.Lines[types.UID, kube.PodKey, *ownerLine]
 
 // fairOrder is the order of the work queue. Namespaces take turns, and so do the owners in each. Of a Job's pods, those that
 // have yet to end go first, since its controller reads their conditions the moment that they do. They pass only their own
 // Job's pods, or a Job that fails by the thousand would hold up everyone else.
 type fairOrder struct {
 	classify   func(kube.PodKey) kube.PodClass
-	namespaces turns[string, *namespaceLine]
-	count      int
+	namespaces turns.Lines[string, kube.PodKey, *namespaceLine]
 }
 
 // These implement workqueue.Queue, whose user holds the lock.
 
 func (o *fairOrder) Touch(kube.PodKey) {}
-func (o *fairOrder) Len() int          { return o.count }
+func (o *fairOrder) Len() int          { return o.namespaces.Len() }
+func (o *fairOrder) Pop() kube.PodKey  { return o.namespaces.Take() }
 
 func (o *fairOrder) Push(key kube.PodKey) {
 	class := o.classify(key)
-	namespace := o.namespaces.line(class.Namespace, func() *namespaceLine { return &namespaceLine{} })
-	owner := namespace.line(class.Controller, func() *ownerLine { return &ownerLine{} })
+	namespace := o.namespaces.Join(class.Namespace, &namespaceLine{})
+	owner := namespace.Join(class.Controller, &ownerLine{})
 	if class.RunsForJob {
-		owner.urgent = append(owner.urgent, key)
+		owner.urgent.Add(key)
 	} else {
-		owner.others = append(owner.others, key)
+		owner.others.Add(key)
 	}
-	o.count++
-}
-
-func (o *fairOrder) Pop() kube.PodKey {
-	o.count--
-	return o.namespaces.take(func(namespace *namespaceLine) kube.PodKey { return namespace.take((*ownerLine).take) })
 }
 
 // classify also knows a pod that has lately gone.
