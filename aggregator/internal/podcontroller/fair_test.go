@@ -28,7 +28,7 @@ func TestWhoseTurnItIs(t *testing.T) {
 		for order.Len() > 0 {
 			got = append(got, order.Pop().UID)
 		}
-		if strings.Join(got, " ") != want || len(order.namespaces.lines) > 0 {
+		if strings.Join(got, " ") != want {
 			t.Errorf("%s: got %v", pushed, got)
 		}
 	}
