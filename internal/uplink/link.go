@@ -13,7 +13,9 @@ import (
 
 const (
 	// MinPause is the pause after a first try. It doubles up to MaxPause, and gets up to as much again at random.
-	MinPause, MaxPause = 500 * time.Millisecond, 4 * time.Second
+	MinPause = 500 * time.Millisecond
+	// MaxPause is short, since a node's panic cannot be proven to a new aggregator until its agent has connected.
+	MaxPause = 4 * time.Second
 	// After a stream that lasted stableAfter, the pauses begin anew.
 	stableAfter    = 10 * time.Second
 	connectTimeout = time.Minute

@@ -46,4 +46,4 @@ func (c changes) take() (changed bool) {
 	return changed
 }
 
-func (c changes) close() { unix.Close(c.socket) }
+func (c changes) close() { _ = unix.Close(c.socket) }
