@@ -55,6 +55,7 @@ type Config struct {
 type Controller struct {
 	Config
 
+	order    *fairOrder
 	queue    workqueue.TypedRateLimitingInterface[kube.PodKey]
 	evidence evidenceStore
 	versions versions
@@ -68,7 +69,8 @@ func New(config Config) *Controller {
 		evidence: evidenceStore{byPod: map[kube.PodKey]*podEvidence{}, perNode: map[string]int{}},
 		versions: versions{byOwner: lru.New(maxOwners)},
 	}
-	fair := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[kube.PodKey]{Queue: &fairOrder{classify: c.classify}})
+	c.order = &fairOrder{classify: c.classify}
+	fair := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[kube.PodKey]{Queue: c.order})
 	delaying := workqueue.NewTypedDelayingQueueWithConfig(workqueue.TypedDelayingQueueConfig[kube.PodKey]{Queue: fair})
 	c.queue = workqueue.NewTypedRateLimitingQueueWithConfig(backOff, workqueue.TypedRateLimitingQueueConfig[kube.PodKey]{DelayingQueue: delaying})
 	return c
@@ -98,7 +100,7 @@ func (c *Controller) Run(ctx context.Context) error {
 }
 
 // Waiting counts the pods that are due to be looked at.
-func (c *Controller) Waiting() int { return c.queue.Len() }
+func (c *Controller) Waiting() int { return c.order.waiting() }
 
 // Evidence returns what is known of a pod now.
 func (c *Controller) Evidence(key kube.PodKey) verdict.Evidence { return c.snapshot(key).evidence }
@@ -109,6 +111,7 @@ func (c *Controller) next(ctx context.Context) bool {
 		return false
 	}
 	defer c.queue.Done(key)
+	defer c.order.done(key) // first, since Done may give the pod to another worker
 	again, err := c.reconcile(ctx, key)
 	if err != nil {
 		if !apierrors.IsConflict(err) && ctx.Err() == nil {

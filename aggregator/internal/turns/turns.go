@@ -1,6 +1,8 @@
 // Package turns makes a queue fair: it keeps a line for each name, and takes from each in turn.
 package turns
 
+import "slices"
+
 // Line holds the items of one name.
 type Line[Item any] interface {
 	Len() int
@@ -38,6 +40,19 @@ func (t *Lines[Name, Item, L]) LenOf(name Name) int {
 		return line.Len()
 	}
 	return 0
+}
+
+// Has reports whether any line's name is wanted.
+func (t *Lines[Name, Item, L]) Has(wanted func(Name) bool) bool {
+	return slices.ContainsFunc(t.order, wanted)
+}
+
+// SkipTo gives the turn to the next wanted name, which must exist.
+func (t *Lines[Name, Item, L]) SkipTo(wanted func(Name) bool) Name {
+	for !wanted(t.order[0]) {
+		t.order = append(t.order[1:], t.order[0])
+	}
+	return t.order[0]
 }
 
 // Take returns an item of the line whose turn it is.
