@@ -25,12 +25,12 @@ type limit struct {
 type limitState struct {
 	near, over alarm
 	share      float64
-	use        *epitaphv1.StorageUse
+	limit      limit
 }
 
 // limitsOf leaves layers on a disk of their own out of a container's limit, as the kubelet does.
 func limitsOf(p pod, nodeFS uint64) []limit {
-	var limits []limit
+	limits := make([]limit, 0, len(p.EmptyDirs)+1)
 	for _, dir := range p.EmptyDirs {
 		if dir.LimitBytes > 0 {
 			volume := p.folders.where(func(f *diskusage.Usage) bool { return isVolume(f) && f.Name == dir.Name })
@@ -61,7 +61,7 @@ type limitWatch struct {
 
 // check returns the events that are due.
 func (w *limitWatch) check(pods []pod, nodeFS uint64, now time.Time) (events []*epitaphv1.Event) {
-	states := map[limitKey]*limitState{}
+	states := make(map[limitKey]*limitState, len(w.states))
 	w.overruns = nil
 	for _, p := range pods {
 		if p.Finished {
@@ -72,20 +72,24 @@ func (w *limitWatch) check(pods []pod, nodeFS uint64, now time.Time) (events []*
 			if state == nil {
 				state = &limitState{}
 			}
-			use := l.use()
-			held := wire.Held(use)
+			named, deleted := l.folders.sum()
+			held := named.Plus(deleted).Bytes
 			states[l.limitKey] = state
-			state.use = use
+			state.limit = l
 			state.share = float64(held) / float64(l.bytes)
 			// A volume in memory is mounted with its limit as its size, so it can only reach it.
 			over := held > l.bytes || held == l.bytes && !onDisk(l.folders[0])
+			becameNear := state.near.update(now, state.share >= nearShare, state.share < nearShare-limitMargin)
+			becameOver := state.over.update(now, over, state.share < 1-limitMargin)
+			if !over && !becameNear {
+				continue
+			}
+			use := l.use()
 			ref := &epitaphv1.PodRef{Uid: p.UID}
 			overrun := &epitaphv1.Event_StorageOverrun{StorageOverrun: use}
 			if over && len(w.overruns) < wire.MaxOverruns {
 				w.overruns = append(w.overruns, &epitaphv1.Event{Pod: ref, Kind: overrun})
 			}
-			becameNear := state.near.update(now, state.share >= nearShare, state.share < nearShare-limitMargin)
-			becameOver := state.over.update(now, over, state.share < 1-limitMargin)
 			if becameOver {
 				events = append(events, &epitaphv1.Event{Time: timestamppb.New(now), Pod: ref, Kind: overrun})
 			} else if becameNear {
@@ -104,7 +108,7 @@ func (w *limitWatch) nearest() map[string]*epitaphv1.StorageUse {
 	shares := map[string]float64{}
 	for key, state := range w.states {
 		if state.share >= shares[key.pod] {
-			uses[key.pod] = state.use
+			uses[key.pod] = state.limit.use()
 			shares[key.pod] = state.share
 		}
 	}
