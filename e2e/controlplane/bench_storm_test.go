@@ -51,8 +51,10 @@ func newStorm(t *testing.T, count int, changes ...func(*corev1.Pod)) *storm {
 }
 
 // blow ends a pod at each interval, whether or not the last one's status is written yet. Without one, 32 end at a time.
+// Each node writes one status at a time, as a kubelet's status manager does.
 func (s *storm) blow(t *testing.T, interval time.Duration) {
 	var dying sync.WaitGroup
+	kubelets := make([]sync.Mutex, len(s.agents))
 	began := time.Now()
 	for i, pod := range s.pods {
 		time.Sleep(time.Until(began.Add(time.Duration(i) * interval)))
@@ -65,9 +67,16 @@ func (s *storm) blow(t *testing.T, interval time.Duration) {
 		})
 		s.agents[i/100].report(t, uint64(2*i+2), segfault(pod))
 		s.died[pod.UID] = time.Now()
-		dying.Go(func() { setFailed(t, pod, 139) })
+		dying.Go(func() {
+			kubelets[i/100].Lock()
+			defer kubelets[i/100].Unlock()
+			setFailed(t, pod, 139)
+		})
 	}
 	dying.Wait()
+	if t.Failed() {
+		t.FailNow() // a pod that did not end gets no verdict to wait for
+	}
 }
 
 func (s *storm) latencies(t *testing.T) (sorted []time.Duration) {
