@@ -21,10 +21,12 @@ import (
 )
 
 const (
-	// maxReviews bounds the tokens that wait for the API server. Further callers are told to come back.
-	maxReviews = 1024
+	// maxReviews bounds the tokens that wait for the API server. Further callers are told to come back. It fits a whole
+	// fleet, because each caller that comes back costs another TLS handshake.
+	maxReviews = 6000
 	// maxSent of them are sent at a time. The API server queues by user, so more would stand ahead of a panic's requests.
-	maxSent       = 16
+	maxSent = 16
+	// reviewTimeout starts when a review is sent. Its caller decides how long to wait before that.
 	reviewTimeout = 15 * time.Second
 	// nodeClaim is set by the API server for a token that is bound to a pod, from Kubernetes 1.30.
 	nodeClaim = "authentication.kubernetes.io/node-name"
@@ -63,12 +65,12 @@ func (r *Reviewer) user(ctx context.Context) (authnv1.UserInfo, error) {
 		return authnv1.UserInfo{}, status.Error(codes.ResourceExhausted, "too many calls are waiting for review")
 	}
 	defer r.waiting.Release(1)
-	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
-	defer cancel()
 	if err := r.sent.Acquire(ctx, 1); err != nil {
-		return authnv1.UserInfo{}, unavailable(err)
+		return authnv1.UserInfo{}, status.FromContextError(err).Err()
 	}
 	defer r.sent.Release(1)
+	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
+	defer cancel()
 	review, err := r.client.ReviewToken(ctx, token, wire.Audience)
 	if err != nil {
 		return authnv1.UserInfo{}, unavailable(err)

@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
@@ -28,6 +29,7 @@ func TestAFleetsTokensWaitHereAndNotInTheAPIServer(t *testing.T) {
 		slow := &fakeapi.Client{Server: server, Before: func(context.Context, *fakeapi.Request) error {
 			arrived.Add(1)
 			<-answer
+			time.Sleep(reviewTimeout / 10) // so the last caller waits for many timeouts
 			return nil
 		}}
 		client, err := apiclient.New(slow.Config(), maxReviews)
