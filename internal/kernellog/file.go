@@ -63,6 +63,8 @@ type census struct{ printable, binary int }
 func (c *census) add(line string) {
 	for _, character := range line {
 		switch {
+		case '!' <= character && character <= '~': // most are, and need no look at Unicode's tables
+			c.printable++
 		case character == 0 || unicode.IsSpace(character):
 		case character != utf8.RuneError && unicode.IsPrint(character):
 			c.printable++
@@ -75,6 +77,9 @@ func (c *census) add(line string) {
 // unwrap returns the pieces of a log that one line of a file holds. It takes each string of JSON, whatever its key, and
 // works on a line, so that it also reads a document that is cut off or pasted in part.
 func unwrap(line string) (logs []string) {
+	if !strings.ContainsAny(line, `"\#^`) { // neither JSON nor escaped, as nearly every line
+		return []string{line}
+	}
 	if !startsAsJSON.MatchString(line) {
 		return []string{escapedEnds.Replace(line)}
 	}
