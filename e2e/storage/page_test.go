@@ -16,6 +16,7 @@ import (
 // testPage leaves build/debug-page.png.
 func (n node) testPage(t *testing.T) {
 	const file, process = `<img src=x onerror="document.title=1">`, `<script>1`
+	const growth = "+290 MiB" // it is sampled each second, so it appears after the pod's use does
 	ended := n.start(t, "odd-process", "printf '"+process+"' > /proc/self/comm; exit 3")
 	n.Await(t, func(e *epitaphv1.Event) bool {
 		return e.GetPod().GetName() == ended.Name && e.GetContainerExit() != nil
@@ -24,7 +25,11 @@ func (n node) testPage(t *testing.T) {
 	n.awaitPodReport(t, pod, func(p podReport) bool { return p.DeletedOpen.Bytes >= 90*mib })
 
 	// The agent listens on its node's loopback. This copy lacks its Content-Security-Policy, so escaping alone must do.
-	page := lab.SSH(t, n.name, "busybox wget -qO- 127.0.0.1:9473/")
+	var page string
+	lab.Eventually(t, func() error {
+		page = lab.SSH(t, n.name, "busybox wget -qO- 127.0.0.1:9473/")
+		return lab.Unless(strings.Contains(page, growth), "the page lacks %q:\n%s", growth, page)
+	})
 	document := lab.Browse(t, page, "debug-page.png")
 
 	var shown strings.Builder
@@ -37,7 +42,7 @@ func (n node) testPage(t *testing.T) {
 		}
 		drawn = drawn || element.Data == "polyline"
 	}
-	for _, want := range []string{file, process, "exit 3", "default/" + pod.Name, "+290 MiB", "The kubelet evicts below", "Eviction order", "nodefs.available", "netconsole"} {
+	for _, want := range []string{file, process, "exit 3", "default/" + pod.Name, growth, "The kubelet evicts below", "Eviction order", "nodefs.available", "netconsole"} {
 		if !strings.Contains(shown.String(), want) || !drawn {
 			t.Fatalf("the page lacks %q, or its lines:\n%s", want, &shown)
 		}
