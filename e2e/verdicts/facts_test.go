@@ -174,7 +174,8 @@ var memoryScenarios = []scenario{
 
 var wordScenarios = []scenario{
 	{"words", "node1", func(t *testing.T, s scene) {
-		pod := s.create(t, `seq 100; echo "no route to postgres://app:hunter2@db/$((6*7))" >&2; echo "given $((6*8))" > /dev/termination-log; exit 1`)
+		// One stream has it all, since the runtime keeps no order between stdout and stderr.
+		pod := s.create(t, `seq 100 >&2; echo "no route to postgres://app:hunter2@db/$((6*7))" >&2; echo "given $((6*8))" > /dev/termination-log; exit 1`)
 		answer := awaitWhy(t, `\| given 48\n(.*\n)*.*\| no route to postgres://app:\*\*\*@db/42`, pod.Name)
 		if strings.Contains(answer, "| 80\n") || !strings.Contains(answer, "| 99\n") {
 			t.Error("that is not the end of the log")
