@@ -118,8 +118,5 @@ func testPoorKernel(t *testing.T, _ *lab.Watcher) {
 		}
 		return nil
 	})
-	lab.Eventually(t, func() error {
-		_, err := lab.Try(nil, "curl", "-fs", "--max-time", "30", "http://10.77.0.12:19472/readyz")
-		return err
-	})
+	lab.AwaitURL(t, "http://10.77.0.12:19472/readyz")
 }

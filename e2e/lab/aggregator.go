@@ -96,9 +96,6 @@ func StartAggregator(t *testing.T, binary, health string, flags ...string) *Proc
 			t.Error("the aggregator has a data race")
 		}
 	})
-	Eventually(t, func() error {
-		_, err := Try(nil, "curl", "-fs", "http://"+health+"/readyz")
-		return err
-	})
+	AwaitURL(t, "http://"+health+"/readyz")
 	return p
 }

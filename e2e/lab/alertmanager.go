@@ -55,10 +55,7 @@ receivers: [{name: owner, webhook_configs: [{url: "` + receiver.URL + `", send_r
 	Check(t, os.WriteFile(dir+"/config.yaml", []byte(config), 0o600))
 	am.Process = Start(t, os.Getenv("EPITAPH_ALERTMANAGER"),
 		"--config.file="+dir+"/config.yaml", "--storage.path="+dir, "--web.listen-address="+address, "--cluster.listen-address=")
-	Eventually(t, func() error {
-		_, err := Try(nil, "curl", "-fs", "--noproxy", "*", "http://"+address+"/-/ready")
-		return err
-	})
+	AwaitURL(t, "http://"+address+"/-/ready")
 	return am
 }
 

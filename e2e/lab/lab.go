@@ -83,6 +83,15 @@ func Unless(holds bool, format string, args ...any) error {
 	return fmt.Errorf(format, args...)
 }
 
+// AwaitURL waits until a GET of the URL succeeds.
+func AwaitURL(t *testing.T, url string) {
+	t.Helper()
+	Eventually(t, func() error {
+		_, err := Try(nil, "curl", "-fs", "--noproxy", "*", "--max-time", "30", url)
+		return err
+	})
+}
+
 // Eventually repeats a check until it returns nil.
 func Eventually(t *testing.T, check func() error) {
 	t.Helper()
