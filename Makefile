@@ -46,7 +46,7 @@ test-unit: ## The quick part, with the simulation; needs only Go
 	@scripts/test-unit
 
 e2e: ## Every lab test, with the long scenarios; needs root
-	@scripts/test control-plane last-gasp kernels containerd-2 faults everyday facts verdicts cluster storage remedies scenarios trials operate rollout release
+	@scripts/test control-plane cluster facts storage scenarios trials faults release last-gasp kernels operate rollout remedies everyday verdicts containerd-2
 
 bench: ## The benchmarks, which also write build/bench.json; needs root
 	@scripts/bench
