@@ -1,6 +1,11 @@
 package v1alpha1
 
-import metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+import (
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
 
 // PodLastWords is what a container said last. It has its PodEpitaph's name, and goes when that does. It is a resource of its
 // own so that only those who may read the namespace's logs can read it.
@@ -39,11 +44,17 @@ type LastWords struct {
 	Log []string `json:"log,omitempty"`
 }
 
-// LastWordsKey with the value "false", as a label or an annotation of a pod or a namespace, keeps Epitaph from storing its
-// last words.
+// LastWordsKey, as a label or an annotation of a pod or a namespace, keeps Epitaph from storing its last words, unless its
+// value is a plain yes.
 const LastWordsKey = "epitaph.dev/last-words"
 
 // RefusesLastWords reports whether a pod or a namespace has opted out.
 func RefusesLastWords(object metav1.Object) bool {
-	return object.GetLabels()[LastWordsKey] == "false" || object.GetAnnotations()[LastWordsKey] == "false"
+	return optsOut(object.GetLabels()) || optsOut(object.GetAnnotations())
+}
+
+// optsOut takes a value that it does not know for a no, so that a typo stores nothing.
+func optsOut(entries map[string]string) bool {
+	value, set := entries[LastWordsKey]
+	return set && !slices.Contains([]string{"true", "yes", "on", "1"}, strings.ToLower(value))
 }
