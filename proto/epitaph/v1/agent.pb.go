@@ -927,14 +927,16 @@ func (x *SequencedEvent) GetLogTail() *LogTail {
 	return nil
 }
 
-// LogTail is the end of the log of a container that has exited. It is no Event, so that no watcher can get it.
+// LogTail has the last words of a container that has exited. It is no Event, so that no watcher can get it.
 type LogTail struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// As the node knows it.
 	PodUid      string `protobuf:"bytes,1,opt,name=pod_uid,json=podUid,proto3" json:"pod_uid,omitempty"`
 	ContainerId string `protobuf:"bytes,2,opt,name=container_id,json=containerId,proto3" json:"container_id,omitempty"`
-	// Escaped and masked.
-	Lines         []string `protobuf:"bytes,3,rep,name=lines,proto3" json:"lines,omitempty"`
+	// The end of its log, escaped and masked. It may be empty if there is a message.
+	Lines []string `protobuf:"bytes,3,rep,name=lines,proto3" json:"lines,omitempty"`
+	// Its termination message, escaped and masked.
+	Message       []string `protobuf:"bytes,4,rep,name=message,proto3" json:"message,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -986,6 +988,13 @@ func (x *LogTail) GetContainerId() string {
 func (x *LogTail) GetLines() []string {
 	if x != nil {
 		return x.Lines
+	}
+	return nil
+}
+
+func (x *LogTail) GetMessage() []string {
+	if x != nil {
+		return x.Message
 	}
 	return nil
 }
@@ -1758,11 +1767,12 @@ const file_epitaph_v1_agent_proto_rawDesc = "" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12'\n" +
 	"\x05event\x18\x02 \x01(\v2\x11.epitaph.v1.EventR\x05event\x12'\n" +
 	"\x04gone\x18\x03 \x01(\v2\x13.epitaph.v1.GonePodR\x04gone\x12.\n" +
-	"\blog_tail\x18\x04 \x01(\v2\x13.epitaph.v1.LogTailR\alogTail\"[\n" +
+	"\blog_tail\x18\x04 \x01(\v2\x13.epitaph.v1.LogTailR\alogTail\"u\n" +
 	"\aLogTail\x12\x17\n" +
 	"\apod_uid\x18\x01 \x01(\tR\x06podUid\x12!\n" +
 	"\fcontainer_id\x18\x02 \x01(\tR\vcontainerId\x12\x14\n" +
-	"\x05lines\x18\x03 \x03(\tR\x05lines\"\xa0\x02\n" +
+	"\x05lines\x18\x03 \x03(\tR\x05lines\x12\x18\n" +
+	"\amessage\x18\x04 \x03(\tR\amessage\"\xa0\x02\n" +
 	"\aGonePod\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x10\n" +
 	"\x03pod\x18\x02 \x01(\fR\x03pod\x12\x1a\n" +
