@@ -46,7 +46,7 @@ spec:
     - message: Epitaph may change only its own annotations
       expression: >-
         [variables.now.metadata.?annotations.orValue({}), variables.was.metadata.?annotations.orValue({})].all(one, one.all(key,
-        key.matches('^(epitaph[.]dev/(pod-termination-|last-restart-|remedy-)|pod[.]titus[.]netflix[.]com/pod-termination-)') ||
+        key.matches('^(epitaph[.]dev/(pod-termination-|last-restart-)|pod[.]titus[.]netflix[.]com/pod-termination-)') ||
         variables.now.metadata.?annotations[?key] == variables.was.metadata.?annotations[?key]))
     - message: Epitaph may change only a pod's conditions, phase, reason and message
       expression: >-
@@ -56,10 +56,10 @@ spec:
     - message: Epitaph may set no phase but Failed
       expression: >-
         variables.now.status.phase == variables.was.status.phase || variables.now.status.phase == 'Failed'
-    - message: Epitaph may change no conditions but epitaph.dev/Retryable and DisruptionTarget
+    - message: Epitaph may change no conditions but its own and DisruptionTarget
       expression: >-
         [variables.now.status.?conditions.orValue([]), variables.was.status.?conditions.orValue([])].all(one, one.all(c,
-        c.type in ['epitaph.dev/Retryable', 'DisruptionTarget'] ||
+        c.type.startsWith('epitaph.dev/') || c.type == 'DisruptionTarget' ||
         c in variables.now.status.?conditions.orValue([]) && c in variables.was.status.?conditions.orValue([])))
 ---
 apiVersion: admissionregistration.k8s.io/v1

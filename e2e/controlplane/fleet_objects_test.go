@@ -19,6 +19,7 @@ import (
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/e2e/lab"
+	"epitaph.dev/epitaph/internal/podstate"
 )
 
 // At 5,000 nodes, that makes 150,000 pods of 10,000 Deployments, 20,000 ReplicaSets, 10,000 Jobs, 50,000 Events and 5,000 volumes.
@@ -153,8 +154,12 @@ func (m *member) addRestart(pod *corev1.Pod) {
 	pod.Status.ContainerStatuses[0].LastTerminationState.Terminated = &corev1.ContainerStateTerminated{
 		ExitCode: 139, Reason: "Error", ContainerID: "containerd://" + id,
 	}
-	pod.Annotations[api.RestartBasisAnnotation] = id[:12] + "/exit0"
-	pod.Annotations[api.RestartReasonAnnotation] = `Container "main" crashed: process "app\x1b" died of SIGSEGV from the kernel.`
+	stored := podstate.StoredVerdict{
+		Restart: true, Code: api.Crashed, Subject: id[:12], Basis: []string{"exit0"},
+		Reason: `Container "main" crashed: process "app\x1b" died of SIGSEGV from the kernel.`,
+	}
+	pod.Status.Conditions = append(pod.Status.Conditions, stored.Condition())
+	pod.Annotations[api.RestartReasonAnnotation] = stored.Reason
 }
 
 func templateOf(pod *corev1.Pod) corev1.PodTemplateSpec {

@@ -255,8 +255,9 @@ func TestThePauseTheRateAndADryRunEvictNothing(t *testing.T) {
 	demandUntouched(t, first)
 
 	stop(syscall.SIGTERM)
-	lab.Run(t, "kubectl", "annotate", "pod", second.Name, api.RemedyBasisAnnotation+"="+string(second.UID)+"/left by a leader that died",
-		api.PodReasonAnnotation+"=the same")
+	lab.Run(t, "kubectl", "patch", "pod", second.Name, "--subresource=status", "-p", `{
+		"metadata": {"annotations": {"`+api.PodReasonAnnotation+`": "left by a leader that died"}},
+		"status": {"conditions": [{"type": "`+string(api.EvictingCondition)+`", "status": "True", "message": "the same"}]}}`)
 	lab.Run(t, lab.Repo+"/bin/kubectl-epitaph", "pause")
 	startRemedies(t, "--remedy-rate=1")
 	lab.AwaitPod(t, second.Name, func(p *corev1.Pod) bool { return len(p.Annotations) == 0 })

@@ -29,7 +29,8 @@ const (
 // NeedsTombstone reports whether a deleted pod's verdict is missing, or is Unknown. Its exit may still be in the spool, and
 // a leader that did not see the deletion can use that only together with the pod.
 func NeedsTombstone(pod *corev1.Pod) bool {
-	return !Judged(pod) || pod.Annotations[api.PodCodeAnnotation] == string(api.Unknown)
+	v, _ := EndVerdict(pod)
+	return !Judged(pod) || v.Code == api.Unknown
 }
 
 // Tombstone makes a trimmed pod as small as it has to be: by deflating it, and then by dropping its labels, images and messages.
@@ -58,7 +59,9 @@ func terse(pod *corev1.Pod) *corev1.Pod {
 			containers[i].Image = ""
 		}
 	}
-	delete(pod.Annotations, api.RestartReasonAnnotation)
+	pod.Status.Conditions = slices.DeleteFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+		return c.Type == api.RestartVerdictCondition
+	})
 	for _, status := range Statuses(pod) {
 		for _, ended := range []*corev1.ContainerStateTerminated{status.State.Terminated, status.LastTerminationState.Terminated} {
 			if ended != nil {

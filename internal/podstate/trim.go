@@ -12,13 +12,7 @@ import (
 // KueueCondition is what Kueue puts on a plain pod before it deletes it.
 const KueueCondition = "TerminationTarget"
 
-var annotations = []string{
-	api.PodBasisAnnotation, api.RestartBasisAnnotation, api.RemedyBasisAnnotation, api.SilentBootAnnotation,
-	api.PodReasonAnnotation, api.PodCodeAnnotation, api.PodCallerAnnotation, api.RestartReasonAnnotation,
-	api.MaxBackOffAnnotation, api.CleanExitCodesAnnotation,
-	api.TitusPodReasonAnnotation, api.TitusPodCallerAnnotation,
-	corev1.MirrorPodAnnotationKey,
-}
+var annotations = []string{api.MaxBackOffAnnotation, api.CleanExitCodesAnnotation, corev1.MirrorPodAnnotationKey}
 
 // TrimMeta keeps an object's identity, its owners and its deletion.
 func TrimMeta(meta metav1.ObjectMeta) metav1.ObjectMeta {
@@ -54,6 +48,10 @@ func Trim(pod *corev1.Pod, labels []string) *corev1.Pod {
 			metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, key, value)
 		}
 	}
+	if reason := ForeignReason(pod); reason != "" {
+		metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, api.TitusPodReasonAnnotation, reason)
+		metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, api.TitusPodCallerAnnotation, pod.Annotations[api.TitusPodCallerAnnotation])
+	}
 	if api.RefusesLastWords(pod) { // perhaps by a label
 		metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, api.LastWordsKey, "false")
 	}
@@ -80,7 +78,7 @@ func Labels(pod *corev1.Pod, keys []string) map[string]string {
 func trimConditions(pod *corev1.Pod) (kept []corev1.PodCondition) {
 	for _, condition := range pod.Status.Conditions {
 		switch condition.Type {
-		case corev1.DisruptionTarget, api.RetryableCondition, KueueCondition, corev1.AllContainersRestarting:
+		case corev1.DisruptionTarget, KueueCondition, corev1.AllContainersRestarting:
 			kept = append(kept, condition)
 		case corev1.PodScheduled:
 			if condition.Status == corev1.ConditionFalse {
@@ -95,6 +93,9 @@ func trimConditions(pod *corev1.Pod) (kept []corev1.PodCondition) {
 			}
 			kept = append(kept, brief)
 		default:
+			if api.IsOurCondition(condition.Type) {
+				kept = append(kept, condition)
+			}
 		}
 	}
 	return kept

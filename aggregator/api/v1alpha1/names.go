@@ -1,6 +1,10 @@
 package v1alpha1
 
-import corev1 "k8s.io/api/core/v1"
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+)
 
 // Annotations on pods.
 const (
@@ -18,14 +22,24 @@ const (
 	CleanExitCodesAnnotation = "epitaph.dev/clean-exit-codes"
 )
 
-// Epitaph's own bookkeeping on pods. The values may change with any release.
+// Epitaph's own bookkeeping on pods. It is in conditions, since a pod's owner cannot write those. The messages may change
+// with any release.
 const (
-	PodBasisAnnotation     = "epitaph.dev/pod-termination-basis"
-	RestartBasisAnnotation = "epitaph.dev/last-restart-basis"
-	RemedyBasisAnnotation  = "epitaph.dev/remedy-basis"
-	// SilentBootAnnotation is the ID of the boot that had fallen silent when RetryableCondition got SilentReason.
-	SilentBootAnnotation = "epitaph.dev/pod-termination-silent-boot"
+	// VerdictCondition holds the verdict on the pod's end, and RestartVerdictCondition that on its latest restart.
+	VerdictCondition        corev1.PodConditionType = "epitaph.dev/Verdict"
+	RestartVerdictCondition corev1.PodConditionType = "epitaph.dev/RestartVerdict"
+	// EvictingCondition says why a remedy has set out to evict the pod.
+	EvictingCondition corev1.PodConditionType = "epitaph.dev/Evicting"
+	// SilentBootCondition holds the ID of the boot that had fallen silent when RetryableCondition got SilentReason.
+	SilentBootCondition corev1.PodConditionType = "epitaph.dev/SilentBoot"
 )
+
+// IsOurCondition holds for those, and for RetryableCondition.
+func IsOurCondition(kind corev1.PodConditionType) bool {
+	return slices.Contains([]corev1.PodConditionType{
+		RetryableCondition, VerdictCondition, RestartVerdictCondition, EvictingCondition, SilentBootCondition,
+	}, kind)
+}
 
 // Annotations on PodEpitaphs, from which a reader can tell how far back the records reach.
 const (
@@ -124,4 +138,10 @@ const (
 	RetryableTrue    Retryable = "true"
 	RetryableFalse   Retryable = "false"
 	RetryableUnknown Retryable = "unknown"
+)
+
+// What `uninstall` removes from a pod.
+const (
+	RemedyBasisAnnotation = "epitaph.dev/remedy-basis"
+	SilentBootAnnotation  = "epitaph.dev/pod-termination-silent-boot"
 )

@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -12,7 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/types"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/podstate"
 )
 
 // Pod reads a pod.
@@ -60,9 +61,6 @@ func (c *Client) PatchPodAnyway(ctx context.Context, pod *corev1.Pod, change Pod
 		return nil, err
 	}
 	leftOut = err
-	if change.Status.Phase == "" && len(change.Status.Conditions) == 0 {
-		return leftOut, nil
-	}
 	change.Annotations = nil
 	if err := c.PatchPod(ctx, pod, change); err != nil {
 		return nil, err
@@ -87,12 +85,14 @@ func (c *Client) PatchPod(ctx context.Context, pod *corev1.Pod, change PodChange
 	return c.patchPod(ctx, pod, meta, status)
 }
 
-// RemoveFromPod removes annotations and the condition epitaph.dev/Retryable, if the pod has not changed since it was read.
-func (c *Client) RemoveFromPod(ctx context.Context, pod *corev1.Pod, annotations []string) error {
-	meta := patchMeta{UID: pod.UID, ResourceVersion: pod.ResourceVersion, Annotations: removing(annotations)}
-	meta.Annotations[api.SilentBootAnnotation] = nil // it belongs to the condition
-	status := `{"conditions": [{"type": "` + api.RetryableCondition + `", "$patch": "delete"}]}`
-	return c.patchPod(ctx, pod, meta, json.RawMessage(status))
+// RemoveFromPod removes annotations and conditions, if the pod has not changed since it was read.
+func (c *Client) RemoveFromPod(ctx context.Context, pod *corev1.Pod, marks podstate.Marks) error {
+	meta := patchMeta{UID: pod.UID, ResourceVersion: pod.ResourceVersion, Annotations: removing(marks.Annotations)}
+	var deletions []string
+	for _, kind := range marks.Conditions {
+		deletions = append(deletions, `{"type": "`+string(kind)+`", "$patch": "delete"}`)
+	}
+	return c.patchPod(ctx, pod, meta, json.RawMessage(`{"conditions": [`+strings.Join(deletions, ", ")+`]}`))
 }
 
 func (c *Client) patchPod(ctx context.Context, pod *corev1.Pod, meta patchMeta, status json.RawMessage) error {

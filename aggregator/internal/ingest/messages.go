@@ -86,8 +86,8 @@ func (s *Service) handleLogTail(from *session, sequence uint64, tail *epitaphv1.
 		ack()
 		return
 	}
-	lines := lastwords.Tail(tail.GetLines(), -1, lastwords.MaxLogBytes+lastwords.MaxLines)
-	s.Pods.AddLogTail(kube.PodKey{Node: from.node, UID: tail.GetPodUid()}, tail.GetContainerId(), lines, ack)
+	tail.Lines = lastwords.Tail(tail.GetLines(), -1, lastwords.MaxLogBytes+lastwords.MaxLines)
+	s.Pods.AddLogTail(kube.PodKey{Node: from.node, UID: tail.GetPodUid()}, tail, ack)
 }
 
 func (s *Service) handleTombstone(from *session, sequence uint64, gone *epitaphv1.GonePod) {

@@ -53,10 +53,10 @@ func (a *attempt) annotatePods(ctx context.Context) error {
 		if !listed || pod.Status.Phase == corev1.PodPending || pod.Status.Phase == corev1.PodSucceeded {
 			return nil
 		}
-		if v := a.verdictOn(pod); v.Supersedes(pod.Annotations) {
+		if v := a.verdictOn(pod); v.Supersedes(v.Predecessor(pod)) {
 			change := apiclient.PodChange{
 				Annotations: v.Annotations(pod, a.Fencer.Titus),
-				Status:      corev1.PodStatus{Conditions: v.Condition(pod)},
+				Status:      corev1.PodStatus{Conditions: append(v.Condition(pod), v.Stored().Condition())},
 			}
 			leftOut, err := a.Client.PatchPodAnyway(ctx, pod, change)
 			if err != nil && !apiclient.IsDenied(err) {

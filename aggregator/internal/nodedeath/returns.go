@@ -15,6 +15,7 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/internal/podstate"
 	"epitaph.dev/epitaph/internal/wire"
 )
 
@@ -99,11 +100,10 @@ func (m *Monitor) unannotatePods(ctx context.Context, n *nodeState, r *api.NodeR
 	}
 	for _, pod := range m.Cache.PodsOn(n.Name) {
 		death, _ := verdict.LatestDeath(pod, m.Cache.NodeRecordsOf(pod))
-		keys := verdict.Withdrawal(pod)
-		if keys == nil || death != nil {
+		if !verdict.AwaitsEndWithNode(pod) || death != nil {
 			continue
 		}
-		if err := m.Client.RemoveFromPod(ctx, pod, keys); apiclient.IgnoreStale(err) != nil {
+		if err := m.Client.RemoveFromPod(ctx, pod, podstate.EndMarks(pod)); apiclient.IgnoreStale(err) != nil {
 			return err
 		}
 	}
@@ -112,7 +112,7 @@ func (m *Monitor) unannotatePods(ctx context.Context, n *nodeState, r *api.NodeR
 
 // LostPods have the verdict NodeLost, and would be restarted if their machine registered again.
 var LostPods = kube.PodIndex{Name: "lost", Match: func(pod *corev1.Pod) bool {
-	lost := pod.Annotations[api.PodCodeAnnotation] == string(api.NodeLost) && verdict.Withdrawal(pod) != nil
+	lost := podstate.Condition(pod, api.VerdictCondition).Reason == string(api.NodeLost) && verdict.AwaitsEndWithNode(pod)
 	return lost && pod.Spec.RestartPolicy != corev1.RestartPolicyNever
 }}
 
@@ -122,7 +122,7 @@ func (m *Monitor) unannotateLostPods(ctx context.Context) (failure error) {
 		death, _ := verdict.LatestDeath(pod, m.Cache.NodeRecordsOf(pod))
 		stillLost := death != nil && death.ReasonCode == api.NodeLost && death.Returned == nil
 		if m.nodes[pod.Spec.NodeName] != nil && !stillLost {
-			failure = cmp.Or(failure, apiclient.IgnoreStale(m.Client.RemoveFromPod(ctx, pod, verdict.Withdrawal(pod))))
+			failure = cmp.Or(failure, apiclient.IgnoreStale(m.Client.RemoveFromPod(ctx, pod, podstate.EndMarks(pod))))
 		}
 	}
 	return failure

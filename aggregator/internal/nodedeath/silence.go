@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -71,24 +70,17 @@ func (m *Monitor) markPods(ctx context.Context, n *nodeState) error {
 		return err
 	}
 	for _, pod := range pods {
-		condition := corev1.PodCondition{
-			Type:    api.RetryableCondition,
-			Status:  corev1.ConditionTrue,
-			Reason:  api.SilentReason,
-			Message: "Node " + n.Name + " has fallen silent. This is withdrawn if it returns" + beforeBootID + bootOf(n.Node),
-		}
-		change := apiclient.PodChange{
-			Annotations: map[string]string{api.SilentBootAnnotation: bootOf(n.Node)},
-			Status:      corev1.PodStatus{Conditions: []corev1.PodCondition{condition}},
-			IfUnchanged: true,
-		}
-		leftOut, err := m.Client.PatchPodAnyway(ctx, pod, change)
+		conditions := []corev1.PodCondition{{
+			Type: api.RetryableCondition, Status: corev1.ConditionTrue, Reason: api.SilentReason,
+			Message: "Node " + n.Name + " has fallen silent. This is withdrawn if it returns without a reboot.",
+		}, {
+			Type: api.SilentBootCondition, Status: corev1.ConditionTrue, Reason: api.SilentReason, Message: bootOf(n.Node),
+		}}
+		err := m.Client.PatchPod(ctx, pod, apiclient.PodChange{Status: corev1.PodStatus{Conditions: conditions}, IfUnchanged: true})
 		if apiclient.IsDenied(err) {
-			leftOut, err = err, nil
 			n.denied = append(n.denied, pod.UID)
-		}
-		m.Announcer.NotWritten(pod, leftOut)
-		if apiclient.IgnoreStale(err) != nil {
+			m.Announcer.NotWritten(pod, err)
+		} else if apiclient.IgnoreStale(err) != nil {
 			return err
 		}
 	}
@@ -130,15 +122,12 @@ func readsRetryable(job *batchv1.Job) bool {
 	return false
 }
 
-// beforeBootID precedes the boot's ID in the condition's message. Releases without SilentBootAnnotation read it there.
-const beforeBootID = " in the boot "
-
-// silentBoot is the boot in which a pod's node fell silent.
-func silentBoot(pod *corev1.Pod) string {
-	if boot := pod.Annotations[api.SilentBootAnnotation]; boot != "" {
-		return boot
+// silentBoot is the boot in which a pod's node fell silent. Where the pod does not say, that is the node's present one.
+func (m *Monitor) silentBoot(pod *corev1.Pod) string {
+	boot := podstate.Condition(pod, api.SilentBootCondition).Message
+	if n := m.nodes[pod.Spec.NodeName]; boot == "" && n != nil {
+		return bootOf(n.Node)
 	}
-	_, boot, _ := strings.Cut(retryableOf(pod).Message, beforeBootID)
 	return boot
 }
 
@@ -146,10 +135,10 @@ func silentBoot(pod *corev1.Pod) string {
 func (m *Monitor) unmarkReturnedPods(ctx context.Context) (failure error) {
 	for _, pod := range m.Cache.PodsIn(SilentPods) {
 		marked := retryableOf(pod).LastTransitionTime.Time
-		if !m.aliveIn(pod.Spec.NodeName, silentBoot(pod), marked) {
+		if !m.aliveIn(pod.Spec.NodeName, m.silentBoot(pod), marked) {
 			continue
 		}
-		failure = cmp.Or(failure, apiclient.IgnoreStale(m.Client.RemoveFromPod(ctx, pod, nil)))
+		failure = cmp.Or(failure, apiclient.IgnoreStale(m.Client.RemoveFromPod(ctx, pod, podstate.SilenceMarks())))
 	}
 	return failure
 }

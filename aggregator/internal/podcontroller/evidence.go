@@ -60,8 +60,8 @@ type podEvidence struct {
 
 // progress is what has been done about a pod.
 type progress struct {
-	// stored are the annotations of the last verdict. The cache may be behind, or the pod gone.
-	stored    map[string]string
+	// stored is the last verdict. The cache may be behind, or the pod gone.
+	stored    podstate.StoredVerdict
 	announced announcement
 	recorded  time.Time
 	// waitingSince is when a tentative verdict first came up.
@@ -229,9 +229,9 @@ func (e *podEvidence) copy() verdict.Evidence {
 		exits[id] = held.exit
 		times[id] = held.at
 	}
-	tails := map[string][]string{}
+	tails := map[string]*epitaphv1.LogTail{}
 	for id, held := range e.logTails {
-		tails[id] = held.lines
+		tails[id] = held.tail
 	}
 	return verdict.Evidence{
 		LogTails: tails,

@@ -6,7 +6,6 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
 	"epitaph.dev/epitaph/internal/podstate"
@@ -40,8 +39,10 @@ func (c *Controller) AddExit(key kube.PodKey, exit *epitaphv1.ContainerExit, at 
 }
 
 // AddLogTail takes the end of a container's log.
-func (c *Controller) AddLogTail(key kube.PodKey, containerID string, lines []string, ack func()) {
-	added := c.addEvidence(key, func(e *podEvidence) { e.addLogTail(containerID, &heldLogTail{lines, pendingAck{time.Now(), ack}}) })
+func (c *Controller) AddLogTail(key kube.PodKey, tail *epitaphv1.LogTail, ack func()) {
+	added := c.addEvidence(key, func(e *podEvidence) {
+		e.addLogTail(tail.GetContainerId(), &heldLogTail{tail, pendingAck{time.Now(), ack}})
+	})
 	if !added {
 		ack()
 	}
@@ -86,7 +87,8 @@ func (c *Controller) addShare(key kube.PodKey, resource string, share verdict.Sh
 	// The agent's report may lose the race with the eviction. From then on, a pod's share changes for that reason alone.
 	isEviction := func(event *corev1.Event) bool { return event.Reason == "Evicted" }
 	evicted := pod.Status.Reason == "Evicted" || slices.ContainsFunc(c.Cache.Events(pod), isEviction)
-	if wire.Finished(pod) && (!evicted || pod.Annotations[api.PodReasonAnnotation] != "") {
+	_, judged := podstate.EndVerdict(pod)
+	if wire.Finished(pod) && (!evicted || judged) {
 		return
 	}
 	neighbor := &epitaphv1.PodRef{Uid: share.TopNeighbor.UID}

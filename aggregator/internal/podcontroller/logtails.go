@@ -6,13 +6,14 @@ import (
 	"time"
 
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 // maxLogTails bounds those of one pod, at 2 KiB each.
 const maxLogTails = 8
 
 type heldLogTail struct {
-	lines []string
+	tail *epitaphv1.LogTail
 	pendingAck
 }
 

@@ -2,7 +2,6 @@ package podcontroller
 
 import (
 	"context"
-	"maps"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -36,10 +35,7 @@ func (c *Controller) write(ctx context.Context, s *snapshot) (wait time.Duration
 	if !s.isOld(v) {
 		c.Retries.Charge(&v, s.pod, s.evidence.Job)
 	}
-	latest := map[string]string{}
-	maps.Copy(latest, s.pod.Annotations)
-	maps.Copy(latest, s.progress.stored)
-	isNew := v.Supersedes(s.pod.Annotations) && v.Supersedes(latest)
+	isNew := v.Supersedes(v.Predecessor(s.pod)) && v.Supersedes(s.progress.stored)
 	switch {
 	case v.Stage == verdict.Failing || v.Stage == verdict.Ending:
 		c.tellOfFailure(s, v)
@@ -61,12 +57,16 @@ func (c *Controller) write(ctx context.Context, s *snapshot) (wait time.Duration
 	return 0, c.writeFinal(ctx, s, v)
 }
 
+// sawEnd reports whether this process saw the pod end, or has evidence from its node.
+func (s *snapshot) sawEnd() bool {
+	e := &s.evidence
+	return s.fromTombstone || !e.EndSeen.IsZero() || len(e.Exits)+len(e.OOMs)+len(e.Overruns) > 0
+}
+
 // isOld holds for a death that is recorded, but neither announced nor counted.
 func (s *snapshot) isOld(v verdict.Verdict) bool {
-	e := &s.evidence
-	seen := s.fromTombstone || !e.EndSeen.IsZero() || len(e.Exits)+len(e.OOMs)+len(e.Overruns) > 0
 	over := v.Stage == verdict.Ended || v.Stage == verdict.Restarted
-	return over && !seen && !v.Time.IsZero() && time.Since(v.Time) > oldAfter
+	return over && !s.sawEnd() && !v.Time.IsZero() && time.Since(v.Time) > oldAfter
 }
 
 // delay is how long a verdict has yet to wait.
@@ -87,15 +87,14 @@ func (c *Controller) saveProgress(s *snapshot) bool {
 // writeEarly writes to a pod before its end. A Job reads the condition the moment that its pod is Failed, and a deleted
 // pod is gone a moment after that.
 func (c *Controller) writeEarly(ctx context.Context, s *snapshot, v verdict.Verdict, isNew bool) error {
-	var annotations map[string]string
-	if isNew && v.Stage == verdict.Ending && !v.Tentative && (!v.Routine || s.evidence.Job != nil) {
-		annotations = v.Annotations(s.pod, c.Titus)
-	}
 	conditions := v.Condition(s.pod)
-	if len(annotations) == 0 && len(conditions) == 0 {
+	if isNew && v.Stage == verdict.Ending && !v.Tentative && (!v.Routine || s.evidence.Job != nil) {
+		return c.patchVerdict(ctx, s, v, conditions)
+	}
+	if len(conditions) == 0 {
 		return nil
 	}
-	return c.patch(ctx, s, annotations, conditions)
+	return c.patch(ctx, s, nil, conditions)
 }
 
 // tellOfFailure puts an Event on a pod that lives on after the kernel has seen a container fail. Where the pod is only
@@ -117,34 +116,41 @@ func (c *Controller) tellOfFailure(s *snapshot, v verdict.Verdict) {
 	})
 }
 
-// writeFinal stores the record first, because the annotations say that all is done.
+// writeFinal stores a verdict, unless the pod's record has one that is as good. The pod then gets that, and nobody is told again.
 func (c *Controller) writeFinal(ctx context.Context, s *snapshot, v verdict.Verdict) error {
-	annotations := v.Annotations(s.pod, c.Titus)
-	recorded, err := c.recordedBefore(ctx, s, v)
+	record, err := c.earlierRecord(ctx, s, v)
 	if err != nil {
 		return err
 	}
-	if !recorded {
-		if err := c.store(ctx, s, v, annotations); err != nil {
-			return err
-		}
+	recorded, repeats := v.Recorded(record)
+	switch {
+	case record != nil && record.NodeName != s.key.Node: // a tombstone that names another node's pod
+	case repeats:
+		v = recorded
+		err = c.patchVerdict(ctx, s, v, nil)
+	default:
+		err = c.store(ctx, s, v)
 	}
-	s.progress.stored = annotations
+	if err != nil {
+		return err
+	}
+	s.progress.stored = v.Stored()
 	c.saveProgress(s)
 	return nil
 }
 
-// recordedBefore keeps a replayed tombstone from repeating or spoiling what an earlier leader stored, and a node from
-// writing to the record of another node's pod.
-func (c *Controller) recordedBefore(ctx context.Context, s *snapshot, v verdict.Verdict) (bool, error) {
-	if !s.fromTombstone {
-		return false, nil
+// earlierRecord looks for one where an earlier leader may have stored a verdict that the pod does not show. A tombstone
+// can be older than the verdict, and a pod's status may have refused it. It returns nil where there is none.
+func (c *Controller) earlierRecord(ctx context.Context, s *snapshot, v verdict.Verdict) (*api.PodRecord, error) {
+	unmarked := v.Predecessor(s.pod).Code == "" && s.progress.stored.Code == ""
+	if s.fromTombstone || unmarked && !s.sawEnd() {
+		return c.Records.Load(ctx, s.pod)
 	}
-	stored, err := c.Records.Load(ctx, s.pod)
-	return stored != nil && (stored.NodeName != s.key.Node || !v.Improves(stored)), err
+	return nil, nil
 }
 
-func (c *Controller) store(ctx context.Context, s *snapshot, v verdict.Verdict, annotations map[string]string) error {
+// store writes the record first, because the verdict on the pod says that all is done.
+func (c *Controller) store(ctx context.Context, s *snapshot, v verdict.Verdict) error {
 	if v.Time.IsZero() {
 		v.Time = time.Now()
 	}
@@ -156,7 +162,7 @@ func (c *Controller) store(ctx context.Context, s *snapshot, v verdict.Verdict, 
 			return err
 		}
 	}
-	if err := c.patch(ctx, s, annotations, v.Condition(s.pod)); err != nil {
+	if err := c.patchVerdict(ctx, s, v, v.Condition(s.pod)); err != nil {
 		return err
 	}
 	if !s.isOld(v) {
@@ -178,13 +184,19 @@ func (c *Controller) announce(s *snapshot, owner *api.Owner, v verdict.Verdict) 
 	if v.Stage == verdict.Restarted {
 		this.run = v.Run
 	}
-	byEarlierLeader := v.Stage == verdict.Ended && podstate.Judged(s.pod) && s.pod.Annotations[api.PodCodeAnnotation] == string(v.Code)
+	earlier := v.Predecessor(s.pod)
+	final := v.Stage == verdict.Restarted || podstate.Judged(s.pod)
+	byEarlierLeader := final && earlier.Subject == v.Stored().Subject && earlier.Code == v.Code && s.progress.announced == announcement{}
 	if this == s.progress.announced || byEarlierLeader {
 		c.Announcer.Reworded(s.pod, owner, v)
 	} else {
 		c.Announcer.PodVerdict(s.pod, owner, v)
 	}
 	s.progress.announced = this
+}
+
+func (c *Controller) patchVerdict(ctx context.Context, s *snapshot, v verdict.Verdict, conditions []corev1.PodCondition) error {
+	return c.patch(ctx, s, v.Annotations(s.pod, c.Titus), append(conditions, v.Stored().Condition()))
 }
 
 // patch writes only to the pod as it was judged, so that a stale cache cannot undo a newer verdict.

@@ -108,13 +108,15 @@ func (c *Controller) evict(ctx context.Context, cached *corev1.Pod, cand candida
 // annotateAndEvict stores the verdict first, because the pod may be gone a moment after its eviction.
 func (c *Controller) annotateAndEvict(ctx context.Context, pod *corev1.Pod, v verdict.Verdict, grace *int64) error {
 	change := apiclient.PodChange{
-		Annotations: v.RemedyAnnotations(pod, c.Titus),
-		Status:      corev1.PodStatus{Conditions: v.Condition(pod)},
+		Annotations: v.Annotations(pod, c.Titus),
+		Status:      corev1.PodStatus{Conditions: append(v.Condition(pod), v.Stored().Condition(), v.Evicting())},
 		IfUnchanged: true,
 	}
-	if err := c.Client.PatchPod(ctx, pod, change); err != nil {
+	leftOut, err := c.Client.PatchPodAnyway(ctx, pod, change)
+	if err != nil {
 		return err
 	}
+	c.Announcer.NotWritten(pod, leftOut)
 	c.limit.Allow()
 	if err := c.Client.EvictPod(ctx, pod, grace, false); err != nil {
 		if failed := c.rollBack(ctx, pod); failed != nil {
@@ -133,7 +135,7 @@ func (c *Controller) rollBack(ctx context.Context, known *corev1.Pod) error {
 	if pod == nil || !UnevictedPods.Match(pod) {
 		return err
 	}
-	return apiclient.IgnoreStale(c.Client.RemoveFromPod(ctx, pod, podstate.RemedyKeys(pod)))
+	return apiclient.IgnoreStale(c.Client.RemoveFromPod(ctx, pod, podstate.EndMarks(pod)))
 }
 
 // graceSeconds is nil where the pod keeps its own grace period.

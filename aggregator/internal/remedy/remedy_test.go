@@ -143,7 +143,7 @@ func TestOnePodOfAnOwnerAtATime(t *testing.T) {
 	}
 	leaving := func(p *corev1.Pod) {
 		p.DeletionTimestamp = new(metav1.NewTime(now))
-		p.Annotations[api.RemedyBasisAnnotation] = "a/why"
+		p.Status.Conditions = append(p.Status.Conditions, verdict.Remedy(p, "why").Evicting())
 	}
 	last := eviction{now, "a", map[types.UID]bool{"a": true, "b": true}}
 	for name, c := range map[string]struct {

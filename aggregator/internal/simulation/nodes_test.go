@@ -140,21 +140,19 @@ func TestSilence(t *testing.T) {
 		return func() error {
 			pod := m.jobPod()
 			hasCondition := podstate.Condition(pod, api.RetryableCondition).Reason == api.SilentReason
-			hasBoot := pod.Annotations[api.SilentBootAnnotation] == m.name+"-boot-1"
+			hasBoot := podstate.Condition(pod, api.SilentBootCondition).Message == m.name+"-boot-1"
 			return unless(hasCondition == want && hasBoot == want, "%s has %v and %v", pod.Name, pod.Status.Conditions, pod.Annotations)
 		}
 	}
 	for name, edit := range map[string]func(*corev1.Pod){
-		"the boot is read from the annotation": func(pod *corev1.Pod) {
-			for i := range pod.Status.Conditions {
-				pod.Status.Conditions[i].Message = "Other words."
-			}
+		"the node returns": func(*corev1.Pod) {},
+		"the pod's owner names another boot": func(pod *corev1.Pod) {
+			metav1.SetMetaDataAnnotation(&pod.ObjectMeta, "epitaph.dev/pod-termination-silent-boot", "another")
 		},
-		"a released aggregator set the condition": func(pod *corev1.Pod) {
-			delete(pod.Annotations, api.SilentBootAnnotation)
-			for i := range pod.Status.Conditions {
-				pod.Status.Conditions[i].Message = "Node node-1 has fallen silent. This is withdrawn if it returns in the boot node-1-boot-1"
-			}
+		"the pod does not name the boot": func(pod *corev1.Pod) {
+			pod.Status.Conditions = slices.DeleteFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
+				return c.Type == api.SilentBootCondition
+			})
 		},
 	} {
 		story(t, name, func(w *world, m *machine) {

@@ -136,10 +136,11 @@ func TestTheCallerOutlastsTheLeaderThatSawIt(t *testing.T) {
 	early, _ := judge(stillRunning(d.pod), e)
 	pod := d.pod.DeepCopy()
 	pod.Annotations = early.Annotations(pod, false)
-	if v, _ := judge(pod, d.start()); v.Caller != "alice" || v.Routine || !v.Supersedes(pod.Annotations) {
+	pod.Status.Conditions = append(pod.Status.Conditions, early.Stored().Condition())
+	if v, _ := judge(pod, d.start()); v.Caller != "alice" || v.Routine || !v.Supersedes(v.Predecessor(pod)) {
 		t.Errorf("got %+v", v)
 	}
-	pod.UID = "a copy, made with its annotations"
+	pod.Status.Conditions = d.pod.Status.Conditions // as in a copy, which has only the annotations
 	if v, _ := judge(pod, d.start()); !v.Routine {
 		t.Errorf("got %+v", v)
 	}

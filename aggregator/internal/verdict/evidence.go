@@ -24,8 +24,8 @@ type Evidence struct {
 	ExitTimes map[string]time.Time                // the same, by the node's clock
 	Overruns  map[OverrunKey]*epitaphv1.StorageUse
 	OOMs      []OOM
-	LogTails  map[string][]string // by container ID
-	Shares    map[string]Share    // by resource
+	LogTails  map[string]*epitaphv1.LogTail // by container ID
+	Shares    map[string]Share              // by resource
 
 	// From the API.
 	Events []Event

@@ -11,6 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 type wanted struct {
@@ -205,13 +206,13 @@ func TestLastWordsStayOutOfTheVerdict(t *testing.T) {
 	}
 	e := evidenceOf(t, `exit_code: 1`)
 	early, _ := judge(failedPod(1), e)
-	e.LogTails = map[string][]string{"id": {"private"}}
+	e.LogTails = map[string]*epitaphv1.LogTail{"id": {Lines: []string{"private"}}}
 
 	v, _ := judge(failedPod(1, message("token=abc\n")), e)
 	if w := v.LastWords; !slices.Equal(w.Log, []string{"private"}) || !slices.Equal(w.Message, []string{"token=***"}) || v.Reason != early.Reason {
 		t.Errorf("got %+v and %q", w, v.Reason)
 	}
-	if !v.Supersedes(early.Annotations(failedPod(1), false)) || early.Supersedes(v.Annotations(failedPod(1), false)) {
+	if !v.Supersedes(early.Stored()) || early.Supersedes(v.Stored()) {
 		t.Error("a log that comes late is not stored")
 	}
 	if v, _ := judge(failedPod(1, message("earlier\nprivate\n")), e); v.LastWords.Message != nil {

@@ -2,7 +2,6 @@ package verdict
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -150,10 +149,8 @@ func RanBefore(booted time.Time) func(*corev1.Pod) (ids []string, died bool) {
 	}
 }
 
-// Withdrawal returns the annotations to remove from a pod that has outlived the verdict that its node is lost.
-func Withdrawal(pod *corev1.Pod) []string {
-	if wire.Ending(pod) || !strings.Contains(pod.Annotations[terminationBasis], basisDeath) {
-		return nil
-	}
-	return podstate.VerdictKeys(pod)
+// AwaitsEndWithNode reports whether a pod that lives on has the verdict that it ends with its node.
+func AwaitsEndWithNode(pod *corev1.Pod) bool {
+	stored, _ := podstate.EndVerdict(pod)
+	return !wire.Ending(pod) && slices.Contains(stored.Basis, basisDeath)
 }

@@ -79,7 +79,7 @@ func TestARestartAfterARebootThatLostTheContainersID(t *testing.T) {
 	if v.Code != api.NodeRebooted || v.Stage != Restarted || forgetful.Code != api.Unknown {
 		t.Errorf("got %+v, and without the earlier version %+v", v, forgetful)
 	}
-	if !v.Supersedes(forgetful.Annotations(now, false)) || forgetful.Supersedes(v.Annotations(now, false)) {
+	if !v.Supersedes(forgetful.Stored()) || forgetful.Supersedes(v.Stored()) {
 		t.Errorf("%+v must replace %+v, and never the reverse", v, forgetful)
 	}
 }

@@ -3,7 +3,6 @@ package verdict
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -20,18 +19,6 @@ func (v *Verdict) setAPIOnly() {
 	v.add(apiOnlySentence)
 	v.apiOnly = true
 	v.Tentative = true
-}
-
-// Improves reports whether a verdict on a pod that is gone is better than the stored one.
-func (v Verdict) Improves(stored *api.PodRecord) bool {
-	if stored.Restart {
-		return true
-	}
-	apiOnly := stored.Evidence == api.EvidenceAPIOnly
-	if stored.Evidence == "" { // a record from before that field, or under a CRD that lacks it
-		apiOnly = strings.HasSuffix(stored.Reason, apiOnlySentence)
-	}
-	return !v.Tentative && (apiOnly || stored.ReasonCode == api.Unknown)
 }
 
 // Judge returns the verdict on a pod's end, or on the latest restart in a living one.
@@ -135,7 +122,7 @@ func endOf(pod *corev1.Pod, e Evidence) time.Time {
 		last = later(last, pod.Status.StartTime.Time)
 	}
 	for _, condition := range pod.Status.Conditions {
-		if condition.Type != api.RetryableCondition {
+		if !api.IsOurCondition(condition.Type) {
 			last = later(last, condition.LastTransitionTime.Time)
 		}
 	}

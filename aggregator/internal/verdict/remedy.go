@@ -2,7 +2,6 @@ package verdict
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,19 +18,14 @@ func Remedy(pod *corev1.Pod, reason string) Verdict {
 	return v
 }
 
-// RemedyAnnotations are such a verdict, with what lets a later Judge find it again.
-func (v Verdict) RemedyAnnotations(pod *corev1.Pod, titus bool) map[string]string {
-	annotations := v.Annotations(pod, titus)
-	annotations[api.RemedyBasisAnnotation] = string(pod.UID) + "/" + v.Reason
-	return annotations
+// Evicting is the condition by which a later Judge finds such a verdict again.
+func (v Verdict) Evicting() corev1.PodCondition {
+	return corev1.PodCondition{Type: api.EvictingCondition, Status: corev1.ConditionTrue, Reason: string(v.Code), Message: v.Reason}
 }
 
-// RemedyReason is why Epitaph has set out to evict this very pod, or empty.
+// RemedyReason is why Epitaph has set out to evict a pod, or empty.
 func RemedyReason(pod *corev1.Pod) string {
-	if reason, own := strings.CutPrefix(pod.Annotations[api.RemedyBasisAnnotation], string(pod.UID)+"/"); own {
-		return reason
-	}
-	return ""
+	return podstate.Condition(pod, api.EvictingCondition).Message
 }
 
 // byRemedy needs a sign that the eviction went through. The kubelet overwrites that if it then evicts the pod too.

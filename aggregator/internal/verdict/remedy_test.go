@@ -9,16 +9,18 @@ import (
 )
 
 func TestRemediedNeedsTheMarkAndTheEviction(t *testing.T) {
-	marked := func(p *corev1.Pod) { p.Annotations = Remedy(p, "It grew.").RemedyAnnotations(p, false) }
-	copied := func(p *corev1.Pod) { marked(p); p.UID = "another" }
+	marked := func(p *corev1.Pod) {
+		p.Status.Conditions = append(p.Status.Conditions, Remedy(p, "It grew.").Evicting())
+	}
+	copied := func(p *corev1.Pod) { p.Annotations = Remedy(p, "It grew.").Annotations(p, false) }
 	evicted := disruption("EvictionByEvictionAPI")
 	for name, c := range map[string]struct {
 		changes []change
 		want    bool
 	}{
-		"evicted": {[]change{marked, evicted, deleting}, true},
+		"evicted": {[]change{evicted, marked, deleting}, true},
 		"and then by the kubelet too": {[]change{
-			marked, disruption(corev1.PodReasonTerminationByKubelet), evictedWith("The node was low on resource: memory."), deleting,
+			disruption(corev1.PodReasonTerminationByKubelet), marked, evictedWith("The node was low on resource: memory."), deleting,
 		}, true},
 		"deleted by someone meanwhile": {[]change{marked, deleting}, false},
 		"failed by itself meanwhile":   {[]change{marked}, false},

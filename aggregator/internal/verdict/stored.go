@@ -10,14 +10,8 @@ import (
 	"epitaph.dev/epitaph/internal/podstate"
 )
 
-// These annotations hold "SUBJECT/BASIS,BASIS…". They keep an aggregator that has less evidence, because it has
-// restarted or because Events have expired, from replacing a good verdict with a poorer one.
-const (
-	terminationBasis = api.PodBasisAnnotation
-	restartBasis     = api.RestartBasisAnnotation
-)
-
-// Parts of a basis that Supersedes knows.
+// A stored verdict's basis keeps an aggregator that has less evidence, because it has restarted or because Events have
+// expired, from replacing a good verdict with a poorer one. Supersedes knows these parts of it.
 const (
 	basisEnded = podstate.BasisEnded
 	basisPanic = "panic"
@@ -27,23 +21,34 @@ const (
 	basisCaller = "caller"
 	// basisLog says that the end of a container's log was at hand.
 	basisLog = "log"
+	// basisRecord says that the verdict was copied from the pod's record, and its evidence is no longer known.
+	basisRecord = "record"
 )
 
-func (v Verdict) keys() (mark, reason string) {
-	if v.Stage == Restarted {
-		return restartBasis, api.RestartReasonAnnotation
+// Stored is the verdict as it is kept in its pod's status.
+func (v Verdict) Stored() podstate.StoredVerdict {
+	return podstate.StoredVerdict{
+		Restart: v.Stage == Restarted, Code: v.Code, Reason: v.Reason, Caller: v.Caller, Retryable: v.Retryable,
+		Subject: v.subject, Basis: v.basis,
 	}
-	return terminationBasis, api.PodReasonAnnotation
 }
 
-// Annotations are the verdict as it is stored on its pod. Another tool's reason under Titus's keys stays.
-func (v Verdict) Annotations(pod *corev1.Pod, titus bool) map[string]string {
-	mark, reason := v.keys()
-	annotations := map[string]string{mark: v.subject + "/" + strings.Join(v.basis, ","), reason: v.Reason}
+// Predecessor returns the verdict on a pod that this one would replace. It is empty where there is none.
+func (v Verdict) Predecessor(pod *corev1.Pod) podstate.StoredVerdict {
+	read := podstate.EndVerdict
 	if v.Stage == Restarted {
-		annotations[api.RestartCodeAnnotation] = string(v.Code)
-		return annotations
+		read = podstate.RestartVerdict
 	}
+	stored, _ := read(pod)
+	return stored
+}
+
+// Annotations are the verdict as its pod shows it to others. Another tool's reason under Titus's keys stays.
+func (v Verdict) Annotations(pod *corev1.Pod, titus bool) map[string]string {
+	if v.Stage == Restarted {
+		return map[string]string{api.RestartReasonAnnotation: v.Reason, api.RestartCodeAnnotation: string(v.Code)}
+	}
+	annotations := map[string]string{api.PodReasonAnnotation: v.Reason}
 	annotations[api.PodCodeAnnotation] = string(v.Code)
 	annotations[api.PodCallerAnnotation] = v.Caller
 	annotations[api.PodRetryableAnnotation] = string(v.Retryable)
@@ -57,16 +62,16 @@ func (v Verdict) Annotations(pod *corev1.Pod, titus bool) map[string]string {
 	return annotations
 }
 
-// Supersedes reports whether the verdict should replace the one in a pod's annotations: it is about another death, or
-// it says something else on no less evidence. So evidence may come in any order, and the last verdict is the same.
-func (v Verdict) Supersedes(annotations map[string]string) bool {
-	mark, reason := v.keys()
-	subject, list, _ := strings.Cut(annotations[mark], "/")
-	stored := strings.FieldsFunc(list, func(r rune) bool { return r == ',' })
+// Supersedes reports whether the verdict should replace an earlier one: it is about another death, or it says something
+// else on no less evidence. So evidence may come in any order, and the last verdict is the same.
+func (v Verdict) Supersedes(earlier podstate.StoredVerdict) bool {
+	stored := earlier.Basis
 	switch {
+	case earlier.Restart != (v.Stage == Restarted):
+		return true
 	case slices.Contains(stored, basisPanic) && slices.Contains(v.basis, basisLost):
 		return false // the panic is how the container was lost
-	case subject != v.subject:
+	case earlier.Subject != v.subject:
 		return true
 	case slices.Contains(stored, basisPanic):
 		return false
@@ -77,16 +82,39 @@ func (v Verdict) Supersedes(annotations map[string]string) bool {
 	}
 	poorer := slices.ContainsFunc(stored, func(part string) bool { return !slices.Contains(v.basis, part) })
 	newWords := slices.Contains(v.basis, basisLog) && !slices.Contains(stored, basisLog)
-	return !poorer && (v.Reason != annotations[reason] || newWords)
+	return !poorer && (v.Reason != earlier.Reason || newWords)
 }
 
 // storedCaller returns the user whom an earlier verdict on this pod has named, perhaps under another leader.
 func storedCaller(pod *corev1.Pod) string {
-	basis, own := strings.CutPrefix(pod.Annotations[terminationBasis], string(pod.UID)+"/")
-	if own && slices.Contains(strings.Split(basis, ","), basisCaller) {
-		return pod.Annotations[api.PodCallerAnnotation]
+	if stored, _ := podstate.EndVerdict(pod); slices.Contains(stored.Basis, basisCaller) {
+		return stored.Caller
 	}
 	return ""
+}
+
+// Recorded returns the verdict in a pod's record, if that is about the same death and this one is no better. The record may be nil.
+func (v Verdict) Recorded(r *api.PodRecord) (Verdict, bool) {
+	if r == nil {
+		return Verdict{}, false
+	}
+	_, run := r.OwnRun()
+	sameDeath := r.Restart == (v.Stage == Restarted) && (!r.Restart || run.ID == v.ShortRun())
+	apiOnly := r.Evidence == api.EvidenceAPIOnly
+	if r.Evidence == "" { // a record from before that field
+		apiOnly = strings.HasSuffix(r.Reason, apiOnlySentence)
+	}
+	if !sameDeath || !v.Tentative && (apiOnly || r.ReasonCode == api.Unknown) {
+		return Verdict{}, false
+	}
+	recorded := Verdict{
+		Code: r.ReasonCode, Reason: r.Reason, Caller: r.Caller, Fault: r.Fault, Retryable: r.Retryable,
+		Stage: v.Stage, subject: v.subject, basis: v.basis,
+	}
+	if !apiOnly && r.ReasonCode != api.Unknown {
+		recorded.basis = append(slices.Clone(v.basis), basisRecord)
+	}
+	return recorded, true
 }
 
 // Condition returns the conditions that a Job's pod should get, if it does not have them.

@@ -35,24 +35,21 @@ func TestTheOrderOfEvidenceDoesNotMatter(t *testing.T) {
 		d := all[name]
 		final := d.judge(t)
 		want := final.Annotations(d.pod, false)
-		mark, _ := final.keys()
-		delete(want, mark)
 		for range 50 {
 			pod := stillRunning(d.pod)
 			e := d.start()
-			stored := map[string]string{}
+			var stored Verdict
 			steps := append(d.allPieces(t), func(*Evidence) { pod = d.pod })
 			steps = append(steps, steps[random.IntN(len(steps))], steps[random.IntN(len(steps))])
 			random.Shuffle(len(steps), func(i, j int) { steps[i], steps[j] = steps[j], steps[i] })
 			for _, step := range steps {
 				step(&e)
-				if v, ok := judge(pod, e); ok && v.Stage != Failing && v.Supersedes(stored) {
-					maps.Copy(stored, v.Annotations(pod, false))
+				if v, ok := judge(pod, e); ok && v.Stage != Failing && v.Supersedes(stored.Stored()) {
+					stored = v
 				}
 			}
-			delete(stored, mark)
-			if !maps.Equal(stored, want) {
-				t.Fatalf("%s: got %v, want %v", name, stored, want)
+			if got := stored.Annotations(pod, false); !maps.Equal(got, want) {
+				t.Fatalf("%s: got %v, want %v", name, got, want)
 			}
 		}
 	}
@@ -60,7 +57,7 @@ func TestTheOrderOfEvidenceDoesNotMatter(t *testing.T) {
 
 func TestLessEvidenceChangesNothing(t *testing.T) {
 	for name, d := range deaths() {
-		stored := d.judge(t).Annotations(d.pod, false)
+		stored := d.judge(t).Stored()
 		pieces := d.allPieces(t)
 		// Either the agent's evidence is let go, or all else expires.
 		for _, left := range [][]piece{pieces[:1], pieces[1:], nil} {
@@ -79,16 +76,16 @@ func TestAPanicOutranksTheRest(t *testing.T) {
 	pod := failedPod(1)
 	byAgent, _ := judge(pod, evidenceOf(t, "exit_code: 1"))
 	byPanic := NodeDeath(pod, &api.NodeRecord{Message: strings.Repeat("é", 2000)}, api.LostPod{}, false)
-	stored := byPanic.Annotations(pod, false)
-	if !byPanic.Supersedes(byAgent.Annotations(pod, false)) || byAgent.Supersedes(stored) || byPanic.Supersedes(stored) || len(byPanic.Reason) > 1024 {
+	stored := byPanic.Stored()
+	if !byPanic.Supersedes(byAgent.Stored()) || byAgent.Supersedes(stored) || byPanic.Supersedes(stored) || len(byPanic.Reason) > 1024 {
 		t.Errorf("got %+v and %+v", byPanic, byAgent)
 	}
-	pod.UID = "a copy, made with its annotations"
-	if v, _ := judge(pod, Evidence{}); !v.Supersedes(stored) {
+	pod.Annotations = byPanic.Annotations(pod, false)
+	if v, _ := judge(pod, Evidence{}); !v.Supersedes(v.Predecessor(pod)) {
 		t.Error("a copied pod keeps its original's verdict")
 	}
 	pod = failedPod(255, running, always, reason("Unknown"))
-	if v, _ := judge(pod, Evidence{}); v.Supersedes(NodeDeath(pod, &api.NodeRecord{}, api.LostPod{}, true).Annotations(pod, false)) {
+	if v, _ := judge(pod, Evidence{}); v.Supersedes(NodeDeath(pod, &api.NodeRecord{}, api.LostPod{}, true).Stored()) {
 		t.Error("a container lost in the reboot replaces the panic")
 	}
 }
@@ -144,8 +141,10 @@ func TestAVerdictFromTheAPIAloneCanBeImproved(t *testing.T) {
 		"such a record without the field":     {api.PodRecord{ReasonCode: api.ApplicationError, Reason: released}, true},
 		"a complete record without the field": {api.PodRecord{ReasonCode: api.ApplicationError, Reason: "It exited."}, false},
 	} {
-		if got := better.Improves(&c.stored); got != c.want || poor.Improves(&c.stored) {
-			t.Errorf("%s: got %v for %+v", name, got, c.stored)
+		_, stays := better.Recorded(&c.stored)
+		recorded, staysForPoor := poor.Recorded(&c.stored)
+		if stays == c.want || !staysForPoor || recorded.Reason != c.stored.Reason || better.Supersedes(recorded.Stored()) != c.want {
+			t.Errorf("%s: got %v and %+v for %+v", name, stays, recorded, c.stored)
 		}
 	}
 }

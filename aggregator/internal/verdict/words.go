@@ -16,7 +16,7 @@ func (v *Verdict) addLastWords(runs []run, e Evidence) {
 		if v.Routine || r.id == "" || !chosen || api.RefusesLastWords(r.pod) {
 			continue
 		}
-		words := &api.LastWords{Container: r.spec.Name, Run: short(r.id), Log: e.LogTails[r.id]}
+		words := &api.LastWords{Container: r.spec.Name, Run: short(r.id), Log: e.LogTails[r.id].GetLines()}
 		if r.ended != nil && slices.Contains([]string{"Error", "Completed", "OOMKilled"}, r.ended.Reason) { // others are the runtime's
 			words.Message = lastwords.Message(r.ended.Message)
 		}
