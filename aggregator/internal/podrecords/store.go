@@ -41,6 +41,8 @@ type Store struct {
 	LastWords *LastWordsPolicy
 	// Refused counts the records that the API server will never take, by its reason.
 	Refused *prometheus.CounterVec
+	// Lost counts by LossCauses.
+	Lost *prometheus.CounterVec
 }
 
 // Name is the same for each record of one pod, and differs for a later pod of the same name.

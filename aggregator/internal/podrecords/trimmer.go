@@ -8,6 +8,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/tools/cache"
@@ -27,6 +28,8 @@ type Trimmer struct {
 	Client   *apiclient.Client
 	MaxAge   time.Duration
 	MaxCount int
+	// Lost counts by LossCauses.
+	Lost *prometheus.CounterVec
 }
 
 // Run trims until the context ends.
