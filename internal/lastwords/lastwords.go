@@ -18,25 +18,35 @@ const (
 
 const (
 	maxLineBytes = 400
-	// maxMaskedBytes is how much of a line is masked before it is cut. So the cut cannot hide a secret's shape.
-	maxMaskedBytes = 4096
+	// A line is masked before it is cut, so the cut cannot hide a secret's shape. Only its first maxMaskedBytes can be kept. The
+	// masking sees marginBytes beyond those, and marginLines beyond the lines that are kept.
+	maxMaskedBytes, marginBytes, marginLines = 4096, 1024, 2
 	// A long trace keeps its first lines, and its last ones, where Python names the error.
 	headLines, minTailLines = 12, 3
 	gap                     = "…"
 )
 
+// Withheld stands in for the words of a container whose Secrets' values are not known.
+const Withheld = "[Epitaph withheld these words: it could not get the values of the container's Secrets, to mask them]"
+
+// Tail is Values.Tail for a reader that knows no values.
+func Tail(lines []string, trace, maxBytes int) []string { return Values{}.Tail(lines, trace, maxBytes) }
+
+// Message is Values.Message for a reader that knows no values.
+func Message(message string) []string { return Values{}.Message(message) }
+
 // Tail returns the last lines, escaped and masked, in at most that many bytes. If a stack trace begins at the index
 // trace, its head is kept too. Otherwise trace is negative.
-func Tail(lines []string, trace, maxBytes int) []string {
+func (v Values) Tail(lines []string, trace, maxBytes int) []string {
 	first := max(len(lines)-MaxLines, 0)
 	var head []string
 	skipped := false
 	if trace >= 0 && trace < first {
-		head = clean(lines[trace : trace+headLines])
+		head = v.clean(lines, trace, trace+headLines)
 		first = len(lines) - (MaxLines - headLines - 1)
 		skipped = true
 	}
-	tail := clean(lines[first:])
+	tail := v.clean(lines, first, len(lines))
 	for size(head)+len(gap)+1+size(tail) > maxBytes && len(head)+len(tail) > 1 {
 		switch {
 		case first == trace && len(tail) > minTailLines: // the cut has reached the head of a short trace
@@ -66,19 +76,20 @@ func size(lines []string) (bytes int) {
 
 var colors = regexp.MustCompile(`\x1b\[[0-9;]*[mK]`)
 
-func clean(lines []string) []string {
-	plain := make([]string, len(lines))
-	for i, line := range lines {
+// clean returns lines[from:to], masked and escaped.
+func (v Values) clean(lines []string, from, to int) []string {
+	first := max(from-marginLines, 0)
+	plain := slices.Clone(lines[first:min(to+marginLines, len(lines))])
+	for i, line := range plain {
 		line = strings.TrimRight(line, "\r")
 		line = line[strings.LastIndexByte(line, '\r')+1:] // a progress bar's last state
-		line = colors.ReplaceAllString(line[:min(len(line), maxMaskedBytes)], "")
-		plain[i] = strings.ReplaceAll(line, "\t", "    ")
+		plain[i] = clip(colors.ReplaceAllString(line, ""), maxMaskedBytes+marginBytes)
 	}
-	plain = mask(plain)
-	for i := range plain {
-		plain[i] = text.Clean(plain[i], maxLineBytes)
+	kept := v.mask(plain)[from-first : to-first]
+	for i, line := range kept {
+		kept[i] = text.Clean(strings.ReplaceAll(line, "\t", "    "), maxLineBytes)
 	}
-	return plain
+	return kept
 }
 
 var (
@@ -102,11 +113,11 @@ func TraceStart(lines []string) int {
 }
 
 // Message is Tail for a termination message.
-func Message(message string) []string {
+func (v Values) Message(message string) []string {
 	message = strings.Trim(message, "\r\n")
 	if message == "" {
 		return nil
 	}
 	lines := strings.Split(message, "\n")
-	return Tail(lines, TraceStart(lines), MessageBytes)
+	return v.Tail(lines, TraceStart(lines), MessageBytes)
 }

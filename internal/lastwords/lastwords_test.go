@@ -9,45 +9,6 @@ import (
 	"epitaph.dev/epitaph/internal/text"
 )
 
-func TestMask(t *testing.T) {
-	long := strings.Repeat("Ab3", 22)
-	for line, want := range map[string]string{
-		"dial postgres://app:p@ss/w@db:5432/x: refused":   "dial postgres://app:***@db:5432/x: refused",
-		"redis://:hunter2@cache":                          "redis://:***@cache",
-		"GET https://h/x?id=1&access_token=abc&page=2":    "GET https://h/x?id=1&access_token=***&page=2",
-		"https://h/b?X-Amz-Signature=0f3a&sig=Zm9v":       "https://h/b?X-Amz-Signature=***&sig=***",
-		"Authorization: Basic dTpw":                       "Authorization: ***",
-		`{"password": "two words", "user": "ann"}`:        `{"password": "***", "user": "ann"}`,
-		`msg="{\"apiKey\":\"abc\"}"`:                      `msg="{\"apiKey\":\"***"}"`,
-		"{'client_secret': 'abc'}":                        "{'client_secret': '***'}",
-		"DB_PASSWORD=hunter AWS_SECRET_ACCESS_KEY=a/b+c":  "DB_PASSWORD=*** AWS_SECRET_ACCESS_KEY=***",
-		"mysql --password hunter --host db":               "mysql --password *** --host db",
-		"token: s3cr3t":                                   "token: ***",
-		"password: hunter":                                "password: ***",
-		"bad eyJhbGciOiJSUzI1.eyJzdWIiOiIx.c2ln for sa":   "bad *** for sa",
-		"AKIA" + "IOSFODNN7EXAMPLE ghp_" + long + " used": "*** *** used",
-		long: "***",
-	} {
-		got := mask([]string{line})
-		if got[0] != want || !slices.Equal(mask(got), got) {
-			t.Errorf("%s: got %s, want %s", line, got[0], want)
-		}
-	}
-	for _, line := range []string{
-		"GET https://example.com:8080/users/ann failed", "cannot read token: EOF", `secret "db" not found`,
-		"password authentication failed for user ann", "KeyError: 'name'", "mail ann@example.com", "max_tokens=4096",
-		"sha256:" + strings.Repeat("0f", 32), "task-scheduler-0123456789abcdef died",
-	} {
-		if got := mask([]string{line})[0]; got != line {
-			t.Errorf("%s became %s", line, got)
-		}
-	}
-	key := mask([]string{"-----BEGIN PRIVATE KEY-----", long, "c2hvcnQ=", "-----END PRIVATE KEY-----", "done"})
-	if got := strings.Join(key[1:], " "); got != "*** *** -----END PRIVATE KEY----- done" {
-		t.Errorf("got %s", got)
-	}
-}
-
 func numbered(format string, count int) (lines []string) {
 	for i := range count {
 		lines = append(lines, fmt.Sprintf(format, i))

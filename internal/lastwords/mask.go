@@ -1,50 +1,73 @@
 package lastwords
 
-import "regexp"
+import (
+	"slices"
+	"strings"
+)
 
 const masked = "***"
 
-// secrets each have one group, which is what stays before the mask.
-var secrets = []*regexp.Regexp{
-	// The password of a URL. It may hold an unescaped "@" or "/".
-	regexp.MustCompile(`(\w://[^\s/:@]*:)[^\s"']+(?P<after>@)`),
-	// A header's credentials, and a value whose name says that it is secret.
-	regexp.MustCompile(`(?i)((?:authorization|cookie)\\?["']?\s*[:=]\s*\[?\\?["']?)[^"']+`),
-	regexp.MustCompile(`(?i)(\bbearer\s+)[\w.~+/=-]{12,}`),
-	regexp.MustCompile(`(?i)(` + sensitiveName + `\\?["']?\s*(?:=>|[:=])\s*\\?")[^"]+`),
-	regexp.MustCompile(`(?i)(` + sensitiveName + `["']?\s*(?:=>|[:=])\s*')[^']+`),
-	regexp.MustCompile(`(?i)((?:` + sensitiveName + `|[?&]sig|signature)=|--[\w-]*` + sensitiveName + ` +)[^\s"'&]+`),
-	// After a colon, a short word is more often an error's text: "cannot read token: EOF".
-	regexp.MustCompile(`(?i)(` + sensitiveName + `\s*[:=]\s*)(?:[^\s"'&]*[\d_+/@#$%!-][^\s"'&]*|[^\s"'&]{16,})`),
-	regexp.MustCompile(`(?i)(\bpass(?:word|wd|phrase)\s*[:=]\s*)[^\s"']+$`),
-	// Tokens that are known by their shape.
-	regexp.MustCompile(`()\beyJ[\w-]{8,}\.[\w.-]{8,}`),
-	regexp.MustCompile(`()\b(?:(?:AKIA|ASIA)[A-Z0-9]{16}|(?:gh[pousr]_|github_pat_|glpat-|xox[a-z]-|sk-|[sr]k_live_|hf_|npm_|AIza|ya29\.|hv[sb]\.)[\w.-]{16,})`),
-	regexp.MustCompile(`(hooks\.slack\.com/services/)[\w/]+`),
-	regexp.MustCompile(`(PRIVATE KEY(?: BLOCK)?-----).+`),
+// maxPasses bounds the search for a text in which the patterns find nothing more. Nearly every text needs two.
+const maxPasses = 4
+
+// span is a range of bytes.
+type span struct{ from, to int }
+
+// marks says of each byte of a text whether it is to be hidden. Every rule looks at the same text, and the mask comes last.
+// Otherwise a Secret with the value "postgres" would take from the patterns the URL that they know a password by.
+type marks []bool
+
+func (m marks) add(s span) {
+	for i := s.from; i < s.to; i++ {
+		m[i] = true
+	}
 }
 
-const sensitiveName = `(?:pass(?:word|wd|phrase)|pwd|secret|token|credentials?|(?:api|access|account|private|secret|signing)[_-]?key)`
+// hide replaces each run of marked bytes with the mask.
+func (m marks) hide(line string) string {
+	var out strings.Builder
+	for i := range len(line) {
+		switch {
+		case !m[i]:
+			out.WriteByte(line[i])
+		case i == 0 || !m[i-1]:
+			out.WriteString(masked)
+		}
+	}
+	return out.String()
+}
 
-var (
-	keyLine     = regexp.MustCompile(`^\s*[A-Za-z0-9+/]{60,}=*\s*$`)
-	lastKeyLine = regexp.MustCompile(`^\s*[A-Za-z0-9+/]+=*\s*$`)
-)
+// mask hides the values, and whatever looks like a token, a key or a password. It returns at most maxMaskedBytes of each line.
+// Masking the result again changes nothing.
+func (v Values) mask(lines []string) []string {
+	lines = v.maskOnce(lines)
+	for range maxPasses {
+		again := Values{}.maskOnce(lines)
+		if slices.Equal(again, lines) {
+			return lines
+		}
+		lines = again
+	}
+	return slices.Repeat([]string{masked}, len(lines))
+}
 
-// mask hides what looks like a token, a key or a password. Masking twice changes nothing more.
-func mask(lines []string) []string {
+func (v Values) maskOnce(lines []string) []string {
+	text := strings.Join(lines, "\n")
+	found := make(marks, len(text))
+	v.mark(text, found)
 	out := make([]string, len(lines))
-	inKey := false
 	for i, line := range lines {
-		wasInKey := inKey
-		inKey = keyLine.MatchString(line)
-		if inKey || wasInKey && lastKeyLine.MatchString(line) {
-			line = masked
+		own := found[:len(line)]
+		found = found[min(len(line)+1, len(found)):]
+		for _, s := range secretsIn(line) {
+			own.add(s)
 		}
-		for _, secret := range secrets {
-			line = secret.ReplaceAllString(line, "${1}"+masked+"${after}")
+		if endsKey(lines, i) {
+			own.add(span{0, len(line)})
 		}
-		out[i] = line
+		out[i] = own.hide(clip(line, maxMaskedBytes))
 	}
 	return out
 }
+
+func clip(s string, bytes int) string { return s[:min(len(s), bytes)] }
