@@ -1,4 +1,7 @@
 // Package digest merges notices into few messages, and delivers each to one receiver at least once.
+//
+// Namespaces share the receiver and the room in the book, and nothing else. They take turns at the first (replica.go),
+// and the one that holds the most pays when the second runs out (room.go).
 package digest
 
 import (
@@ -9,17 +12,13 @@ import (
 	"epitaph.dev/epitaph/notifier/internal/notice"
 )
 
-// maxBytes bounds the topics' JSON. With one more topic and what has been seen, a book fits a ConfigMap's 1 MiB.
-const maxBytes = 512 << 10
-
 // Pace says when a topic's messages are due.
 type Pace struct {
 	// The first message waits until the topic has been quiet for Wait, and at most ten times as long.
 	Wait time.Duration
 	// Reminder is the least time between two messages, and how long a topic stays open without news.
 	Reminder time.Duration
-	// Repeat, if set, replaces the reminders. It is for a receiver that keeps only what it is told again and again.
-	Repeat time.Duration
+	Needs
 }
 
 // book is all that has come of the stream up to its cursor. Stored in one piece, it lets a new process go on from there.
@@ -27,7 +26,7 @@ type book struct {
 	Began  time.Time `json:"began"`
 	Cursor string    `json:"cursor,omitempty"`
 	Seen   seen      `json:"seen"`
-	// Topics are in the order in which they are tried.
+	// Topics are in the order in which they were opened.
 	Topics []*topic `json:"topics"`
 
 	bytes int
@@ -41,7 +40,16 @@ type topic struct {
 	Told   time.Time `json:"told"`
 	Bytes  int       `json:"bytes"`
 
-	rejected time.Time
+	// tries has an entry for each replica that has been asked. It is not stored.
+	tries map[*replica]try
+	// requests is how many are under way with this topic's message.
+	requests int
+}
+
+func newBook(now time.Time) *book {
+	b := &book{Began: now}
+	b.Seen.open()
+	return b
 }
 
 func decode(stored []byte) (*book, error) {
@@ -49,6 +57,7 @@ func decode(stored []byte) (*book, error) {
 	if err := json.Unmarshal(stored, b); err != nil {
 		return nil, err
 	}
+	b.Seen.open()
 	b.remove(func(t *topic) bool { return t == nil })
 	return b, nil
 }
@@ -58,18 +67,20 @@ func (b *book) encode() []byte {
 	return encoded
 }
 
-// add counts a notice once. If it comes again in other words, those are kept.
-func (b *book) add(n notice.Notice, now time.Time) {
-	isNew := b.Seen.add(n.ID)
-	i := slices.IndexFunc(b.Topics, func(t *topic) bool { return t.Message.Topic == n.Topic })
-	if !isNew && (i < 0 || b.Topics[i].Message.ID != n.ID) {
-		return
+// add counts a notice once. If it comes again in other words, those are kept. It reports whether the notice went into a summary.
+func (b *book) add(n notice.Notice, pace Pace, now time.Time) (summedUp bool) {
+	isNew := b.Seen.add(n.Namespace, n.ID)
+	t := b.find(n.Topic)
+	if !isNew && (t == nil || t.Message.ID != n.ID) {
+		return false
 	}
-	if i < 0 {
-		i = len(b.Topics)
-		b.Topics = append(b.Topics, &topic{Message: notice.Message{Notice: n, First: n.Time}, Opened: now})
+	if t == nil && b.hasStorm(n.Namespace, pace, now) {
+		b.sumUp(notice.Message{Notice: n, First: n.Time, Count: 1, New: 1}, now)
+		return true
 	}
-	t := b.Topics[i]
+	if t == nil {
+		t = b.open(notice.Message{Notice: n, First: n.Time}, now)
+	}
 	m := &t.Message
 	if !isNew || !n.Time.Before(m.Time) { // a replay has no order
 		n.Labels = m.Labels // they decide the route, and an alert's identity
@@ -83,6 +94,27 @@ func (b *book) add(n notice.Notice, now time.Time) {
 		m.New++
 		t.News = now
 	}
+	b.measure(t)
+	return false
+}
+
+// find returns nil for a topic that is not open.
+func (b *book) find(key notice.Topic) *topic {
+	for _, t := range b.Topics {
+		if t.Message.Topic == key {
+			return t
+		}
+	}
+	return nil
+}
+
+func (b *book) open(m notice.Message, now time.Time) *topic {
+	t := &topic{Message: m, Opened: now}
+	b.Topics = append(b.Topics, t)
+	return t
+}
+
+func (b *book) measure(t *topic) {
 	encoded, _ := json.Marshal(t)
 	b.bytes += len(encoded) - t.Bytes
 	t.Bytes = len(encoded)
@@ -96,49 +128,50 @@ func (b *book) remove(match func(*topic) bool) {
 	}
 }
 
-// full says that the stream must wait.
-func (b *book) full() bool { return b.bytes >= maxBytes }
-
-// close removes the topics that have been told and have no news. A full book also gives up its quietest others.
+// close removes the topics that have been told and have no news.
 func (b *book) close(pace Pace, now time.Time) {
 	b.remove(func(t *topic) bool {
-		spaced := pace.Repeat > 0 || now.Sub(t.Told) >= pace.Reminder
-		return t.Message.New == 0 && now.Sub(t.News) >= pace.Reminder && spaced
+		if t.Message.New > 0 || now.Sub(t.News) < pace.Reminder {
+			return false
+		}
+		return pace.Repeat > 0 || now.Sub(t.Told) >= pace.Reminder
 	})
-	if !b.full() {
-		return
-	}
-	told := slices.DeleteFunc(slices.Clone(b.Topics), func(t *topic) bool { return t.Message.New > 0 })
-	slices.SortStableFunc(told, func(a, b *topic) int { return a.News.Compare(b.News) })
-	quietest := told[:(len(told)+1)/2]
-	b.remove(func(t *topic) bool { return slices.Contains(quietest, t) })
 }
 
-// due has news before repetitions. In a full book, no news waits.
-func (b *book) due(pace Pace, now time.Time) []*topic {
-	var news, repeated []*topic
+// due returns the topics that have a message. For a receiver that needs repeats, that is all which have had their first.
+func (b *book) due(pace Pace, isUrgent func(*topic) bool, now time.Time) (due []*topic) {
 	for _, t := range b.Topics {
-		switch {
-		case t.Message.New > 0 && (b.full() || t.isDue(pace, now)):
-			news = append(news, t)
-		case pace.Repeat > 0 && t.isDue(pace, now):
-			repeated = append(repeated, t)
+		repeated := pace.Repeat > 0 && !t.Told.IsZero()
+		if repeated || t.Message.New > 0 && (t.hasWaited(pace, now) || isUrgent(t)) {
+			due = append(due, t)
 		}
 	}
-	return append(news, repeated...)
+	return due
 }
 
-func (t *topic) isDue(pace Pace, now time.Time) bool {
+// waiting counts the notices that have yet to be told.
+func (b *book) waiting() (count int) {
+	for _, t := range b.Topics {
+		count += t.Message.New
+	}
+	return count
+}
+
+func (t *topic) hasWaited(pace Pace, now time.Time) bool {
 	switch {
 	case t.Told.IsZero():
 		return now.Sub(t.News) >= pace.Wait || now.Sub(t.Opened) >= 10*pace.Wait
-	case pace.Repeat > 0:
-		return now.Sub(t.Told) >= pace.Repeat
+	case t.Message.IsSummary(): // its news is of owners that have had no message
+		return now.Sub(t.Told) >= min(pace.Reminder, stormWindow)
 	}
 	return now.Sub(t.Told) >= pace.Reminder
 }
 
-// tryLast keeps a message that always fails from holding up the others.
-func (b *book) tryLast(t *topic) {
-	b.Topics = append(slices.DeleteFunc(b.Topics, func(other *topic) bool { return other == t }), t)
+// told notes that a message needs no further try. Deaths that came while it was on its way are still news. It reports
+// whether the message had news.
+func (t *topic) told(sent notice.Message, now time.Time) bool {
+	before := t.Message.New
+	t.Message.New = min(before, t.Message.Count-sent.Count)
+	t.Told = now
+	return t.Message.New < before
 }

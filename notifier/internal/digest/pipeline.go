@@ -3,13 +3,12 @@ package digest
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
+	"slices"
 	"sync"
 	"time"
 
-	"github.com/prometheus/client_golang/prometheus"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"epitaph.dev/epitaph/internal/watchdog"
@@ -18,45 +17,35 @@ import (
 )
 
 const (
-	// A round sends for at most this long, so that the stream gets its turn and what was sent is stored.
-	roundInterval = time.Second
-	// The pause after a failure doubles up to maxPause.
-	maxPause       = time.Minute
+	// A round looks for what is due. One follows each answer, and otherwise they are this far apart.
+	roundInterval  = time.Second
 	requestTimeout = 15 * time.Second
-	// saveInterval only limits how much of the stream a new process reads again.
-	saveInterval   = 5 * time.Minute
-	reconnectPause = 2 * time.Second
+	// recountInterval is how often the receiver is asked for the number of its replicas.
+	recountInterval = 10 * time.Second
+	reconnectPause  = 2 * time.Second
 	// clockSlack is how far a node's clock may be behind.
 	clockSlack = time.Minute
 )
 
-// ErrRejected says that the receiver finds fault with the message. A wrong address can look the same, so the message is
-// given up only if it is rejected again after another one has been taken.
-var ErrRejected = errors.New("the receiver rejects the message")
-
-// Store keeps one book. Load returns nil where there is none yet.
-type Store interface {
-	Load(context.Context) ([]byte, error)
-	Save(context.Context, []byte) error
-}
-
 // Pipeline serves one receiver. It has a stream and a cursor of its own, so one receiver's outage delays no other.
+// Only Run's goroutine touches the book, and it leaves every request to another.
 type Pipeline struct {
 	Pace  Pace
 	Store Store
 	// Watch passes on a stream's responses until it breaks.
-	Watch func(context.Context, *epitaphv1.WatchRequest, func(*epitaphv1.WatchResponse)) error
-	Send  func(context.Context, notice.Message) error
-	Log   *slog.Logger
-	// Messages counts by result: sent, failed or rejected. Waiting is the deaths and warnings that have yet to be told.
-	Messages           *prometheus.CounterVec
-	Waiting, Connected prometheus.Gauge
+	Watch    func(context.Context, *epitaphv1.WatchRequest, func(*epitaphv1.WatchResponse)) error
+	Receiver Receiver
+	Log      *slog.Logger
+	Metrics  Metrics
 
-	book     *book
-	pause    time.Duration
-	retryAt  time.Time
-	saveAt   time.Time
-	lastSent time.Time
+	book      *book
+	keeper    keeper
+	patience  patience
+	replicas  []*replica
+	recountAt time.Time
+	// answered has each request once it has ended. requests is how many have not.
+	answered chan *request
+	requests int
 }
 
 // Run delivers until the context ends.
@@ -64,28 +53,40 @@ func (p *Pipeline) Run(ctx context.Context) error {
 	if err := p.load(ctx); err != nil {
 		return err
 	}
+	p.answered = make(chan *request)
+	p.keeper.results = make(chan error)
 	responses := make(chan *epitaphv1.WatchResponse)
-	request := &epitaphv1.WatchRequest{Kinds: notice.Kinds, FillGaps: true, Cursor: p.book.Cursor, Since: timestamppb.New(p.book.Began)}
+	watch := &epitaphv1.WatchRequest{Kinds: notice.Kinds, FillGaps: true, Cursor: p.book.Cursor, Since: timestamppb.New(p.book.Began)}
 	var following sync.WaitGroup
-	following.Go(func() { p.follow(ctx, request, responses) })
+	following.Go(func() { p.follow(ctx, watch, responses) })
 	defer following.Wait()
 
 	rounds := time.NewTicker(roundInterval)
 	defer rounds.Stop()
-	for {
-		arriving := responses
-		if p.book.full() { // what the aggregator drops meanwhile, it replays from the records
+	for ctx.Err() == nil {
+		arriving, began := responses, time.Now()
+		if p.book.full() {
 			arriving = nil
 		}
 		select {
 		case <-ctx.Done():
-			return p.save(ctx)
 		case response := <-arriving:
 			p.take(response)
+		case err := <-p.keeper.results:
+			p.saved(err)
+			p.saveIfDue(ctx)
+		case q := <-p.answered:
+			p.settle(q)
+			p.round(ctx)
+			rounds.Reset(roundInterval) // so that the next one comes just after a Gap of that length
 		case <-rounds.C:
 			p.round(ctx)
 		}
+		if arriving == nil {
+			p.patience.spend(began, time.Now())
+		}
 	}
+	return p.shutDown(ctx)
 }
 
 func (p *Pipeline) load(ctx context.Context) error {
@@ -94,8 +95,8 @@ func (p *Pipeline) load(ctx context.Context) error {
 		return err
 	}
 	if len(stored) == 0 {
-		p.book = &book{Began: time.Now()}
-		return p.save(ctx)
+		p.book = newBook(time.Now())
+		return save(ctx, p.Store, p.book.encode())
 	}
 	p.book, err = decode(stored)
 	if err != nil {
@@ -104,17 +105,21 @@ func (p *Pipeline) load(ctx context.Context) error {
 	return nil
 }
 
-// save goes on during a shutdown.
-func (p *Pipeline) save(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
-	defer cancel()
-	return p.Store.Save(ctx, p.book.encode())
+// shutDown waits for the requests that are under way, since a new process would send them again.
+func (p *Pipeline) shutDown(ctx context.Context) error {
+	for p.requests > 0 {
+		p.settle(<-p.answered)
+	}
+	if p.keeper.writing {
+		p.saved(<-p.keeper.results)
+	}
+	return save(ctx, p.Store, p.book.encode())
 }
 
 func (p *Pipeline) follow(ctx context.Context, request *epitaphv1.WatchRequest, to chan<- *epitaphv1.WatchResponse) {
 	for {
 		err := p.Watch(ctx, request, func(response *epitaphv1.WatchResponse) {
-			p.Connected.Set(1)
+			p.Metrics.connected.Set(1)
 			if ctx.Err() != nil { // a response that is passed over must be followed by none
 				return
 			}
@@ -124,7 +129,7 @@ func (p *Pipeline) follow(ctx context.Context, request *epitaphv1.WatchRequest, 
 			case <-ctx.Done():
 			}
 		})
-		p.Connected.Set(0)
+		p.Metrics.connected.Set(0)
 		select {
 		case <-ctx.Done():
 			return
@@ -135,71 +140,108 @@ func (p *Pipeline) follow(ctx context.Context, request *epitaphv1.WatchRequest, 
 }
 
 func (p *Pipeline) take(response *epitaphv1.WatchResponse) {
+	now := time.Now()
 	n, worthTelling := notice.Of(response.GetEvent())
 	history := response.GetReplayed() && n.Time.Before(p.book.Began.Add(-clockSlack))
 	if worthTelling && !history {
-		p.book.add(n, time.Now())
+		if summedUp := p.book.add(n, p.Pace, now); summedUp {
+			p.Metrics.summedUp.Inc()
+		}
+		p.makeRoom(now)
 	}
 	if cursor := response.GetCursor(); cursor != "" {
 		p.book.Cursor = cursor
-		p.book.Seen.age(time.Now())
+		p.book.Seen.age(now)
 	}
+}
+
+func (p *Pipeline) makeRoom(now time.Time) {
+	summedUp := p.book.makeRoom(p.patience.isLeft(now), now)
+	p.Metrics.summedUp.Add(float64(summedUp))
 }
 
 func (p *Pipeline) round(ctx context.Context) {
 	defer watchdog.Turn(ctx, "notifications")()
-	began := time.Now()
-	for _, t := range p.book.due(p.Pace, began) {
-		if ctx.Err() != nil || time.Now().Before(p.retryAt) || time.Since(began) > roundInterval {
-			break
+	now := time.Now()
+	p.recount(now)
+	p.book.close(p.Pace, now)
+	// What is urgent is judged before there is room, so that one answer leads to the next request.
+	isUrgent := p.book.urgency()
+	p.makeRoom(now)
+	due := p.book.due(p.Pace, isUrgent, now)
+	for _, r := range p.replicas {
+		if q := r.next(due, p.Pace, now); q != nil {
+			p.send(ctx, q)
 		}
-		p.deliver(ctx, t)
+		r.forget(p.book.Topics)
+		p.Metrics.retrying.WithLabelValues(r.label()).Set(float64(r.retrying(p.book.Topics)))
 	}
-	p.book.close(p.Pace, time.Now())
-	waiting := 0
-	for _, t := range p.book.Topics {
-		waiting += t.Message.New
-	}
-	p.Waiting.Set(float64(waiting))
-	if time.Now().Before(p.saveAt) {
+	p.Metrics.waiting.Set(float64(p.book.waiting()))
+	p.saveIfDue(ctx)
+}
+
+// recount follows the number of replicas.
+func (p *Pipeline) recount(now time.Time) {
+	if now.Before(p.recountAt) {
 		return
 	}
-	p.saveAt = time.Now().Add(saveInterval)
-	if err := p.save(ctx); err != nil {
-		p.saveAt = time.Now().Add(requestTimeout)
-		p.Log.Warn("cannot store what has been sent, so a restart would repeat it", "error", err)
+	p.recountAt = now.Add(recountInterval)
+	count := p.Receiver.Replicas()
+	for len(p.replicas) < count {
+		r := &replica{index: len(p.replicas), lines: map[string]line{}}
+		p.replicas = append(p.replicas, r)
+		for _, result := range []string{resultSent, resultFailed, resultRejected} {
+			p.Metrics.messages.WithLabelValues(r.label(), result)
+		}
+	}
+	for _, gone := range p.replicas[count:] {
+		p.Metrics.retrying.DeleteLabelValues(gone.label())
+		for _, t := range p.book.Topics {
+			delete(t.tries, gone)
+		}
+	}
+	p.replicas = slices.Delete(p.replicas, count, len(p.replicas))
+}
+
+// send goes on during a shutdown.
+func (p *Pipeline) send(ctx context.Context, q *request) {
+	p.requests++
+	go func() {
+		ctx, done := watchdog.TurnWithTimeout(context.WithoutCancel(ctx), "a request to a receiver", requestTimeout)
+		q.err = p.Receiver.Send(ctx, q.replica.index, q.messages)
+		done()
+		p.answered <- q
+	}()
+}
+
+func (p *Pipeline) settle(q *request) {
+	now := time.Now()
+	p.requests--
+	result := q.replica.finish(q, p.Pace, now)
+	p.Metrics.messages.WithLabelValues(q.replica.label(), result).Add(float64(len(q.messages)))
+	if result == resultFailed {
+		p.Log.Warn("cannot send yet", "replica", q.replica.label(), "messages", len(q.messages), "first", q.messages[0].Title(), "error", q.err)
+		return
+	}
+	for i, t := range q.topics {
+		if result == resultRejected {
+			p.Log.Error("gave up a message", "replica", q.replica.label(), "message", q.messages[i].Title(), "error", q.err)
+		}
+		if hadNews := t.told(q.messages[i], now); hadNews {
+			p.keeper.noteTold(now)
+		}
 	}
 }
 
-// deliver finishes its request during a shutdown, since a new process would send it again.
-func (p *Pipeline) deliver(ctx context.Context, t *topic) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), requestTimeout)
-	defer cancel()
-	err := p.Send(ctx, t.Message)
-	rejected := errors.Is(err, ErrRejected)
-	if rejected && t.rejected.IsZero() {
-		t.rejected = time.Now()
+func (p *Pipeline) saveIfDue(ctx context.Context) {
+	if now := time.Now(); p.keeper.isDue(p.requests > 0, now) {
+		p.keeper.begin(ctx, p.Store, p.book.encode(), now)
 	}
-	switch {
-	case rejected && p.lastSent.After(t.rejected):
-		p.Messages.WithLabelValues("rejected").Inc()
-		p.Log.Error("gave up a message", "message", t.Message.Title(), "error", err)
-	case err != nil:
-		p.Messages.WithLabelValues("failed").Inc()
-		p.pause = min(max(2*p.pause, roundInterval), maxPause)
-		p.retryAt = time.Now().Add(p.pause)
-		p.book.tryLast(t)
-		p.Log.Warn("cannot send yet", "error", err)
-		return
-	default:
-		p.Messages.WithLabelValues("sent").Inc()
-		p.lastSent = time.Now()
+}
+
+func (p *Pipeline) saved(err error) {
+	p.keeper.finish(err, time.Now())
+	if err != nil {
+		p.Log.Warn("cannot store what has been sent, so a restart would repeat it", "error", err)
 	}
-	if t.Message.New > 0 {
-		p.saveAt = time.Time{}
-	}
-	p.pause = 0
-	t.rejected = time.Time{}
-	t.Message.New = 0
-	t.Told = time.Now()
 }

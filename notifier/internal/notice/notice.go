@@ -61,8 +61,12 @@ type Message struct {
 	First time.Time `json:"first"`
 	Count int       `json:"count"`
 	// New is how many of those the receiver has not been told of.
-	New       int      `json:"new"`
-	LastWords []string `json:"lastWords,omitempty"`
+	New int `json:"new"`
+	// Codes splits a summary's Count by reason code.
+	Codes     map[string]int `json:"codes,omitempty"`
+	LastWords []string       `json:"lastWords,omitempty"`
+	// OpenUntil is when the topic closes, unless there is further news.
+	OpenUntil time.Time `json:"-"`
 }
 
 // Title is one line, such as "Job batch/export in prod: 3 deaths, ContainerOOM".
@@ -74,6 +78,9 @@ func (m Message) Title() string {
 	}
 	if m.Count != 1 {
 		noun += "s"
+	}
+	if m.IsSummary() {
+		return fmt.Sprintf("%s: a storm of %d %s", m.scope(), m.Count, noun)
 	}
 	return fmt.Sprintf("%s %s in %s: %d %s, %s", m.OwnerKind, owner, m.Cluster, m.Count, noun, m.Code)
 }

@@ -1,6 +1,8 @@
 package notice
 
 import (
+	"fmt"
+	"strings"
 	"testing"
 
 	"google.golang.org/protobuf/encoding/prototext"
@@ -38,5 +40,39 @@ func TestOf(t *testing.T) {
 		if got != want {
 			t.Errorf("%s: got %q", event, got)
 		}
+	}
+}
+
+func TestASummaryHasCountsAndSharedLabelsButNoPodsText(t *testing.T) {
+	part := func(namespace, code, app string, news int) Message {
+		return Message{Count: news + 1, New: news, Notice: Notice{
+			Topic:  Topic{Kind: PodDeath, Cluster: "prod", Namespace: namespace, OwnerKind: "Job", OwnerName: "private", Code: code, Fault: "Workload"},
+			Labels: map[string]string{"team": namespace, "app": app}, Pod: "private", Record: "private", Reason: "private", ID: "private",
+		}}
+	}
+	sumUp := func(parts ...Message) Message {
+		m := Message{Notice: Notice{Topic: parts[0].Summary()}}
+		for _, p := range parts {
+			m.Absorb(p)
+		}
+		return m
+	}
+	first := part("batch", "Crashed", "a", 1)
+	batch := sumUp(first, part("batch", "ContainerOOM", "b", 5), part("batch", "Crashed", "a", 2))
+	partlyTold := sumUp(part("web", "Crashed", "a", 9))
+	partlyTold.New = 2
+	node := Message{Count: 1, New: 1, Notice: Notice{Topic: Topic{Kind: NodeDeath, Cluster: "prod", OwnerKind: "Node", OwnerName: "n1", Code: "NodeKernelPanic"}}}
+	const tooMany = "; Too many for a message each: "
+	for want, m := range map[string]Message{
+		"Namespace batch in prod: a storm of 8 deaths" + tooMany + "5 ContainerOOM, 3 Crashed.; kubectl epitaph report -n batch; map[team:batch]": batch,
+		"Cluster prod: a storm of 10 deaths" + tooMany + "5 ContainerOOM, 3 Crashed, 2 other.; kubectl epitaph report -A; map[]":                  sumUp(batch, partlyTold),
+		"Nodes in prod: a storm of 2 deaths" + tooMany + "2 NodeKernelPanic.; kubectl get nodeepitaphs; map[]":                                    sumUp(node, node),
+	} {
+		if got := fmt.Sprint(m.Title(), "; ", m.Reason, "; ", m.Command, "; ", m.Labels); got != want || strings.Contains(fmt.Sprint(m), "private") {
+			t.Errorf("got %s, of %+v", got, m)
+		}
+	}
+	if len(first.Labels) != 2 {
+		t.Errorf("a part's labels have become %v", first.Labels)
 	}
 }

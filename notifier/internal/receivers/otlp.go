@@ -9,11 +9,14 @@ import (
 	commonv1 "go.opentelemetry.io/proto/otlp/common/v1"
 	logsv1 "go.opentelemetry.io/proto/otlp/logs/v1"
 	resourcev1 "go.opentelemetry.io/proto/otlp/resource/v1"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 
 	"epitaph.dev/epitaph/internal/version"
 	"epitaph.dev/epitaph/notifier/internal/notice"
 )
+
+const protobufType = "application/x-protobuf"
 
 // conventionalKinds have an attribute k8s.KIND.name in the semantic conventions.
 var conventionalKinds = []string{"deployment", "replicaset", "replicationcontroller", "statefulset", "daemonset", "job", "cronjob"}
@@ -71,4 +74,49 @@ func logRecord(m notice.Message) ([]byte, error) {
 		Resource:  &resourcev1.Resource{Attributes: attributes(resource)},
 		ScopeLogs: []*logsv1.ScopeLogs{{Scope: scope, LogRecords: []*logsv1.LogRecord{record}}},
 	}}})
+}
+
+// readOTLP finds the reason in a failure's google.rpc.Status, and a rejection in a success's ExportLogsServiceResponse.
+// The latter's generated type is not used, since its package would bring in a gRPC gateway.
+func readOTLP(a answer) answer {
+	const statusMessage, partialSuccess, rejectedLogRecords, errorMessage = 2, 1, 1, 2
+	switch {
+	case a.status/100 == 2:
+		partial := bytesField(a.body, partialSuccess)
+		rejected, _ := protowire.ConsumeVarint(field(partial, rejectedLogRecords, protowire.VarintType))
+		a.dropped, a.body = rejected > 0, bytesField(partial, errorMessage)
+	case strings.HasPrefix(a.header.Get("Content-Type"), protobufType): // a proxy's answer is not
+		a.body = bytesField(a.body, statusMessage)
+	}
+	return a
+}
+
+// field returns the rest of a protobuf message from a field's value on, or nil.
+func field(message []byte, wanted protowire.Number, wantedType protowire.Type) []byte {
+	for {
+		number, wireType, tagBytes := protowire.ConsumeTag(message)
+		if tagBytes < 0 {
+			return nil
+		}
+		message = message[tagBytes:]
+		if number == wanted && wireType == wantedType {
+			return message
+		}
+		valueBytes := protowire.ConsumeFieldValue(number, wireType, message)
+		if valueBytes < 0 {
+			return nil
+		}
+		message = message[valueBytes:]
+	}
+}
+
+// bytesField returns what there is of a value that maxAnswerBytes has cut short.
+func bytesField(message []byte, number protowire.Number) []byte {
+	rest := field(message, number, protowire.BytesType)
+	length, lengthBytes := protowire.ConsumeVarint(rest)
+	if lengthBytes < 0 {
+		return nil
+	}
+	rest = rest[lengthBytes:]
+	return rest[:min(length, uint64(len(rest)))]
 }

@@ -4,14 +4,18 @@ package receivers
 
 import (
 	"encoding/json"
+	"errors"
+	"fmt"
 	"net"
 	"net/http"
-	"net/http/httptest"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"epitaph.dev/epitaph/e2e/lab"
+	"epitaph.dev/epitaph/notifier/internal/digest"
+	"epitaph.dev/epitaph/notifier/internal/notice"
 )
 
 func freeAddress(t *testing.T) string {
@@ -24,12 +28,10 @@ func freeAddress(t *testing.T) string {
 func TestTheRealAlertmanagerNotifiesOnceAndLearnsAgainAfterARestart(t *testing.T) {
 	address := freeAddress(t)
 	am := lab.StartAlertmanager(t, address)
-	broken := httptest.NewServer(http.NotFoundHandler())
-	defer broken.Close()
 	send := func(owner string, count int) {
 		m := sample()
 		m.OwnerName, m.Count = owner, count
-		lab.Check(t, sendWith(t, m, "alertmanager-url", broken.URL+"\nhttp://"+address))
+		lab.Check(t, sendWith(t, m, "alertmanager-url", "http://"+address))
 	}
 	send("export", 3)
 	got := am.Await(t, "export")
@@ -49,6 +51,78 @@ func TestTheRealAlertmanagerNotifiesOnceAndLearnsAgainAfterARestart(t *testing.T
 	send("export", 5)
 	if got := am.Await(t, "export"); got.Annotations["count"] != "5" {
 		t.Errorf("got %+v", got)
+	}
+}
+
+type storedAlert struct {
+	Labels map[string]string
+	EndsAt time.Time
+}
+
+func activeAlerts(t *testing.T, address string) (alerts []storedAlert) {
+	response, err := http.Get("http://" + address + "/api/v2/alerts")
+	lab.Check(t, err)
+	defer response.Body.Close()
+	lab.Check(t, json.NewDecoder(response.Body).Decode(&alerts))
+	return alerts
+}
+
+func TestTheRealAlertmanagerGetsAllBesideAHungReplica(t *testing.T) {
+	address := freeAddress(t)
+	am := lab.StartAlertmanager(t, address)
+	hung, err := net.Listen("tcp", "127.0.0.1:0") // it never accepts
+	lab.Check(t, err)
+	defer hung.Close()
+	receiver, settings := configure(t, "alertmanager-url", "http://"+hung.Addr().String()+"\nhttp://"+address)
+	began := time.Now().Truncate(time.Millisecond) // as Alertmanager keeps times
+	p := startPipeline(t, receiver, settings, deaths("batch", 120))
+	am.Await(t, "job-119")
+	lab.Eventually(t, func() error {
+		return lab.Unless(p.count("2", "sent") >= 120, "it has sent %d", p.count("2", "sent"))
+	})
+	alerts := activeAlerts(t, address)
+	if len(alerts) != 120 {
+		t.Errorf("it has %d alerts", len(alerts))
+	}
+	for _, a := range alerts {
+		if a.EndsAt.Before(began.Add(time.Hour + alertLife)) {
+			t.Fatalf("without repeats, %v would lapse while its topic is open", a)
+		}
+	}
+
+	lab.Check(t, hung.Close())
+	lab.Eventually(t, func() error { return lab.Unless(p.count("1", "failed") > 0, "no failure is counted") })
+	if p.count("1", "sent") != 0 || p.count("2", "failed") != 0 {
+		t.Error("the replicas are mixed up")
+	}
+}
+
+func TestTheRealAlertmanagerSaysWhyItRejectsABatchAndTakesASummary(t *testing.T) {
+	address := freeAddress(t)
+	am := lab.StartAlertmanager(t, address)
+	receiver, settings := configure(t, "alertmanager-url", "http://"+address)
+	summary := notice.Message{Notice: notice.Notice{Topic: sample().Summary()}}
+	summary.Absorb(sample())
+	lab.Check(t, receiver.Send(t.Context(), settings, 0, []notice.Message{sample(), summary}))
+	if got := am.Await(t, "batch"); got.Labels["code"] != "Storm" || got.Labels["label_app_kubernetes_io_name"] != "export" || got.Annotations["count"] != "3" {
+		t.Errorf("got %+v", got)
+	}
+
+	receiver.encode = func([]notice.Message) ([]byte, error) { return []byte(`[{"labels": {}}]`), nil }
+	err := receiver.Send(t.Context(), settings, 0, nil)
+	if !errors.Is(err, digest.ErrRejected) || !strings.Contains(err.Error(), "at least one label pair required") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestTheCollectorsReceiverSaysWhyItRejects(t *testing.T) {
+	address := freeAddress(t)
+	lab.Start(t, "otlp-receiver", address).AwaitLog("listening")
+	receiver, settings := configure(t, "otlp-url", "http://"+address)
+	receiver.encode = func([]notice.Message) ([]byte, error) { return []byte("\x0a\x7f"), nil }
+	err := receiver.Send(t.Context(), settings, 0, nil)
+	if !errors.Is(err, digest.ErrRejected) || !strings.HasSuffix(fmt.Sprint(err), "400 Bad Request: unexpected EOF") {
+		t.Errorf("got %v", err)
 	}
 }
 

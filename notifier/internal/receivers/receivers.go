@@ -9,10 +9,8 @@ import (
 	"io"
 	"net/http"
 	"net/url"
-	"slices"
 	"time"
 
-	"epitaph.dev/epitaph/internal/text"
 	"epitaph.dev/epitaph/internal/version"
 	"epitaph.dev/epitaph/notifier/internal/digest"
 	"epitaph.dev/epitaph/notifier/internal/notice"
@@ -21,51 +19,64 @@ import (
 // Receiver is one protocol.
 type Receiver struct {
 	// Name begins its keys in the Secret.
-	Name string
-	// Repeat is as in digest.Pace.
-	Repeat time.Duration
+	Name  string
+	Needs digest.Needs
 
 	// path completes an address that does not end in it.
 	path        string
 	contentType string
-	encode      func(notice.Message) ([]byte, error)
-	// replicated allows several addresses. Each gets every message, and one that takes it is enough.
+	encode      func([]notice.Message) ([]byte, error)
+	// read is for a protocol whose answers are not plain text.
+	read func(answer) answer
+	// replicated allows several addresses.
 	replicated bool
 }
 
 // All are the receivers that there are.
 var All = []Receiver{
-	{Name: "alertmanager", Repeat: alertRepeat, path: "/api/v2/alerts", contentType: "application/json", encode: alerts, replicated: true},
-	{Name: "webhook", contentType: "application/cloudevents+json; charset=utf-8", encode: cloudEvent},
-	{Name: "slack", contentType: "application/json", encode: slackMessage},
-	{Name: "otlp", path: "/v1/logs", contentType: "application/x-protobuf", encode: logRecord},
+	{
+		Name: "alertmanager", Needs: digest.Needs{Repeat: alertRepeat, Batch: alertBatch},
+		path: "/api/v2/alerts", contentType: "application/json", encode: alerts, replicated: true,
+	},
+	{Name: "webhook", contentType: "application/cloudevents+json; charset=utf-8", encode: single(cloudEvent)},
+	{Name: "slack", Needs: digest.Needs{Gap: slackGap, Storm: slackStorm}, contentType: "application/json", encode: single(slackMessage)},
+	{Name: "otlp", path: "/v1/logs", contentType: protobufType, encode: single(logRecord), read: readOTLP},
 }
 
-// Send posts one message.
-func (r Receiver) Send(ctx context.Context, to Settings, m notice.Message) error {
-	body, err := r.encode(m)
+// single is for a receiver whose Needs allow no batch.
+func single(encode func(notice.Message) ([]byte, error)) func([]notice.Message) ([]byte, error) {
+	return func(batch []notice.Message) ([]byte, error) { return encode(batch[0]) }
+}
+
+// Send posts messages to one replica. Its errors are fit for the log: they show no part of the address, which may be the
+// credential, nor of the authorization or the last words.
+func (r Receiver) Send(ctx context.Context, to Settings, replica int, batch []notice.Message) error {
+	if replica >= len(to.urls) {
+		return errors.New("the Secret no longer names this replica")
+	}
+	body, err := r.encode(batch)
 	if err != nil {
 		return fmt.Errorf("%w: %w", digest.ErrRejected, err)
 	}
-	results := make(chan error, len(to.urls))
-	for _, address := range to.urls {
-		go func() { results <- r.post(ctx, to, address, body) }()
+	address := to.urls[replica]
+	a, err := r.post(ctx, to, address, body)
+	if failure, ok := errors.AsType[*url.Error](err); ok {
+		err = failure.Err
 	}
-	var failures []error
-	for range to.urls {
-		failures = append(failures, <-results)
+	if err != nil {
+		return errors.New(r.secretsOf(address, to.authorization, nil).quote(err.Error()))
 	}
-	if slices.Contains(failures, nil) {
-		return nil
+	if r.read != nil {
+		a = r.read(a)
 	}
-	return errors.Join(failures...)
+	quote := func(said string) string { return r.secretsOf(address, to.authorization, batch).quote(said) }
+	return a.err(quote, time.Now())
 }
 
-// post keeps the address out of its errors, since that may be the credential.
-func (r Receiver) post(ctx context.Context, to Settings, address *url.URL, body []byte) error {
+func (r Receiver) post(ctx context.Context, to Settings, address *url.URL, body []byte) (answer, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, address.String(), bytes.NewReader(body))
 	if err != nil {
-		return errors.New("the address is not valid")
+		return answer{}, errors.New("the address is not valid")
 	}
 	request.Header.Set("Content-Type", r.contentType)
 	request.Header.Set("User-Agent", version.UserAgent("epitaph-notifier"))
@@ -73,19 +84,10 @@ func (r Receiver) post(ctx context.Context, to Settings, address *url.URL, body 
 		request.Header.Set("Authorization", to.authorization)
 	}
 	response, err := to.client.Do(request)
-	if failure, ok := errors.AsType[*url.Error](err); ok {
-		return failure.Err
-	} else if err != nil {
-		return err
+	if err != nil {
+		return answer{}, err
 	}
 	defer response.Body.Close()
-	answer, _ := io.ReadAll(io.LimitReader(response.Body, 200)) // it only adds to an error
-	switch response.StatusCode {
-	case http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnprocessableEntity:
-		return fmt.Errorf("%w: %s: %s", digest.ErrRejected, response.Status, text.Escape(string(answer)))
-	}
-	if response.StatusCode/100 != 2 {
-		return fmt.Errorf("the receiver answers %s", response.Status)
-	}
-	return nil
+	content, _ := io.ReadAll(io.LimitReader(response.Body, maxAnswerBytes)) // the status stands without it
+	return answer{status: response.StatusCode, header: response.Header, body: content}, nil
 }

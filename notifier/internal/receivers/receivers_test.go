@@ -41,8 +41,8 @@ func secretOf(pairs ...string) fstest.MapFS {
 	return secret
 }
 
-// sendWith sends through the only receiver that a Secret names.
-func sendWith(t *testing.T, m notice.Message, pairs ...string) error {
+// configure returns the only receiver that a Secret names.
+func configure(t *testing.T, pairs ...string) (Receiver, Settings) {
 	t.Helper()
 	configured, err := Configured(secretOf(pairs...))
 	if err != nil {
@@ -52,7 +52,13 @@ func sendWith(t *testing.T, m notice.Message, pairs ...string) error {
 	if err != nil {
 		t.Fatal(err)
 	}
-	return configured[0].Send(t.Context(), settings, m)
+	return configured[0], settings
+}
+
+func sendWith(t *testing.T, m notice.Message, pairs ...string) error {
+	t.Helper()
+	receiver, settings := configure(t, pairs...)
+	return receiver.Send(t.Context(), settings, 0, []notice.Message{m})
 }
 
 func eachString(value any, visit func(string)) {
@@ -73,8 +79,8 @@ func eachString(value any, visit func(string)) {
 func TestNoTextOfAPodMentionsOrFormats(t *testing.T) {
 	m := sample()
 	m.OwnerKind, m.OwnerName, m.Reason, m.Advice, m.LastWords = hostile, hostile, hostile, hostile, []string{hostile}
-	for _, encode := range []func(notice.Message) ([]byte, error){alerts, slackMessage} {
-		encoded, _ := encode(m)
+	for _, encode := range []func([]notice.Message) ([]byte, error){alerts, single(slackMessage)} {
+		encoded, _ := encode([]notice.Message{m})
 		var decoded any
 		if err := json.Unmarshal(encoded, &decoded); err != nil || !strings.Contains(string(encoded), "!channel") {
 			t.Fatalf("got %s, %v", encoded, err)
@@ -139,8 +145,8 @@ func TestFailuresAreToldApartAndShowNoAddress(t *testing.T) {
 			t.Errorf("%d: got %v", status, err)
 		}
 	}
-	for _, status = range []int{302, 400, 401, 404, 429, 503} {
-		check(status == 400)
+	for _, status = range []int{302, 400, 401, 403, 404, 406, 408, 410, 413, 422, 429, 500, 503} {
+		check(slices.Contains([]int{400, 403, 406, 413, 422}, status))
 	}
 	server.Close()
 	check(false)

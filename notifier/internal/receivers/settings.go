@@ -32,6 +32,9 @@ type Settings struct {
 	client        *http.Client
 }
 
+// Replicas is the number of addresses.
+func (s Settings) Replicas() int { return len(s.urls) }
+
 // Configured returns the receivers that a Secret's files name, once all of their settings are in order.
 func Configured(secret fs.FS) (configured []Receiver, err error) {
 	files, err := fs.ReadDir(secret, ".")

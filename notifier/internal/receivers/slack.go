@@ -6,12 +6,16 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"epitaph.dev/epitaph/notifier/internal/notice"
 )
 
 // maxSlackRunes is the most that Slack takes in a block's text.
 const maxSlackRunes = 3000
+
+// Slack takes one message a second. Its readers take fewer, so a namespace's storm is summed up early.
+const slackGap, slackStorm = time.Second, 20
 
 type slackText struct {
 	Type  string `json:"type"`
