@@ -148,9 +148,10 @@ spec:
     - name: aggregator
       expression: request.userInfo.username.matches('^system:serviceaccount:[^:]+:[^:]*epitaph-aggregator[^:]*$')
   validations:
-    - message: Epitaph may create no Secret and no ConfigMap but its authority
+    - message: Epitaph may create no Secret and no ConfigMap but its authority and its count of free retries
       expression: >-
-        object.metadata.name == 'epitaph-ca' && (request.resource.resource != 'secrets' || dyn(object).type == 'kubernetes.io/tls')
+        request.resource.resource == 'secrets' ? object.metadata.name == 'epitaph-ca' && dyn(object).type == 'kubernetes.io/tls' :
+        object.metadata.name in ['epitaph-ca', 'epitaph-retries']
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

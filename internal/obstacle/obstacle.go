@@ -11,6 +11,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/lastwords"
+	"epitaph.dev/epitaph/internal/runtimeerror"
 	"epitaph.dev/epitaph/internal/text"
 )
 
@@ -43,7 +45,7 @@ func IsEvent(reason string) bool {
 var (
 	noSecret    = regexp.MustCompile(`secrets? "[^"]*" not found|couldn't find key \S+ in Secret|non-existent secret key`)
 	noConfigMap = regexp.MustCompile(`configmaps? "[^"]*" not found|couldn't find key \S+ in ConfigMap|non-existent config key`)
-	oomAtStart  = regexp.MustCompile(`memory limit too low|OOM-killed|unable to set memory limit|minimum memory limit`)
+	oomAtStart  = regexp.MustCompile(`(?i)memory limit too low|OOM-killed|unable to set memory limit|minimum memory limit`)
 )
 
 func of(reason, container, message string) *api.Obstacle {
@@ -56,11 +58,13 @@ func of(reason, container, message string) *api.Obstacle {
 	case noConfigMap.MatchString(message):
 		kind = api.ObstacleConfigMap
 	}
-	return &api.Obstacle{Kind: kind, Container: container, Message: quote(cmp.Or(message, reason))}
+	return &api.Obstacle{Kind: kind, Container: container, Message: quote(cmp.Or(runtimeerror.Quotable(message), reason))}
 }
 
+// quote masks a message, since that of a mount or a pull can hold credentials.
 func quote(message string) string {
-	return text.Clean(strings.TrimRight(message, ". \n"), maxMessageBytes)
+	line := strings.ReplaceAll(strings.TrimRight(message, ". \n"), "\n", " ")
+	return text.Clean(strings.Join(lastwords.Message(line), ""), maxMessageBytes)
 }
 
 func statuses(pod *corev1.Pod) []corev1.ContainerStatus {

@@ -22,8 +22,8 @@ const (
 	// maxGoneBytes is what a slot of the spool has room for, and maxPodBytes what that may inflate to.
 	maxGoneBytes = 2020
 	maxPodBytes  = 16 << 10
-	// maxContainers bounds the structs that so few bytes can become.
-	maxContainers = 64
+	// maxGoneContainers bounds the structs that so few bytes can become.
+	maxGoneContainers = 64
 )
 
 // NeedsTombstone reports whether a deleted pod's verdict is missing, or is Unknown. Its exit may still be in the spool, and
@@ -112,6 +112,6 @@ func ReadTombstone(gone *epitaphv1.GonePod) (*corev1.Pod, History, error) {
 
 func plausible(pod *corev1.Pod) bool {
 	containers := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
-	return len(containers) <= maxContainers && len(Statuses(pod)) <= maxContainers &&
+	return len(containers) <= maxGoneContainers && len(Statuses(pod)) <= maxGoneContainers &&
 		!slices.ContainsFunc(containers, func(c corev1.Container) bool { return len(validation.IsDNS1123Label(c.Name)) > 0 })
 }

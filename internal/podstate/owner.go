@@ -3,6 +3,7 @@ package podstate
 import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/text"
@@ -17,7 +18,7 @@ func OwnerOf(owner *metav1.OwnerReference) *api.Owner {
 		APIVersion: text.Clean(owner.APIVersion, 128),
 		Kind:       text.Clean(owner.Kind, 64),
 		Name:       text.Clean(owner.Name, 253),
-		UID:        owner.UID[:min(len(owner.UID), 64)],
+		UID:        types.UID(text.Clean(string(owner.UID), 64)),
 	}
 }
 

@@ -11,7 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -89,8 +91,80 @@ func FuzzRecall(f *testing.F) {
 	f.Add([]byte("\x0a\x03\x0a\x01/"), false)
 	f.Fuzz(func(t *testing.T, packed []byte, deflated bool) {
 		pod, _, err := ReadTombstone(&epitaphv1.GonePod{Uid: uid, Pod: packed, Deflated: deflated})
-		if err == nil && (pod.Name == "" || pod.Namespace == "" || strings.ContainsAny(pod.Name+pod.Namespace, "/ \x1b") || len(pod.Spec.Containers) > maxContainers) {
+		if err == nil && (pod.Name == "" || pod.Namespace == "" || strings.ContainsAny(pod.Name+pod.Namespace, "/ \x1b") || len(pod.Spec.Containers) > maxGoneContainers) {
 			t.Errorf("accepted %v", pod)
+		}
+	})
+}
+
+func TestWhatIsKeptOfAPodIsBounded(t *testing.T) {
+	huge := strings.Repeat("x", 1<<20)
+	pod := podWith(1, 0)
+	pod.Annotations = map[string]string{}
+	for _, key := range append([]string{api.TitusPodReasonAnnotation, api.TitusPodCallerAnnotation, api.PodCodeAnnotation}, annotations...) {
+		pod.Annotations[key] = huge
+	}
+	c := &pod.Spec.Containers[0]
+	c.Image = huge
+	c.Resources.Requests = corev1.ResourceList{corev1.ResourceMemory: resource.MustParse("1Gi")}
+	for i := range 1000 {
+		name := fmt.Sprint("a.example/", i)
+		pod.OwnerReferences = append(pod.OwnerReferences, metav1.OwnerReference{Name: huge, UID: types.UID(huge), Controller: new(i == 7)})
+		pod.Spec.Tolerations = append(pod.Spec.Tolerations, corev1.Toleration{Key: name})
+		c.Resources.Requests[corev1.ResourceName(name)] = resource.MustParse("1")
+	}
+	pod.Status.Message = huge
+	pod.Status.ContainerStatuses[0].State = corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Message: huge}}
+	trimmed := Trim(pod, nil)
+	if size := len(Pack(trimmed)); size > 16<<10 || trimmed.Spec.Containers[0].Resources.Requests.Memory().IsZero() || Controller(trimmed) == nil {
+		t.Errorf("%d bytes are kept", size)
+	}
+}
+
+func TestATombstoneHoldsNoSecretsValue(t *testing.T) {
+	mounted := func(source corev1.VolumeSource) func(*corev1.Pod) {
+		return func(p *corev1.Pod) {
+			p.Spec.Volumes = []corev1.Volume{{Name: "v", VolumeSource: source}}
+			p.Spec.Containers[0].VolumeMounts = []corev1.VolumeMount{{Name: "v"}}
+		}
+	}
+	projecting := func(source corev1.VolumeProjection) func(*corev1.Pod) {
+		return mounted(corev1.VolumeSource{Projected: &corev1.ProjectedVolumeSource{Sources: []corev1.VolumeProjection{source}}})
+	}
+	for name, c := range map[string]struct {
+		change func(*corev1.Pod)
+		kept   bool
+	}{
+		"a variable": {change: func(p *corev1.Pod) {
+			p.Spec.Containers[0].Env = []corev1.EnvVar{{ValueFrom: &corev1.EnvVarSource{SecretKeyRef: &corev1.SecretKeySelector{}}}}
+		}},
+		"a volume":                 {change: mounted(corev1.VolumeSource{Secret: &corev1.SecretVolumeSource{}})},
+		"a projection":             {change: projecting(corev1.VolumeProjection{Secret: &corev1.SecretProjection{}})},
+		"an opt-out":               {change: func(p *corev1.Pod) { p.Labels = map[string]string{api.LastWordsKey: "no"} }},
+		"only the account's token": {projecting(corev1.VolumeProjection{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{}}), true},
+	} {
+		pod := podWith(1, 0)
+		c.change(pod)
+		status := &pod.Status.ContainerStatuses[0]
+		status.State.Terminated.Message = "cannot log in with swordfish"
+		status.LastTerminationState.Terminated = &corev1.ContainerStateTerminated{Reason: "StartError", Message: `exec: "run swordfish"`}
+		trimmed := Trim(pod, nil)
+		again := Trim(trimmed, nil)
+		if strings.Contains(trimmed.String(), "swordfish") != c.kept || Quotable(again, &again.Spec.Containers[0]) != c.kept {
+			t.Errorf("%s: got %v", name, trimmed)
+		}
+	}
+}
+
+func FuzzStoredVerdict(f *testing.F) {
+	f.Add(StoredVerdict{Reason: `"quoted" <é>`, Basis: []string{BasisEnded}}.Condition().Message)
+	f.Add("not JSON")
+	f.Fuzz(func(t *testing.T, message string) {
+		pod := &corev1.Pod{Status: corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: api.VerdictCondition, Message: message}}}}
+		read, ok := EndVerdict(pod)
+		pod.Status.Conditions[0] = read.Condition()
+		if again, _ := EndVerdict(pod); again.Condition() != read.Condition() || !ok && Judged(pod) {
+			t.Errorf("got %+v, and then %+v", read, again)
 		}
 	})
 }

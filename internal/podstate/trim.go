@@ -2,10 +2,16 @@
 package podstate
 
 import (
+	"maps"
+	"slices"
+	"strings"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/runtimeerror"
+	"epitaph.dev/epitaph/internal/text"
 	"epitaph.dev/epitaph/internal/wire"
 )
 
@@ -14,11 +20,25 @@ const KueueCondition = "TerminationTarget"
 
 var annotations = []string{api.MaxBackOffAnnotation, api.CleanExitCodesAnnotation, corev1.MirrorPodAnnotationKey}
 
-// TrimMeta keeps an object's identity, its owners and its deletion.
+// The API server bounds only a pod's whole size, so these bound what is kept of its parts.
+const (
+	maxContainers, maxTolerations, maxLabels, maxResources = 256, 32, 64, 8
+	maxImageBytes, maxAnnotationBytes                      = 256, 1024
+	// maxMessageBytes is as much of a termination message as the kubelet reads.
+	maxMessageBytes = 4096
+)
+
+func first[T any](all []T, n int) []T { return all[:min(len(all), n)] }
+
+// TrimMeta keeps an object's identity, its controller and its deletion.
 func TrimMeta(meta metav1.ObjectMeta) metav1.ObjectMeta {
+	var owners []metav1.OwnerReference
+	if owner := OwnerOf(metav1.GetControllerOfNoCopy(&meta)); owner != nil {
+		owners = []metav1.OwnerReference{{APIVersion: owner.APIVersion, Kind: owner.Kind, Name: owner.Name, UID: owner.UID, Controller: new(true)}}
+	}
 	return metav1.ObjectMeta{
 		Name: meta.Name, Namespace: meta.Namespace, UID: meta.UID,
-		ResourceVersion: meta.ResourceVersion, OwnerReferences: meta.OwnerReferences,
+		ResourceVersion: meta.ResourceVersion, OwnerReferences: owners,
 		DeletionTimestamp: meta.DeletionTimestamp, DeletionGracePeriodSeconds: meta.DeletionGracePeriodSeconds,
 	}
 }
@@ -28,32 +48,39 @@ func Trim(pod *corev1.Pod, labels []string) *corev1.Pod {
 	trimmed := &corev1.Pod{
 		ObjectMeta: TrimMeta(pod.ObjectMeta),
 		Spec: corev1.PodSpec{
-			NodeName: pod.Spec.NodeName, RestartPolicy: pod.Spec.RestartPolicy, Resources: pod.Spec.Resources,
+			NodeName: pod.Spec.NodeName, RestartPolicy: pod.Spec.RestartPolicy, Priority: pod.Spec.Priority,
 			RuntimeClassName:              pod.Spec.RuntimeClassName,
 			ActiveDeadlineSeconds:         pod.Spec.ActiveDeadlineSeconds,
 			TerminationGracePeriodSeconds: pod.Spec.TerminationGracePeriodSeconds,
-			InitContainers:                trimContainers(pod.Spec.InitContainers),
-			Containers:                    trimContainers(pod.Spec.Containers),
+			InitContainers:                trimContainers(pod, pod.Spec.InitContainers),
+			Containers:                    trimContainers(pod, pod.Spec.Containers),
 		},
 		Status: corev1.PodStatus{
-			Phase: pod.Status.Phase, Reason: pod.Status.Reason, Message: pod.Status.Message, StartTime: pod.Status.StartTime,
-			InitContainerStatuses: trimStatuses(pod.Status.InitContainerStatuses),
-			ContainerStatuses:     trimStatuses(pod.Status.ContainerStatuses),
+			Phase: pod.Status.Phase, Reason: pod.Status.Reason, Message: clip(pod.Status.Message), StartTime: pod.Status.StartTime,
+			NominatedNodeName:     pod.Status.NominatedNodeName,
+			InitContainerStatuses: trimStatuses(pod, pod.Status.InitContainerStatuses),
+			ContainerStatuses:     trimStatuses(pod, pod.Status.ContainerStatuses),
 			Conditions:            trimConditions(pod),
 		},
 	}
 	trimmed.CreationTimestamp = pod.CreationTimestamp
+	if whole := pod.Spec.Resources; whole != nil {
+		trimmed.Spec.Resources = new(trimResources(*whole))
+	}
+	keep := func(key, value string) {
+		metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, key, text.Clean(value, maxAnnotationBytes))
+	}
 	for _, key := range annotations {
 		if value, ok := pod.Annotations[key]; ok {
-			metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, key, value)
+			keep(key, value)
 		}
 	}
 	if reason := ForeignReason(pod); reason != "" {
-		metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, api.TitusPodReasonAnnotation, reason)
-		metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, api.TitusPodCallerAnnotation, pod.Annotations[api.TitusPodCallerAnnotation])
+		keep(api.TitusPodReasonAnnotation, reason)
+		keep(api.TitusPodCallerAnnotation, pod.Annotations[api.TitusPodCallerAnnotation])
 	}
 	if api.RefusesLastWords(pod) { // perhaps by a label
-		metav1.SetMetaDataAnnotation(&trimmed.ObjectMeta, api.LastWordsKey, "false")
+		keep(api.LastWordsKey, "false")
 	}
 	trimmed.Labels = Labels(pod, labels)
 	for _, toleration := range pod.Spec.Tolerations {
@@ -61,6 +88,7 @@ func Trim(pod *corev1.Pod, labels []string) *corev1.Pod {
 			trimmed.Spec.Tolerations = append(trimmed.Spec.Tolerations, toleration)
 		}
 	}
+	trimmed.Spec.Tolerations = first(trimmed.Spec.Tolerations, maxTolerations)
 	return trimmed
 }
 
@@ -68,7 +96,7 @@ func Trim(pod *corev1.Pod, labels []string) *corev1.Pod {
 func Labels(pod *corev1.Pod, keys []string) map[string]string {
 	var kept metav1.ObjectMeta
 	for _, key := range keys {
-		if value, ok := pod.Labels[key]; ok {
+		if value, ok := pod.Labels[key]; ok && len(kept.Labels) < maxLabels {
 			metav1.SetMetaDataLabel(&kept, key, value)
 		}
 	}
@@ -77,6 +105,9 @@ func Labels(pod *corev1.Pod, keys []string) map[string]string {
 
 func trimConditions(pod *corev1.Pod) (kept []corev1.PodCondition) {
 	for _, condition := range pod.Status.Conditions {
+		if !api.IsOurCondition(condition.Type) {
+			condition.Message = clip(condition.Message)
+		}
 		switch condition.Type {
 		case corev1.DisruptionTarget, KueueCondition, corev1.AllContainersRestarting:
 			kept = append(kept, condition)
@@ -101,12 +132,39 @@ func trimConditions(pod *corev1.Pod) (kept []corev1.PodCondition) {
 	return kept
 }
 
-func trimContainers(containers []corev1.Container) []corev1.Container {
+func clip(message string) string { return message[:min(len(message), maxMessageBytes)] }
+
+func trimResources(all corev1.ResourceRequirements) corev1.ResourceRequirements {
+	return corev1.ResourceRequirements{Requests: trimResourceList(all.Requests), Limits: trimResourceList(all.Limits)}
+}
+
+func trimResourceList(all corev1.ResourceList) corev1.ResourceList {
+	if len(all) <= maxResources {
+		return all
+	}
+	kept := corev1.ResourceList{}
+	common := []corev1.ResourceName{corev1.ResourceCPU, corev1.ResourceMemory, corev1.ResourceEphemeralStorage}
+	for _, name := range slices.Concat(common, slices.Sorted(maps.Keys(all))) {
+		if amount, ok := all[name]; ok && len(kept) < maxResources {
+			kept[name] = amount
+		}
+	}
+	return kept
+}
+
+func trimContainers(pod *corev1.Pod, containers []corev1.Container) []corev1.Container {
+	containers = first(containers, maxContainers)
 	trimmed := make([]corev1.Container, len(containers))
 	for i, c := range containers {
 		trimmed[i] = corev1.Container{
-			Name: c.Name, Image: c.Image, RestartPolicy: c.RestartPolicy, RestartPolicyRules: c.RestartPolicyRules, Resources: c.Resources,
+			Name: c.Name, Image: text.Clean(c.Image, maxImageBytes), RestartPolicy: c.RestartPolicy, Resources: trimResources(c.Resources),
 			LivenessProbe: trimProbe(c.LivenessProbe), StartupProbe: trimProbe(c.StartupProbe),
+		}
+		if len(c.RestartPolicyRules) > 0 {
+			trimmed[i].RestartPolicyRules = []corev1.ContainerRestartRule{{Action: c.RestartPolicyRules[0].Action}}
+		}
+		if hasSecrets(pod, &c) { // only that it has any
+			trimmed[i].EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{}}}
 		}
 		if hooks := c.Lifecycle; hooks != nil {
 			trimmed[i].Lifecycle = &corev1.Lifecycle{
@@ -133,12 +191,56 @@ func trimHook(hook *corev1.LifecycleHandler) *corev1.LifecycleHandler {
 	return &corev1.LifecycleHandler{}
 }
 
-func trimStatuses(statuses []corev1.ContainerStatus) []corev1.ContainerStatus {
-	trimmed := make([]corev1.ContainerStatus, len(statuses))
-	for i, s := range statuses {
-		trimmed[i] = corev1.ContainerStatus{Name: s.Name, ContainerID: s.ContainerID, RestartCount: s.RestartCount, State: s.State, LastTerminationState: s.LastTerminationState}
+func trimStatuses(pod *corev1.Pod, statuses []corev1.ContainerStatus) []corev1.ContainerStatus {
+	var trimmed []corev1.ContainerStatus
+	for _, s := range statuses {
+		spec := containerNamed(pod, s.Name)
+		if spec == nil {
+			continue
+		}
+		quotable := Quotable(pod, spec)
+		trimmed = append(trimmed, corev1.ContainerStatus{
+			Name: s.Name, ContainerID: s.ContainerID, RestartCount: s.RestartCount,
+			State: trimState(s.State, quotable), LastTerminationState: trimState(s.LastTerminationState, quotable),
+		})
 	}
 	return trimmed
+}
+
+// containerNamed returns nil for a container beyond the bound.
+func containerNamed(pod *corev1.Pod, name string) *corev1.Container {
+	for _, containers := range [][]corev1.Container{pod.Spec.InitContainers, pod.Spec.Containers} {
+		if i := slices.IndexFunc(first(containers, maxContainers), func(c corev1.Container) bool { return c.Name == name }); i >= 0 {
+			return &containers[i]
+		}
+	}
+	return nil
+}
+
+// trimState keeps what a process wrote only if that is quotable.
+func trimState(state corev1.ContainerState, quotable bool) corev1.ContainerState {
+	state = *state.DeepCopy()
+	if waiting := state.Waiting; waiting != nil {
+		waiting.Message = clip(runtimeerror.Quotable(waiting.Message))
+		if waiting.Reason == "RunContainerError" || strings.HasSuffix(waiting.Reason, "HookError") {
+			waiting.Message = ""
+		}
+	}
+	switch ended := state.Terminated; {
+	case ended == nil:
+	case quotable:
+		ended.Message = clip(ended.Message)
+	case NeverStarted(ended):
+		ended.Message = runtimeerror.Read(ended.Message).Summary
+	default:
+		ended.Message = ""
+	}
+	return state
+}
+
+// NeverStarted reports whether the runtime refused to start a run. Its message is then the runtime's error.
+func NeverStarted(ended *corev1.ContainerStateTerminated) bool {
+	return ended != nil && (ended.Reason == "StartError" || ended.Reason == "ContainerCannotRun")
 }
 
 // Condition returns one of a pod's conditions, which is empty where it has none.

@@ -21,6 +21,8 @@ type StoredVerdict struct {
 	Reason    string         `json:"reason"`
 	Caller    string         `json:"caller,omitempty"`
 	Retryable api.Retryable  `json:"retryable,omitempty"`
+	Fault     api.Fault      `json:"fault,omitempty"`
+	Routine   bool           `json:"routine,omitempty"`
 	// Subject tells one death from the next, and Basis names the evidence that was at hand.
 	Subject string   `json:"subject"`
 	Basis   []string `json:"basis,omitempty"`

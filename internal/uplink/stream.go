@@ -18,7 +18,7 @@ const (
 	// statusInterval is how often the status is looked at for a change.
 	statusInterval = time.Second
 	// maxInquiries bounds those that wait. Further ones get no answer.
-	maxInquiries = 8
+	maxInquiries = 32
 )
 
 // Stream is the agent's end of a call to Report.

@@ -101,6 +101,9 @@ func LeftAlone(labels map[string]string) bool {
 // PauseConfigMap pauses every action while it exists in Epitaph's namespace.
 const PauseConfigMap = "epitaph-pause"
 
+// RetriesConfigMap, in the same namespace, has the count of each Job's free retries.
+const RetriesConfigMap = "epitaph-retries"
+
 // The reasons of the Events that the aggregator puts on its own Deployment.
 const (
 	// WriteDeniedReason says that the cluster's policies have refused one of its writes.

@@ -32,6 +32,15 @@ func (c *Client) EnsureTLSSecret(
 	}, metav1.CreateOptions{})
 }
 
+// ConfigMapEntry is empty where there is no such ConfigMap or entry.
+func (c *Client) ConfigMapEntry(ctx context.Context, namespace, name, key string) (string, error) {
+	stored, err := orNil(c.core.ConfigMaps(namespace).Get(ctx, name, metav1.GetOptions{}))
+	if stored == nil {
+		return "", err
+	}
+	return stored.Data[key], nil
+}
+
 // EnsureConfigMap makes a ConfigMap hold one entry. It writes nothing where that is so.
 func (c *Client) EnsureConfigMap(ctx context.Context, namespace, name, key, value string) error {
 	configMaps := c.core.ConfigMaps(namespace)

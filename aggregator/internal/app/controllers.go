@@ -51,6 +51,7 @@ func (a *Aggregator) addControllers() {
 	}
 	records := &podrecords.Store{
 		Client: a.clients.pods, Labels: a.options.RecordLabels, MaxAge: a.options.PodRecordAge, Refused: a.metrics.refusedRecords,
+		Lost: a.metrics.lostRecords,
 	}
 	if a.options.LastWords {
 		records.LastWords = podrecords.NewLastWordsPolicy()
@@ -144,6 +145,7 @@ func (a *Aggregator) handlers() server.Handlers {
 		Leads:      a.election.Leads,
 		DialLeader: a.dialLeader,
 		Gaps:       a.metrics.gaps,
+		Slots:      watch.NewSlots(),
 	}
 	agents := &ingest.Service{
 		Reviewer:  reviewer,
@@ -164,7 +166,7 @@ func (a *Aggregator) handlers() server.Handlers {
 	register := func(to grpc.ServiceRegistrar) {
 		epitaphv1.RegisterAgentServiceServer(to, agents)
 		epitaphv1.RegisterWatchServiceServer(to, a.watchers)
-		epitaphv1.RegisterNodeServiceServer(to, &ingest.Inspector{Reviewer: reviewer, Sessions: a.sessions, Cache: a.cache})
+		epitaphv1.RegisterNodeServiceServer(to, ingest.NewInspector(reviewer, a.sessions, a.cache))
 		epitaphv1.RegisterDrillServiceServer(to, drills)
 		epitaphv1.RegisterPeerServiceServer(to, a.peers)
 	}

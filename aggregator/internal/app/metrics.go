@@ -5,6 +5,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"epitaph.dev/epitaph/aggregator/internal/announce"
+	"epitaph.dev/epitaph/aggregator/internal/podrecords"
 	"epitaph.dev/epitaph/aggregator/internal/remedy"
 	"epitaph.dev/epitaph/internal/wire"
 )
@@ -12,7 +13,7 @@ import (
 type metrics struct {
 	announced                                                  announce.Counters
 	panics, datagrams, dropped, refusedRecords, gaps, requests *prometheus.CounterVec
-	droppedEvents                                              *prometheus.CounterVec
+	droppedEvents, lostRecords                                 *prometheus.CounterVec
 	overBudget                                                 prometheus.Counter
 	verdictLatency, panicLatency                               prometheus.Histogram
 	silentNodes, stuckPanics, paused                           prometheus.Gauge
@@ -54,6 +55,8 @@ func newMetrics(registry prometheus.Registerer) metrics {
 		datagrams: f.vector("epitaph_netconsole_datagrams_total", "Datagrams from netconsole, and frames from eBPF.", "result"),
 		dropped: f.counters("epitaph_agent_messages_dropped_total", "Messages from agents that were not used.",
 			"reason", "malformed", "foreign", "overflow"),
+		lostRecords: f.counters("epitaph_pod_records_lost_total", "PodEpitaphs that were refused, or trimmed before their time.",
+			"cause", podrecords.LossCauses...),
 		refusedRecords: f.counters("epitaph_pod_records_refused_total", "PodEpitaphs that the API server would not store.",
 			"reason", "Forbidden", "NotFound", "Invalid"),
 		gaps:       f.counters("epitaph_watch_gaps_total", "Gaps that watchers were told of.", "reason", "expired", "restarted"),
@@ -109,7 +112,7 @@ func (a *Aggregator) addGauges() {
 	})
 	f.gauge("epitaph_nodes", "Nodes in the cluster.", nil, a.cache.NodeCount)
 	f.gauge("epitaph_agents_connected", "Agents that have a stream.", nil, a.sessions.Connected)
-	f.gauge("epitaph_watchers", "Streams of the Watch.", nil, a.watchers.Watchers)
+	f.gauge("epitaph_watchers", "Streams of the Watch.", nil, a.watchers.Slots.Taken)
 	f.gauge("epitaph_pods_waiting", "Pods that are due to be looked at.", nil, a.pods.Waiting)
 	f.gauge("epitaph_netconsole_nodes_armed", "Nodes whose agent has registered a netconsole key.", nil, a.lastGasps.Armed)
 	f.gauge("epitaph_panic_budget_left", "On how many more nodes the leader may act now.", nil, a.fencer.Budget.Left)

@@ -136,13 +136,14 @@ func (a *Aggregator) lead(ctx context.Context) error {
 	// The agents come back within their longest pause, and then as fast as a busy API server reviews their tokens.
 	const longestPause, slowReview = 25 * time.Second, 20 * time.Millisecond
 	a.agentsBackBy = time.Now().Add(longestPause + time.Duration(a.cache.NodeCount())*slowReview)
-	podTrimmer := &podrecords.Trimmer{Client: a.clients.events, MaxAge: o.PodRecordAge, MaxCount: o.PodRecords}
+	podTrimmer := &podrecords.Trimmer{Client: a.clients.events, MaxAge: o.PodRecordAge, MaxCount: o.PodRecords, Lost: a.metrics.lostRecords}
 	nodeTrimmer := &nodedeath.Trimmer{
 		Cache: a.cache, Client: a.clients.events, MaxAge: o.NodeRecordAge, MaxCount: o.NodeRecords, BudgetWindow: o.Budget.Window,
 	}
 	return program.RunAll(ctx,
 		a.panics.Lead, a.pods.Run, a.nodes.Run, a.remedies.Run, podTrimmer.Run, nodeTrimmer.Run,
-		a.keepDrainable, a.webhooks.Publish, a.reportPause)
+		a.keepDrainable, a.webhooks.Publish, a.reportPause,
+		func(ctx context.Context) error { return a.retries.Run(ctx, a.clients.pods, o.Namespace) })
 }
 
 func (a *Aggregator) agentSynced(node string) bool {

@@ -6,11 +6,9 @@ import (
 	"math/rand/v2"
 	"slices"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/reflect/protopath"
 	"google.golang.org/protobuf/reflect/protorange"
@@ -24,9 +22,9 @@ import (
 )
 
 const (
-	// Each of maxInspections calls asks inquiriesAtOnce nodes at a time. That also bounds the inquiries on one stream.
-	maxInspections, inquiriesAtOnce = 4, 32
-	inquiryTimeout                  = 10 * time.Second
+	// inquiriesAtOnce is how many nodes one call asks at a time.
+	inquiriesAtOnce = 32
+	inquiryTimeout  = 10 * time.Second
 )
 
 type inquiry struct {
@@ -71,30 +69,34 @@ func (s *Sessions) Inquire(ctx context.Context, node string, question *epitaphv1
 type Inspector struct {
 	epitaphv1.UnimplementedNodeServiceServer
 
-	Reviewer *auth.Reviewer
-	Sessions *Sessions
-	Cache    *kube.Cache
+	reviewer *auth.Reviewer
+	sessions *Sessions
+	cache    *kube.Cache
+	// slots also bound the inquiries on one stream.
+	slots *auth.Slots
+}
 
-	calls atomic.Int32
+// NewInspector returns the service.
+func NewInspector(reviewer *auth.Reviewer, sessions *Sessions, cache *kube.Cache) *Inspector {
+	slots := auth.NewSlots(auth.Share{Each: 2, All: 8}, auth.Share{Each: 4, All: 8})
+	return &Inspector{reviewer: reviewer, sessions: sessions, cache: cache, slots: slots}
 }
 
 // Inspect implements epitaphv1.NodeServiceServer.
 func (s *Inspector) Inspect(request *epitaphv1.InspectRequest, stream epitaphv1.NodeService_InspectServer) error {
-	if err := s.Reviewer.MayWatch(stream.Context(), request.GetNamespace()); err != nil {
+	release, err := s.reviewer.Admit(stream.Context(), request.GetNamespace(), s.slots)
+	if err != nil {
 		return err
 	}
-	defer s.calls.Add(-1)
-	if s.calls.Add(1) > maxInspections {
-		return status.Errorf(codes.ResourceExhausted, "%d calls are under way; try again", maxInspections)
-	}
+	defer release()
 	nodes := request.GetNodes()
 	if len(nodes) == 0 {
-		for _, node := range s.Cache.Nodes() {
+		for _, node := range s.cache.Nodes() {
 			nodes = append(nodes, node.Name)
 		}
 	}
 	if namespace := request.GetNamespace(); namespace != "" {
-		hosting := s.Cache.NodesHosting(namespace)
+		hosting := s.cache.NodesHosting(namespace)
 		nodes = slices.DeleteFunc(nodes, func(node string) bool { return !hosting[node] })
 	}
 	group, ctx := errgroup.WithContext(stream.Context())
@@ -118,16 +120,16 @@ func (s *Inspector) Inspect(request *epitaphv1.InspectRequest, stream epitaphv1.
 }
 
 func (s *Inspector) inspect(ctx context.Context, node string, disk bool) *epitaphv1.InspectResponse {
-	if s.Cache.Node(node) == nil {
+	if s.cache.Node(node) == nil {
 		return &epitaphv1.InspectResponse{Node: text.Clean(node, 253), Problem: wire.NoSuchNode}
 	}
-	state, err := s.Sessions.Inquire(ctx, node, &epitaphv1.Inquiry{Disk: disk})
+	state, err := s.sessions.Inquire(ctx, node, &epitaphv1.Inquiry{Disk: disk})
 	if err != nil {
 		return &epitaphv1.InspectResponse{Node: node, Problem: err.Error()}
 	}
 	for _, pod := range state.GetPods() {
 		if cleanRef(pod.GetPod()) {
-			s.Cache.NamePod(node, pod.GetPod())
+			s.cache.NamePod(node, pod.GetPod())
 		}
 	}
 	return &epitaphv1.InspectResponse{Node: node, State: state}

@@ -72,8 +72,13 @@ func (s *Service) handleEvent(from *session, sequence uint64, event *epitaphv1.E
 	case event.GetStorageOverrun() != nil:
 		s.Pods.AddOverrunEvent(key, event.GetStorageOverrun(), sequence, func() { from.ack(sequence) })
 		return
-	case event.GetProcessOom() != nil && first:
-		s.Pods.AddOOM(key, verdict.OOM{Time: event.GetTime().AsTime(), ProcessOOM: event.GetProcessOom()})
+	case event.GetProcessOom() != nil:
+		oom := verdict.OOM{Time: event.GetTime().AsTime(), ProcessOOM: event.GetProcessOom()}
+		if first {
+			s.Pods.WarnOfOOM(key, oom)
+		}
+		s.Pods.AddOOM(key, oom, sequence, func() { from.ack(sequence) })
+		return
 	}
 	from.ack(sequence)
 }

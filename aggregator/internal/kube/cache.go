@@ -41,7 +41,10 @@ type Options struct {
 type Cache struct {
 	options Options
 
-	pods, nodes, volumes, events, jobs, replicaSets, leases, records cache.SharedIndexInformer
+	pods, nodes, volumes, jobs, replicaSets, leases, records cache.SharedIndexInformer
+
+	events      *eventStore
+	eventSource *cache.Reflector
 
 	podsVersion   atomic.Pointer[string]
 	imagesRemoved sync.Map // by the name of a Node that exists
@@ -57,7 +60,9 @@ func NewCache(client *apiclient.Client, options Options) (*Cache, error) {
 	c.records = newInformer(watches.NodeRecords, &api.NodeEpitaph{}, trimRecord, cache.Indexers{byKey: index(lostUIDs)})
 	c.nodes = newInformer(watches.Nodes, &corev1.Node{}, trimNode, cache.Indexers{byAddress: index(addresses)})
 	c.volumes = newInformer(watches.Volumes, &corev1.PersistentVolume{}, trimVolume, nil)
-	c.events = newInformer(watches.Events, &corev1.Event{}, c.trimEvent, cache.Indexers{byKey: index(subjectUID)})
+	c.events = newEventStore(c.trimEvent)
+	events := watches.Events.Shrunk(func(object runtime.Object) runtime.Object { return c.trimEvent(object.(*corev1.Event)) })
+	c.eventSource = cache.NewReflector(events, &corev1.Event{}, c.events, 0)
 	c.jobs = newInformer(watches.Jobs, &batchv1.Job{}, c.trimJob, nil)
 	c.replicaSets = newInformer(watches.ReplicaSets, &appsv1.ReplicaSet{}, trimReplicaSet, nil)
 	return c, errors.Join(c.followImages(), c.followParallelism(), c.pods.SetTransform(c.transformPod))
@@ -94,8 +99,9 @@ func addresses(node *corev1.Node) []string {
 
 // Start fills the cache, and keeps it current until the context ends.
 func (c *Cache) Start(ctx context.Context) error {
-	var synced []cache.InformerSynced
-	for _, informer := range []cache.SharedIndexInformer{c.pods, c.nodes, c.volumes, c.events, c.jobs, c.replicaSets, c.leases, c.records} {
+	go c.eventSource.RunWithContext(ctx)
+	synced := []cache.InformerSynced{c.events.hasSynced}
+	for _, informer := range []cache.SharedIndexInformer{c.pods, c.nodes, c.volumes, c.jobs, c.replicaSets, c.leases, c.records} {
 		go informer.RunWithContext(ctx)
 		synced = append(synced, informer.HasSynced)
 	}

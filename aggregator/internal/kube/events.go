@@ -7,8 +7,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/client-go/tools/cache"
+	"k8s.io/apimachinery/pkg/types"
 
+	"epitaph.dev/epitaph/internal/lastwords"
 	"epitaph.dev/epitaph/internal/text"
 	"epitaph.dev/epitaph/internal/wire"
 )
@@ -17,26 +18,21 @@ import (
 const eventSelector = "involvedObject.kind=Pod,source!=epitaph,reason!=Scheduled,reason!=FailedScheduling,reason!=Pulling," +
 	"reason!=Pulled,reason!=Created,reason!=Started,reason!=BackOff,reason!=Failed"
 
-func subjectUID(event *corev1.Event) []string {
-	if event.Reason == "" {
-		return nil
-	}
-	return []string{string(event.InvolvedObject.UID)}
-}
-
-// trimEvent also turns the fields of events.k8s.io into those of the core API.
+// trimEvent bounds each field, which the API server does not. It also turns the fields of events.k8s.io into those of
+// the core API. An Event that is not to be kept loses its reason.
 func (c *Cache) trimEvent(event *corev1.Event) *corev1.Event {
 	trimmed := &corev1.Event{
-		ObjectMeta: metav1.ObjectMeta{Namespace: event.Namespace, Name: event.Name, ResourceVersion: event.ResourceVersion},
+		ObjectMeta: metav1.ObjectMeta{Namespace: event.Namespace, Name: text.Clean(event.Name, 320), ResourceVersion: event.ResourceVersion},
 	}
 	if !c.options.KeepEvent(event) {
 		return trimmed
 	}
-	trimmed.InvolvedObject = corev1.ObjectReference{UID: event.InvolvedObject.UID, FieldPath: event.InvolvedObject.FieldPath}
+	trimmed.InvolvedObject.UID = types.UID(text.Clean(string(event.InvolvedObject.UID), 128))
+	trimmed.InvolvedObject.FieldPath = text.Clean(event.InvolvedObject.FieldPath, 128)
 	trimmed.Reason = text.Clean(event.Reason, 128)
 	trimmed.Action = text.Clean(event.Action, 128)
-	trimmed.Type = event.Type
-	trimmed.Message = text.Clean(strings.TrimRight(event.Message, "\n"), 512)
+	trimmed.Type = text.Clean(event.Type, 16)
+	trimmed.Message = oneMaskedLine(event.Message)
 	trimmed.Source.Component = text.Clean(cmp.Or(event.Source.Component, event.ReportingController), 64)
 	trimmed.FirstTimestamp = event.FirstTimestamp
 	trimmed.LastTimestamp = event.LastTimestamp
@@ -51,25 +47,30 @@ func (c *Cache) trimEvent(event *corev1.Event) *corev1.Event {
 	return trimmed
 }
 
-// Events returns the kept Events about a pod. The kubelet names a static pod by its own UID, and not its mirror's.
+var lineBreaks = strings.NewReplacer("\r", "", "\n", " ")
+
+// oneMaskedLine masks a message before it is cut, since a cut can hide a secret's shape. The copy lets go of the original.
+func oneMaskedLine(message string) string {
+	line := lineBreaks.Replace(strings.TrimRight(message, "\n"))
+	return strings.Clone(strings.Join(lastwords.Message(line), ""))
+}
+
+// Events returns the kept Events about a pod. The kubelet names a static pod by its own UID, and not its mirror's. Those
+// of other namespaces do not count, since their authors may have no rights in this one.
 func (c *Cache) Events(pod *corev1.Pod) (events []*corev1.Event) {
-	for _, uid := range slices.Compact([]string{string(pod.UID), wire.PodUID(pod)}) {
-		for _, event := range indexed[*corev1.Event](c.events, byKey, uid) {
-			if event.Namespace == pod.Namespace { // the author of any other may have no rights in the pod's namespace
-				events = append(events, event)
-			}
-		}
+	for _, uid := range slices.Compact([]types.UID{pod.UID, types.UID(wire.PodUID(pod))}) {
+		events = append(events, c.events.about(subject{pod.Namespace, uid})...)
 	}
 	return events
 }
 
-// OnEvent calls a function for the pod of each new or repeated Event that is kept.
-func (c *Cache) OnEvent(about func(PodKey)) error {
-	notify := func(object any) {
-		for _, s := range c.podsWith(string(object.(*corev1.Event).InvolvedObject.UID)) {
-			about(PodKey{s.node.Value(), s.uidOnNode})
+// OnEvent sets the function that is called for the pod of each new or repeated Event that is kept. It must not wait.
+func (c *Cache) OnEvent(about func(PodKey)) {
+	c.events.onChange(func(changed subject) {
+		for _, s := range c.podsWith(string(changed.uid)) {
+			if s.namespace() == changed.namespace {
+				about(PodKey{s.node.Value(), s.uidOnNode})
+			}
 		}
-	}
-	_, err := c.events.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: notify, UpdateFunc: func(_, now any) { notify(now) }})
-	return err
+	})
 }

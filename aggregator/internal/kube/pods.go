@@ -28,17 +28,18 @@ type PodIndex struct {
 	Match func(*corev1.Pod) bool
 }
 
-// PodClass is what decides a pod's place in a queue.
+// PodClass is what decides a pod's place in a queue, and the room for its evidence.
 type PodClass struct {
 	Namespace  string
 	Controller types.UID
 	// RunsForJob says that it is a Job's, and has not finished.
 	RunsForJob bool
+	Containers int
 }
 
 // ClassOf returns a pod's.
 func ClassOf(pod *corev1.Pod) PodClass {
-	class := PodClass{Namespace: pod.Namespace}
+	class := PodClass{Namespace: pod.Namespace, Containers: len(pod.Spec.InitContainers) + len(pod.Spec.Containers)}
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
 		class.Controller = owner.UID
 		class.RunsForJob = owner.Kind == "Job" && !wire.Finished(pod)
@@ -52,7 +53,7 @@ func (c *Cache) Class(key PodKey) (class PodClass, exists bool) {
 	if s == nil {
 		return PodClass{}, false
 	}
-	return PodClass{s.namespace(), s.controller(), s.runsForJob}, true
+	return PodClass{s.namespace(), s.controller(), s.runsForJob, s.template.Value().containers}, true
 }
 
 func (c *Cache) newPodInformer(pods apiclient.Watch) cache.SharedIndexInformer {
@@ -172,12 +173,12 @@ func (c *Cache) NodeOf(pod *corev1.Pod) (node string, ok bool) {
 	return "", false
 }
 
-// PodName returns the namespace and the name of the pod with that UID, or two empty strings.
-func (c *Cache) PodName(uid string) (namespace, name string) {
+// PodWithUID returns the pod that has it, or nil.
+func (c *Cache) PodWithUID(uid string) *corev1.Pod {
 	for _, s := range c.podsWith(uid) {
-		return s.namespace(), s.name
+		return s.unpack()
 	}
-	return "", ""
+	return nil
 }
 
 func unpack(all []*storedPod) []*corev1.Pod {

@@ -31,6 +31,7 @@ type storedPod struct {
 type template struct {
 	namespace  string
 	controller types.UID
+	containers int
 	// packed is a pod with only labels, owners, and a spec without its node.
 	packed string
 }
@@ -50,9 +51,9 @@ func (c *Cache) pack(pod *corev1.Pod) *storedPod {
 	meta.UID = ""
 	meta.ResourceVersion = ""
 
-	class := ClassOf(pod)
+	class := ClassOf(trimmed)
 	s := &storedPod{
-		template:   unique.Make(template{pod.Namespace, class.Controller, string(podstate.Pack(common))}),
+		template:   unique.Make(template{pod.Namespace, class.Controller, class.Containers, string(podstate.Pack(common))}),
 		node:       unique.Make(pod.Spec.NodeName),
 		name:       pod.Name,
 		version:    pod.ResourceVersion,

@@ -146,7 +146,7 @@ func (m *Monitor) recordEnding(ctx context.Context, name string, e ending) error
 		}
 		setPods(r, m.Cache, pods, m.lossTest(e))
 	}
-	if !e.removed.IsZero() && stored == nil && len(workloads(r)) > 0 {
+	if !e.removed.IsZero() && stored == nil && movableWorkloads(r) > 0 {
 		e.removedBy, err = m.remover(ctx, e)
 		if err != nil {
 			return err
@@ -170,7 +170,7 @@ func explain(r *api.NodeRecord, e ending) bool {
 	message, panicked := e.saved.panicMessage()
 	hasReason := r.ReasonCode != "" && r.ReasonCode != api.Unknown
 	removed := !e.removed.IsZero()
-	hadWork := len(workloads(r)) > 0
+	hadWork := movableWorkloads(r) > 0
 	switch {
 	case panicked && (r.ReasonCode != api.NodeKernelPanic || r.Inferred):
 		r.ReasonCode = api.NodeKernelPanic

@@ -13,6 +13,7 @@ import (
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
+	"epitaph.dev/epitaph/internal/wire"
 )
 
 // spread is where a workload runs. Its pool is the nodes that it could run on.
@@ -21,11 +22,16 @@ type spread struct {
 	used, cluster int
 	// inPool has every Node that exists. It is nil where the pool is not known.
 	inPool map[string]bool
+	// ofItsNode says that it is at every death of the nodes that it could run on, as a DaemonSet is. Nothing else is then set.
+	ofItsNode bool
 }
 
 func spreadOf(lost *api.LostPod, pods []*corev1.Pod, cache *kube.Cache) spread {
-	s := spread{used: cache.NodesUsed(lost.Workload()), cluster: max(cache.NodeCount(), 1)}
 	i := slices.IndexFunc(pods, func(pod *corev1.Pod) bool { return pod.UID == lost.UID })
+	if !lost.Movable() && (i < 0 || pinned(pods[i])) {
+		return spread{ofItsNode: true}
+	}
+	s := spread{used: cache.NodesUsed(lost.Workload()), cluster: max(cache.NodeCount(), 1)}
 	if i < 0 {
 		return s
 	}
@@ -34,6 +40,19 @@ func spreadOf(lost *api.LostPod, pods []*corev1.Pod, cache *kube.Cache) spread {
 	}
 	s.inPool = poolOf(pods[i], cache.Nodes())
 	return s
+}
+
+// pinned holds for a pod that can run on one node only: a static pod, or one that names its node as a DaemonSet's does.
+// Any pod can claim a DaemonSet as its owner, but one that the scheduler may move does not pass.
+func pinned(pod *corev1.Pod) bool {
+	if wire.PodUID(pod) != string(pod.UID) {
+		return true
+	}
+	affinity := ptr.Deref(ptr.Deref(pod.Spec.Affinity, corev1.Affinity{}).NodeAffinity, corev1.NodeAffinity{})
+	terms := ptr.Deref(affinity.RequiredDuringSchedulingIgnoredDuringExecution, corev1.NodeSelector{}).NodeSelectorTerms
+	namesNode := func(field corev1.NodeSelectorRequirement) bool { return field.Operator == corev1.NodeSelectorOpIn }
+	leavesChoice := func(term corev1.NodeSelectorTerm) bool { return !slices.ContainsFunc(term.MatchFields, namesNode) }
+	return len(terms) > 0 && !slices.ContainsFunc(terms, leavesChoice)
 }
 
 // poolOf goes by the pod's node affinity, its tolerations and its requests. Taints that tell of a node's state do not count.
@@ -77,7 +96,7 @@ func (s spread) chanceInPool(w api.Workload, deaths []*api.NodeRecord) float64 {
 	hits, tries := 0, 0
 	for _, death := range deaths {
 		member, exists := s.inPool[death.NodeName]
-		if workloads(death)[w] {
+		if _, ran := workloads(death)[w]; ran {
 			hits++
 		} else if exists && !member {
 			continue

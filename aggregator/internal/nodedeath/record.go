@@ -9,6 +9,7 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -73,6 +74,10 @@ type lossTest func(*corev1.Pod) (ids []string, lost bool)
 func setPods(r *api.NodeRecord, cache *kube.Cache, pods []*corev1.Pod, test lossTest) {
 	r.Pods = nil
 	r.PodCount = 0
+	if len(pods) > maxRecordedPods { // anyone can bind pods to a node that never start, and those must not push out the others
+		started := func(pod *corev1.Pod) int { return min(len(pod.Status.ContainerStatuses), 1) }
+		pods = slices.SortedStableFunc(slices.Values(pods), func(a, b *corev1.Pod) int { return started(b) - started(a) })
+	}
 	for _, pod := range pods {
 		ids, lost := test(pod)
 		if !lost {

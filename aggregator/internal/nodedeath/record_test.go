@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 
@@ -21,7 +22,7 @@ func death(description string) *api.NodeEpitaph {
 		NodeName: words[0], Time: metav1.NewTime(time.Unix(0, 0).Add(minutes)), Signature: words[2], ReasonCode: api.NodeKernelPanic,
 	}
 	for _, name := range words[3:] {
-		kind := map[bool]string{true: "DaemonSet", false: "Job"}[name == "daemon"]
+		kind := map[bool]string{true: "DaemonSet", false: "Job"}[name == "daemon" || name == "impostor"]
 		r.Pods = append(r.Pods, api.LostPod{Containers: []string{"id"}, Owner: &api.Owner{Kind: kind, Name: name}})
 	}
 	return &api.NodeEpitaph{ObjectMeta: metav1.ObjectMeta{Name: words[0]}, Record: r}
@@ -32,6 +33,8 @@ func TestSuspects(t *testing.T) {
 		s := spread{used: 2, cluster: 100, inPool: map[string]bool{}}
 		poolSize := 100
 		switch pod.Owner.Name {
+		case "daemon":
+			return spread{ofItsNode: true}
 		case "wide":
 			s.used = 60
 		case "pooled":
@@ -53,6 +56,7 @@ func TestSuspects(t *testing.T) {
 		want   string
 	}{
 		"three panics":             {[]string{"a 0 s job wide daemon", "b 0 s job wide daemon", "c 0 s job job wide daemon other"}, "job"},
+		"a claim to be a daemon":   {[]string{"a 0 s impostor daemon", "b 0 s impostor daemon", "c 0 s impostor daemon"}, "impostor"},
 		"two":                      {[]string{"a 0 s job", "c 9 s job"}, ""},
 		"other signatures":         {[]string{"a 0 s job", "b 5 t job", "c 9 s job"}, ""},
 		"one bad machine":          {[]string{"a 0 s job", "a 5 s job", "a 9 s job"}, ""},
@@ -114,5 +118,18 @@ func TestNamesAreValidAndDistinct(t *testing.T) {
 			t.Errorf("%s: %v", name, problems)
 		}
 		names[name] = true
+	}
+}
+
+func TestOnlyAPodThatCannotMoveIsExcusedAsADaemon(t *testing.T) {
+	requiring := func(terms ...corev1.NodeSelectorTerm) *corev1.Pod {
+		return &corev1.Pod{Spec: corev1.PodSpec{Affinity: &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{
+			RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{NodeSelectorTerms: terms},
+		}}}}
+	}
+	named := corev1.NodeSelectorTerm{MatchFields: []corev1.NodeSelectorRequirement{{Key: "metadata.name", Operator: "In", Values: []string{"n"}}}}
+	zone := corev1.NodeSelectorTerm{MatchExpressions: []corev1.NodeSelectorRequirement{{Key: "zone", Operator: "Exists"}}}
+	if !pinned(requiring(named)) || pinned(requiring(named, zone)) || pinned(&corev1.Pod{}) {
+		t.Error("a pod's affinity is misread")
 	}
 }

@@ -37,15 +37,26 @@ func isSuspect(suspects []api.Suspect, w api.Workload) bool {
 	return slices.ContainsFunc(suspects, func(s api.Suspect) bool { return s.Workload == w })
 }
 
-// workloads are those that had a container running, apart from the ones that belong to the node.
+// workloads are those that had a container running. Each maps to whether its pods can move to another node, by their
+// owner's kind. That is only a claim.
 func workloads(r *api.NodeRecord) map[api.Workload]bool {
 	all := map[api.Workload]bool{}
 	for i := range r.Pods {
-		if pod := &r.Pods[i]; len(pod.Containers) > 0 && pod.Movable() {
-			all[pod.Workload()] = true
+		if pod := &r.Pods[i]; len(pod.Containers) > 0 {
+			all[pod.Workload()] = pod.Movable()
 		}
 	}
 	return all
+}
+
+// movableWorkloads counts those that a drain would not have left.
+func movableWorkloads(r *api.NodeRecord) (count int) {
+	for _, movable := range workloads(r) {
+		if movable {
+			count++
+		}
+	}
+	return count
 }
 
 // suspects compares how often a workload was at such deaths with the share of its pool that it is on. One that stands
@@ -62,16 +73,17 @@ func suspects(r *api.NodeRecord, others []*api.NodeEpitaph, spreadOf func(*api.L
 		}
 	}
 	present := workloads(r)
-	threshold := maxChance / float64(len(present)) // each workload on the node is another chance to be wrong
+	threshold := maxChance / float64(max(movableWorkloads(r), 1)) // each workload that can be accused is another chance to be wrong
 	for i := range r.Pods {
 		w := r.Pods[i].Workload()
-		if !present[w] || counts[w] < minDeaths {
+		if _, ran := present[w]; !ran || counts[w] < minDeaths {
 			continue
 		}
-		present[w] = false // its other pods need no look
+		delete(present, w) // its other pods need no look
 		s := spreadOf(&r.Pods[i])
 		suspect := api.Suspect{Workload: w, Deaths: counts[w]}
 		switch {
+		case s.ofItsNode:
 		case s.chanceInPool(w, deaths) <= threshold:
 			found = append(found, suspect)
 		case atLeast(int(counts[w]), len(deaths), float64(s.used)/float64(s.cluster)) <= threshold:

@@ -11,7 +11,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/workqueue"
-	"k8s.io/utils/lru"
 
 	"epitaph.dev/epitaph/aggregator/internal/announce"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
@@ -58,7 +57,6 @@ type Controller struct {
 	order    *fairOrder
 	queue    workqueue.TypedRateLimitingInterface[kube.PodKey]
 	evidence evidenceStore
-	versions versions
 }
 
 // New returns a controller, which holds goroutines until Close is called.
@@ -66,8 +64,7 @@ func New(config Config) *Controller {
 	backOff := workqueue.NewTypedItemExponentialFailureRateLimiter[kube.PodKey](20*time.Millisecond, 30*time.Second)
 	c := &Controller{
 		Config:   config,
-		evidence: evidenceStore{byPod: map[kube.PodKey]*podEvidence{}, perNode: map[string]int{}},
-		versions: versions{byOwner: lru.New(maxOwners)},
+		evidence: evidenceStore{byPod: map[kube.PodKey]*podEvidence{}, counts: map[tenant]int{}},
 	}
 	c.order = &fairOrder{classify: c.classify}
 	fair := workqueue.NewTypedWithConfig(workqueue.TypedQueueConfig[kube.PodKey]{Queue: c.order})
@@ -81,12 +78,12 @@ func (c *Controller) Close() { c.queue.ShutDown() }
 
 // Run judges until the context ends.
 func (c *Controller) Run(ctx context.Context) error {
-	err := errors.Join(c.Cache.OnPodChange(c.podChanged), c.Cache.OnEvent(c.queue.Add), c.Cache.OnNodeRecord(c.queue.Add))
+	c.Cache.OnEvent(c.queue.Add)
+	err := errors.Join(c.Cache.OnPodChange(c.podChanged), c.Cache.OnNodeRecord(c.queue.Add))
 	if err != nil {
 		return err
 	}
 	var running sync.WaitGroup
-	running.Go(func() { c.Retries.Restore(ctx, c.Client) })
 	for range workers {
 		running.Go(func() {
 			for c.next(ctx) {
@@ -153,16 +150,23 @@ func (c *Controller) release(s *snapshot) (again time.Duration) {
 		}
 		return verdict.NeedFor(s.pod, s.evidence, id)
 	}
+	needOOM := func(oom verdict.OOM) verdict.Need {
+		if s.pod == nil {
+			return verdict.Unlisted
+		}
+		return verdict.NeedForOOM(s.pod, s.evidence, oom)
+	}
 	ended := s.pod != nil && (s.evidence.Gone || wire.Finished(s.pod))
 	living := s.pod != nil && !ended
 	deleting := living && s.pod.DeletionTimestamp != nil
 	c.evidence.visit(s.key, func(e *podEvidence) (keep bool) {
 		exitsPending := e.ackExits(s.evidence, need)
 		tailsPending := e.ackLogTails(s.evidence, need)
+		oomsPending := e.ackOOMs(s.evidence, needOOM)
 		overrunsPending := e.ackOverruns(s.evidence, ended)
 		recent := time.Since(e.updated) < keepFor
 		switch {
-		case exitsPending || tailsPending || overrunsPending || deleting || !living && recent:
+		case exitsPending || tailsPending || oomsPending || overrunsPending || deleting || !living && recent:
 			again = reviewInterval
 		case living && (recent || len(e.overruns) > 0): // any change of a living pod comes by itself
 			again = keepFor

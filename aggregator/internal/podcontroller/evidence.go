@@ -17,9 +17,9 @@ import (
 )
 
 const (
-	// maxPodsPerNode bounds the pods of one node that have evidence. It allows a node 30 deaths a second.
-	maxPodsPerNode = 4096
-	// maxEntries bounds each kind of evidence about one pod.
+	// maxPods bounds the pods that have evidence, for each namespace on each node. It allows them 30 deaths a second.
+	maxPods = 4096
+	// maxEntries bounds each kind of evidence about one pod. Exits get two more for each container.
 	maxEntries = 64
 	// keepFor is how long a pod's evidence is kept after its last update, for more that comes late.
 	keepFor = 2 * time.Minute
@@ -30,19 +30,24 @@ const (
 // evidenceStore holds what is known of each pod that something has lately happened to. The agent keeps exits and
 // overruns until their verdict is stored, and repeats what still holds on each new stream, so a restart loses none of those.
 type evidenceStore struct {
-	mu      sync.Mutex
-	byPod   map[kube.PodKey]*podEvidence
-	perNode map[string]int
+	mu     sync.Mutex
+	byPod  map[kube.PodKey]*podEvidence
+	counts map[tenant]int
 }
 
+// tenant is a namespace on a node. The namespace is empty for the pods that the API server has yet to show.
+type tenant struct{ node, namespace string }
+
 type podEvidence struct {
-	updated time.Time
+	tenant     tenant
+	containers int
+	updated    time.Time
 
 	exits         map[string]*heldExit    // by container ID
 	logTails      map[string]*heldLogTail // by container ID
 	overruns      map[verdict.OverrunKey]*epitaphv1.StorageUse
 	overrunEvents map[verdict.OverrunKey]*overrunEvent
-	ooms          []verdict.OOM
+	ooms          []*heldOOM
 	shares        map[string]verdict.Share
 	history       verdict.History
 	endSeen       time.Time
@@ -85,6 +90,12 @@ type heldExit struct {
 	pendingAck
 }
 
+type heldOOM struct {
+	verdict.OOM
+	sequence uint64
+	pendingAck
+}
+
 // overrunEvent is the latest event that told of a limit's overrun.
 type overrunEvent struct {
 	sequence uint64
@@ -104,6 +115,18 @@ type pendingAck struct {
 	send    func() // nil once it has been called
 }
 
+// dropOrder puts evidence that has been used before that which has not, and then the oldest first. So a container that
+// keeps restarting does not push out the exit of one that has failed for good.
+func (p *pendingAck) dropOrder(other *pendingAck) int {
+	switch {
+	case p.send == nil && other.send != nil:
+		return -1
+	case p.send != nil && other.send == nil:
+		return 1
+	}
+	return p.arrived.Compare(other.arrived)
+}
+
 func (p *pendingAck) ack() {
 	if p.send != nil {
 		p.send()
@@ -111,17 +134,19 @@ func (p *pendingAck) ack() {
 	}
 }
 
-// update changes a pod's evidence. It returns false where the pod has none yet, and its node has no room for more.
-func (s *evidenceStore) update(key kube.PodKey, apply func(*podEvidence)) bool {
+// update changes a pod's evidence. It returns false where the pod has none yet, and there is no room for more.
+func (s *evidenceStore) update(key kube.PodKey, class kube.PodClass, apply func(*podEvidence)) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.byPod[key] == nil {
-		if s.perNode[key.Node] >= maxPodsPerNode {
+		owner := tenant{key.Node, class.Namespace}
+		if s.counts[owner] >= maxPods {
 			return false
 		}
-		s.perNode[key.Node]++
-		s.byPod[key] = &podEvidence{}
+		s.counts[owner]++
+		s.byPod[key] = &podEvidence{tenant: owner}
 	}
+	s.byPod[key].containers = max(s.byPod[key].containers, class.Containers)
 	s.byPod[key].updated = time.Now()
 	apply(s.byPod[key])
 	return true
@@ -131,13 +156,14 @@ func (s *evidenceStore) update(key kube.PodKey, apply func(*podEvidence)) bool {
 func (s *evidenceStore) visit(key kube.PodKey, use func(*podEvidence) (keep bool)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if e := s.byPod[key]; e == nil || use(e) {
+	e := s.byPod[key]
+	if e == nil || use(e) {
 		return
 	}
 	delete(s.byPod, key)
-	s.perNode[key.Node]--
-	if s.perNode[key.Node] == 0 {
-		delete(s.perNode, key.Node)
+	s.counts[e.tenant]--
+	if s.counts[e.tenant] == 0 {
+		delete(s.counts, e.tenant)
 	}
 }
 
@@ -162,10 +188,10 @@ func (e *podEvidence) addExit(held *heldExit) (nothingLost bool) {
 		first.ack()
 	}
 	put(&e.exits, id, held)
-	if len(e.exits) <= maxEntries {
+	if len(e.exits) <= maxEntries+2*e.containers {
 		return true
 	}
-	oldest := slices.MinFunc(slices.Collect(maps.Values(e.exits)), func(a, b *heldExit) int { return a.arrived.Compare(b.arrived) })
+	oldest := slices.MinFunc(slices.Collect(maps.Values(e.exits)), func(a, b *heldExit) int { return a.dropOrder(&b.pendingAck) })
 	nothingLost = oldest.send == nil
 	oldest.ack()
 	delete(e.exits, oldest.exit.GetContainerId())
@@ -196,8 +222,15 @@ func (e *podEvidence) addOverrunEvent(overrun *epitaphv1.StorageUse, held *overr
 	put(&e.overrunEvents, key, held)
 }
 
-func (e *podEvidence) addOOM(oom verdict.OOM) {
-	e.ooms = append(e.ooms[max(len(e.ooms)+1-maxEntries, 0):], oom)
+func (e *podEvidence) addOOM(held *heldOOM) {
+	// One that is there already is the same, from an earlier stream.
+	e.ooms = slices.DeleteFunc(e.ooms, func(known *heldOOM) bool { return known.sequence == held.sequence && known.Time.Equal(held.Time) })
+	e.ooms = append(e.ooms, held)
+	if len(e.ooms) > maxEntries+e.containers {
+		oldest := slices.MinFunc(e.ooms, func(a, b *heldOOM) int { return a.dropOrder(&b.pendingAck) })
+		oldest.ack()
+		e.ooms = slices.DeleteFunc(e.ooms, func(known *heldOOM) bool { return known == oldest })
+	}
 }
 
 // addChange notes a new version of the pod. before may be nil.
@@ -233,9 +266,13 @@ func (e *podEvidence) copy() verdict.Evidence {
 	for id, held := range e.logTails {
 		tails[id] = held.tail
 	}
+	var ooms []verdict.OOM
+	for _, held := range e.ooms {
+		ooms = append(ooms, held.OOM)
+	}
 	return verdict.Evidence{
 		LogTails: tails,
-		Exits:    exits, ExitTimes: times, Overruns: maps.Clone(e.overruns), OOMs: slices.Clone(e.ooms), Shares: maps.Clone(e.shares),
+		Exits:    exits, ExitTimes: times, Overruns: maps.Clone(e.overruns), OOMs: ooms, Shares: maps.Clone(e.shares),
 		History: e.history, EndSeen: e.endSeen, Caller: e.caller, Node: e.node,
 	}
 }
@@ -247,9 +284,7 @@ func (e *podEvidence) ackExits(judged verdict.Evidence, need func(id string) ver
 		if held.send == nil {
 			continue
 		}
-		n := need(id)
-		unneeded := n == verdict.Used || n == verdict.Unlisted && time.Since(held.arrived) > keepFor
-		if unneeded && judged.Exits[id] == held.exit {
+		if held.spare(need(id)) && judged.Exits[id] == held.exit {
 			held.ack()
 		} else {
 			pending = true
@@ -259,6 +294,22 @@ func (e *podEvidence) ackExits(judged verdict.Evidence, need func(id string) ver
 		e.tombstone.ack()
 	}
 	return pending || e.tombstone.send != nil
+}
+
+// ackOOMs is ackExits for OOM kills.
+func (e *podEvidence) ackOOMs(judged verdict.Evidence, need func(verdict.OOM) verdict.Need) (pending bool) {
+	for _, held := range e.ooms {
+		if held.send != nil && slices.Contains(judged.OOMs, held.OOM) && held.spare(need(held.OOM)) {
+			held.ack()
+		}
+		pending = pending || held.send != nil
+	}
+	return pending
+}
+
+// spare reports whether no verdict can need the evidence any more.
+func (p *pendingAck) spare(need verdict.Need) bool {
+	return need == verdict.Used || need == verdict.Unlisted && time.Since(p.arrived) > keepFor
 }
 
 // ackOverruns is ackExits for overruns. ended says that the pod had ended when it was judged.

@@ -11,7 +11,7 @@ import (
 )
 
 func newStore() *evidenceStore {
-	return &evidenceStore{byPod: map[kube.PodKey]*podEvidence{}, perNode: map[string]int{}}
+	return &evidenceStore{byPod: map[kube.PodKey]*podEvidence{}, counts: map[tenant]int{}}
 }
 
 func held(id string, sequence uint64, released *[]uint64) *heldExit {
@@ -25,7 +25,7 @@ func used(string) verdict.Need { return verdict.Used }
 
 func TestOnlyJudgedEvidenceIsReleased(t *testing.T) {
 	var released []uint64
-	newStore().update(kube.PodKey{}, func(f *podEvidence) {
+	newStore().update(kube.PodKey{}, kube.PodClass{}, func(f *podEvidence) {
 		f.addExit(held("a", 1, &released))
 		f.addExit(held("a", 1, &released)) // a replay
 		f.addExit(held("a", 2, &released)) // a straggler in the same container
@@ -77,27 +77,27 @@ func TestAnOverrunIsHeldUntilItsPodHasEndedOrOutlivedIt(t *testing.T) {
 
 func TestEvidenceIsBounded(t *testing.T) {
 	f := newStore()
-	add := func(node string, i int) bool {
-		return f.update(kube.PodKey{Node: node, UID: fmt.Sprint(i)}, func(*podEvidence) {})
+	add := func(node, namespace string, i int) bool {
+		return f.update(kube.PodKey{Node: node, UID: fmt.Sprint(i)}, kube.PodClass{Namespace: namespace}, func(*podEvidence) {})
 	}
-	for i := range maxPodsPerNode {
-		add("noisy", i)
+	for i := range maxPods {
+		add("noisy", "noisy", i)
 	}
-	if add("noisy", maxPodsPerNode) || !add("quiet", 0) {
-		t.Errorf("the nodes hold %v", f.perNode)
+	if add("noisy", "noisy", maxPods) || !add("noisy", "neighbor", maxPods) || !add("quiet", "noisy", 0) {
+		t.Errorf("the nodes hold %v", f.counts)
 	}
 	var released []uint64
 	f.visit(kube.PodKey{Node: "quiet", UID: "0"}, func(one *podEvidence) bool {
 		for i := range 2 * maxEntries {
 			one.addExit(held(fmt.Sprint(i), uint64(i), &released))
-			one.addOOM(verdict.OOM{})
+			one.addOOM(&heldOOM{sequence: uint64(i)})
 		}
 		if len(one.exits) != maxEntries || len(one.ooms) != maxEntries || len(released) != maxEntries {
 			t.Errorf("one pod has %d exits and %d kills", len(one.exits), len(one.ooms))
 		}
 		return false
 	})
-	if _, kept := f.perNode["quiet"]; kept {
+	if _, kept := f.counts[tenant{"quiet", "noisy"}]; kept {
 		t.Error("dropped evidence is still counted")
 	}
 }

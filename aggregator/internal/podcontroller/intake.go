@@ -16,9 +16,15 @@ import (
 // None of the functions in this file waits. Where one takes an ack, it calls that once no verdict that is still to be
 // stored can need the evidence. ack must not wait either.
 
-// addEvidence returns false where the node has evidence for too many pods.
+// addEvidence returns false where there is no room for it.
 func (c *Controller) addEvidence(key kube.PodKey, apply func(*podEvidence)) bool {
-	if !c.evidence.update(key, apply) {
+	class, _ := c.Cache.Class(key)
+	return c.addEvidenceAs(key, class, apply)
+}
+
+// addEvidenceAs is addEvidence for a pod that may have left the cache.
+func (c *Controller) addEvidenceAs(key kube.PodKey, class kube.PodClass, apply func(*podEvidence)) bool {
+	if !c.evidence.update(key, class, apply) {
 		c.Overflow(key.Node)
 		return false
 	}
@@ -64,8 +70,14 @@ func (c *Controller) AddOverrunEvent(key kube.PodKey, overrun *epitaphv1.Storage
 }
 
 // AddOOM takes an OOM kill that no exit tells of.
-func (c *Controller) AddOOM(key kube.PodKey, oom verdict.OOM) {
-	c.addEvidence(key, func(e *podEvidence) { e.addOOM(oom) })
+func (c *Controller) AddOOM(key kube.PodKey, oom verdict.OOM, sequence uint64, ack func()) {
+	if !c.addEvidence(key, func(e *podEvidence) { e.addOOM(&heldOOM{oom, sequence, pendingAck{time.Now(), ack}}) }) {
+		ack()
+	}
+}
+
+// WarnOfOOM tells a pod's owner of an OOM kill that its container may survive.
+func (c *Controller) WarnOfOOM(key kube.PodKey, oom verdict.OOM) {
 	// The other sources cannot tell a child from the main process.
 	if pod := c.Cache.Pod(key); pod != nil && oom.GetSource() == "ebpf" {
 		c.Announcer.WarnPod(pod, "ProcessOOMKilled", verdict.ChildOOM(pod, oom))
@@ -146,13 +158,10 @@ func (c *Controller) podChanged(before, now *corev1.Pod, gone bool) {
 	if key.Node == "" && !c.wasAwaited(now) {
 		return
 	}
-	if owner := c.Cache.Owner(now); owner != nil {
-		c.versions.note(owner.UID, now, time.Now())
-	}
 	justFinished := before != nil && !wire.Finished(before) && wire.Finished(now)
 	ending := gone || justFinished || now.DeletionTimestamp != nil
 	if ending || podstate.LostIDs(before, now) != nil || c.lastSeen(key) != nil {
-		added := c.addEvidence(key, func(e *podEvidence) {
+		added := c.addEvidenceAs(key, kube.ClassOf(now), func(e *podEvidence) {
 			e.addChange(before, now, gone)
 			if now.DeletionTimestamp != nil || gone {
 				c.noteDeletion(e, now)

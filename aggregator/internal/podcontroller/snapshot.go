@@ -1,16 +1,15 @@
 package podcontroller
 
 import (
-	"maps"
-	"slices"
+	"cmp"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
 	"epitaph.dev/epitaph/internal/podstate"
-	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 // snapshot is all that is known of one pod at one time.
@@ -60,13 +59,9 @@ func (c *Controller) addClusterEvidence(e *verdict.Evidence, pod *corev1.Pod) {
 	e.Death, e.Lost = verdict.LatestDeath(pod, c.Cache.NodeRecordsOf(pod))
 	e.Events = verdict.EventsOf(c.Cache.Events(pod))
 	e.Job = c.Cache.Job(pod)
-	e.Neighbor = c.neighbor
+	e.Preemptor = func(uid string) verdict.Neighbor { return c.preemptor(pod, uid) }
 	e.NameNeighbors = c.NameNeighbors
 	e.ImagesRemoved = c.Cache.ImagesRemoved(pod.Spec.NodeName)
-	hasStory := func(exit *epitaphv1.ContainerExit) bool { return exit.GetFacts().GetMemory() != nil }
-	if owner := c.Cache.Owner(pod); owner != nil && slices.ContainsFunc(slices.Collect(maps.Values(e.Exits)), hasStory) {
-		e.Healthy = c.versions.healthyBefore(owner.UID, pod, time.Now())
-	}
 	if e.Job != nil {
 		e.JobShrunkAt = c.Cache.ShrunkAt(e.Job)
 	}
@@ -78,7 +73,15 @@ func (c *Controller) addClusterEvidence(e *verdict.Evidence, pod *corev1.Pod) {
 	}
 }
 
-func (c *Controller) neighbor(uid string) verdict.Neighbor {
-	namespace, name := c.Cache.PodName(uid)
-	return verdict.Neighbor{UID: uid, Namespace: namespace, Name: name}
+// preemptor checks an Event's claim, so that nobody can have another pod named or blamed by its UID.
+func (c *Controller) preemptor(victim *corev1.Pod, uid string) verdict.Neighbor {
+	pod := c.Cache.PodWithUID(uid)
+	if pod == nil {
+		return verdict.Neighbor{}
+	}
+	sameNode := cmp.Or(pod.Spec.NodeName, pod.Status.NominatedNodeName) == victim.Spec.NodeName
+	if !sameNode || ptr.Deref(pod.Spec.Priority, 0) <= ptr.Deref(victim.Spec.Priority, 0) {
+		return verdict.Neighbor{}
+	}
+	return verdict.Neighbor{UID: uid, Namespace: pod.Namespace, Name: pod.Name}
 }

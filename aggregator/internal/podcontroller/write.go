@@ -9,6 +9,7 @@ import (
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
 	"epitaph.dev/epitaph/internal/podstate"
 )
@@ -81,7 +82,7 @@ func (p progress) delay(v verdict.Verdict, now time.Time) (wait time.Duration) {
 }
 
 func (c *Controller) saveProgress(s *snapshot) bool {
-	return c.evidence.update(s.key, func(e *podEvidence) { e.progress = s.progress })
+	return c.evidence.update(s.key, kube.ClassOf(s.pod), func(e *podEvidence) { e.progress = s.progress })
 }
 
 // writeEarly writes to a pod before its end. A Job reads the condition the moment that its pod is Failed, and a deleted

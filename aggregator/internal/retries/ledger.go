@@ -3,22 +3,19 @@
 package retries
 
 import (
-	"context"
-	"log/slog"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/utils/lru"
+	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/utils/ptr"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
-	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	"epitaph.dev/epitaph/aggregator/internal/fairmap"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
 	"epitaph.dev/epitaph/internal/podstate"
 	"epitaph.dev/epitaph/internal/wire"
@@ -28,34 +25,46 @@ const (
 	// A pod that ran for longLived may have made progress, as on spot instances. Such deaths get longLivedFactor times the retries.
 	longLived       = 10 * time.Minute
 	longLivedFactor = 10
-	// Beyond these, the least recently used are forgotten.
-	maxCauses, maxPods = 10_000, 20_000
+	// Beyond these, the namespace that has the most loses its oldest. So many causes fit a ConfigMap.
+	maxCauses, maxPods = 4000, 20_000
 )
 
-// Ledger counts free retries.
+// Ledger counts free retries. An owner reference can name any UID, so all is kept by namespace.
 type Ledger struct {
-	perPod int
+	perPod  int
+	unsaved atomic.Bool
 
 	mu     sync.Mutex
-	counts *lru.Cache // an int, by cause
-	free   *lru.Cache // the UIDs of the pods that are counted
+	counts *fairmap.Map[cause, count]
+	free   *fairmap.Map[types.UID, struct{}] // the pods that are counted
 }
 
 // cause is one way in which one Job's pods die.
 type cause struct {
-	job       types.UID
-	code      api.ReasonCode
-	longLived bool
+	Job       types.UID      `json:"job"`
+	Code      api.ReasonCode `json:"code"`
+	LongLived bool           `json:"long,omitempty"`
 }
+
+// count is the free retries for one cause. Those of earlier leaders are known in two ways, either of which may lack some.
+type count struct {
+	// saved is what the last leader wrote down, and found what records and pods show.
+	saved, found int
+	// granted are this leader's.
+	granted int
+	last    time.Time
+}
+
+func (c count) total() int { return max(c.saved, c.found) + c.granted }
 
 // NewLedger allows so many retries for each pod that a Job needs.
 func NewLedger(perPod int) *Ledger {
-	return &Ledger{perPod: perPod, counts: lru.New(maxCauses), free: lru.New(maxPods)}
+	return &Ledger{perPod: perPod, counts: fairmap.New[cause, count](maxCauses), free: fairmap.New[types.UID, struct{}](maxPods)}
 }
 
 // causeOf takes the Job's own controller, which may be nil. A JobSet makes new Jobs at each restart, so it counts as one.
 func causeOf(job types.UID, above *api.Owner, code api.ReasonCode, started *metav1.Time, ended time.Time) cause {
-	if above != nil && above.Kind == "JobSet" {
+	if above != nil && above.Kind == "JobSet" && len(validation.IsDNS1123Label(string(above.UID))) == 0 {
 		job = above.UID
 	}
 	return cause{job, code, started != nil && ended.Sub(started.Time) >= longLived}
@@ -65,23 +74,31 @@ func causeOf(job types.UID, above *api.Owner, code api.ReasonCode, started *meta
 // Job's backoffLimit bounds.
 func (l *Ledger) allowance(job *batchv1.Job, c cause) int {
 	pods := int(max(ptr.Deref(job.Spec.Parallelism, 1), 1)) + int(job.Status.Succeeded) + int(job.Status.Failed)
-	if c.longLived {
+	if c.LongLived {
 		pods *= longLivedFactor
 	}
 	return l.perPod * pods
 }
 
-func (l *Ledger) count(c cause) int {
-	stored, _ := l.counts.Get(c)
-	count, _ := stored.(int)
-	return count
+func (l *Ledger) spent(job *batchv1.Job, c cause) bool {
+	counted, _ := l.counts.Get(job.Namespace, c)
+	return counted.total() >= l.allowance(job, c)
 }
 
-func (l *Ledger) add(pod types.UID, c cause) {
-	if _, counted := l.free.Get(pod); !counted {
-		l.free.Add(pod, true)
-		l.counts.Add(c, l.count(c)+1)
+func (l *Ledger) add(namespace string, pod types.UID, c cause, byEarlierLeader bool) {
+	if _, counted := l.free.Get(namespace, pod); counted {
+		return
 	}
+	l.free.Set(namespace, pod, struct{}{})
+	counted, _ := l.counts.Get(namespace, c)
+	if byEarlierLeader {
+		counted.found++
+	} else {
+		counted.granted++
+	}
+	counted.last = time.Now()
+	l.counts.Set(namespace, c, counted)
+	l.unsaved.Store(true)
 }
 
 // Charge counts the free retry in a verdict, or takes it out where the Job has had enough. The Job may be nil. It can
@@ -106,12 +123,13 @@ func (l *Ledger) Charge(v *verdict.Verdict, pod *corev1.Pod, job *batchv1.Job) {
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	_, counted := l.free.Get(pod.UID)
-	if refused || !counted && !granted && l.count(c) >= l.allowance(job, c) {
+	_, counted := l.free.Get(job.Namespace, pod.UID)
+	if refused || !counted && !granted && l.spent(job, c) {
 		v.RefuseRetry()
 		return
 	}
-	l.add(pod.UID, c)
+	_, judged := podstate.EndVerdict(pod)
+	l.add(job.Namespace, pod.UID, c, judged || granted && condition.Reason != api.SilentReason)
 }
 
 // AllowsReboot reports whether a running pod would get a free retry if its node turned out to have rebooted.
@@ -120,37 +138,9 @@ func (l *Ledger) AllowsReboot(pod *corev1.Pod, job *batchv1.Job) bool {
 	defer l.mu.Unlock()
 	for _, code := range []api.ReasonCode{api.NodeRebooted, api.NodeKernelPanic} {
 		c := causeOf(job.UID, podstate.OwnerOf(metav1.GetControllerOfNoCopy(job)), code, pod.Status.StartTime, time.Now())
-		if l.count(c) >= l.allowance(job, c) {
+		if l.spent(job, c) {
 			return false
 		}
 	}
 	return true
-}
-
-// Restore counts the retries that earlier leaders have given, as far as their records are kept. It tries until it
-// succeeds, or the context ends.
-func (l *Ledger) Restore(ctx context.Context, client *apiclient.Client) {
-	_ = wait.PollUntilContextCancel(ctx, 10*time.Second, true, func(ctx context.Context) (bool, error) { // it fails only at the end
-		err := client.EachPodRecord(ctx, "", l.restore)
-		if err != nil && ctx.Err() == nil {
-			slog.Warn("cannot count the earlier free retries yet", "error", err)
-		}
-		return err == nil, nil
-	})
-}
-
-func (l *Ledger) restore(e *api.PodEpitaph) error {
-	r := &e.Record
-	job := r.Controller
-	if job == nil {
-		job = r.Owner
-	}
-	evicted := slices.Contains([]api.ReasonCode{api.DiskPressureEviction, api.MemoryPressureEviction, api.PIDPressureEviction}, r.ReasonCode)
-	free := r.Retryable == api.RetryableTrue || r.Retryable == api.RetryableUnknown && evicted
-	if podstate.IsJob(job) && free && !r.Restart {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.add(r.PodUID, causeOf(job.UID, r.Owner, r.ReasonCode, r.Started, r.Time.Time))
-	}
-	return nil
 }

@@ -2,6 +2,7 @@ package retries
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -40,7 +41,7 @@ func (d *deaths) free(job *batchv1.Job, code api.ReasonCode, ran time.Duration) 
 func jobOf(uid, ownerKind string) *batchv1.Job {
 	job := &batchv1.Job{ObjectMeta: metav1.ObjectMeta{UID: types.UID(uid)}}
 	if ownerKind != "" {
-		job.OwnerReferences = []metav1.OwnerReference{{Kind: ownerKind, UID: types.UID(ownerKind), Controller: new(true)}}
+		job.OwnerReferences = []metav1.OwnerReference{{Kind: ownerKind, UID: types.UID(strings.ToLower(ownerKind)), Controller: new(true)}}
 	}
 	return job
 }
@@ -123,5 +124,52 @@ func TestADisruptionOfUnknownFaultRunsOutToo(t *testing.T) {
 		if v.Retryable != want {
 			t.Errorf("with DisruptionTarget %q: got %+v", status, v)
 		}
+	}
+}
+
+func TestAnotherNamespaceCannotSpendThem(t *testing.T) {
+	d := deaths{Ledger: NewLedger(5)}
+	forged := jobOf("forged", "JobSet")
+	forged.Namespace = "hostile"
+	d.free(forged, api.Preempted, 0)
+	if got := d.free(jobOf("real", "JobSet"), api.Preempted, 0); got != 5 {
+		t.Errorf("the JobSet's own Job got %d", got)
+	}
+	for i := range maxCauses {
+		forged.OwnerReferences = nil
+		forged.UID = types.UID(fmt.Sprint(i))
+		d.free(forged, api.Preempted, 0)
+	}
+	if got := d.free(jobOf("next", "JobSet"), api.Preempted, 0); got != 0 {
+		t.Errorf("after a storm elsewhere it got %d more", got)
+	}
+}
+
+func TestSavedCountsAndRecordsAreNotAddedUp(t *testing.T) {
+	first := deaths{Ledger: NewLedger(3)}
+	first.free(jobOf("a", ""), api.Preempted, 0)
+	for records, want := range map[int]int{0: 2, 3: 2, 4: 1} { // the fourth came after the last save
+		next := deaths{Ledger: NewLedger(5), count: 100}
+		next.load(first.encode())
+		for i := range records {
+			_ = next.restore(&api.PodEpitaph{Record: api.PodRecord{
+				PodUID: types.UID(fmt.Sprint(i)), ReasonCode: api.Preempted, Retryable: api.RetryableTrue,
+				Owner: &api.Owner{APIVersion: "batch/v1", Kind: "Job", UID: "a"},
+			}})
+		}
+		if got := next.free(jobOf("a", ""), api.Preempted, 0); got != want {
+			t.Errorf("with %d records: got %d, want %d", records, got, want)
+		}
+	}
+}
+
+func TestTheCountsFitAConfigMap(t *testing.T) {
+	l := NewLedger(1)
+	for i := range 2 * maxCauses {
+		c := cause{Job: types.UID(fmt.Sprintf("%063d", i)), Code: api.MemoryPressureEviction, LongLived: true}
+		l.counts.Set(strings.Repeat("n", 63), c, count{granted: 1 << 20, last: time.Now()})
+	}
+	if size := len(l.encode()); size > 1<<20 {
+		t.Errorf("they take %d bytes", size)
 	}
 }

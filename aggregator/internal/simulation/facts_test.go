@@ -37,7 +37,7 @@ func (w *world) awaitLastWords(pod *corev1.Pod, line string) {
 	w.t.Helper()
 	w.await(func() error {
 		words, records := w.lastWords(), w.podRecords(pod.UID)
-		stored := len(words) == 1 && len(records) == 1 && records[0].Record.HasLastWords && words[0].OwnerReferences[0].UID == records[0].UID
+		stored := len(words) == 1 && len(records) == 1 && records[0].Record.HasLastWords && words[0].Name == records[0].Name
 		return unless(stored && slices.Equal(words[0].Words.Log, []string{line}), "the last words are %+v", words)
 	})
 	w.await(w.settled)

@@ -35,6 +35,8 @@ type history struct {
 
 	pausedSince time.Time
 	everPaused  bool
+
+	hasHostileTenant bool
 }
 
 func newHistory() history {
@@ -72,6 +74,9 @@ func (w *world) demand(err error) {
 
 // checkWrite sees every write to the API server.
 func (w *world) checkWrite(c fakeapi.Change) {
+	if w.hasHostileTenant {
+		w.checkTenants(c)
+	}
 	switch object := cmp.Or(c.After, c.Before).(type) {
 	case *corev1.Node:
 		w.traceWrite(c, "%s %v", object.Status.NodeInfo.BootID, object.Spec.Taints)

@@ -126,7 +126,7 @@ func (m *machine) runningPods() []*corev1.Pod {
 func (m *machine) syncPod(pod *corev1.Pod) {
 	c := m.containers[pod.UID]
 	switch {
-	case wire.Finished(pod):
+	case wire.Finished(pod), pod.Annotations[corev1.MirrorPodAnnotationKey] != "":
 	case c == nil:
 		m.startContainer(pod, nil)
 	case c.exit != nil:
@@ -155,6 +155,7 @@ func (m *machine) startContainer(pod *corev1.Pod, last *corev1.ContainerStateTer
 			status.LastTerminationState.Terminated = last
 			status.RestartCount = pod.Status.ContainerStatuses[0].RestartCount + 1
 		} else {
+			pod.Status.StartTime = &c.started
 			pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{Type: corev1.PodReady, Status: corev1.ConditionTrue})
 		}
 		pod.Status.Phase = corev1.PodRunning

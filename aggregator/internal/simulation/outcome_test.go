@@ -147,7 +147,7 @@ func (w *world) checkCrash(uid types.UID, c *crash) error {
 		return unless(!reported && (!c.tombstone || !c.machine.connected()), "%s has crashed, and has no record", c.name)
 	case len(records) > 1:
 		return fmt.Errorf("%s has %d records", c.name, len(records))
-	case reported && !podstate.Judged(pod) && pod.Annotations[api.PodCodeAnnotation] != string(api.NodeKernelPanic):
+	case reported && !podstate.Judged(pod) && podstate.Condition(pod, api.VerdictCondition).Reason != string(api.NodeKernelPanic):
 		return fmt.Errorf("%s has crashed, and has no annotations", c.name)
 	}
 	code := records[0].Record.ReasonCode
@@ -156,7 +156,8 @@ func (w *world) checkCrash(uid types.UID, c *crash) error {
 		return fmt.Errorf("%s is recorded as %s, on a node that never died", c.name, code)
 	}
 	evidenceKept := c.seen && c.machine.connected() && (reported || c.tombstone)
-	return unless(code == api.Crashed || diedWithNode || code == api.Unknown && !evidenceKept,
+	guessed := code == api.Unknown || records[0].Namespace == hostile // by the API alone, which has its forged Events
+	return unless(code == api.Crashed || diedWithNode || guessed && !evidenceKept,
 		"%s has crashed, and is recorded as %s", c.name, code)
 }
 
@@ -169,7 +170,7 @@ func (w *world) checkLiving(m *machine) error {
 		return fmt.Errorf("%s lives, and is tainted", m.name)
 	}
 	for _, pod := range m.pods() {
-		if !m.runsPod(pod) {
+		if !m.runsPod(pod) || pod.Namespace == hostile { // it may claim what it likes of its own pods
 			continue
 		}
 		if code := pod.Annotations[api.PodCodeAnnotation]; code != "" {

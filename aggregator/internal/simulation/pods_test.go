@@ -118,7 +118,7 @@ func TestTheKubeletsEventsAreEvidence(t *testing.T) {
 		w.do(func() {
 			pod = m.jobPod()
 			for reason, message := range map[string]string{
-				"Unhealthy": "Liveness probe failed: no database", "Killing": "Container main failed liveness probe",
+				"Unhealthy": "Liveness probe failed: dial tcp 10.1.0.7:80: connect: connection refused", "Killing": "Container main failed liveness probe",
 			} {
 				w.api.Put("events", &corev1.Event{
 					ObjectMeta:     metav1.ObjectMeta{Namespace: pod.Namespace, Name: reason},
@@ -130,7 +130,7 @@ func TestTheKubeletsEventsAreEvidence(t *testing.T) {
 			c := m.containers[pod.UID]
 			c.exit = c.terminated(137, "Error")
 		})
-		w.awaitVerdict(pod, api.ProbeFailed, api.FaultWorkload, `failed its liveness probe ("no database")`)
+		w.awaitVerdict(pod, api.ProbeFailed, api.FaultWorkload, `failed its liveness probe (connection refused)`)
 	})
 }
 

@@ -45,6 +45,9 @@ func playSchedule(w *world) {
 		for range pick(w, 0, 1, 2, 3) {
 			w.drawTrap()
 		}
+		if w.oneIn(2) {
+			w.drawHostileTenant()
+		}
 	})
 	time.Sleep(faultsBeginWithin + longestFault)
 	w.await(w.settled)

@@ -215,8 +215,14 @@ func pick[T any](w *world, from ...T) T { return from[w.random.IntN(len(from))] 
 
 func (w *world) pods() []*corev1.Pod { return fakeapi.List[*corev1.Pod](w.api, "pods") }
 
+// pod relies on the tenants' pods having different names.
 func (w *world) pod(name string) *corev1.Pod {
-	return fakeapi.Get[*corev1.Pod](w.api, "pods", "default", name)
+	for _, namespace := range []string{"default", hostile, "other"} {
+		if pod := fakeapi.Get[*corev1.Pod](w.api, "pods", namespace, name); pod != nil {
+			return pod
+		}
+	}
+	return nil
 }
 
 func (w *world) nodeRecords() []*api.NodeEpitaph {

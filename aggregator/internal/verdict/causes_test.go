@@ -36,7 +36,7 @@ type death struct {
 func event(reason, source, message string, second int64) piece {
 	return func(e *Evidence) {
 		at := time.Unix(second, 0)
-		e.Events = append(e.Events, Event{Reason: reason, Source: source, Message: message, Container: "main", First: at, Last: at})
+		e.Events = append(e.Events, Event{Reason: reason, Source: source, Message: message, Container: "main", First: at, Last: at}.splitOutput())
 	}
 }
 
@@ -104,18 +104,18 @@ func deaths() map[string]death {
 	liveness := []piece{
 		event("Killing", "kubelet", "Container main failed liveness probe", 70),
 		event("Unhealthy", "kubelet", "Liveness probe failed: first", 50),
-		event("Unhealthy", "kubelet", "Liveness probe failed: no database", 70),
+		event("Unhealthy", "kubelet", "Liveness probe failed: HTTP probe failed with statuscode: 503", 70),
 	}
 	unexplained := []piece{liveness[2], event("Killing", "kubelet", "Stopping container main", 70)}
 	eviction := disruption("EvictionByEvictionAPI")
 	all := map[string]death{
 		"a liveness kill": {failedPod(137, probed), killedLate, liveness, api.ProbeFailed, workload,
-			`failed its liveness probe ("no database"), and the kubelet stopped it. It did not exit, and was killed 30 s after SIGTERM.`},
-		"a liveness kill and a restart": {failedPod(137, probed, running, always), killedLate, liveness, api.ProbeFailed, workload, "no database"},
+			`failed its liveness probe (HTTP 503), and the kubelet stopped it. It did not exit, and was killed 30 s after SIGTERM.`},
+		"a liveness kill and a restart": {failedPod(137, probed, running, always), killedLate, liveness, api.ProbeFailed, workload, "HTTP 503"},
 		"a liveness kill, no agent":     {failedPod(137, probed), "", liveness, api.ProbeFailed, workload, "from the API alone"},
 		"a startup kill that exits 0": {failedPod(0, succeeded), strings.Replace(stopped, "exit_code: 1", "", 1),
 			[]piece{event("Killing", "kubelet", "Container main failed startup probe", 99)}, api.ProbeFailed, workload, "startup probe"},
-		"a liveness kill that stops the pod": {failedPod(137, probed), killedLate, unexplained, api.ProbeFailed, workload, "no database"},
+		"a liveness kill that stops the pod": {failedPod(137, probed), killedLate, unexplained, api.ProbeFailed, workload, "HTTP 503"},
 		"a deletion after a failed probe":    {failedPod(137, probed, deleting), killedLate, unexplained, api.Deleted, operator, ""},
 		"exit 137 amid probe kills":          {failedPod(137, probed), "exit_code: 137", liveness, api.ApplicationError, workload, "by itself"},
 		"a later run's probe kill": {failedPod(1), stopped, []piece{
@@ -202,7 +202,7 @@ func deaths() map[string]death {
 
 // start is what is known from the pod's own versions.
 func (d death) start() Evidence {
-	e := Evidence{NameNeighbors: true, Neighbor: func(uid string) Neighbor { return Neighbor{uid, "ns", "hog"} }}
+	e := Evidence{NameNeighbors: true, Preemptor: func(uid string) Neighbor { return Neighbor{uid, "ns", "hog"} }}
 	if d.pod.DeletionTimestamp != nil {
 		e.DeletedAt = time.Unix(70, 0)
 	}

@@ -2,7 +2,7 @@ package verdict
 
 import (
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
-	"epitaph.dev/epitaph/internal/text"
+	"epitaph.dev/epitaph/internal/podstate"
 )
 
 // judge says why one run ended, in a pod that nothing outside was stopping.
@@ -13,7 +13,7 @@ func (r run) judge(e Evidence) Verdict {
 }
 
 func (r run) cause(e Evidence) Verdict {
-	if r.ended != nil && (r.ended.Reason == "StartError" || r.ended.Reason == "ContainerCannotRun") {
+	if podstate.NeverStarted(r.ended) {
 		return r.notStarted()
 	}
 	if v, ok := r.notExecuted(); ok {
@@ -47,7 +47,7 @@ func (r run) byStatus() Verdict {
 		return r.verdict(api.Unknown, "unknown",
 			"ended with code %d, and the runtime reports an OOM kill in it, but not whose limit was hit.", ended.ExitCode)
 	case ended.Reason != "Error" && ended.Reason != "Completed" && ended.Reason != "":
-		return r.verdict(api.Unknown, "unknown", "ended with %s (%s).", ended.Reason, text.Clean(ended.Message, 512))
+		return r.verdict(api.Unknown, "unknown", "ended with %s.", ended.Reason)
 	case ended.ExitCode == 128 && r.pod.Spec.RuntimeClassName != nil:
 		return r.verdict(api.Unknown, "unknown", "ended with code 128, which gVisor also gives when its sandbox is killed.")
 	case ended.ExitCode > 128 || ended.ExitCode < 0 || ended.ExitCode != 0 && r.kubeletMayStop():

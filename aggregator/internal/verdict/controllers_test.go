@@ -220,4 +220,7 @@ func TestADeathKeepsItsDate(t *testing.T) {
 			t.Errorf("%s: got %d, want %d", name, v.Time.Unix(), c.want)
 		}
 	}
+	if v, _ := judge(failedPod(1, deleting, always), Evidence{History: History{DeletedAt: time.Unix(300, 0)}}); v.Time.Unix() != 300 {
+		t.Errorf("a pod that was deleted in its back-off ended at %d", v.Time.Unix())
+	}
 }

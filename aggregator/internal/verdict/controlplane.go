@@ -88,14 +88,19 @@ var preemptor = regexp.MustCompile(`^Preempted by pod ([0-9a-f-]{36}) `)
 
 func preempted(pod *corev1.Pod, e Evidence) Verdict {
 	event, ok := e.latest(func(event Event) bool { return event.Reason == "Preempted" && preemptor.MatchString(event.Message) })
-	if !ok {
+	var winner Neighbor
+	if ok {
+		winner = e.Preemptor(preemptor.FindStringSubmatch(event.Message)[1])
+	}
+	if winner.UID == "" {
 		v := newVerdict(api.Preempted, "scheduler", "Preempted by a pod of higher priority.")
 		v.Tentative = true
 		return v
 	}
-	culprit, phrase := e.culprit(pod, e.Neighbor(preemptor.FindStringSubmatch(event.Message)[1]))
+	culprit, phrase := e.culprit(pod, winner)
 	v := newVerdict(api.Preempted, "scheduler", "Preempted by %s, which has a higher priority.", phrase)
 	v.Culprit = culprit
+	v.basis = []string{"preemptor"}
 	return v
 }
 
@@ -125,6 +130,9 @@ func byBatchScheduler(pod *corev1.Pod, e Evidence) (Verdict, bool) {
 
 const throughEvictionAPI = "Evicted through the Eviction API"
 
+// evictors are the tools that an Event may name as the caller. It could name any person.
+var evictors = []string{"karpenter", "cluster-autoscaler", "vpa-updater"}
+
 func evictedByAPI(e Evidence) Verdict {
 	strategy, isDescheduled := e.latest(func(event Event) bool { return event.Action == descheduled })
 	event, told := e.latest(func(event Event) bool {
@@ -133,12 +141,15 @@ func evictedByAPI(e Evidence) Verdict {
 	switch initiator := nodeInitiator(e.Node); {
 	case isDescheduled:
 		return newVerdict(api.EvictedByAPI, "descheduler", "%s by the descheduler, for its strategy %s.", throughEvictionAPI, quote(strategy.Reason))
-	case told && event.Source != "":
+	case told && slices.Contains(evictors, event.Source):
 		return newVerdict(api.EvictedByAPI, event.Source, `%s by %s: "%s".`, throughEvictionAPI, event.Source, quote(event.Message))
 	case initiator == "drain":
 		return newVerdict(api.EvictedByAPI, initiator, "%s while node %s was cordoned, as in a drain.", throughEvictionAPI, e.Node.Name)
 	case initiator != "":
 		return newVerdict(api.EvictedByAPI, initiator, "%s while %s was removing node %s.", throughEvictionAPI, initiator, e.Node.Name)
+	case told && event.Source != "":
+		return newVerdict(api.EvictedByAPI, "unknown", `%s. An Event that names %s as its source says: "%s".`,
+			throughEvictionAPI, event.Source, quote(event.Message))
 	default:
 		v := newVerdict(api.EvictedByAPI, "unknown", "%s. %s", throughEvictionAPI, callerUnknown)
 		v.Tentative = true

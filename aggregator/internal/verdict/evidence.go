@@ -39,12 +39,10 @@ type Evidence struct {
 	// Death is that of a node under this pod, and Lost the pod's entry in it.
 	Death *api.NodeRecord
 	Lost  api.LostPod
-	// Healthy has the containers of the owner's last healthy pod, if that was of an earlier version.
-	Healthy []Version
 	// ImagesRemoved says that the node lost images during its present disk pressure.
 	ImagesRemoved bool
-	// Neighbor looks up another pod.
-	Neighbor func(uid string) Neighbor
+	// Preemptor looks up a pod that can have preempted this one. It returns an empty Neighbor for any other.
+	Preemptor func(uid string) Neighbor
 	// NameNeighbors allows naming a pod in another namespace.
 	NameNeighbors bool
 
@@ -52,12 +50,6 @@ type Evidence struct {
 	History
 	// EndSeen is when this process saw the pod finish or go. It is zero for one that had finished before.
 	EndSeen time.Time
-}
-
-// Version is what a container ran, and in how much memory.
-type Version struct {
-	Container, Image string
-	MemoryLimit      int64
 }
 
 // History is what a pod's last version no longer shows.
@@ -72,11 +64,13 @@ type OOM struct {
 // Neighbor is another pod. It has only a UID where the pod is not known.
 type Neighbor struct{ UID, Namespace, Name string }
 
-// Event is a Kubernetes Event about the pod, or a series of equal ones.
+// Event is a Kubernetes Event about the pod, or a series of equal ones. The pod's owner can make any, so it is a claim.
 type Event struct {
 	Reason, Action, Message, Source, Container string
-	Count                                      int32
-	First, Last                                time.Time
+	// Output is what a probe or a hook wrote. It is last words, and no part of Message.
+	Output      string
+	Count       int32
+	First, Last time.Time
 }
 
 // latest returns the last Event that satisfies want, whatever their order.
@@ -119,7 +113,6 @@ func (e Evidence) basis(pod *corev1.Pod, runs []run) []string {
 	have("share", len(e.Shares) > 0)
 	have("imagegc", len(e.Shares) > 0 && e.ImagesRemoved)
 	have("job", e.Job != nil)
-	have("healthy", e.Healthy != nil)
 	if pod.DeletionTimestamp != nil {
 		have("node", nodeInitiator(e.Node) != "")
 		have("own-node", e.Node != nil && podstate.BelongsToNode(pod))
@@ -169,7 +162,7 @@ func EventsOf(events []*corev1.Event) (converted []Event) {
 			Count:     event.Count,
 			First:     event.FirstTimestamp.Time,
 			Last:      event.LastTimestamp.Time,
-		})
+		}.splitOutput())
 	}
 	return converted
 }

@@ -16,7 +16,7 @@ const besideWithin = 30 * time.Second
 func (r run) addFacts(v *Verdict, e Evidence) {
 	switch v.Code {
 	case api.ContainerOOM, api.PodOOM:
-		r.addMemory(v, e)
+		r.addMemory(v)
 	case api.ApplicationError, api.Crashed, api.ProbeFailed, api.Unknown:
 		if r.code() == 0 && v.Code != api.ProbeFailed {
 			return

@@ -111,24 +111,20 @@ func TestTheStoryOfAnOOMKill(t *testing.T) {
 	const kill = `exit_code: 137 lifetime {seconds: 3} fatal_signal {number: 9 oom_kill {scope: OOM_SCOPE_CONTAINER}} facts {memory {limit_bytes: 67108864 `
 	for name, c := range map[string]struct {
 		story            string
-		healthy          []Version
 		sentence, advice string
 		suggestedMiB     int64
 	}{
-		"a leak":    {`shape: "Leak" growth_bytes_per_minute: 2097152`, nil, "by 2 MiB a minute, as in a leak.", "only buys a minute", 0},
-		"a spike":   {`shape: "Spike" usual_bytes: 10485760`, nil, "about 10 MiB.", "more than 54 MiB", 0},
-		"too small": {`shape: "TooSmall" usual_bytes: 62914560`, nil, "at about 60 MiB.", "Raise it to 96Mi", 96},
-		"no start":  {`shape: "TooSmall"`, nil, "3 s after its start.", "Try 128Mi", 128},
-		"no shape":  {`files {kind: "shm" used_bytes: 4096}`, nil, "killed a process.", "Raise the container's", 0},
-		"files":     {`shape: "Spike" files {kind: "emptyDir" name: "cache" used_bytes: 41943040}`, nil, `Files in emptyDir "cache" held 40 MiB of it.`, "add their 40 MiB", 0},
-		"sockets":   {`kernel_bytes: 33554432`, nil, "page tables and the like.", "", 0},
-		"an exec":   {`shape: "TooSmall" by_exec: true`, nil, "had started that process.", "kubectl debug", 0},
-		"a resize":  {`shape: "Spike" earlier_limit_bytes: 134217728`, nil, "The limit was 128 MiB before it was resized.", "back to 128Mi", 128},
-		"a rollout": {``, []Version{{"main", "app:2", 1 << 30}}, "was 1 GiB in its owner's last healthy pod.", "back to 1Gi", 1024},
-		"an image":  {`shape: "Leak"`, []Version{{"main", "app:1", 1 << 20}}, "another image, app:1.", "Find what it keeps", 0},
+		"a leak":    {`shape: "Leak" growth_bytes_per_minute: 2097152`, "by 2 MiB a minute, as in a leak.", "only buys a minute", 0},
+		"a spike":   {`shape: "Spike" usual_bytes: 10485760`, "about 10 MiB.", "more than 54 MiB", 0},
+		"too small": {`shape: "TooSmall" usual_bytes: 62914560`, "at about 60 MiB.", "Raise it to 96Mi", 96},
+		"no start":  {`shape: "TooSmall"`, "3 s after its start.", "Try 128Mi", 128},
+		"no shape":  {`files {kind: "shm" used_bytes: 4096}`, "killed a process.", "Raise the container's", 0},
+		"files":     {`shape: "Spike" files {kind: "emptyDir" name: "cache" used_bytes: 41943040}`, `Files in emptyDir "cache" held 40 MiB of it.`, "add their 40 MiB", 0},
+		"sockets":   {`kernel_bytes: 33554432`, "page tables and the like.", "", 0},
+		"an exec":   {`shape: "TooSmall" by_exec: true`, "had started that process.", "kubectl debug", 0},
+		"a resize":  {`shape: "Spike" earlier_limit_bytes: 134217728`, "The limit was 128 MiB before it was resized.", "back to 128Mi", 128},
 	} {
 		e := evidenceOf(t, kill+c.story+"}}")
-		e.Healthy = c.healthy
 		v, _ := judge(failedPod(137, func(p *corev1.Pod) { p.Spec.Containers[0].Image = "app:2" }), e)
 		wanted{api.ContainerOOM, api.FaultWorkload, c.sentence, c.advice}.demand(t, name, v)
 		if got := v.Facts.Memory.SuggestedLimitBytes; got != c.suggestedMiB<<20 {
@@ -146,7 +142,7 @@ func TestThrottlingExplainsOnlyATimeout(t *testing.T) {
 	} {
 		e := evidenceOf(t, stopped+` facts {throttling {percent: `+c.percent+`}}`)
 		e.Events = []Event{
-			{Reason: "Unhealthy", Container: "main", Message: "Liveness probe failed: " + c.output},
+			Event{Reason: "Unhealthy", Container: "main", Message: "Liveness probe failed: " + c.output}.splitOutput(),
 			{Reason: "Killing", Container: "main", Message: "Container main failed liveness probe"},
 		}
 		v, _ := judge(pod, e)

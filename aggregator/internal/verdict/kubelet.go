@@ -17,19 +17,52 @@ import (
 func byKubelet(pod *corev1.Pod, e Evidence, runs []run) (Verdict, bool) {
 	reason, message := pod.Status.Reason, pod.Status.Message
 	if reason == "" || reason == "NodeLost" { // the node controller's note on a pod that may well be running
-		// The Event comes before the kill, and the status after it. For a pod that exits 0 the status may never say.
-		event, ok := e.latest(func(event Event) bool {
-			ends := slices.Contains([]string{"Evicted", "DeadlineExceeded", "Preempting"}, event.Reason)
-			return event.Source == "kubelet" && (ends || isRejection(event.Reason) && wire.Finished(pod))
-		})
-		reason, message = event.Reason, event.Message
-		if !ok {
-			reason, message = disruptedByKubelet(pod)
-		}
-		if reason == "" {
-			return Verdict{}, false
-		}
+		reason, message = disruptedByKubelet(pod)
 	}
+	if reason == "" {
+		return byKubeletsEvent(pod, e, runs)
+	}
+	return kubeletSays(pod, e, runs, reason, message)
+}
+
+// byKubeletsEvent is for the time between the kubelet's Event, which comes before the kill, and the status, which comes
+// after it. For a pod that exits 0 the status may never say. But the pod's owner can make such an Event too. So it does
+// not count against what the kernel saw, and it earns a retry only where the kernel bears it out.
+func byKubeletsEvent(pod *corev1.Pod, e Evidence, runs []run) (Verdict, bool) {
+	event, ok := e.latest(func(event Event) bool {
+		ends := slices.Contains([]string{"Evicted", "DeadlineExceeded", "Preempting"}, event.Reason)
+		return event.Source == "kubelet" && (ends || isRejection(event.Reason) && wire.Finished(pod))
+	})
+	withNode := slices.ContainsFunc(runs, func(r run) bool { return r.diedWithNode(e) })
+	if !ok || endedFirst(runs, e, event.First) || withNode && !isRejection(event.Reason) {
+		return Verdict{}, false
+	}
+	ended := wire.Finished(pod) || e.Gone
+	stopped := slices.ContainsFunc(runs, run.stoppedByRuntime)
+	if !ended && !stopped && lastRestarted(pod, e).exit != nil { // the pod goes on
+		return Verdict{}, false
+	}
+	v, ok := kubeletSays(pod, e, runs, event.Reason, event.Message)
+	if !ok || v.withNode || v.Retryable != api.RetryableTrue {
+		return v, ok
+	}
+	// A probe or a deletion would have the runtime stop it too. The agent's word that the node ran short outweighs a probe.
+	unexplained := func(r run) bool { return r.stoppedByRuntime() && (!r.kubeletMayStop() || len(e.Shares) > 0) }
+	deleted := pod.DeletionTimestamp != nil && !e.DeletedLate
+	switch {
+	case !deleted && slices.ContainsFunc(runs, unexplained):
+		return v, true
+	case !ended || deleted || slices.ContainsFunc(runs, func(r run) bool { _, probed := r.failedProbe(e); return probed }):
+		return Verdict{}, false
+	}
+	v.add("Only an Event says so.")
+	v.setFault(api.FaultUnknown)
+	v.Culprit = nil
+	return v, true
+}
+
+// kubeletSays judges a reason and a message of the kubelet's.
+func kubeletSays(pod *corev1.Pod, e Evidence, runs []run, reason, message string) (Verdict, bool) {
 	refusal, refused := strings.CutPrefix(message, "Pod was rejected: ")
 	switch {
 	case reason == string(api.NodeKernelPanic): // Epitaph's own

@@ -79,7 +79,10 @@ func (v *Verdict) finalize(pod *corev1.Pod, e Evidence, runs []run) {
 		caller := text.Clean(cmp.Or(pod.Annotations[api.TitusPodCallerAnnotation], "Another tool"), 128)
 		v.add(`%s gave the reason "%s".`, caller, text.Clean(reason, 300))
 		if v.Code == api.Deleted || v.Code == api.EvictedByAPI || v.Code == api.Unknown {
-			v.Caller, v.Routine = caller, false
+			v.Routine = false
+			if !slices.Contains(v.basis, basisCaller) { // an annotation is a claim, and the webhook has seen the request
+				v.Caller = caller
+			}
 		}
 	}
 	ran := false
@@ -98,6 +101,9 @@ func (v *Verdict) finalize(pod *corev1.Pod, e Evidence, runs []run) {
 	}
 	if !dated && (!v.withNode || v.Time.IsZero()) {
 		v.Time = later(v.Time, endOf(pod, e))
+	}
+	if v.Run == "" && !v.withNode { // a pod that waited in a back-off ended with its deletion, not with its last crash
+		v.Time = later(v.Time, e.DeletedAt)
 	}
 	if ran && !seen && v.Code != api.StartError {
 		v.setAPIOnly()
@@ -205,6 +211,22 @@ func NeedFor(pod *corev1.Pod, e Evidence, id string) Need {
 			return Used
 		case r.id == id:
 			return Needed
+		}
+	}
+	return Unlisted
+}
+
+// NeedForOOM is NeedFor for an OOM kill that no exit tells of. It is Unlisted while the status shows no end that it explains.
+func NeedForOOM(pod *corev1.Pod, e Evidence, oom OOM) Need {
+	childOnly := oom.GetSource() == "ebpf" && pod.Spec.RuntimeClassName == nil
+	if childOnly || wire.Finished(pod) || e.Gone {
+		return Used
+	}
+	for _, present := range lastRuns(pod, e) {
+		for _, r := range []run{present, present.previous(e)} {
+			if explains := r.loggedOOM(e); explains != nil && *explains == oom {
+				return NeedFor(pod, e, r.id)
+			}
 		}
 	}
 	return Unlisted

@@ -8,7 +8,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
-	"epitaph.dev/epitaph/internal/text"
 )
 
 // probeToKill is how soon the kubelet acts on a probe's last failure.
@@ -87,19 +86,25 @@ func (r run) failedProbe(e Evidence) (Verdict, bool) {
 		return Verdict{}, false
 	}
 	if kind == "FailedPostStartHook" {
-		return r.verdict(api.StartError, "kubelet", "was stopped because its postStart hook failed."), true
+		v := r.verdict(api.StartError, "kubelet", "was stopped because its postStart hook failed.")
+		failure, _ := e.latest(func(event Event) bool { return event.Reason == kind && r.covers(event) })
+		v.output = failure.Output
+		return v, true
 	}
-	output := ""
 	failure, explained := e.latest(func(event Event) bool { return r.unhealthy(kind, event) })
-	if _, said, _ := strings.Cut(failure.Message, ":"); strings.TrimSpace(said) != "" {
-		output = ` ("` + text.Clean(strings.TrimSpace(said), 400) + `")`
+	how := probeFailure(failure.Output)
+	v := r.verdict(api.ProbeFailed, "kubelet", "failed its %s probe, and the kubelet stopped it.", kind)
+	if how != "" {
+		v = r.verdict(api.ProbeFailed, "kubelet", "failed its %s probe (%s), and the kubelet stopped it.", kind, how)
 	}
-	v := r.verdict(api.ProbeFailed, "kubelet", "failed its %s probe%s, and the kubelet stopped it.", kind, output)
+	v.output = failure.Output
 	if sentence := r.killedAfterGrace(); sentence != "" {
 		v.add("It %s", sentence)
 	}
 	r.addSlowStop(&v, e)
-	r.addThrottling(&v, failure.Message)
+	if how == probeTimedOut {
+		r.addThrottling(&v)
+	}
 	v.Tentative = !explained
 	return v, true
 }

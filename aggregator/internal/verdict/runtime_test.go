@@ -64,7 +64,7 @@ func deathsOnTheNode() map[string]death {
 		"a cancelled start":  {notStarted("failed to create shim task: context canceled"), "", nil, api.StartError, ofNode, "node's runtime"},
 		"a start timed out":  {notStarted("context deadline exceeded"), "", nil, api.StartError, ofNode, "node's runtime"},
 		"a command so named": {notStarted(`unable to start container process: exec: "context canceled": not found`), "", nil, api.StartError, workload, ""},
-		"a new start error":  {notStarted("the moon is full"), "", nil, api.StartError, unknown, "the moon"},
+		"a new start error":  {notStarted("the moon is full"), "", nil, api.StartError, unknown, "that Epitaph does not know"},
 
 		"systemd-oomd":          {failedPod(137), sentBy("systemd-oomd"), nil, api.NodeOOM, unknown, "killed by systemd-oomd, which does that when the node runs short of memory"},
 		"earlyoom's SIGTERM":    {failedPod(1), strings.Replace(stopped, "runc", "earlyoom", 1), []piece{share("memory", 800, 1)}, api.NodeOOM, workload, "held 800 MiB"},

@@ -1,20 +1,17 @@
 package verdict
 
 import (
-	"strings"
 	"time"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 )
 
 // addThrottling is for a probe that timed out while its container was often throttled.
-func (r run) addThrottling(v *Verdict, probeMessage string) {
+func (r run) addThrottling(v *Verdict) {
 	const often = 25
 	percent := r.exit.GetFacts().GetThrottling().GetPercent()
 	limit := r.spec.Resources.Limits.Cpu()
-	said := strings.ToLower(probeMessage)
-	timedOut := strings.Contains(said, "timed out") || strings.Contains(said, "timeout") || strings.Contains(said, "deadline exceeded")
-	if percent < often || !timedOut || limit.IsZero() {
+	if percent < often || limit.IsZero() {
 		return
 	}
 	v.Facts.Throttling = &api.Throttling{Percent: percent, LimitMillicores: limit.MilliValue()}

@@ -29,7 +29,7 @@ const (
 func (v Verdict) Stored() podstate.StoredVerdict {
 	return podstate.StoredVerdict{
 		Restart: v.Stage == Restarted, Code: v.Code, Reason: v.Reason, Caller: v.Caller, Retryable: v.Retryable,
-		Subject: v.subject, Basis: v.basis,
+		Fault: v.Fault, Routine: v.Routine, Subject: v.subject, Basis: v.basis,
 	}
 }
 

@@ -1,7 +1,6 @@
 package verdict
 
 import (
-	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/resource"
@@ -11,7 +10,7 @@ import (
 )
 
 // addMemory tells the story of an OOM kill. Each later step's advice replaces the earlier one's.
-func (r run) addMemory(v *Verdict, e Evidence) {
+func (r run) addMemory(v *Verdict) {
 	seen := r.exit.GetFacts().GetMemory()
 	if seen == nil {
 		return
@@ -37,7 +36,7 @@ func (r run) addMemory(v *Verdict, e Evidence) {
 	}
 	r.addShape(v, use)
 	addHolders(v, use)
-	r.addChanges(v, use, e)
+	addResize(v, use)
 }
 
 func (r run) addShape(v *Verdict, use *api.MemoryUse) {
@@ -101,24 +100,12 @@ func addHolders(v *Verdict, use *api.MemoryUse) {
 	}
 }
 
-// addChanges tells what was different when the container last ran well.
-func (r run) addChanges(v *Verdict, use *api.MemoryUse, e Evidence) {
-	when := "before it was resized"
-	if i := slices.IndexFunc(e.Healthy, func(h Version) bool { return h.Container == r.spec.Name }); i >= 0 {
-		healthy := e.Healthy[i]
-		if healthy.Image != r.spec.Image && r.spec.Image != "" {
-			use.EarlierImage = text.Clean(healthy.Image, 200)
-			v.add("Its owner's last healthy pod ran another image, %s.", use.EarlierImage)
-		}
-		if use.EarlierLimitBytes == 0 && healthy.MemoryLimit > r.spec.Resources.Limits.Memory().Value() && v.Code == api.ContainerOOM {
-			use.EarlierLimitBytes = healthy.MemoryLimit
-			when = "in its owner's last healthy pod"
-		}
-	}
+// addResize tells of a limit that was lowered in place.
+func addResize(v *Verdict, use *api.MemoryUse) {
 	if use.EarlierLimitBytes == 0 {
 		return
 	}
-	v.add("The limit was %s %s.", text.Bytes(use.EarlierLimitBytes), when)
+	v.add("The limit was %s before it was resized.", text.Bytes(use.EarlierLimitBytes))
 	if use.Shape != api.ShapeLeak {
 		use.SuggestedLimitBytes = use.EarlierLimitBytes
 		v.advise("Put the limit back to %s.", quantity(use.EarlierLimitBytes))

@@ -56,6 +56,8 @@ type Verdict struct {
 
 	// advice follows from the facts. Without it, the code's own holds. alsoAdvice comes after either.
 	advice, alsoAdvice string
+	// output is what the probe or hook wrote that ended the run. It belongs to the last words.
+	output string
 	// subject tells one death from the next, and basis names the evidence that was at hand. See Supersedes.
 	subject string
 	basis   []string

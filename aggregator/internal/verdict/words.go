@@ -6,6 +6,7 @@ import (
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/lastwords"
+	"epitaph.dev/epitaph/internal/podstate"
 )
 
 // addLastWords takes those of the verdict's container. For a verdict on a whole pod, that is its first main container
@@ -16,14 +17,18 @@ func (v *Verdict) addLastWords(runs []run, e Evidence) {
 		if v.Routine || r.id == "" || !chosen || api.RefusesLastWords(r.pod) {
 			continue
 		}
-		words := &api.LastWords{Container: r.spec.Name, Run: short(r.id), Log: e.LogTails[r.id].GetLines()}
-		if r.ended != nil && slices.Contains([]string{"Error", "Completed", "OOMKilled"}, r.ended.Reason) { // others are the runtime's
-			words.Message = lastwords.Message(r.ended.Message)
+		tail := e.LogTails[r.id]
+		words := &api.LastWords{Container: r.spec.Name, Run: short(r.id), Log: tail.GetLines(), Message: tail.GetMessage()}
+		if podstate.Quotable(r.pod, r.spec) {
+			if words.Message == nil && r.ended != nil && !r.statusLost() {
+				words.Message = lastwords.Message(r.ended.Message)
+			}
+			words.Message = slices.Concat(words.Message, lastwords.Message(v.output))
 		}
 		if repeats(words.Message, words.Log) {
 			words.Message = nil
 		}
-		if words.Log != nil {
+		if tail != nil {
 			v.basis = append(v.basis, basisLog)
 		}
 		if words.Log != nil || words.Message != nil {

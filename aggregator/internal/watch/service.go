@@ -3,7 +3,6 @@ package watch
 import (
 	"context"
 	"errors"
-	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -17,10 +16,14 @@ import (
 )
 
 const (
-	maxWatchers = 128
 	// A stream outlives its token and its caller's right by recheckInterval, or by uncheckedFor while the API server is away.
 	recheckInterval, uncheckedFor = 15 * time.Second, 2 * time.Minute
 )
+
+// NewSlots bounds the streams.
+func NewSlots() *auth.Slots {
+	return auth.NewSlots(auth.Share{Each: 16, All: 256}, auth.Share{Each: 128, All: 192})
+}
 
 // Service serves a Hub to those whom RBAC allows.
 type Service struct {
@@ -33,13 +36,9 @@ type Service struct {
 	// DialLeader is for a standby, which passes its watchers on.
 	DialLeader func() (server.Connection, error)
 	// Gaps counts them by reason.
-	Gaps *prometheus.CounterVec
-
-	watchers atomic.Int32
+	Gaps  *prometheus.CounterVec
+	Slots *auth.Slots
 }
-
-// Watchers counts the streams.
-func (s *Service) Watchers() int { return int(s.watchers.Load()) }
 
 // Watch implements epitaphv1.WatchServiceServer.
 func (s *Service) Watch(request *epitaphv1.WatchRequest, stream epitaphv1.WatchService_WatchServer) error {
@@ -54,13 +53,11 @@ func (s *Service) Watch(request *epitaphv1.WatchRequest, stream epitaphv1.WatchS
 	if err != nil {
 		return status.Error(codes.InvalidArgument, err.Error())
 	}
-	if err := s.Reviewer.MayWatch(stream.Context(), f.namespace); err != nil {
+	release, err := s.Reviewer.Admit(stream.Context(), f.namespace, s.Slots)
+	if err != nil {
 		return err
 	}
-	defer s.watchers.Add(-1)
-	if s.watchers.Add(1) > maxWatchers {
-		return status.Errorf(codes.ResourceExhausted, "there are already %d watchers", maxWatchers)
-	}
+	defer release()
 	if !s.Leads() {
 		return s.forward(request, stream)
 	}

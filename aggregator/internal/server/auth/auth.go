@@ -98,9 +98,15 @@ func (r *Reviewer) Node(ctx context.Context) (string, error) {
 
 // MayWatch checks the caller's token, and its right to watch one namespace's deaths, or with an empty name all pods' and nodes'.
 func (r *Reviewer) MayWatch(ctx context.Context, namespace string) error {
+	_, err := r.watcher(ctx, namespace)
+	return err
+}
+
+// watcher is MayWatch, and returns the user's name.
+func (r *Reviewer) watcher(ctx context.Context, namespace string) (string, error) {
 	user, err := r.user(ctx)
 	if err != nil {
-		return err
+		return "", err
 	}
 	ctx, cancel := context.WithTimeout(ctx, reviewTimeout)
 	defer cancel()
@@ -114,12 +120,12 @@ func (r *Reviewer) MayWatch(ctx context.Context, namespace string) error {
 		watch := authzv1.ResourceAttributes{Verb: "watch", Group: api.GroupVersion.Group, Resource: resource, Namespace: namespace}
 		allowed, err := r.client.Allowed(ctx, user, watch)
 		if err != nil {
-			return unavailable(err)
+			return "", unavailable(err)
 		}
 		if !allowed {
-			return status.Errorf(codes.PermissionDenied, "%s may not watch %s.%s %s; bind the ClusterRole epitaph-watcher",
+			return "", status.Errorf(codes.PermissionDenied, "%s may not watch %s.%s %s; bind the ClusterRole epitaph-watcher",
 				user.Username, resource, api.GroupVersion.Group, where)
 		}
 	}
-	return nil
+	return user.Username, nil
 }
