@@ -23,7 +23,11 @@ const (
 	Cordon       = "cordon"
 	LocalVolumes = "local-volumes"
 	ClusterAPI   = "cluster-api"
+	OpenShift    = "openshift"
 )
+
+// Protections lists the values of --delete-despite.
+var Protections = []string{Finalizers, ClusterAPI, OpenShift, Cordon, LocalVolumes}
 
 // Policy is what the operator allows.
 type Policy struct {
@@ -94,6 +98,8 @@ func (p Policy) protection(f facts) (name, what string) {
 		return Finalizers, "the finalizer " + f.node.Finalizers[0]
 	case f.node.Annotations["cluster.x-k8s.io/machine"] != "" && holds(ClusterAPI):
 		return ClusterAPI, "a Machine that Cluster API would replace"
+	case f.node.Annotations["machine.openshift.io/machine"] != "" && holds(OpenShift):
+		return OpenShift, "a Machine that OpenShift would replace"
 	case f.node.Spec.Unschedulable && holds(Cordon):
 		return Cordon, "a cordon"
 	case f.localVolume != "" && holds(LocalVolumes):

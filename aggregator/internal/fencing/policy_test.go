@@ -2,6 +2,7 @@ package fencing
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -53,6 +54,32 @@ func TestDecide(t *testing.T) {
 			if p.Destroys() != mayDestroy || (p.Outcome == api.OutcomeDeleted) != (mayDestroy && mode == ModeDelete && !protected) || p.Why == "" {
 				t.Fatalf("%+v with %+v on %+v: got %+v", policy, f, f.node, p)
 			}
+		}
+	}
+}
+
+func TestANodeWithAMachineIsOnlyTainted(t *testing.T) {
+	const openShift, clusterAPI = "machine.openshift.io/machine", "cluster.x-k8s.io/machine"
+	for name, c := range map[string]struct {
+		annotation, despite string
+		want                api.Outcome
+		why                 string
+	}{
+		"OpenShift":                       {openShift, "", api.OutcomeTainted, "--delete-despite=openshift"},
+		"OpenShift, despite Cluster API":  {openShift, ClusterAPI, api.OutcomeTainted, "--delete-despite=openshift"},
+		"OpenShift, despite that":         {openShift, OpenShift, api.OutcomeDeleted, ""},
+		"Cluster API, despite OpenShift":  {clusterAPI, OpenShift, api.OutcomeTainted, "--delete-despite=cluster-api"},
+		"OpenShift without a machine API": {"machineconfiguration.openshift.io/currentConfig", "", api.OutcomeDeleted, ""},
+	} {
+		f := facts{node: &corev1.Node{}, trusted: true}
+		f.node.Annotations = map[string]string{c.annotation: "openshift-machine-api/worker-a"}
+		policy := Policy{Mode: ModeDelete, DeleteDespite: []string{c.despite}}
+		if got := policy.decide(f); got.Outcome != c.want || !strings.Contains(got.Why, c.why) {
+			t.Errorf("%s: got %+v", name, got)
+		}
+		policy.Mode = ModeAnnotate
+		if got := policy.decide(f); !strings.Contains(got.Why, "the outcome would be "+string(c.want)) {
+			t.Errorf("%s, only observed: got %+v", name, got)
 		}
 	}
 }
