@@ -114,7 +114,7 @@ func (a *aggregator) readFrames(connection net.Conn) {
 func (a *aggregator) confirm(packet []byte) {
 	_, rest, isTest := strings.Cut(string(packet), wire.TestLine)
 	token, _, _ := strings.Cut(rest, "\n")
-	if frame, err := gaspframe.Parse(packet); err == nil {
+	if frame, err := gaspframe.Open(packet, make([]byte, gaspframe.KeyBytes)); err == nil {
 		token, isTest = string(frame.Text), frame.Kind == gaspframe.Test
 	}
 	if isTest {

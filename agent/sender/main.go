@@ -48,7 +48,7 @@ func run(args []string) error {
 	if _, err := io.ReadFull(os.Stdin, key); err != nil {
 		return err
 	}
-	s := newSender(gaspframe.NewSigner(args[0], args[1], key), cpu)
+	s := newSender(gaspframe.NewSealer(args[0], args[1], key), cpu)
 	if err := s.open(args[3:]); err != nil {
 		return err
 	}

@@ -29,7 +29,7 @@ type link struct {
 
 // sender allocates nothing after dryRun.
 type sender struct {
-	signer *gaspframe.Signer
+	sealer *gaspframe.Sealer
 	cpu    uint64
 	links  []link
 	shared *gaspframe.Shared
@@ -42,9 +42,9 @@ type sender struct {
 	record, text, frames []byte
 }
 
-func newSender(signer *gaspframe.Signer, cpu int) *sender {
+func newSender(sealer *gaspframe.Sealer, cpu int) *sender {
 	return &sender{
-		signer: signer,
+		sealer: sealer,
 		cpu:    uint64(cpu),
 		log:    newKernelLog(),
 		record: prefaulted(maxRecordBytes),
@@ -146,8 +146,11 @@ func (s *sender) readLog() (found bool) {
 func (s *sender) dryRun() {
 	s.readLog()
 	new(kernelLog).notePanic([]byte("0,0,0,-;" + panicPrefix))
-	s.signer.Append(s.frames[:0], gaspframe.Panic, 0, 0, s.message())
-	s.signer.AppendLog(s.frames[:0], s.log.tail())
+	s.sealer.Append(s.frames[:0], gaspframe.Panic, 0, 0, s.message())
+	for size := range s.sealer.Room() + 1 { // the cipher has code of its own for some lengths
+		s.sealer.AppendLog(s.frames[:0], s.record[:size])
+	}
+	s.sealer.AppendLog(s.frames[:0], s.log.tail())
 	busyWait(1)
 }
 
@@ -160,15 +163,15 @@ func (s *sender) sendTest(token uint64) {
 		text = strconv.AppendUint(text, s.cpu, 10)
 		text = append(text, ' ')
 		text = append(text, l.transport...)
-		l.send(s.signer.Append(s.frames[:0], gaspframe.Test, 0, 0, text))
+		l.send(s.sealer.Append(s.frames[:0], gaspframe.Test, 0, 0, text))
 	}
 }
 
-// sendLastGasp sends the signed panic message on every link before any log. The device's queue may stop after a few
+// sendLastGasp sends the panic message on every link before any log. The device's queue may stop after a few
 // packets, because the dying CPU is the one that would empty it. For the same reason only one sender sends the log.
 func (s *sender) sendLastGasp() {
 	s.readLog()
-	proof := s.signer.Append(s.frames[:0], gaspframe.Panic, 0, 0, s.message())
+	proof := s.sealer.Append(s.frames[:0], gaspframe.Panic, 0, 0, s.message())
 	for _, l := range s.links {
 		l.send(proof)
 	}
@@ -176,7 +179,7 @@ func (s *sender) sendLastGasp() {
 	if claimedByOther {
 		return
 	}
-	frames := s.signer.AppendLog(s.frames[:0], s.log.tail())
+	frames := s.sealer.AppendLog(s.frames[:0], s.log.tail())
 	for _, l := range s.links {
 		l.send(frames)
 	}

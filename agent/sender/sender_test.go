@@ -44,7 +44,7 @@ func pair(t *testing.T) (s *sender, aggregator, kmsg int) {
 			_ = unix.Close(ends[i][1])
 		})
 	}
-	s = newSender(gaspframe.NewSigner("node", "boot", make([]byte, gaspframe.KeyBytes)), 1)
+	s = newSender(gaspframe.NewSealer("node", "boot", make([]byte, gaspframe.KeyBytes)), 1)
 	s.links = []link{{ends[0][0], gaspframe.UDP}}
 	s.kmsg = ends[1][0]
 	s.shared = &gaspframe.Shared{}
@@ -72,7 +72,7 @@ func TestThePanicLineGoesFirst(t *testing.T) {
 		got := ""
 		packet := make([]byte, gaspframe.MaxFrameBytes)
 		for n, err := unix.Read(aggregator, packet); err == nil; n, err = unix.Read(aggregator, packet) {
-			frame, _ := gaspframe.Parse(packet[:n])
+			frame, _ := gaspframe.Open(packet[:n], make([]byte, gaspframe.KeyBytes))
 			got += string(frame.Text) + "|"
 		}
 		if got != c.want || s.shared.Sent.Load() == c.claimed {

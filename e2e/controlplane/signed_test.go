@@ -23,18 +23,18 @@ import (
 
 const badSignatures = `epitaph_netconsole_datagrams_total{result="bad_signature"}`
 
-func (n *node) signer() *gaspframe.Signer {
-	return gaspframe.NewSigner(n.name, n.keyBoot, n.keys.GetSigningKey())
+func (n *node) sealer() *gaspframe.Sealer {
+	return gaspframe.NewSealer(n.name, n.keyBoot, n.keys.GetSigningKey())
 }
 
 func (n *node) sign(kind gaspframe.Kind, text string) string {
-	return string(n.signer().Append(nil, kind, 0, 0, []byte(text)))
+	return string(n.sealer().Append(nil, kind, 0, 0, []byte(text)))
 }
 
 // lastGasp is what a sender sends: the panic, and then the log.
 func (n *node) lastGasp() []string {
 	log := []byte("0,77,1500000,-;" + panicLine + "\n4,78,1500000,-;Call Trace:\n")
-	return []string{n.sign(gaspframe.Panic, "simulated"), string(n.signer().AppendLog(nil, log))}
+	return []string{n.sign(gaspframe.Panic, "simulated"), string(n.sealer().AppendLog(nil, log))}
 }
 
 // eachChannel runs a subtest with a node that has netconsole, and with one that has eBPF.
@@ -101,7 +101,7 @@ func TestAForgedFrameAndSilenceLeaveNoTrace(t *testing.T) {
 		each.connect(t)
 	}
 	withKey := func(key []byte) string {
-		return string(gaspframe.NewSigner(n.name, n.bootID, key).Append(nil, gaspframe.Panic, 0, 0, []byte("forged")))
+		return string(gaspframe.NewSealer(n.name, n.bootID, key).Append(nil, gaspframe.Panic, 0, 0, []byte("forged")))
 	}
 	overheard := []byte(n.sign(gaspframe.Test, "token"))
 	overheard[gaspframe.PrefixBytes] = byte(gaspframe.Panic)

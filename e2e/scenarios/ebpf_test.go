@@ -69,7 +69,7 @@ func testChannels(t *testing.T, guests [2]*guest) {
 func (g *guest) forgeFrames(t *testing.T) {
 	t.Helper()
 	for _, key := range []string{"", g.oldSecret, strings.Repeat("\x00", gaspframe.KeyBytes)} {
-		frame := gaspframe.NewSigner(g.name, g.boot, []byte(key)).Append(nil, gaspframe.Panic, 0, 0, []byte("forged"))
+		frame := gaspframe.NewSealer(g.name, g.boot, []byte(key)).Append(nil, gaspframe.Panic, 0, 0, []byte("forged"))
 		lab.Netconsole(t, g.address, 6665, lab.HostIP, string(frame))
 	}
 }

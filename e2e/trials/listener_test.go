@@ -64,8 +64,8 @@ func (l *listener) read(connection net.Conn) {
 }
 
 func (l *listener) take(packet []byte, from netip.Addr) {
-	frame, err := gaspframe.Parse(packet)
-	if err != nil || !gaspframe.Verify(packet, make([]byte, gaspframe.KeyBytes)) {
+	frame, err := gaspframe.Open(packet, make([]byte, gaspframe.KeyBytes))
+	if err != nil {
 		return
 	}
 	if frame.Kind == gaspframe.Test {

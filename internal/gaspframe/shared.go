@@ -33,7 +33,7 @@ func (s *Shared) Close() error {
 	return syscall.Munmap(unsafe.Slice((*byte)(unsafe.Pointer(s)), syscall.Getpagesize())) //nolint:gosec // as MapShared mapped it
 }
 
-// A sender's arguments are the node, the boot's ID, its CPU, and the transport of each link. It reads the signing key
+// A sender's arguments are the node, the boot's ID, its CPU, and the transport of each link. It reads the boot's key
 // from its standard input, writes one byte once it is ready, and exits when its input ends. These are its other files.
 const (
 	SharedFD = 3 + iota

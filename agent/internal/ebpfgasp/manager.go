@@ -1,5 +1,5 @@
 // Package ebpfgasp gets a panic's message out without netconsole. Kprobes hold the dying CPU for a moment, while a sender
-// process on another CPU sends signed frames to the aggregators. The package keeps both running, and tests that they deliver.
+// process on another CPU sends sealed frames to the aggregators. The package keeps both running, and tests that they deliver.
 package ebpfgasp
 
 import (
@@ -86,7 +86,7 @@ func (m *Manager) Status() coverage.Channel {
 	return m.status
 }
 
-// SetKey takes the signing key from an aggregator that has connected, and so can confirm a test. The key may be nil.
+// SetKey takes the boot's key from an aggregator that has connected, and so can confirm a test. The key may be nil.
 func (m *Manager) SetKey(key []byte) {
 	m.mu.Lock()
 	if len(key) == gaspframe.KeyBytes {

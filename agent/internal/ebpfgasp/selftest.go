@@ -91,5 +91,5 @@ func (m *Manager) confirmed() (detail string, err error) {
 		return "", fmt.Errorf("cannot begin a test: %w", m.testErr)
 	}
 	return "", coverage.NewGap(wire.ReasonUnconfirmed,
-		"%v has confirmed no test; a firewall may drop both UDP and TCP to that port", unconfirmed)
+		"%v has confirmed no test; a firewall may drop both UDP and TCP to that port, or it may run another release", unconfirmed)
 }

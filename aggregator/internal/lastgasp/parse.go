@@ -1,4 +1,4 @@
-// Package lastgasp receives last gasps: kernels' console output over UDP, and the signed frames from eBPF over UDP or
+// Package lastgasp receives last gasps: kernels' console output over UDP, and the sealed frames from eBPF over UDP or
 // TCP. It tells a proven panic from a claimed one.
 package lastgasp
 

@@ -15,20 +15,21 @@ type signedGasp struct {
 	pieces   [][]byte // of the log, the last first
 }
 
-// receiveFrame takes a frame from any address, since its signature says whose it is. It reports a boot's panic once,
+// receiveFrame takes a frame from any address, since its seal says whose it is. It reports a boot's panic once,
 // so a copy from another sender, another transport or an eavesdropper does nothing.
 func (s *Receiver) receiveFrame(packet []byte) (found Panic, valid bool) {
-	frame, err := gaspframe.Parse(packet)
+	claimed, err := gaspframe.Parse(packet)
 	if err != nil {
 		s.malformed.Inc()
 		return Panic{}, false
 	}
-	if s.cluster.Node(frame.Node) == nil {
+	if s.cluster.Node(claimed.Node) == nil {
 		s.unknown.Inc()
 		return Panic{}, false
 	}
-	sender := s.senderOf(frame.Node)
-	if !sender.mayBeIn(frame.BootID) || !gaspframe.Verify(packet, s.cluster.Keys(frame.Node, frame.BootID).GetSigningKey()) {
+	sender := s.senderOf(claimed.Node)
+	frame, err := gaspframe.Open(packet, s.cluster.Keys(claimed.Node, claimed.BootID).GetSigningKey())
+	if err != nil || !sender.mayBeIn(frame.BootID) {
 		s.unsigned.Inc()
 		return Panic{}, false
 	}
@@ -54,7 +55,7 @@ func (g *signedGasp) addPiece(frame gaspframe.Frame) {
 		g.pieces = make([][]byte, frame.Count)
 	}
 	if int(frame.Count) == len(g.pieces) {
-		g.pieces[frame.Index] = bytes.Clone(frame.Text)
+		g.pieces[frame.Index] = frame.Text
 	}
 }
 

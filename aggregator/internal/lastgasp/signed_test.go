@@ -3,6 +3,9 @@ package lastgasp
 import (
 	"bytes"
 	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/binary"
 	"fmt"
 	"io"
 	"net"
@@ -31,12 +34,12 @@ func freshSenders(bootID, kernel string) (*Receiver, *corev1.NodeSystemInfo) {
 	}, prometheus.NewCounterVec(prometheus.CounterOpts{Name: "datagrams"}, []string{"result"})), &node.Status.NodeInfo
 }
 
-func signerOf(node, bootID string) *gaspframe.Signer {
-	return gaspframe.NewSigner(node, bootID, root.BootKeys(node, bootID).GetSigningKey())
+func sealerOf(node, bootID string) *gaspframe.Sealer {
+	return gaspframe.NewSealer(node, bootID, root.BootKeys(node, bootID).GetSigningKey())
 }
 
-func signedPanic(signer *gaspframe.Signer) string {
-	return string(signer.Append(nil, gaspframe.Panic, 0, 0, []byte("Fatal exception")))
+func signedPanic(sealer *gaspframe.Sealer) string {
+	return string(sealer.Append(nil, gaspframe.Panic, 0, 0, []byte("Fatal exception")))
 }
 
 func derivedLine(bootID string) string {
@@ -52,14 +55,14 @@ func TestProofWithNoWordFromTheAgent(t *testing.T) {
 		datagram string
 		want     api.Proof
 	}{
-		"signed":                          {"7.0.0", 1, signedPanic(signerOf("n", "boot")), api.ProofSignature},
-		"an earlier boot's signature":     {"7.0.0", 1, signedPanic(signerOf("n", "old")), ""},
-		"an earlier boot's key":           {"7.0.0", 1, signedPanic(gaspframe.NewSigner("n", "boot", root.BootKeys("n", "old").GetSigningKey())), ""},
-		"another node's key":              {"7.0.0", 1, signedPanic(gaspframe.NewSigner("n", "boot", root.BootKeys("m", "boot").GetSigningKey())), ""},
-		"netconsole's secret as the key":  {"7.0.0", 1, signedPanic(gaspframe.NewSigner("n", "boot", []byte(keys.GetSecret()))), ""},
-		"a Node that does not exist":      {"7.0.0", 1, signedPanic(signerOf("m", "boot")), ""},
-		"a panic line in a signed test":   {"7.0.0", 1, string(signerOf("n", "boot").Append(nil, gaspframe.Test, 0, 0, []byte(gasp))), ""},
-		"a panic line in a signed log":    {"7.0.0", 1, string(signerOf("n", "boot").AppendLog(nil, []byte("0,5,9,-;"+gasp))), ""},
+		"signed":                          {"7.0.0", 1, signedPanic(sealerOf("n", "boot")), api.ProofSignature},
+		"an earlier boot's signature":     {"7.0.0", 1, signedPanic(sealerOf("n", "old")), ""},
+		"an earlier boot's key":           {"7.0.0", 1, signedPanic(gaspframe.NewSealer("n", "boot", root.BootKeys("n", "old").GetSigningKey())), ""},
+		"another node's key":              {"7.0.0", 1, signedPanic(gaspframe.NewSealer("n", "boot", root.BootKeys("m", "boot").GetSigningKey())), ""},
+		"netconsole's secret as the key":  {"7.0.0", 1, signedPanic(gaspframe.NewSealer("n", "boot", []byte(keys.GetSecret()))), ""},
+		"a Node that does not exist":      {"7.0.0", 1, signedPanic(sealerOf("m", "boot")), ""},
+		"a panic line in a signed test":   {"7.0.0", 1, string(sealerOf("n", "boot").Append(nil, gaspframe.Test, 0, 0, []byte(gasp))), ""},
+		"a panic line in a signed log":    {"7.0.0", 1, string(sealerOf("n", "boot").AppendLog(nil, []byte("0,5,9,-;"+gasp))), ""},
 		"userdata":                        {"6.12.0", 1, derivedLine("boot"), api.ProofUserdata},
 		"an earlier boot's userdata":      {"6.12.0", 1, derivedLine("old"), api.ProofNone},
 		"the port":                        {"6.8.0", derivedPort, "0,5,9,-;" + gasp, api.ProofSourcePort},
@@ -69,6 +72,37 @@ func TestProofWithNoWordFromTheAgent(t *testing.T) {
 		if s, _ := freshSenders("boot", c.kernel); s.send(c.port, c.datagram) != c.want {
 			t.Errorf("%s: want %q", name, c.want)
 		}
+	}
+}
+
+// signedInClear is a frame as agents sent them before frames were sealed.
+func signedInClear(kind gaspframe.Kind, text string) string {
+	body := string([]byte{byte(kind), 0, 1}) + "\x01n\x04boot" + text
+	frame := binary.BigEndian.AppendUint16([]byte("\x00EG1"), uint16(6+len(body)+sha256.Size))
+	frame = append(frame, body...)
+	mac := hmac.New(sha256.New, root.BootKeys("n", "boot").GetSigningKey())
+	mac.Write(frame)
+	return string(mac.Sum(frame))
+}
+
+// It comes from the node's address and netconsole's port, where a line of text would prove a panic.
+func TestAnOlderAgentsFrameIsNeitherAPanicNorATest(t *testing.T) {
+	s, _ := freshSenders("boot", "6.1.0")
+	s.Delivered = func(_, token string) { t.Errorf("confirmed %q", token) }
+	port := uint16(root.BootKeys("n", "boot").GetSourcePort())
+	for _, frame := range []string{
+		signedInClear(gaspframe.Test, "1 0 udp"),
+		signedInClear(gaspframe.Panic, "Fatal exception"),
+		signedInClear(gaspframe.Log, "\n"+gasp+"0,5,9,-;"+gasp),
+	} {
+		for _, from := range []uint16{port, port + 1} {
+			if got := s.send(from, frame); got != "" {
+				t.Errorf("%q: got %q", frame, got)
+			}
+		}
+	}
+	if got := s.send(port, "0,5,9,-;"+gasp); got != api.ProofSourcePort {
+		t.Errorf("netconsole then gives %q", got)
 	}
 }
 
@@ -89,7 +123,7 @@ func TestAPresumedPortGetsOneGuessAtMost(t *testing.T) {
 
 func TestWhichBootAProofMayComeFrom(t *testing.T) {
 	for channel, proofOf := range map[api.Proof]func(string) string{
-		api.ProofSignature: func(boot string) string { return signedPanic(signerOf("n", boot)) }, api.ProofUserdata: derivedLine,
+		api.ProofSignature: func(boot string) string { return signedPanic(sealerOf("n", boot)) }, api.ProofUserdata: derivedLine,
 	} {
 		s, status := freshSenders("first", "6.12.0")
 		expect := func(step, boot string, want bool) {
@@ -110,7 +144,7 @@ func TestWhichBootAProofMayComeFrom(t *testing.T) {
 
 func TestAReplayReportsNothing(t *testing.T) {
 	s, _ := freshSenders("boot", "7.0.0")
-	frame := signedPanic(signerOf("n", "boot"))
+	frame := signedPanic(sealerOf("n", "boot"))
 	if first, again := s.send(1, frame), s.send(1, frame); first != api.ProofSignature || again != "" {
 		t.Errorf("got %q, and then %q", first, again)
 	}
@@ -122,7 +156,7 @@ func TestASignedLogLosesOnlyTheLinesInALostFrame(t *testing.T) {
 		fmt.Fprintf(&records, "6,%d,1000000,-;line %03d of the log\n", i, i)
 	}
 	records.WriteString("12,200,2000000,-;from a process \x1b\n6,201,2000000,-;netpoll: local port 40000\n0,202,2000000,-;" + gasp)
-	frames := slices.Collect(slices.Chunk(signerOf("n", "boot").AppendLog(nil, []byte(records.String())), gaspframe.MaxFrameBytes))
+	frames := slices.Collect(slices.Chunk(sealerOf("n", "boot").AppendLog(nil, []byte(records.String())), gaspframe.MaxFrameBytes))
 	for lost := range len(frames) + 1 {
 		s, _ := freshSenders("boot", "7.0.0")
 		for i, frame := range frames {
@@ -161,14 +195,14 @@ func TestFramesByTCP(t *testing.T) {
 		}
 		return connection
 	}
-	genuine := signedPanic(signerOf("n", "boot"))
-	for _, first := range []string{derivedLine("boot"), signedPanic(signerOf("n", "old"))} {
+	genuine := signedPanic(sealerOf("n", "boot"))
+	for _, first := range []string{derivedLine("boot"), signedPanic(sealerOf("n", "old"))} {
 		_, _ = io.Copy(io.Discard, send(first+genuine))
 	}
 	if len(reports) > 0 {
 		t.Errorf("a connection went on after a bad frame: %+v", <-reports)
 	}
-	send(string(signerOf("n", "boot").Append(nil, gaspframe.Test, 0, 0, nil)) + genuine)
+	send(string(sealerOf("n", "boot").Append(nil, gaspframe.Test, 0, 0, nil)) + genuine)
 	if got := <-reports; got.Proof != api.ProofSignature || got.Message != "Fatal exception" {
 		t.Errorf("got %+v", got)
 	}
@@ -183,9 +217,9 @@ func FuzzSignedLog(f *testing.F) {
 	f.Add([]byte("\n\n\x00\xff"), bytes.Repeat([]byte("1,"), 500), uint8(2))
 	f.Fuzz(func(t *testing.T, last, first []byte, count uint8) {
 		s, _ := freshSenders("boot", "7.0.0")
-		signer := signerOf("n", "boot")
-		s.send(1, string(signer.Append(nil, gaspframe.Log, 0, int(count), last)))
-		s.send(1, string(signer.Append(nil, gaspframe.Log, int(count)-1, int(count), first)))
+		sealer := sealerOf("n", "boot")
+		s.send(1, string(sealer.Append(nil, gaspframe.Log, 0, int(count), last)))
+		s.send(1, string(sealer.Append(nil, gaspframe.Log, int(count)-1, int(count), first)))
 		if log := s.Log(Panic{Node: "n", BootID: "boot", Proof: api.ProofSignature}); log != CleanLog(log) {
 			t.Errorf("got %q", log)
 		}

@@ -30,14 +30,17 @@ func (r Root) derive(purpose string, size int) []byte {
 // BootKeys derives those of one boot. Neither name can hold a slash.
 func (r Root) BootKeys(node, bootID string) *epitaphv1.BootKeys {
 	const (
-		secretBytes = 20
+		unusedBytes, secretBytes = 32, 20
 		// Below this are the privileged ports, and netconsole's default.
 		lowestPort = 6700
 	)
-	derived := r.derive("boot/"+node+"/"+bootID, gaspframe.KeyBytes+secretBytes+4)
-	key := derived[:gaspframe.KeyBytes]
-	secret := derived[gaspframe.KeyBytes:][:secretBytes]
-	port := derived[gaspframe.KeyBytes+secretBytes:]
+	// netconsole's values keep their place in the output, since an armed kernel goes on sending them without its agent.
+	netconsole := r.derive("boot/"+node+"/"+bootID, unusedBytes+secretBytes+4)[unusedBytes:]
+	secret := netconsole[:secretBytes]
+	port := netconsole[secretBytes:]
+	// Each format of frames has its own key. An agent tests its channel again when its key changes, so it learns at once
+	// that an aggregator of another release cannot read it.
+	key := r.derive(gaspframe.Format+"/"+node+"/"+bootID, gaspframe.KeyBytes)
 	return &epitaphv1.BootKeys{
 		SigningKey: key, Secret: base32.StdEncoding.EncodeToString(secret),
 		SourcePort: lowestPort + binary.BigEndian.Uint32(port)%(1<<16-lowestPort),
