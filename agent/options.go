@@ -79,8 +79,8 @@ func (o *options) validate() error {
 		return errors.New("--disk-warning-percent must be from 5 to 100")
 	case o.walkRate < 100 || o.walkRate > 1_000_000:
 		return errors.New("--walk-rate must be from 100 to 1000000")
-	case o.hold < 300*time.Millisecond || o.hold > 2*time.Second:
-		return errors.New("--last-gasp-hold must be from 300ms to 2s")
+	case o.hold < ebpfgasp.MinHold || o.hold > ebpfgasp.MaxHold:
+		return fmt.Errorf("--last-gasp-hold must be from %s to %s", ebpfgasp.MinHold, ebpfgasp.MaxHold)
 	case o.ebpfLastGasp == on && !o.ebpf:
 		return errors.New("--ebpf-last-gasp=on needs --ebpf")
 	}

@@ -14,8 +14,9 @@ import (
 	"epitaph.dev/epitaph/internal/gaspframe"
 )
 
-// WakeInterval is the longest that a sender sleeps through a hold. Two timers at this pace fire less than 10 times a second.
-const WakeInterval = 240 * time.Millisecond
+// WakeInterval is the longest that a sender sleeps through a hold. Until then its timer costs an interrupt each time, and
+// wakes no process.
+const WakeInterval = 20 * time.Millisecond
 
 // Hold keeps a dying kernel's CPU waiting for the last gasp to be sent.
 type Hold struct {

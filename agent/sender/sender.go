@@ -13,8 +13,8 @@ import (
 const (
 	// logPauseMillis is how long the log goes unwatched after each reading, so that a chatty kernel costs one wake-up a second.
 	logPauseMillis = 1000
-	// drainNanos is for the network card to send what it has been given.
-	drainNanos = 20e6
+	// drainNanos is for the network card to send what it has been given, and for the two round trips that TCP needs for a log.
+	drainNanos = 10e6
 	// spinNanos is enough for a panic's lines to pass a slow serial console.
 	spinNanos = 1e9
 )

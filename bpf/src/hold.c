@@ -112,14 +112,15 @@ int hold_crash(void *regs)
 	return 0;
 }
 
-// At a system call that the agent makes, so that a test depends on kprobes as a panic does.
+// At a system call that the agent makes, so that a test depends on kprobes as a panic does. The timers then have as
+// long to fire as they would have in a panic.
 SEC("kprobe/begin_test")
 int begin_test(void *regs)
 {
 	volatile struct shared *s = state();
 	if (s && s->test != s->test_wanted) {
 		s->test = s->test_wanted;
-		s->test_until_ns = monotonic_ns() + 1000000000;
+		s->test_until_ns = monotonic_ns() + s->left_ns;
 	}
 	return 0;
 }

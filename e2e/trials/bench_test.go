@@ -4,6 +4,10 @@ package trials
 
 import (
 	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -30,19 +34,67 @@ func (tr *trial) cost(t *testing.T) (c cost) {
 	return c
 }
 
-// TestMeasureIdle counts each firing of a timer as a wake-up, though no process is woken.
+// fixedLoop returns the guest's time for a fixed number of instructions. Its clock also counts those of every interrupt,
+// on either CPU. The least of the rounds leaves out other work, but not a timer that fires many times in each.
+func (tr *trial) fixedLoop(t *testing.T) (micros float64) {
+	const script = `sysctl -qw kernel.randomize_va_space=0; taskset -c 0 bash -c 'for round in {1..12}; do
+		began=${EPOCHREALTIME/./}; for ((i = 0; i < 20000; i++)); do :; done; echo $((${EPOCHREALTIME/./} - began))
+	done' | sort -n`
+	rounds := lab.SSH(t, tr.guest, script)
+	t.Log("the loop took these microseconds:", strings.Fields(rounds))
+	_, err := fmt.Sscan(rounds, &micros)
+	lab.Check(t, err)
+	return micros
+}
+
 func TestMeasureIdle(t *testing.T) {
 	tr := newTrial(t, listen(t), "node1")
-	tr.arm(t, "sysctl -qw kernel.bpf_stats_enabled=1")
+	bare := tr.fixedLoop(t)
+	tr.arm(t, death{})
 	time.Sleep(10 * time.Second)
+	armed := tr.fixedLoop(t)
+	lab.Figure(t, "last_gasp_timer_millicores", 1000*(armed-bare)/armed)
+
+	lab.SSH(t, tr.guest, "sysctl -qw kernel.bpf_stats_enabled=1")
 	before := tr.cost(t)
 	time.Sleep(idleFor)
 	after := tr.cost(t)
 	seconds := after.seconds - before.seconds
 	t.Logf("before %+v, after %+v", before, after)
 	nanos := after.senderNanos + after.keeperNanos + after.probeNanos - before.senderNanos - before.keeperNanos - before.probeNanos
-	runs := after.senderRuns + after.keeperRuns + after.probeRuns - before.senderRuns - before.keeperRuns - before.probeRuns
+	runs := after.senderRuns + after.keeperRuns - before.senderRuns - before.keeperRuns
 	lab.Figure(t, "last_gasp_idle_millicores", nanos/1e6/seconds)
 	lab.Figure(t, "last_gasp_wakeups_per_s", runs/seconds)
+	lab.Figure(t, "last_gasp_timer_interrupts_per_s", (after.probeRuns-before.probeRuns)/seconds)
 	lab.Figure(t, "last_gasp_mib", (after.senderKiB+after.probeKiB)/1024)
+}
+
+// panicSpan matches the kernel's last line before panic(), and the first after it has stopped the other CPUs.
+var panicSpan = regexp.MustCompile(`\[ *([0-9.]+)\].*\n.*Kernel panic - not syncing(?s:.*?)\[ *([0-9.]+)\].*Kernel Offset:`)
+
+// TestMeasureHold goes by the times in the kernel's own log, so the figure includes the panic's own work.
+func TestMeasureHold(t *testing.T) {
+	const panics = 12
+	tr := newTrial(t, listen(t), "node1")
+	var holds []float64
+	for i := range panics {
+		d := []death{bySysrq, byOops}[i/2%2]
+		tr.arm(t, d)
+		if heard, whole := tr.die(t, d, i%2); !heard || !whole {
+			t.Fatalf("%s on CPU %d: heard is %v, and with the whole log %v", d.name, i%2, heard, whole)
+		}
+		times := panicSpan.FindStringSubmatch(tr.saved)
+		if times == nil {
+			t.Fatalf("the saved log lacks the panic's start or end: %s", tr.saved)
+		}
+		began, err := strconv.ParseFloat(times[1], 64)
+		lab.Check(t, err)
+		ended, err := strconv.ParseFloat(times[2], 64)
+		lab.Check(t, err)
+		holds = append(holds, 1000*(ended-began))
+		t.Logf("%s on CPU %d: %.1f ms", d.name, i%2, holds[i])
+	}
+	slices.Sort(holds)
+	lab.Figure(t, "last_gasp_hold_ms", (holds[panics/2-1]+holds[panics/2])/2)
+	lab.Figure(t, "last_gasp_longest_hold_ms", holds[panics-1])
 }

@@ -13,9 +13,10 @@ import (
 	"epitaph.dev/epitaph/internal/gaspframe"
 )
 
-const listenerAddress = lab.HostIP + ":7777"
+// The listener has this port on each address of the lab's network namespace.
+const listenerPort = 7777
 
-// listener stands in for the aggregator. It keeps the frames that are signed as agent/trial signs them.
+// listener stands in for the aggregator. It keeps the frames that open with agent/trial's key.
 type listener struct {
 	udp *net.UDPConn
 
@@ -24,10 +25,10 @@ type listener struct {
 }
 
 func listen(t *testing.T) *listener {
-	udp, err := net.ListenUDP("udp", net.UDPAddrFromAddrPort(netip.MustParseAddrPort(listenerAddress)))
+	udp, err := net.ListenUDP("udp4", &net.UDPAddr{Port: listenerPort})
 	lab.Check(t, err)
 	lab.Check(t, udp.SetReadBuffer(1<<20))
-	tcp, err := net.Listen("tcp", listenerAddress)
+	tcp, err := net.ListenTCP("tcp4", &net.TCPAddr{Port: listenerPort})
 	lab.Check(t, err)
 	t.Cleanup(func() {
 		_ = udp.Close()
@@ -69,7 +70,7 @@ func (l *listener) take(packet []byte, from netip.Addr) {
 		return
 	}
 	if frame.Kind == gaspframe.Test {
-		_, _ = l.udp.WriteToUDPAddrPort(frame.Text, netip.AddrPortFrom(from.Unmap(), 7777)) // the test is repeated
+		_, _ = l.udp.WriteToUDPAddrPort(frame.Text, netip.AddrPortFrom(from.Unmap(), listenerPort)) // the test is repeated
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()

@@ -37,6 +37,8 @@ func TestMain(m *testing.M) {
 type trial struct {
 	*listener
 	guest, arch, boot string
+	// saved is the log that the kernel saved at its last death.
+	saved string
 }
 
 func newTrial(t *testing.T, l *listener, guest string) *trial {
@@ -104,16 +106,29 @@ func (tr *trial) awaitBoot(t *testing.T, script string) (output string) {
 	return output
 }
 
-// arm returns once the channel is proven. The kubelet's settings are the same, but for a wait of 10 s.
-// Like the agent, it writes nothing to the console.
-func (tr *trial) arm(t *testing.T, before string) {
+// start runs the channel towards one of the listener's addresses, and returns its log once that says whether it is proven.
+// The kubelet's settings are the same, but for a wait of 10 s. Like the agent, it writes nothing to the console.
+func (tr *trial) start(t *testing.T, before, listenerIP string) (log string) {
 	t.Helper()
-	lab.SSH(t, tr.guest, fmt.Sprintf("set -e; sysctl -qw kernel.panic=1 kernel.panic_on_oops=1; %s; : > /trial.log; /trial %s %s > /trial.log 2>&1 < /dev/null & until grep -q state=ok /trial.log; do sleep 0.3; done", cmp.Or(before, ":"), listenerAddress, tr.boot))
+	return lab.SSH(t, tr.guest, fmt.Sprintf(`set -e; sysctl -qw kernel.panic=1 kernel.panic_on_oops=1; %s
+		: > /trial.log; /trial %s:%d %s > /trial.log 2>&1 < /dev/null &
+		until grep -Eq 'state=(ok|unsupported)' /trial.log; do sleep 0.3; done; cat /trial.log`,
+		cmp.Or(before, ":"), listenerIP, listenerPort, tr.boot))
+}
+
+// arm returns once the channel is proven.
+func (tr *trial) arm(t *testing.T, d death) {
+	t.Helper()
+	if log := tr.start(t, d.before, cmp.Or(d.listenerIP, lab.HostIP)); !strings.Contains(log, "state=ok") {
+		t.Fatalf("the channel is not proven: %s", log)
+	}
 }
 
 // death is a way to kill a kernel.
 type death struct {
 	name, before, trigger string
+	// listenerIP is set if the way there is not the lab's Ethernet.
+	listenerIP string
 	// message begins the panic's.
 	message string
 	// The script prints what the kernel has saved, which must hold the text.
@@ -129,9 +144,9 @@ func (tr *trial) die(t *testing.T, d death, cpu int) (heard, whole bool) {
 	} else {
 		lab.Soon(t, tr.guest, fmt.Sprintf("taskset -c %d sh -c '%s'", cpu, d.trigger))
 	}
-	saved := tr.awaitBoot(t, cmp.Or(d.saved, inPstore))
-	if want := cmp.Or(d.savedText, "not syncing: "+d.message); tr.arch == "amd64" && !strings.Contains(saved, want) { // the arm64 guest has no pstore
-		t.Errorf("the kernel has not saved %q, but %.300q", want, saved)
+	tr.saved = tr.awaitBoot(t, cmp.Or(d.saved, inPstore))
+	if want := cmp.Or(d.savedText, "not syncing: "+d.message); tr.arch == "amd64" && !strings.Contains(tr.saved, want) { // the arm64 guest has no pstore
+		t.Errorf("the kernel has not saved %q, but %.300q", want, tr.saved)
 	}
 	for _, frame := range tr.of(dying, gaspframe.Panic) {
 		heard = strings.HasPrefix(string(frame.Text), d.message)
@@ -149,7 +164,7 @@ func (tr *trial) die(t *testing.T, d death, cpu int) (heard, whole bool) {
 func (tr *trial) count(t *testing.T, d death, tries int) {
 	var heard, whole int
 	for i := range tries {
-		tr.arm(t, d.before)
+		tr.arm(t, d)
 		message, log := tr.die(t, d, i%2)
 		if message {
 			heard++
@@ -164,7 +179,10 @@ func (tr *trial) count(t *testing.T, d death, tries int) {
 	}
 }
 
-var bySysrq = death{name: "sysrq", trigger: sysrq, message: "sysrq triggered crash"}
+var (
+	bySysrq = death{name: "sysrq", trigger: sysrq, message: "sysrq triggered crash"}
+	byOops  = death{name: "oops in a process", trigger: oops, message: "Fatal exception"}
+)
 
 const load = `for i in 1 2 3 4 5 6 7 8; do sh -c "while :; do :; done" & done
 	while :; do dd if=/dev/zero of=/load bs=1M count=50 conv=fsync; done &
@@ -172,16 +190,20 @@ const load = `for i in 1 2 3 4 5 6 7 8; do sh -c "while :; do :; done" & done
 	bash -c "cat /dev/zero > /dev/udp/10.77.0.9/9" &
 	sleep 2; ` + sysrq
 
-func TestShareHeard(t *testing.T) {
-	tries, err := strconv.Atoi(cmp.Or(os.Getenv("EPITAPH_TRIES"), "1"))
+func tries(t *testing.T) int {
+	count, err := strconv.Atoi(cmp.Or(os.Getenv("EPITAPH_TRIES"), "1"))
 	lab.Check(t, err)
+	return count
+}
+
+func TestShareHeard(t *testing.T) {
 	tests := map[string]func(*testing.T, *trial){}
 	for _, d := range []death{
 		bySysrq,
 		{name: "init's exit", trigger: "kill -USR1 1", message: "Attempted to kill init!"},
 		{name: "panic_on_oom", before: "sysctl -qw vm.panic_on_oom=1 vm.nr_hugepages=750", trigger: "tail /dev/zero", message: "Out of memory: system-wide panic_on_oom"},
 		{name: "NMI", before: "sysctl -qw kernel.unknown_nmi_panic=1", message: "NMI: Not continuing"},
-		{name: "oops in a process", trigger: oops, message: "Fatal exception"},
+		byOops,
 		{ // netem sends the first packet later, from a timer
 			name: "oops in an interrupt", before: "busybox insmod /oopsi.ko.gz numdummies=0; ip link add faulty type oopsi; tc qdisc add dev faulty root netem delay 200ms",
 			trigger: "ip link set faulty up", message: "Fatal exception in interrupt",
@@ -189,7 +211,7 @@ func TestShareHeard(t *testing.T) {
 		{name: "heavy load", before: "ip neighbour add 10.77.0.9 dev eth0 lladdr 02:00:00:00:00:09", trigger: load, message: "sysrq triggered crash"},
 		{name: "kdump", before: lab.LoadCrashKernel, trigger: oops, message: gaspframe.OopsMessage, saved: inKdump, savedText: "invalid opcode"},
 	} {
-		tests[d.name] = func(t *testing.T, tr *trial) { tr.count(t, d, tries) }
+		tests[d.name] = func(t *testing.T, tr *trial) { tr.count(t, d, tries(t)) }
 	}
 	onGuests(t, tests)
 }
@@ -198,6 +220,8 @@ func TestOtherSetUps(t *testing.T) {
 	tests := map[string]func(*testing.T, *trial){
 		"dead senders cost neither the reboot nor pstore": testDeadSenders,
 		"nothing that the kernel survives sets it off":    testSurvival,
+		"WireGuard delivers tests and is not proven":      testWireGuard,
+		"VXLAN on Ethernet is proven and heard":           testVXLAN,
 	}
 	for _, d := range []death{
 		{name: "a panic with kdump", before: lab.LoadCrashKernel, trigger: sysrq, message: bySysrq.message, saved: inKdump},
@@ -214,7 +238,7 @@ func TestOtherSetUps(t *testing.T) {
 }
 
 func testDeadSenders(t *testing.T, tr *trial) {
-	tr.arm(t, "")
+	tr.arm(t, bySysrq)
 	lab.SSH(t, tr.guest, "pkill -STOP -x trial; pkill -STOP -f ^/epitaph-last-gasp")
 	if heard, _ := tr.die(t, bySysrq, 0); heard {
 		t.Error("a stopped sender was heard")
@@ -222,7 +246,7 @@ func testDeadSenders(t *testing.T, tr *trial) {
 }
 
 func testSurvival(t *testing.T, tr *trial) {
-	tr.arm(t, lab.LoadCrashKernel+"; sysctl -qw kernel.panic_on_oops=0")
+	tr.arm(t, death{before: lab.LoadCrashKernel + "; sysctl -qw kernel.panic_on_oops=0"})
 	survived := tr.boot
 	lab.SSH(t, tr.guest, "echo '<0>Kernel panic - not syncing: forged' > /dev/kmsg; "+oops+"; dmesg | grep -q 'invalid opcode'")
 	lab.Soon(t, tr.guest, "busybox reboot -f") // which stops the other CPUs as a panic does

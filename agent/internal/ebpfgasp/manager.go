@@ -22,8 +22,9 @@ import (
 	"epitaph.dev/epitaph/internal/wire"
 )
 
-// DefaultHold leaves a sender about half of the hold to send in, since its timer may take bpf.WakeInterval to wake it.
-const DefaultHold = 500 * time.Millisecond
+// DefaultHold is several times a usual hold, for a sender whose CPU is busy in the kernel, or taken by the hypervisor.
+// MinHold has room for bpf.WakeInterval and the sending, and no more.
+const MinHold, DefaultHold, MaxHold = 50 * time.Millisecond, 100 * time.Millisecond, 2 * time.Second
 
 const (
 	// checkInterval is how long a changed route or cpuset can go unnoticed. retryInterval is for a channel that is unproven.
