@@ -72,19 +72,24 @@ func (all links) find(aggregator netip.AddrPort, transport string) *link {
 }
 
 // udpTo keeps the present link unless the route's source address has changed. If the route cannot be read, it returns
-// that link with the error.
+// that link with the error. A link through a device that no test can prove also comes with an error. It is used all the
+// same, since a panic may get through.
 func (all links) udpTo(ctx context.Context, aggregator netip.AddrPort) (*link, error) {
-	old := all.find(aggregator, gaspframe.UDP)
+	udp := all.find(aggregator, gaspframe.UDP)
 	route, err := coverage.RouteTo(aggregator.Addr())
 	switch {
 	case errors.Is(err, coverage.ErrLocal):
 		return nil, err
 	case err != nil:
-		return old, err
-	case old != nil && route.Src.Equal(old.source.AsSlice()):
-		return old, nil
+		return udp, err
 	}
-	return dial(ctx, aggregator, gaspframe.UDP)
+	if udp == nil || !route.Src.Equal(udp.source.AsSlice()) {
+		udp, err = dial(ctx, aggregator, gaspframe.UDP)
+		if err != nil {
+			return nil, err
+		}
+	}
+	return udp, coverage.CheckDevices(route, aggregator.Addr())
 }
 
 // tcpBeside returns a TCP link to the same aggregator. If it cannot connect it returns none, and the tests show the failure.

@@ -10,21 +10,16 @@ import (
 	"epitaph.dev/epitaph/internal/wire"
 )
 
-// maxStack is the kernel's bound on devices on top of each other.
-const maxStack = 8
-
 // checkDevice refuses a switch, and a VLAN or macvlan on one, since arming a device also arms those below it.
 func checkDevice(link netlink.Link) error {
-	for range maxStack {
+	for range coverage.MaxStack {
 		attributes := link.Attrs()
 		switch link.Type() {
 		case "bridge":
 			return coverage.NewGap(wire.ReasonBridge,
 				"the route to the aggregator goes through the bridge %s, which no pod could join while netconsole used it", attributes.Name)
 		case "openvswitch":
-			return coverage.NewGap(wire.ReasonOpenVSwitch,
-				"the route to the aggregator goes through the Open vSwitch port %s, "+
-					"where a frame can wait for a daemon that a panic is about to stop", attributes.Name)
+			return coverage.OnOpenVSwitch(attributes.Name)
 		case "veth": // its parent is its peer
 			return nil
 		}

@@ -220,6 +220,16 @@ func TestABridgeIsNeverArmed(t *testing.T) {
 	}
 }
 
+// A test line would arrive, since the process behind the tap still runs then.
+func TestAVPNsTapIsNeverArmed(t *testing.T) {
+	guest.Sh(t, `modprobe tun; ip tuntap add testtap mode tap; ip link set testtap up
+		ip address add 10.80.0.2/24 dev testtap; ip neighbour add 10.80.0.1 dev testtap lladdr 02:00:00:00:00:01`)
+	defer guest.Sh(t, "ip link del testtap")
+	if got := runOnce(t, "/", false, "10.80.0.1:6666"); got.Reason != wire.ReasonTunnel || got.Suffices || targetOf("test", 0).read().enabled {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func runOnce(t *testing.T, root host.Root, off bool, aggregators string) Status {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()

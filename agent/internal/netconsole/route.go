@@ -38,13 +38,10 @@ func findPath(remote netip.AddrPort) (path, error) {
 	if err := checkDevice(link); err != nil {
 		return path{}, err
 	}
-	hop := net.IP(remote.Addr().AsSlice())
-	if via, ok := route.Via.(*netlink.Via); ok {
-		hop = via.Addr
-	} else if route.Gw != nil {
-		hop = route.Gw
+	if err := coverage.CheckDevices(route, remote.Addr()); err != nil {
+		return path{}, err
 	}
-	mac, err := findMAC(link, hop)
+	mac, err := findMAC(link, coverage.NextHop(route, remote.Addr()))
 	if err != nil {
 		return path{}, err
 	}
