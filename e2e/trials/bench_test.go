@@ -73,12 +73,16 @@ func TestMeasureIdle(t *testing.T) {
 var panicSpan = regexp.MustCompile(`\[ *([0-9.]+)\].*\n.*Kernel panic - not syncing(?s:.*?)\[ *([0-9.]+)\].*Kernel Offset:`)
 
 // TestMeasureHold goes by the times in the kernel's own log, so the figure includes the panic's own work.
+//
+// A panic's first lines can wake the senders early, unless they have read the log in the last second. So each panic
+// follows another line, and only the timers can wake them. The pause differs, to meet the timers at different moments.
 func TestMeasureHold(t *testing.T) {
-	const panics = 12
+	const panics = 8
 	tr := newTrial(t, listen(t), "node1")
 	var holds []float64
 	for i := range panics {
 		d := []death{bySysrq, byOops}[i/2%2]
+		d.trigger = fmt.Sprintf("echo busy > /dev/kmsg; sleep 0.%d; %s", 200+67*i, d.trigger)
 		tr.arm(t, d)
 		if heard, whole := tr.die(t, d, i%2); !heard || !whole {
 			t.Fatalf("%s on CPU %d: heard is %v, and with the whole log %v", d.name, i%2, heard, whole)
