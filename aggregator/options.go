@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -62,7 +63,7 @@ func (o *options) flags() *pflag.FlagSet {
 	program.Checked(f, &o.Policy.Mode, "on-panic", fencing.ModeDelete, "what to do with a panicked Node: delete, taint or annotate",
 		program.OneOf(fencing.ModeDelete, fencing.ModeTaint, fencing.ModeAnnotate))
 	f.StringSliceVar(&o.Policy.DeleteDespite, "delete-despite", nil,
-		"delete, and do not just taint, a Node that has any of: finalizers, cluster-api, cordon, local-volumes")
+		"delete, and do not just taint, a Node that has any of: "+strings.Join(fencing.Protections, ", "))
 	f.DurationVar(&o.Policy.DenialWait, "denial-wait", 10*time.Second,
 		"how long to repeat a write that a policy denies after a panic, before going on without it")
 	f.BoolVar(&o.Webhooks.RestoreNodes, "restore-nodes", false,
@@ -110,7 +111,7 @@ func (o *options) validate() error {
 		}
 	}
 	for _, value := range o.Policy.DeleteDespite {
-		if err := program.OneOf(fencing.Finalizers, fencing.ClusterAPI, fencing.Cordon, fencing.LocalVolumes)(value); err != nil {
+		if err := program.OneOf(fencing.Protections...)(value); err != nil {
 			return fmt.Errorf(`invalid argument %q for "--delete-despite" flag: %w`, value, err)
 		}
 	}

@@ -127,6 +127,13 @@ func TestOwnersGetTheirPodsTheirOwnWay(t *testing.T) {
 		n.panic(t)
 		demandTainted(t, n, pod, "--delete-despite=cluster-api")
 	}, func(n *corev1.Node) { n.Annotations = map[string]string{"cluster.x-k8s.io/machine": "m"} })
+	parallel(t, "OpenShift keeps its machine", func(t *testing.T, n *node, pod *corev1.Pod) {
+		n.arm(t)
+		n.panic(t)
+		demandTainted(t, n, pod, "--delete-despite=openshift")
+	}, func(n *corev1.Node) {
+		n.Annotations = map[string]string{"machine.openshift.io/machine": "openshift-machine-api/m"}
+	})
 }
 
 func evict(t *testing.T, pod *corev1.Pod) {

@@ -35,6 +35,7 @@ const (
 	ReasonNoFlush         Reason = "no-flush"
 	ReasonBridge          Reason = "bridge"
 	ReasonOpenVSwitch     Reason = "open-vswitch"
+	ReasonTunnel          Reason = "tunnel"
 	ReasonOneCPU          Reason = "one-cpu"
 	ReasonLockdown        Reason = "lockdown"
 	ReasonNoProbes        Reason = "no-probes"
@@ -52,7 +53,7 @@ var states = map[Reason]string{
 	ReasonFlag: Off, ReasonNotNeeded: Off,
 
 	ReasonContainer: Unsupported, ReasonLocalAggregator: Unsupported, ReasonNoModule: Unsupported, ReasonNoConfigFS: Unsupported,
-	ReasonNoFlush: Unsupported, ReasonBridge: Unsupported, ReasonOpenVSwitch: Unsupported,
+	ReasonNoFlush: Unsupported, ReasonBridge: Unsupported, ReasonOpenVSwitch: Unsupported, ReasonTunnel: Unsupported,
 	ReasonOneCPU: Unsupported, ReasonLockdown: Unsupported, ReasonNoProbes: Unsupported,
 
 	ReasonStarting: Unproven, ReasonNoAggregator: Unproven, ReasonNoKey: Unproven, ReasonUnconfirmed: Unproven, ReasonFailed: Unproven,

@@ -176,8 +176,8 @@ func TestAPanicThatOnlyTheStandbyHearsReachesItsWatcher(t *testing.T) {
 	connection, err := net.Dial("tcp", c.standby.ports.LastGaspAddress())
 	c.must(err)
 	defer connection.Close()
-	signer := gaspframe.NewSigner("node", "boot", c.leader.bootKeys("node", "boot").GetSigningKey())
-	_, err = connection.Write(signer.Append(nil, gaspframe.Panic, 0, 0, []byte("simulated")))
+	sealer := gaspframe.NewSealer("node", "boot", c.leader.bootKeys("node", "boot").GetSigningKey())
+	_, err = connection.Write(sealer.Append(nil, gaspframe.Panic, 0, 0, []byte("simulated")))
 	c.must(err)
 
 	demandVerdicts := func(stream epitaphv1.WatchService_WatchClient, replayed bool) {

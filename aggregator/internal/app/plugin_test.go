@@ -45,6 +45,7 @@ func TestADrillSaysWhatWouldHappenAndChangesNothing(t *testing.T) {
 	for why, meta := range map[string]metav1.ObjectMeta{
 		"finalizer":   {Finalizers: []string{"karpenter.sh/termination"}},
 		"Cluster API": {Annotations: map[string]string{"cluster.x-k8s.io/machine": "worker"}},
+		"OpenShift":   {Annotations: map[string]string{"machine.openshift.io/machine": "openshift-machine-api/worker"}},
 	} {
 		c.api.Lock()
 		node := fakeapi.List[*corev1.Node](c.api, "nodes")[0].DeepCopy()

@@ -130,9 +130,9 @@ const panicLine = "0,77,1500000,-;" + kernellog.PanicPrefix + "simulated\n"
 func (m *machine) sendProof(boot string, keys *epitaphv1.BootKeys, to ...*replica) {
 	switch m.channel {
 	case bySignature:
-		signer := gaspframe.NewSigner(m.name, boot, keys.GetSigningKey())
-		m.send(999, string(signer.Append(nil, gaspframe.Panic, 0, 0, []byte("simulated"))), to...)
-		m.send(999, string(signer.AppendLog(nil, []byte(panicLine))), to...)
+		sealer := gaspframe.NewSealer(m.name, boot, keys.GetSigningKey())
+		m.send(999, string(sealer.Append(nil, gaspframe.Panic, 0, 0, []byte("simulated"))), to...)
+		m.send(999, string(sealer.AppendLog(nil, []byte(panicLine))), to...)
 	case byUserdata:
 		m.send(keys.GetSourcePort(), panicLine+" "+wire.UserdataKey+"="+keys.GetSecret()+"\n", to...)
 	case bySourcePort:
