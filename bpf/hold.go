@@ -16,7 +16,7 @@ import (
 
 // WakeInterval is the longest that a sender sleeps through a hold. Until then its timer costs an interrupt each time, and
 // wakes no process.
-const WakeInterval = 20 * time.Millisecond
+const WakeInterval = 10 * time.Millisecond
 
 // Hold keeps a dying kernel's CPU waiting for the last gasp to be sent.
 type Hold struct {

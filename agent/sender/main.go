@@ -80,18 +80,28 @@ func wakeOnTime() error {
 	return errorOf(errno)
 }
 
+const senderPriority, lowestNice = 1, -20
+
 // raisePriority puts the sender before every ordinary process. A cgroup may have no real-time budget, as on RHEL with
 // cgroup v1, and the lowest nice value is then the most that it can have.
 func raisePriority() error {
-	priority := int32(1)
+	priority := int32(senderPriority)
 	parameters := unsafe.Pointer(&priority) //nolint:gosec // x/sys sets only one thread's policy
 	_, _, errno := syscall.AllThreadsSyscall(unix.SYS_SCHED_SETSCHEDULER, 0, unix.SCHED_RR, uintptr(parameters))
 	if errno == 0 {
 		return nil
 	}
-	nice := -20
+	nice := lowestNice
 	_, _, errno = syscall.AllThreadsSyscall(unix.SYS_SETPRIORITY, unix.PRIO_PROCESS, 0, uintptr(nice))
 	return errorOf(errno)
+}
+
+// outrankSenders does for another thread what raisePriority does for a sender, and one step more.
+func outrankSenders(thread int) {
+	attributes := unix.SchedAttr{Policy: unix.SCHED_FIFO, Priority: senderPriority + 1}
+	if unix.SchedSetAttr(thread, &attributes, 0) != nil {
+		_ = unix.Setpriority(unix.PRIO_PROCESS, thread, lowestNice) // nothing else is left to try
+	}
 }
 
 func errorOf(errno syscall.Errno) error {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"errors"
+	"math"
 	"os"
 	"strconv"
 
@@ -14,9 +15,13 @@ const (
 	// logPauseMillis is how long the log goes unwatched after each reading, so that a chatty kernel costs one wake-up a second.
 	logPauseMillis = 1000
 	// drainNanos is for the network card to send what it has been given, and for the two round trips that TCP needs for a log.
-	drainNanos = 10e6
+	drainNanos = 5e6
 	// spinNanos is enough for a panic's lines to pass a slow serial console.
 	spinNanos = 1e9
+	// preemptedNanos is far more than a running panic needs from its first hold to its line.
+	preemptedNanos = 2e6
+	// noThread is beyond any kernel's pid_max.
+	noThread = math.MaxInt32
 )
 
 // These stand in for a panic line.
@@ -35,6 +40,8 @@ type sender struct {
 	shared *gaspframe.Shared
 	kmsg   int
 	log    *kernelLog
+	// hurry puts a thread before all others.
+	hurry  func(thread int)
 	tested uint64
 	// spun says that it has had its one wait for a panic line.
 	spun bool
@@ -47,6 +54,7 @@ func newSender(sealer *gaspframe.Sealer, cpu int) *sender {
 		sealer: sealer,
 		cpu:    uint64(cpu),
 		log:    newKernelLog(),
+		hurry:  outrankSenders,
 		record: prefaulted(maxRecordBytes),
 		text:   prefaulted(64),
 		frames: prefaulted(gaspframe.MaxLogFrames * gaspframe.MaxFrameBytes),
@@ -114,7 +122,8 @@ func (s *sender) watch() error {
 // awaitPanicLine spins while another CPU logs its panic. A process that ran on this CPU meanwhile could hang it.
 //
 // A panic can still be preempted until it turns interrupts off, and a sender outranks it. So the sender on the panic's
-// own CPU must not spin. The other gives up in the end, in case the panic has been moved there.
+// own CPU must not spin. On a busy node the panic could then wait for its turn far longer than any hold, or be moved behind
+// the other sender. That one hurries it if its line is late, and gives up in the end.
 func (s *sender) awaitPanicLine() {
 	panicking := s.shared.Panicking.Load()
 	if panicking == 0 || panicking == s.cpu+1 || s.spun {
@@ -123,7 +132,16 @@ func (s *sender) awaitPanicLine() {
 	s.spun = true
 	s.readLog()
 	s.shared.Awake.Store(1)
-	for end := now() + spinNanos; s.shared.Dying.Load() == 0 && now() < end; {
+	s.spinUntilDying(preemptedNanos)
+	s.readLog()
+	if !s.log.panicked {
+		s.hurry(int(s.shared.Thread.Load()))
+	}
+	s.spinUntilDying(spinNanos)
+}
+
+func (s *sender) spinUntilDying(mostNanos int64) {
+	for end := now() + mostNanos; s.shared.Dying.Load() == 0 && now() < end; {
 		continue
 	}
 }
@@ -151,6 +169,7 @@ func (s *sender) dryRun() {
 		s.sealer.AppendLog(s.frames[:0], s.record[:size])
 	}
 	s.sealer.AppendLog(s.frames[:0], s.log.tail())
+	s.hurry(noThread)
 	busyWait(1)
 }
 

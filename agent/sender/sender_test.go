@@ -48,6 +48,7 @@ func pair(t *testing.T) (s *sender, aggregator, kmsg int) {
 	s.links = []link{{ends[0][0], gaspframe.UDP}}
 	s.kmsg = ends[1][0]
 	s.shared = &gaspframe.Shared{}
+	s.shared.Thread.Store(noThread)
 	return s, ends[0][1], ends[1][1]
 }
 
@@ -104,6 +105,24 @@ func TestASenderGivesWayToAPanicThatItHasDisplaced(t *testing.T) {
 	}
 }
 
+func TestOnlyAPanicWhoseLineIsLateIsHurried(t *testing.T) {
+	for record, want := range map[string]int{"4,1,2,-;Oops\n": 42, "0,1,2,-;" + panicPrefix + " why\n": 0} {
+		s, _, kmsg := pair(t)
+		hurried := 0
+		s.hurry = func(thread int) { hurried = thread }
+		s.shared.Panicking.Store(1)
+		s.shared.Thread.Store(42)
+		s.shared.Dying.Store(1) // so that it does not spin
+		if _, err := unix.Write(kmsg, []byte(record)); err != nil {
+			t.Fatal(err)
+		}
+		s.awaitPanicLine()
+		if hurried != want {
+			t.Errorf("after %q: hurried %d", record, hurried)
+		}
+	}
+}
+
 // It runs without a collector, and a new page could wait for the dying CPU.
 func TestNothingIsAllocatedAfterTheDryRun(t *testing.T) {
 	s, _, _ := pair(t)
@@ -113,6 +132,7 @@ func TestNothingIsAllocatedAfterTheDryRun(t *testing.T) {
 		s.log.add(record)
 		s.shared.Claimed.Store(0)
 		s.sendTest(1 << 61)
+		s.hurry(noThread)
 		s.sendLastGasp()
 	}); count > 0 {
 		t.Errorf("got %v allocations", count)

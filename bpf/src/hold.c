@@ -7,7 +7,7 @@ enum { MAP_ARRAY = 2, MAP_MMAPABLE = 1 << 10 };
 
 // The agent and its senders map this. It is gaspframe.Shared in Go, which describes the fields.
 struct shared {
-	u64 panicking, awake, dying, claimed, sent;
+	u64 panicking, thread, awake, dying, claimed, sent;
 	u64 left_ns, deadline_ns;
 	u64 test_wanted, test, test_until_ns;
 };
@@ -84,6 +84,7 @@ int note_panic(void *regs)
 	volatile struct shared *s = state();
 	if (!s || s->panicking || s->dying)
 		return 0;
+	s->thread = (u32)current_pid_tgid();
 	s->panicking = current_cpu() + 1;
 	hold(s, s->left_ns / 4 * 3);
 	u64 now = monotonic_ns(), deadline = s->deadline_ns;

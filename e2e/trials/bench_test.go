@@ -4,9 +4,7 @@ package trials
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -36,19 +34,17 @@ func (tr *trial) cost(t *testing.T) (c cost) {
 
 // fixedLoop returns the guest's time for a fixed number of instructions. Its clock also counts those of every interrupt,
 // on either CPU. The least of the rounds leaves out other work, but not a timer that fires many times in each.
-func (tr *trial) fixedLoop(t *testing.T) (micros float64) {
-	const script = `sysctl -qw kernel.randomize_va_space=0; taskset -c 0 bash -c 'for round in {1..12}; do
-		began=${EPOCHREALTIME/./}; for ((i = 0; i < 20000; i++)); do :; done; echo $((${EPOCHREALTIME/./} - began))
-	done' | sort -n`
-	rounds := lab.SSH(t, tr.guest, script)
-	t.Log("the loop took these microseconds:", strings.Fields(rounds))
-	_, err := fmt.Sscan(rounds, &micros)
+func (tr *trial) fixedLoop(t *testing.T) (nanos float64) {
+	rounds := lab.SSH(t, tr.guest, "sleep 2; GODEBUG=asyncpreemptoff=1 taskset -c 0 /loop | sort -n")
+	t.Log("the loop took these nanoseconds:", strings.Fields(rounds))
+	_, err := fmt.Sscan(rounds, &nanos)
 	lab.Check(t, err)
-	return micros
+	return nanos
 }
 
 func TestMeasureIdle(t *testing.T) {
 	tr := newTrial(t, listen(t), "node1")
+	tr.install(t, "/loop", "/agent/trial/loop")
 	bare := tr.fixedLoop(t)
 	tr.arm(t, death{})
 	time.Sleep(10 * time.Second)
@@ -69,9 +65,6 @@ func TestMeasureIdle(t *testing.T) {
 	lab.Figure(t, "last_gasp_mib", (after.senderKiB+after.probeKiB)/1024)
 }
 
-// panicSpan matches the kernel's last line before panic(), and the first after it has stopped the other CPUs.
-var panicSpan = regexp.MustCompile(`\[ *([0-9.]+)\].*\n.*Kernel panic - not syncing(?s:.*?)\[ *([0-9.]+)\].*Kernel Offset:`)
-
 // TestMeasureHold goes by the times in the kernel's own log, so the figure includes the panic's own work.
 //
 // A panic's first lines can wake the senders early, unless they have read the log in the last second. So each panic
@@ -87,16 +80,11 @@ func TestMeasureHold(t *testing.T) {
 		if heard, whole := tr.die(t, d, i%2); !heard || !whole {
 			t.Fatalf("%s on CPU %d: heard is %v, and with the whole log %v", d.name, i%2, heard, whole)
 		}
-		times := panicSpan.FindStringSubmatch(tr.saved)
-		if times == nil {
+		hold, found := tr.lastHold()
+		if !found {
 			t.Fatalf("the saved log lacks the panic's start or end: %s", tr.saved)
 		}
-		began, err := strconv.ParseFloat(times[1], 64)
-		lab.Check(t, err)
-		ended, err := strconv.ParseFloat(times[2], 64)
-		lab.Check(t, err)
-		holds = append(holds, 1000*(ended-began))
-		t.Logf("%s on CPU %d: %.1f ms", d.name, i%2, holds[i])
+		holds = append(holds, hold.Seconds()*1000)
 	}
 	slices.Sort(holds)
 	lab.Figure(t, "last_gasp_hold_ms", (holds[panics/2-1]+holds[panics/2])/2)

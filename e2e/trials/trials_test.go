@@ -10,6 +10,7 @@ import (
 	"maps"
 	"net"
 	"os"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -43,18 +44,22 @@ type trial struct {
 
 func newTrial(t *testing.T, l *listener, guest string) *trial {
 	tr := &trial{listener: l, guest: guest, arch: lab.Arch(t, guest)}
-	dir := t.TempDir()
 	tr.awaitBoot(t, "pkill -x trial; "+inPstore)
-	for program, source := range map[string]string{"/trial": "/agent/trial", "/epitaph-last-gasp": "/agent/sender"} {
-		lab.Run(t, "env", "GOARCH="+tr.arch, "go", "build", "-tags=guest", "-ldflags=-s -w", "-o", dir+program, lab.Repo+source)
-		lab.Upload(t, guest, dir+program, program)
-	}
+	tr.install(t, "/trial", "/agent/trial")
+	tr.install(t, "/epitaph-last-gasp", "/agent/sender")
 	if tr.arch == "amd64" {
 		lab.FaultyModule(t, guest, "oopsp", "init_module")
 		lab.FaultyModule(t, guest, "oopsi", "dummy_xmit")
 	}
 	t.Log(guest, "runs", strings.TrimSpace(lab.SSH(t, guest, "uname -rm")))
 	return tr
+}
+
+// install builds a package of this repository, as a program on the guest.
+func (tr *trial) install(t *testing.T, program, source string) {
+	built := t.TempDir() + program
+	lab.Run(t, "env", "GOARCH="+tr.arch, "go", "build", "-tags=guest", "-ldflags=-s -w", "-o", built, lab.Repo+source)
+	lab.Upload(t, tr.guest, built, program)
 }
 
 // onGuests shares out the tests, and returns when all have run.
@@ -158,7 +163,24 @@ func (tr *trial) die(t *testing.T, d death, cpu int) (heard, whole bool) {
 		console := lab.Run(t, lab.Repo+"/scripts/lab", "logs", tr.guest)
 		t.Logf("not heard:\n%s", console[max(len(console)-4000, 0):])
 	}
+	if hold, found := tr.lastHold(); found {
+		t.Logf("%s on CPU %d: the other CPU stopped after %v; the whole log came: %v", d.name, cpu, hold, tr.wholeLog(dying))
+	}
 	return heard, tr.wholeLog(dying)
+}
+
+// panicSpan matches the kernel's last line before panic(), and its first after it has stopped the other CPUs.
+var panicSpan = regexp.MustCompile(`\[ *([0-9.]+)\].*\n.*Kernel panic - not syncing(?s:.*?)\[ *([0-9.]+)\].*Kernel Offset:`)
+
+// lastHold is the time between those lines in the saved log. One that kdump has saved lacks the second.
+func (tr *trial) lastHold() (hold time.Duration, found bool) {
+	times := panicSpan.FindStringSubmatch(tr.saved)
+	if times == nil {
+		return 0, false
+	}
+	began, beganErr := time.ParseDuration(times[1] + "s")
+	ended, endedErr := time.ParseDuration(times[2] + "s")
+	return ended - began, beganErr == nil && endedErr == nil
 }
 
 func (tr *trial) count(t *testing.T, d death, tries int) {

@@ -8,9 +8,9 @@ import (
 
 // Shared is the state of the probes in bpf/src/hold.c, which a process reads without a system call.
 type Shared struct {
-	// Panicking is set at the start of panic(), to the number of its CPU plus one. That then waits for a sender to set
-	// Awake. A kernel can die without either, where kdump takes an oops.
-	Panicking, Awake atomic.Uint64
+	// Panicking is set at the start of panic(), to the number of its CPU plus one, and Thread to the ID of its thread.
+	// That then waits for a sender to set Awake. A kernel can die without any of these, where kdump takes an oops.
+	Panicking, Thread, Awake atomic.Uint64
 	// Dying is set once the log has all that it will get. Claimed is set by the sender that sends the log, and Sent ends the hold.
 	Dying, Claimed, Sent atomic.Uint64
 	// LeftNanos is how much longer the kernel may be held, and DeadlineNanos when the present hold ends.
