@@ -16,6 +16,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/util/cert"
 
+	"epitaph.dev/epitaph/agent/internal/bundles"
 	"epitaph.dev/epitaph/agent/internal/cgroups"
 	"epitaph.dev/epitaph/agent/internal/coverage"
 	"epitaph.dev/epitaph/agent/internal/debug"
@@ -34,6 +35,7 @@ import (
 	"epitaph.dev/epitaph/agent/internal/logtail"
 	"epitaph.dev/epitaph/agent/internal/nodefaults"
 	"epitaph.dev/epitaph/agent/internal/oom"
+	"epitaph.dev/epitaph/agent/internal/secrets"
 	"epitaph.dev/epitaph/agent/internal/usage"
 	"epitaph.dev/epitaph/internal/program"
 	"epitaph.dev/epitaph/internal/sources"
@@ -90,7 +92,7 @@ func (o *options) run(ctx context.Context) error {
 	aggregators := client.Aggregators(o.names.Of(wire.Service), board.Add("endpoints"))
 	missedLogs := prometheus.NewCounter(prometheus.CounterOpts{
 		Name: "epitaph_agent_missed_logs_total",
-		Help: "Containers whose log could not be read for their last words.",
+		Help: "Containers whose last words could not be read, or were withheld since their Secrets could not.",
 	})
 	gatherer := &facts.Gatherer{
 		Root:        root,
@@ -101,8 +103,19 @@ func (o *options) run(ctx context.Context) error {
 		Usage:       &usage.Sampler{FindTree: node.FindTree, Pods: pods.List, PodsChanged: pods.Changed, Emit: emit},
 		Faults:      &nodefaults.Log{Root: root},
 	}
+	followSecrets := func(context.Context) error { return nil }
 	if o.lastWords {
-		gatherer.Logs = logtail.New(logtail.Reader{Root: root, PodLogs: o.podLogs, Send: events.AppendLogTail, Missed: missedLogs})
+		gatherer.Logs = logtail.New(logtail.Reader{
+			Root:    root,
+			PodLogs: o.podLogs,
+			Bundles: bundles.NewHolder(root, board.Add("bundles")),
+			Secrets: secrets.NewKeeper(root, o.kubeletRoot, pods, board.Add("secrets")),
+			Send:    events.AppendLogTail,
+			Missed:  missedLogs,
+		})
+		followSecrets = func(ctx context.Context) error {
+			return program.RunAll(ctx, gatherer.Logs.Bundles.Run, gatherer.Logs.Secrets.Run)
+		}
 	}
 	watcher := &exits.Watcher{FindTree: node.FindTree, Emit: emit, Source: board.Add("exits"), NoEBPF: !o.ebpf, AddFacts: gatherer.Add}
 	watcher.Fallback = func(ctx context.Context) error {
@@ -176,7 +189,7 @@ func (o *options) run(ctx context.Context) error {
 	return program.RunAll(ctx,
 		events.Run, pods.Run, aggregators.Run, link.Run,
 		watcher.Run, reporter.Run, monitor.Run,
-		gatherer.Limits.Run, gatherer.Usage.Run, gatherer.Faults.Run,
+		gatherer.Limits.Run, gatherer.Usage.Run, gatherer.Faults.Run, followSecrets,
 		disks.Ledger.Run, disks.Images.Run, disks.Run,
 		gasp.netconsole.Run, gasp.ebpf.Run,
 		func(ctx context.Context) error { return program.ServeHTTP(ctx, debugPort, pages.Handler()) },

@@ -21,6 +21,7 @@ import (
 // TestFacts provokes what stands behind an exit. The last group makes faults that every failing pod of the node would mention.
 func TestFacts(t *testing.T) {
 	play(t, "pods", *mostAtOnce, slices.Concat(memoryScenarios, limitScenarios, wordScenarios, obstacleScenarios))
+	play(t, "secrets", 1, secretScenarios) // one of them replaces an agent
 	play(t, "faults of the node", 1, faultScenarios)
 }
 
@@ -200,7 +201,7 @@ var wordScenarios = []scenario{
 		awaitWhy(t, `\| bucket 42 is missing`, "job/"+s.name)
 	}},
 	{"no-words", "node2", func(t *testing.T, s scene) {
-		pod := s.create(t, "echo private | tee /dev/termination-log; exit 1", func(p *corev1.Pod) { p.Labels = map[string]string{api.LastWordsKey: "false"} })
+		pod := s.create(t, "echo private | tee /dev/termination-log; exit 1", func(p *corev1.Pod) { p.Labels = map[string]string{api.LastWordsKey: "off"} })
 		if lab.AwaitRecord(t, pod, api.ApplicationError, api.FaultWorkload, plainExit).Record.HasLastWords {
 			t.Error("it has last words")
 		}

@@ -59,8 +59,9 @@ func (g *Gatherer) Add(ctx context.Context, raw bpf.Exit, event *epitaphv1.Event
 			exit.Container = c.Name
 		}
 	}
-	if g.Logs != nil && !e.pod.NoLastWords && raw.Process.Name != "pause" {
-		g.Logs.Exited(ctx, e.pod.UID, exit.GetContainerId())
+	if g.Logs != nil && raw.Process.Name != "pause" {
+		started := event.GetTime().AsTime().Add(-exit.GetLifetime().AsDuration())
+		g.Logs.Exited(ctx, logtail.Exit{PodUID: e.pod.UID, ContainerID: exit.GetContainerId(), Started: started})
 	}
 	container := limits.Container{Mounts: e.mounts, ProcessLimit: e.processLimit, MountPaths: e.pod.MountPaths}
 	facts := &epitaphv1.Facts{

@@ -38,6 +38,8 @@ type Pod struct {
 	HostPaths   []string `json:"-"`
 	MountPaths  []string `json:"-"`
 	NoLastWords bool     `json:"-"`
+
+	SecretVolumes []SecretVolume `json:"-"`
 }
 
 // Container is a container of any kind.
@@ -49,7 +51,8 @@ type Container struct {
 	DiskLimit int64     `json:"diskLimit,omitempty"`
 	Started   time.Time `json:"-"`
 	// Probed says that a probe's failure would stop it.
-	Probed bool `json:"-"`
+	Probed  bool    `json:"-"`
+	Secrets Secrets `json:"-"`
 }
 
 // EmptyDir is an emptyDir volume.
@@ -62,6 +65,7 @@ type EmptyDir struct {
 func podOf(full *corev1.Pod) Pod {
 	requests := resource.PodRequests(full, resource.PodResourcesOptions{})
 	limits := resource.PodLimits(full, resource.PodResourcesOptions{})
+	secretVolumes := secretVolumesOf(full)
 	pod := Pod{
 		Namespace:     full.Namespace,
 		Name:          full.Name,
@@ -71,7 +75,8 @@ func podOf(full *corev1.Pod) Pod {
 		MemoryRequest: requests.Memory().Value(),
 		DiskRequest:   requests.StorageEphemeral().Value(),
 		DiskLimit:     limits.StorageEphemeral().Value(),
-		Containers:    containersOf(full),
+		Containers:    containersOf(full, secretVolumes),
+		SecretVolumes: secretVolumes,
 		Critical:      wire.Critical(full),
 		NoLastWords:   api.RefusesLastWords(full),
 	}
@@ -110,17 +115,19 @@ func podOf(full *corev1.Pod) Pod {
 	return pod
 }
 
-func containersOf(full *corev1.Pod) []Container {
+func containersOf(full *corev1.Pod, secretVolumes []SecretVolume) []Container {
 	var containers []Container
 	for _, spec := range slices.Concat(full.Spec.InitContainers, full.Spec.Containers) {
 		containers = append(containers, Container{
 			Name:      spec.Name,
 			DiskLimit: spec.Resources.Limits.StorageEphemeral().Value(),
 			Probed:    spec.LivenessProbe != nil || spec.StartupProbe != nil,
+			Secrets:   secretsOf(spec, secretVolumes),
 		})
 	}
 	for _, spec := range full.Spec.EphemeralContainers {
-		containers = append(containers, Container{Name: spec.Name})
+		secrets := secretsOf(corev1.Container(spec.EphemeralContainerCommon), secretVolumes)
+		containers = append(containers, Container{Name: spec.Name, Secrets: secrets})
 	}
 	statuses := slices.Concat(full.Status.InitContainerStatuses, full.Status.ContainerStatuses, full.Status.EphemeralContainerStatuses)
 	for _, status := range statuses {

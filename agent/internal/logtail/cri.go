@@ -50,8 +50,8 @@ func parse(log string) (entries []entry) {
 	return entries
 }
 
-// lastLines picks the lines to keep.
-func lastLines(entries []entry) []string {
+// lastLines picks the lines to keep, in at most that many bytes.
+func lastLines(entries []entry, values lastwords.Values, maxBytes int) []string {
 	entries = slices.DeleteFunc(entries, func(e entry) bool { return strings.TrimSpace(e.text) == "" })
 	lines := make([]string, len(entries))
 	for i, e := range entries {
@@ -61,5 +61,5 @@ func lastLines(entries []entry) []string {
 	if trace >= 0 && entries[len(entries)-1].time.Sub(entries[trace].time) > traceEndsWithin {
 		trace = -1
 	}
-	return lastwords.Tail(lines, trace, lastwords.MaxLogBytes)
+	return values.Tail(lines, trace, maxBytes)
 }

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
+	"epitaph.dev/epitaph/agent/internal/host"
 )
 
 const (
@@ -24,8 +24,8 @@ var errNoLog = errors.New("the kubelet has no link to this container's log")
 
 // logFile is a container's log, and the folder that it is in.
 type logFile struct {
-	folder, file *os.File
-	name         string
+	folder, file    *os.File
+	container, name string
 }
 
 func (l logFile) close() {
@@ -45,24 +45,15 @@ func (r *Reader) open(podUID, containerID string) (logFile, error) {
 		return logFile{}, fmt.Errorf("the link to a log leads to %q, which is not its pod's", target)
 	}
 	names = names[len(names)-3:]
-	top, err := r.Root.Path(r.PodLogs)
+	folder, err := r.Root.OpenBeneath(r.PodLogs, path.Join(names[:2]...))
 	if err != nil {
 		return logFile{}, err
 	}
-	logs, err := os.Open(top)
-	if err != nil {
-		return logFile{}, err
-	}
-	defer logs.Close()
-	folder, err := openBeneath(logs, path.Join(names[:2]...), unix.O_DIRECTORY)
-	if err != nil {
-		return logFile{}, err
-	}
-	file, err := openRegular(folder, names[2])
+	file, err := host.OpenRegular(folder, names[2])
 	if err != nil {
 		return logFile{}, errors.Join(err, folder.Close())
 	}
-	return logFile{folder, file, names[2]}, nil
+	return logFile{folder, file, names[1], names[2]}, nil
 }
 
 func (r *Reader) linkTarget(containerID string) (string, error) {
@@ -80,32 +71,6 @@ func (r *Reader) linkTarget(containerID string) (string, error) {
 		}
 	}
 	return "", errNoLog
-}
-
-func openBeneath(folder *os.File, name string, flags uint64) (*os.File, error) {
-	how := unix.OpenHow{Flags: flags | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS}
-	fd, err := unix.Openat2(int(folder.Fd()), name, &how)
-	if err != nil {
-		return nil, &os.PathError{Op: "open", Path: name, Err: err}
-	}
-	return os.NewFile(uintptr(fd), name), nil
-}
-
-// openRegular looks before it opens, since opening a device or a pipe can act or wait.
-func openRegular(folder *os.File, name string) (*os.File, error) {
-	place, err := openBeneath(folder, name, unix.O_PATH)
-	if err != nil {
-		return nil, err
-	}
-	defer place.Close()
-	info, err := place.Stat()
-	if err != nil {
-		return nil, err
-	}
-	if !info.Mode().IsRegular() {
-		return nil, fmt.Errorf("the log %s is no regular file", name)
-	}
-	return os.Open(fmt.Sprint("/proc/self/fd/", place.Fd()))
 }
 
 func sizeOf(file *os.File) int64 {
@@ -135,7 +100,7 @@ func (l logFile) read() ([]entry, error) {
 		}
 	}
 	entries := parse(log)
-	if cut && len(entries) > 1 { // it may lack its beginning, and with that what marks a secret
+	if cut && len(entries) > 0 { // it may lack its beginning, and with that what marks a secret
 		entries = entries[1:]
 	}
 	return entries, err
@@ -150,6 +115,6 @@ func (l logFile) lastRotated() *os.File {
 	if len(names) == 0 {
 		return nil
 	}
-	file, _ := openRegular(l.folder, slices.Max(names)) // the present file is enough
+	file, _ := host.OpenRegular(l.folder, slices.Max(names)) // the present file is enough
 	return file
 }

@@ -1,16 +1,22 @@
-// Package logtail reads the end of a container's log when it exits, before the kubelet can remove it.
+// Package logtail reads a container's last words when it exits, before the kubelet can remove them: the end of its log, and its
+// termination message.
 package logtail
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
 	"os"
+	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"epitaph.dev/epitaph/agent/internal/bundles"
 	"epitaph.dev/epitaph/agent/internal/host"
+	"epitaph.dev/epitaph/agent/internal/secrets"
+	"epitaph.dev/epitaph/internal/lastwords"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -19,6 +25,8 @@ const (
 	maxReading = 256
 	// The kubelet makes a log's link after the container has started, and so perhaps after it has ended. A sandbox gets none.
 	linkWait = 3 * time.Second
+	// An agent that has just started may see an exit before it has its list of pods.
+	podWait = 10 * time.Second
 	// The runtime copies the output, so a log is complete only once it has stopped growing.
 	settle, maxSettling = 250 * time.Millisecond, 8
 )
@@ -27,8 +35,10 @@ const (
 type Reader struct {
 	Root    host.Root
 	PodLogs string
+	Bundles *bundles.Holder
+	Secrets *secrets.Keeper
 	Send    func(*epitaphv1.LogTail)
-	// Missed counts the logs that could not be read.
+	// Missed counts the logs that could not be read, or were withheld.
 	Missed prometheus.Counter
 
 	waiting chan struct{}
@@ -42,8 +52,14 @@ func New(r Reader) *Reader {
 	return &r
 }
 
-// Exited sends the tail of a container's log in a moment, if it has one. It does not wait.
-func (r *Reader) Exited(ctx context.Context, podUID, containerID string) {
+// Exit is a container's end.
+type Exit struct {
+	PodUID, ContainerID string
+	Started             time.Time
+}
+
+// Exited sends a container's last words in a moment, if it has any. It does not wait.
+func (r *Reader) Exited(ctx context.Context, exit Exit) {
 	select {
 	case r.waiting <- struct{}{}:
 	default:
@@ -52,38 +68,84 @@ func (r *Reader) Exited(ctx context.Context, podUID, containerID string) {
 	}
 	go func() {
 		defer func() { <-r.waiting }()
-		lines, err := r.tail(ctx, podUID, containerID)
-		switch {
-		case errors.Is(err, errNoLog), ctx.Err() != nil:
-		case err != nil:
-			r.Missed.Inc()
-			slog.Debug("cannot read a container's log", "container", containerID, "error", err)
-		case len(lines) > 0:
-			r.Send(&epitaphv1.LogTail{PodUid: podUID, ContainerId: containerID, Lines: lines})
+		if tail := r.tail(ctx, exit); tail != nil && ctx.Err() == nil {
+			r.Send(tail)
 		}
 	}()
 }
 
-func (r *Reader) tail(ctx context.Context, podUID, containerID string) ([]string, error) {
+// tail returns nil where there is nothing to send.
+func (r *Reader) tail(ctx context.Context, exit Exit) *epitaphv1.LogTail {
+	if r.hasOptedOut(ctx, exit.PodUID) {
+		return nil
+	}
+	log, err := r.awaitLog(ctx, exit)
+	if err == nil {
+		defer log.close()
+	}
+	r.parsing <- struct{}{}
+	defer func() { <-r.parsing }()
+	var entries []entry
+	if err == nil {
+		entries, err = log.read()
+	}
+	if err != nil && !errors.Is(err, errNoLog) {
+		r.miss(exit, err)
+	}
+	config, _ := r.Bundles.Config(exit.ContainerID) // only a container with Secrets in its environment cannot do without
+	file := findMessage(config, exit.PodUID)
+	message := r.readMessage(exit.PodUID, file)
+	if len(entries) == 0 && message == "" {
+		return nil
+	}
+
+	tail := &epitaphv1.LogTail{PodUid: exit.PodUID, ContainerId: exit.ContainerID}
+	container := cmp.Or(log.container, file.container)
+	values, err := r.Secrets.Values(secrets.Run{PodUID: exit.PodUID, Container: container, Started: exit.Started, Environment: config.Process.Env})
+	if err != nil {
+		r.miss(exit, err)
+		tail.Lines = []string{lastwords.Withheld}
+		return tail
+	}
+	tail.Message = values.Message(message)
+	tail.Lines = lastLines(entries, values, lastwords.MaxLogBytes-len(strings.Join(tail.GetMessage(), "\n")))
+	if len(tail.GetLines())+len(tail.GetMessage()) == 0 {
+		return nil
+	}
+	return tail
+}
+
+func (r *Reader) miss(exit Exit, err error) {
+	r.Missed.Inc()
+	slog.Debug("cannot send a container's last words", "container", exit.ContainerID, "error", err)
+}
+
+// hasOptedOut is false for a pod that stays unknown. Its words are withheld later.
+func (r *Reader) hasOptedOut(ctx context.Context, podUID string) bool {
+	deadline := time.Now().Add(podWait)
+	pod, known := r.Secrets.Exited(podUID)
+	for !known && time.Now().Before(deadline) && pause(ctx) {
+		pod, known = r.Secrets.Exited(podUID)
+	}
+	return pod.NoLastWords
+}
+
+func (r *Reader) awaitLog(ctx context.Context, exit Exit) (logFile, error) {
 	deadline := time.Now().Add(linkWait)
-	log, err := r.open(podUID, containerID)
+	log, err := r.open(exit.PodUID, exit.ContainerID)
 	for (errors.Is(err, errNoLog) || errors.Is(err, os.ErrNotExist)) && time.Now().Before(deadline) && pause(ctx) {
-		log, err = r.open(podUID, containerID)
+		log, err = r.open(exit.PodUID, exit.ContainerID)
 	}
 	if err != nil {
-		return nil, err
+		return logFile{}, err
 	}
-	defer log.close()
 	for range maxSettling {
 		before := sizeOf(log.file)
 		if !pause(ctx) || sizeOf(log.file) == before {
 			break
 		}
 	}
-	r.parsing <- struct{}{}
-	defer func() { <-r.parsing }()
-	entries, err := log.read()
-	return lastLines(entries), err
+	return log, nil
 }
 
 func pause(ctx context.Context) bool {

@@ -11,16 +11,25 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sys/unix"
+	"google.golang.org/protobuf/proto"
 
+	"epitaph.dev/epitaph/agent/internal/bundles"
 	"epitaph.dev/epitaph/agent/internal/host"
+	"epitaph.dev/epitaph/agent/internal/kube"
+	"epitaph.dev/epitaph/agent/internal/secrets"
 	"epitaph.dev/epitaph/internal/lastwords"
+	"epitaph.dev/epitaph/internal/sources"
+	"epitaph.dev/epitaph/internal/spool"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 const (
-	stamp  = "2026-03-03T10:00:00.123456789Z "
-	folder = "/var/log/pods/ns_app_uid/main/"
+	stamp       = "2026-03-03T10:00:00.123456789Z "
+	folder      = "/var/log/pods/ns_app_uid/main/"
+	messagePath = "/var/lib/kubelet/pods/uid/containers/main/0a1b2c3d"
 )
+
+var id = strings.Repeat("0f", 32)
 
 func check(t *testing.T, err error) {
 	t.Helper()
@@ -38,24 +47,45 @@ func (n node) write(t *testing.T, name, content string) {
 
 func (n node) link(t *testing.T, target string) {
 	check(t, os.MkdirAll(string(n)+linkFolder, 0o700))
-	check(t, os.Symlink(target, string(n)+linkFolder+"/app_ns_main-id.log"))
+	check(t, os.Symlink(target, string(n)+linkFolder+"/app_ns_main-"+id+".log"))
 }
 
 // read reports an exit, lets meanwhile act, and returns what was sent.
-func (n node) read(t *testing.T, meanwhile func()) (lines []string) {
+func (n node) read(t *testing.T, meanwhile func()) []string {
+	return n.exit(t, podWith(kube.Secrets{}), meanwhile).GetLines()
+}
+
+type pods []kube.Pod
+
+func (p pods) List() []kube.Pod       { return p }
+func (pods) Changed() <-chan struct{} { return nil }
+
+func podWith(secrets kube.Secrets) pods {
+	return pods{{UID: "uid", Containers: []kube.Container{{Name: "main", Secrets: secrets}}}}
+}
+
+// exit is read for any list of pods.
+func (n node) exit(t *testing.T, list pods, meanwhile func()) (tail *epitaphv1.LogTail) {
 	synctest.Test(t, func(t *testing.T) {
-		sent := make(chan []string, 1)
-		send := func(tail *epitaphv1.LogTail) { sent <- tail.GetLines() }
-		r := New(Reader{Root: host.Root(n), PodLogs: "/var/log/pods", Send: send, Missed: prometheus.NewCounter(prometheus.CounterOpts{Name: "n"})})
-		r.Exited(t.Context(), "uid", "id")
+		sent := make(chan *epitaphv1.LogTail, 1)
+		board := &sources.Board{}
+		r := New(Reader{
+			Root:    host.Root(n),
+			PodLogs: "/var/log/pods",
+			Bundles: bundles.NewHolder(host.Root(n), board.Add("bundles")),
+			Secrets: secrets.NewKeeper(host.Root(n), "/var/lib/kubelet", list, board.Add("secrets")),
+			Send:    func(tail *epitaphv1.LogTail) { sent <- tail },
+			Missed:  prometheus.NewCounter(prometheus.CounterOpts{Name: "n"}),
+		})
+		r.Exited(t.Context(), Exit{PodUID: "uid", ContainerID: id})
 		synctest.Wait()
 		meanwhile()
 		select {
-		case lines = <-sent:
+		case tail = <-sent:
 		case <-time.After(time.Minute):
 		}
 	})
-	return lines
+	return tail
 }
 
 func TestPartialAndRotatedLines(t *testing.T) {
@@ -110,9 +140,79 @@ func TestNothingButThePodsOwnFileIsRead(t *testing.T) {
 	}
 }
 
+// bundle gives the container a password, and a file for its termination message.
+func (n node) bundle(t *testing.T) {
+	n.write(t, "/run/containerd/io.containerd.runtime.v2.task/k8s.io/"+id+"/config.json", `{"process": {"env": ["A=opensesame", "B=readable"]},
+		"mounts": [{"source": "/var/lib/kubelet/pods/uid/etc-hosts"}, {"source": "`+messagePath+`"}]}`)
+}
+
+var password = kube.Secrets{Variables: []string{"A"}}
+
+func TestTheLogAndTheMessageAreMaskedByValue(t *testing.T) {
+	n := node(t.TempDir())
+	n.bundle(t)
+	n.write(t, messagePath, "gave opensesame\n")
+	n.write(t, messagePath+"0", "of another run")
+	want := &epitaphv1.LogTail{PodUid: "uid", ContainerId: id, Message: []string{"gave ***"}}
+	if got := n.exit(t, podWith(password), func() {}); !proto.Equal(got, want) {
+		t.Errorf("without a log: got %v", got)
+	}
+	n.write(t, folder+"0.log", stamp+"stdout P readable open\n"+stamp+"stdout F sesame\n")
+	n.link(t, folder+"0.log")
+	want.Lines = []string{"readable ***"}
+	if got := n.exit(t, podWith(password), func() {}); !proto.Equal(got, want) {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestWordsAreWithheldWhereTheValuesAreNotKnown(t *testing.T) {
+	n := node(t.TempDir())
+	n.write(t, folder+"0.log", stamp+"stdout F opensesame\n")
+	n.link(t, folder+"0.log")
+	otherContainer := pods{{UID: "uid", Containers: []kube.Container{{Name: "other"}}}}
+	for name, list := range map[string]pods{"no bundle": podWith(password), "no pod": nil, "no such container": otherContainer} {
+		if got := n.exit(t, list, func() {}); !slices.Equal(got.GetLines(), []string{lastwords.Withheld}) || got.GetMessage() != nil {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+	optedOut := podWith(password)
+	optedOut[0].NoLastWords = true
+	if got := n.exit(t, optedOut, func() {}); got != nil {
+		t.Errorf("after an opt-out: got %v", got)
+	}
+}
+
+func TestAMessageBehindASymlinkIsNotRead(t *testing.T) {
+	n := node(t.TempDir())
+	n.bundle(t)
+	n.write(t, filepath.Dir(messagePath)+"/other", "private")
+	check(t, os.Symlink("other", string(n)+messagePath))
+	if got := n.exit(t, podWith(password), func() {}); got != nil {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestTheLongestWordsFitTheSpool(t *testing.T) {
+	n := node(t.TempDir())
+	n.bundle(t)
+	n.link(t, folder+"0.log")
+	events := spool.Open(t.TempDir()+"/spool", (&sources.Board{}).Add("spool"))
+	for width := 20; width < 400; width += 9 {
+		line := strings.Repeat(".", width) + "\n"
+		n.write(t, messagePath, strings.Repeat(line, 30))
+		n.write(t, folder+"0.log", strings.Repeat(stamp+"stdout F "+line, 30))
+		tail := n.exit(t, podWith(password), func() {})
+		tail.PodUid = "6ec0bd7f-11c0-43da-975e-2a8ad9ebae0b"
+		events.AppendLogTail(tail)
+		if _, lost := events.Counts(); lost > 0 || tail.GetLines() == nil || tail.GetMessage() == nil {
+			t.Fatalf("lines of %d bytes: got %v", width, tail)
+		}
+	}
+}
+
 func TestAnOldTraceIsNotTheEnd(t *testing.T) {
 	log := "2026-03-03T09:00:00Z stderr F panic: recovered\n" + strings.Repeat(stamp+"stdout F fine\n", 30)
-	if got := lastLines(parse(log)); got[0] != "fine" {
+	if got := lastLines(parse(log), lastwords.Values{}, lastwords.MaxLogBytes); got[0] != "fine" {
 		t.Errorf("got %q", got)
 	}
 }
@@ -120,7 +220,7 @@ func TestAnOldTraceIsNotTheEnd(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add(stamp + "stdout P a\n" + stamp + "stderr F:x panic: \xff\n" + stamp + "stdout")
 	f.Fuzz(func(t *testing.T, log string) {
-		lines := lastLines(parse(log))
+		lines := lastLines(parse(log), lastwords.Values{}, lastwords.MaxLogBytes)
 		if len(lines) > lastwords.MaxLines || len(strings.Join(lines, "\n")) > lastwords.MaxLogBytes {
 			t.Errorf("got %q", lines)
 		}

@@ -83,16 +83,24 @@ func (s *Service) handleEvent(from *session, sequence uint64, event *epitaphv1.E
 	from.ack(sequence)
 }
 
-// handleLogTail bounds, escapes and masks the lines again.
 func (s *Service) handleLogTail(from *session, sequence uint64, tail *epitaphv1.LogTail) {
 	ack := func() { from.ack(sequence) }
-	if !identifier(tail.GetPodUid()) || !identifier(tail.GetContainerId()) || len(tail.GetLines()) == 0 {
+	if !cleanLogTail(tail) {
 		s.Dropped.WithLabelValues("malformed").Inc()
 		ack()
 		return
 	}
-	tail.Lines = lastwords.Tail(tail.GetLines(), -1, lastwords.MaxLogBytes+lastwords.MaxLines)
 	s.Pods.AddLogTail(kube.PodKey{Node: from.node, UID: tail.GetPodUid()}, tail, ack)
+}
+
+// cleanLogTail bounds, escapes and masks the words again. It reports false for a tail that is of no use.
+func cleanLogTail(tail *epitaphv1.LogTail) bool {
+	if !identifier(tail.GetPodUid()) || !identifier(tail.GetContainerId()) || len(tail.GetLines())+len(tail.GetMessage()) == 0 {
+		return false
+	}
+	tail.Lines = lastwords.Tail(tail.GetLines(), -1, lastwords.MaxLogBytes+lastwords.MaxLines)
+	tail.Message = lastwords.Tail(tail.GetMessage(), -1, lastwords.MessageBytes+lastwords.MaxLines)
+	return true
 }
 
 func (s *Service) handleTombstone(from *session, sequence uint64, gone *epitaphv1.GonePod) {
