@@ -4,18 +4,18 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/metadata"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/podstate"
+	"epitaph.dev/epitaph/internal/report"
 	"epitaph.dev/epitaph/internal/wire"
 )
 
@@ -25,10 +25,13 @@ type explanation struct {
 	title string
 	pods  []api.PodEpitaph
 	nodes []api.NodeEpitaph
-	// words are those of the latest death of each cause. wordsDenied says that the user may not read some.
-	words       []api.PodLastWords
-	wordsDenied bool
-	living      []livingPod
+	// words are those of the latest death of each cause. wordsDenied says that the user may not read some, and wordsCut
+	// that the rest were not tried.
+	words                 []api.PodLastWords
+	wordsDenied, wordsCut bool
+	living                []livingPod
+	// unjudged says that a pod has failed and has no verdict, and trimmed that records of the subject may be gone.
+	unjudged, trimmed bool
 	// note is a further remark, for standard error.
 	note string
 }
@@ -49,141 +52,107 @@ func (c *cluster) explain(ctx context.Context, args []string, selector string) (
 	return c.whyOwner(ctx, s)
 }
 
-func (c *cluster) pods(ctx context.Context, options metav1.ListOptions) ([]corev1.Pod, error) {
-	pods, err := listAll[corev1.Pod](ctx, c, "v1", c.namespace, "pods", options)
-	if apierrors.IsForbidden(err) { // the records are enough
-		return nil, nil
-	}
-	return pods, err
-}
-
 func (c *cluster) whyPod(ctx context.Context, name string) (ex explanation, err error) {
 	ex.pods, err = c.podRecords(ctx, fields.Set{"record.podName": name})
 	if err != nil {
 		return ex, err
 	}
-	live, err := c.pods(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()})
+	var live []corev1.Pod
+	options := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", name).String()}
+	err = c.eachPod(ctx, options, func(pod *corev1.Pod) error {
+		live = append(live, *pod)
+		return nil
+	})
 	if err != nil {
 		return ex, err
 	}
 	for _, pod := range live {
-		judged := podstate.Judged(&pod)
-		hasRecord := slices.ContainsFunc(ex.pods, func(e api.PodEpitaph) bool {
-			return e.Record.PodUID == pod.UID && (!e.Record.Restart || !judged) // a final verdict outranks the record of a restart
-		})
-		planned := !wire.Finished(&pod) && pod.Annotations[api.RestartCodeAnnotation] == string(api.PlannedRestart)
+		i := slices.IndexFunc(ex.pods, func(e api.PodEpitaph) bool { return e.Record.PodUID == pod.UID })
+		end, _ := podstate.EndVerdict(&pod)
+		restart, restarted := podstate.RestartVerdict(&pod)
 		switch {
-		case hasRecord && planned:
-			ex.note = "Since then: " + pod.Annotations[api.RestartReasonAnnotation]
-		case hasRecord:
-		case judged:
-			ex.pods = slices.Insert(ex.pods, 0, fromAnnotations(&pod))
-		case planned:
-			ex.pods = slices.Insert(ex.pods, 0, fromPlannedRestart(&pod))
+		case i >= 0 && !ex.pods[i].Record.Latest().Restart:
+		case podstate.Judged(&pod): // a final verdict outranks the record of a restart
+			ex.pods = slices.Insert(ex.pods, 0, standIn(&pod, end))
+		case i >= 0 && restarted && restart.Routine && !wire.Finished(&pod):
+			ex.remark("Since then: %s", restart.Reason)
+		case i >= 0:
 		case wire.Finished(&pod):
-			return explanation{note: "The pod has ended, and has no verdict yet. If none comes, see: kubectl epitaph status"}, nil
+			const note = "The pod has ended, and has no verdict yet. If none comes, see: kubectl epitaph status"
+			return explanation{note: note, unjudged: pod.Status.Phase == corev1.PodFailed}, nil
+		case restarted && (!restart.Routine || restart.Code == api.PlannedRestart):
+			ex.pods = slices.Insert(ex.pods, 0, standIn(&pod, restart))
 		default:
-			ex.note = fmt.Sprintf("The present pod %s is %s, and has not died.", name, pod.Status.Phase)
-			if restart := pod.Annotations[api.RestartReasonAnnotation]; restart != "" {
-				ex.note += " Its last restart: " + restart
+			ex.remark("The present pod %s is %s, and has not died.", name, pod.Status.Phase)
+			if restarted {
+				ex.remark("Its last restart: %s", restart.Reason)
 			}
 		}
 	}
 	ex.living = c.examine(ctx, live)
 	if len(ex.pods)+len(live) == 0 {
 		return ex, fmt.Errorf("there is no pod %s %s, and no record of one\n"+
-			"check -n, or try -A; a clean completion or a scale-down leaves no record, and old records expire", name, c.inNamespace())
+			"check -n, or try -A; a clean completion or a scale-down leaves no record, and records are trimmed", name, c.inNamespace())
 	}
 	if len(ex.pods) > 1 {
-		latest := fmt.Sprintf("This is the latest of %d deaths under that name; see: kubectl epitaph list", len(ex.pods))
-		ex.note = strings.TrimSpace(ex.note + " " + latest)
+		ex.remark("This is the latest of %d deaths under that name; see: kubectl epitaph list", len(ex.pods))
 		ex.pods = ex.pods[:1]
 	}
 	return ex, nil
 }
 
-// fromAnnotations builds a record from the pod's verdict, since a pod that ended cleanly has no stored one.
-func fromAnnotations(pod *corev1.Pod) api.PodEpitaph {
-	e := api.PodEpitaph{
-		TypeMeta:   metav1.TypeMeta{APIVersion: api.GroupVersion.String(), Kind: "PodEpitaph"},
-		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace},
-		Record: api.PodRecord{
-			PodName:    pod.Name,
-			PodUID:     pod.UID,
-			NodeName:   pod.Spec.NodeName,
-			ReasonCode: api.ReasonCode(pod.Annotations[api.PodCodeAnnotation]),
-			Reason:     pod.Annotations[api.PodReasonAnnotation],
-			Caller:     pod.Annotations[api.PodCallerAnnotation],
-			Retryable:  api.Retryable(pod.Annotations[api.PodRetryableAnnotation]),
-		},
-	}
-	for _, status := range podstate.Statuses(pod) {
-		if ended := status.State.Terminated; ended != nil && ended.FinishedAt.After(e.Record.Time.Time) {
-			e.Record.Time = ended.FinishedAt
-		}
-	}
-	return e
-}
-
-// fromPlannedRestart builds a record for a restart that is routine, and so has no stored one.
-func fromPlannedRestart(pod *corev1.Pod) api.PodEpitaph {
-	e := fromAnnotations(pod)
-	info := api.PlannedRestart.Info()
-	r := &e.Record
-	r.Restart = true
-	r.ReasonCode = info.Code
-	r.Reason = pod.Annotations[api.RestartReasonAnnotation]
-	r.Caller = "kubelet"
-	r.Fault = info.Fault
-	r.Retryable = info.Retryable
-	for _, status := range podstate.Statuses(pod) {
-		if ended := status.LastTerminationState.Terminated; ended != nil && ended.FinishedAt.After(r.Time.Time) {
-			r.Time = ended.FinishedAt
-		}
-	}
-	return e
-}
-
 // whyOwner shows only the latest owner of that name, so that a Job that was created again is not judged by its earlier run.
 func (c *cluster) whyOwner(ctx context.Context, s subject) (ex explanation, err error) {
-	ex.pods, err = c.podRecords(ctx, nil)
+	all, err := c.podRecords(ctx, nil)
 	if err != nil {
 		return ex, err
 	}
 	ex.title = s.kind + " " + s.name
-	ex.pods = slices.DeleteFunc(ex.pods, func(e api.PodEpitaph) bool { return s.owning(&e.Record) == nil })
-	uid, exists := c.uidOf(ctx, s)
-	if !exists && len(ex.pods) == 0 {
+	owner := c.find(ctx, s)
+	named := func(r *api.PodRecord) bool { return s.owning(r) != nil }
+	present := func(r *api.PodRecord) bool { return named(r) && (owner == nil || s.owning(r).UID == owner.UID) }
+	pods, err := c.survey(ctx, metav1.ListOptions{}, present)
+	if err != nil {
+		return ex, err
+	}
+	ex.pods = slices.DeleteFunc(slices.Clone(all), func(e api.PodEpitaph) bool { return !named(&e.Record) })
+	ex.addSurvey(pods)
+	if owner == nil && len(ex.pods) == 0 && !ex.unjudged {
 		return ex, fmt.Errorf("found no %s %s, and no record of its pods\ncheck the kind and -n, or try -A", ex.title, c.inNamespace())
 	}
-	if c.namespace == "" {
-		return ex, nil
+	if owner == nil {
+		owner = &metav1.PartialObjectMetadata{}
+		if c.namespace != "" && len(ex.pods) > 0 {
+			owner.UID = s.owning(&ex.pods[0].Record).UID
+		}
+	} else {
+		ex.living = c.examine(ctx, pods.waiting)
 	}
-	if !exists {
-		uid = s.owning(&ex.pods[0].Record).UID
+	isLatest := func(r *api.PodRecord) bool { return named(r) && (owner.UID == "" || s.owning(r).UID == owner.UID) }
+	found := len(ex.pods)
+	ex.pods = slices.DeleteFunc(ex.pods, func(e api.PodEpitaph) bool { return !isLatest(&e.Record) })
+	if earlier := found - len(ex.pods); earlier > 0 {
+		ex.remark("An earlier %s had %s; see: kubectl epitaph list --owner %s", ex.title, plural(earlier, "death"), s.name)
 	}
-	if exists {
-		ex.living = c.examineWaiting(ctx, s, uid)
-	}
-	all := len(ex.pods)
-	ex.pods = slices.DeleteFunc(ex.pods, func(e api.PodEpitaph) bool { return s.owning(&e.Record).UID != uid })
-	if earlier := all - len(ex.pods); earlier > 0 {
-		ex.note = fmt.Sprintf("An earlier %s had %s; see: kubectl epitaph list --owner %s", ex.title, plural(earlier, "death"), s.name)
-	}
+	above := metav1.GetControllerOfNoCopy(owner)
+	ex.addTrimming(all, owner.CreationTimestamp.Time, func(e *api.PodEpitaph) bool {
+		ofSibling := above != nil && e.Trimmed.MixedControllers && e.Record.Owner != nil && e.Record.Owner.UID == above.UID
+		return isLatest(&e.Record) || ofSibling
+	})
 	return ex, nil
 }
 
-// uidOf finds nothing where the user may not read the object.
-func (c *cluster) uidOf(ctx context.Context, s subject) (types.UID, bool) {
+// find returns nil where the object does not exist, or the user may not read it.
+func (c *cluster) find(ctx context.Context, s subject) *metav1.PartialObjectMetadata {
 	client, err := metadata.NewForConfig(c.config)
 	if err != nil || s.resource.Empty() || c.namespace == "" {
-		return "", false
+		return nil
 	}
 	object, err := client.Resource(s.resource).Namespace(c.namespace).Get(ctx, s.name, metav1.GetOptions{})
 	if err != nil {
-		return "", false
+		return nil
 	}
-	return object.UID, true
+	return object
 }
 
 // whyNode shows what the user may see: the node's own deaths, and its pods' in every namespace or else in this one.
@@ -199,6 +168,11 @@ func (c *cluster) whyNode(ctx context.Context, name string) (ex explanation, err
 		c.namespace = metav1.NamespaceAll
 	}
 	ex.pods, err = c.podRecords(ctx, fields.Set{"record.nodeName": name})
+	if err != nil {
+		return ex, err
+	}
+	pods, err := c.survey(ctx, metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("spec.nodeName", name).String()}, anyPod)
+	ex.addSurvey(pods)
 	if err != nil || len(ex.pods)+len(ex.nodes) > 0 {
 		return ex, err
 	}
@@ -219,10 +193,9 @@ func (c *cluster) whySelected(ctx context.Context, text string) (ex explanation,
 	if err != nil {
 		return ex, err
 	}
-	live, err := c.pods(ctx, metav1.ListOptions{LabelSelector: text})
-	selected := map[types.UID]bool{}
-	for _, pod := range live {
-		selected[pod.UID] = true
+	pods, err := c.survey(ctx, metav1.ListOptions{LabelSelector: text}, anyPod)
+	if err != nil {
+		return ex, err
 	}
 	requirements, _ := selector.Requirements()
 	keptLabels := func(e api.PodEpitaph) bool {
@@ -233,9 +206,14 @@ func (c *cluster) whySelected(ctx context.Context, text string) (ex explanation,
 	if len(all) > 0 && !slices.ContainsFunc(all, keptLabels) {
 		ex.note = "No record has kept these labels, so deleted pods cannot match. The aggregator's --record-labels names those to keep."
 	}
-	ex.pods = slices.DeleteFunc(all, func(e api.PodEpitaph) bool {
+	ex.pods = slices.DeleteFunc(slices.Clone(all), func(e api.PodEpitaph) bool {
 		recordMatches := keptLabels(e) && selector.Matches(labels.Set(e.Record.Labels))
-		return !selected[e.Record.PodUID] && !recordMatches
+		return !pods.uids[e.Record.PodUID] && !recordMatches
 	})
-	return ex, err
+	ex.addSurvey(pods)
+	ex.addTrimming(all, time.Time{}, func(e *api.PodEpitaph) bool {
+		may, _ := report.MatchTrimmed(e, selector)
+		return may
+	})
+	return ex, nil
 }

@@ -84,6 +84,9 @@ func (ex explanation) explainPod(p *printer, e api.PodEpitaph) {
 
 func (ex explanation) explainDetails(p *printer, e api.PodEpitaph) {
 	r := &e.Record
+	if end := r.End; end != nil {
+		p.field("Then", fmt.Sprintf("%s, %s, retryable %s. %s", end.ReasonCode, timeAndAge(end.Time.Time), end.Retryable, end.Reason))
+	}
 	p.field("To change", cmp.Or(r.Advice, r.GeneralAdvice()))
 	if r.Facts != nil && r.Facts.Memory != nil {
 		p.field("Memory", drawMemory(r.Facts.Memory))

@@ -83,6 +83,15 @@ func addSelector(command *cobra.Command, to *string) {
 
 // withLabels keeps the records that match a selector. It reads the kept labels, since older records lack them in their metadata.
 func withLabels(p *printer, all []api.PodEpitaph, text string) ([]api.PodEpitaph, error) {
+	selector, err := recordSelector(p, all, text)
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(all, func(e api.PodEpitaph) bool { return !selector.Matches(labels.Set(e.Record.Labels)) }), nil
+}
+
+// recordSelector parses a selector, and notes each of its labels that no record has.
+func recordSelector(p *printer, all []api.PodEpitaph, text string) (labels.Selector, error) {
 	selector, err := labels.Parse(text)
 	if err != nil {
 		return nil, fmt.Errorf("--selector: %w", err)
@@ -94,5 +103,5 @@ func withLabels(p *printer, all []api.PodEpitaph, text string) ([]api.PodEpitaph
 			p.note("No record has the label %s. The aggregator's --record-labels names those to keep.", r.Key())
 		}
 	}
-	return slices.DeleteFunc(all, func(e api.PodEpitaph) bool { return !selector.Matches(labels.Set(e.Record.Labels)) }), nil
+	return selector, nil
 }

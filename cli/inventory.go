@@ -59,8 +59,8 @@ func (w *workload) recordPeak(at place, bytes int64) { w.peaks[at] = max(w.peaks
 type inventory struct {
 	workloads map[api.Workload]*workload
 	ofPod     map[types.UID]runningPod
-	// topOwners has the owner of each ReplicaSet and Job that has one, by their UID.
-	topOwners map[types.UID]api.Workload
+	// topOwners has the owner of each ReplicaSet and Job that has one.
+	topOwners map[ownerKey]api.Workload
 	// defaulted has the namespaces whose LimitRange gives containers a request.
 	defaulted map[string]bool
 }
@@ -96,7 +96,7 @@ func (c *cluster) takeInventory(ctx context.Context) (*inventory, error) {
 	inv := &inventory{
 		workloads: map[api.Workload]*workload{},
 		ofPod:     map[types.UID]runningPod{},
-		topOwners: map[types.UID]api.Workload{},
+		topOwners: map[ownerKey]api.Workload{},
 		defaulted: map[string]bool{},
 	}
 	for _, kind := range controllerKinds {
@@ -125,7 +125,7 @@ func (inv *inventory) addController(kind schema.GroupKind, o *controller) {
 	owner := metav1.GetControllerOfNoCopy(&o.Metadata)
 	if owner != nil && (kind.Kind == "ReplicaSet" || kind.Kind == "Job") {
 		key.Kind, key.Name = owner.Kind, owner.Name
-		inv.topOwners[o.Metadata.UID] = key
+		inv.topOwners[ownerKey{key.Namespace, o.Metadata.UID}] = key
 	}
 	spec := &o.Spec.JobSpec
 	if o.Spec.JobTemplate != nil {
@@ -148,7 +148,7 @@ func (inv *inventory) addPod(pod *corev1.Pod) {
 	key := api.Workload{Namespace: pod.Namespace, Kind: "Pod", Name: pod.Name}
 	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
 		direct := api.Workload{Namespace: pod.Namespace, Kind: owner.Kind, Name: owner.Name}
-		key = cmp.Or(inv.topOwners[owner.UID], direct)
+		key = cmp.Or(inv.topOwners[ownerKey{pod.Namespace, owner.UID}], direct)
 	}
 	if key.Kind == "Node" || wire.Finished(pod) || pod.DeletionTimestamp != nil { // a static pod's manifest is not in the cluster
 		return

@@ -7,25 +7,49 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 )
 
+// maxSingleReads is how many last words are read one by one. More are picked from one list.
+const maxSingleReads = 10
+
+// addLastWords adds those of the latest death in each group.
 func (c *cluster) addLastWords(ctx context.Context, ex *explanation) error {
+	var wanted []types.NamespacedName
 	for _, group := range ex.groups() {
-		e := group[0]
-		if !e.Record.HasLastWords {
-			continue
+		if e := group[0]; e.Record.HasLastWords {
+			wanted = append(wanted, types.NamespacedName{Namespace: e.Namespace, Name: e.Name})
 		}
-		options := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", e.Name).String()}
-		found, err := listAll[api.PodLastWords](ctx, c, api.GroupVersion.String(), e.Namespace, "podlastwords", options)
-		switch {
-		case apierrors.IsForbidden(err):
-			ex.wordsDenied = true
-		case err != nil && !apierrors.IsNotFound(err):
+	}
+	isWanted := sets.New(wanted...)
+	read := func(namespace string, options metav1.ListOptions) error {
+		err := eachItem(ctx, c, api.GroupVersion.String(), namespace, "podlastwords", options, func(words api.PodLastWords) error {
+			if isWanted.Has(types.NamespacedName{Namespace: words.Namespace, Name: words.Name}) {
+				ex.words = append(ex.words, words)
+			}
+			return nil
+		})
+		ex.wordsDenied = ex.wordsDenied || apierrors.IsForbidden(err)
+		if apierrors.IsForbidden(err) || apierrors.IsNotFound(err) {
+			return nil
+		}
+		return err
+	}
+	if len(wanted) > maxSingleReads {
+		if err := read(c.namespace, metav1.ListOptions{}); err != nil || !ex.wordsDenied || c.namespace != "" {
 			return err
 		}
-		ex.words = append(ex.words, found...)
+		ex.wordsCut = true
+		wanted = wanted[:maxSingleReads] // the user may still be allowed in some namespaces
+	}
+	for _, words := range wanted {
+		options := metav1.ListOptions{FieldSelector: fields.OneTermEqualSelector("metadata.name", words.Name).String()}
+		if err := read(words.Namespace, options); err != nil {
+			return err
+		}
 	}
 	return nil
 }
@@ -34,7 +58,7 @@ func (ex explanation) printLastWords(p *printer, e api.PodEpitaph) {
 	i := slices.IndexFunc(ex.words, func(w api.PodLastWords) bool { return w.Namespace == e.Namespace && w.Name == e.Name })
 	if i < 0 {
 		if e.Record.HasLastWords && ex.wordsDenied {
-			p.line(`  Its last words need the role "view" in namespace %s.`, e.Namespace)
+			p.line(`  Its last words need the role "view" in namespace %s%s.`, e.Namespace, onlyIf(ex.wordsCut, ", and -n to name it"))
 		}
 		return
 	}

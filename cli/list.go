@@ -44,10 +44,11 @@ func listCommand(c *cluster) *cobra.Command {
 			}
 			matching := slices.DeleteFunc(all, func(e api.PodEpitaph) bool {
 				r := &e.Record
-				tooOld := r.Time.Time.Before(after.Time)
-				otherCause := !codes.allows(string(r.ReasonCode)) || !faults.allows(string(r.Fault))
+				matches := func(death *api.PodRecord) bool {
+					return !death.Time.Time.Before(after.Time) && codes.allows(string(death.ReasonCode)) && faults.allows(string(death.Fault))
+				}
 				otherOwner := owner != "" && s.owning(r) == nil
-				return tooOld || otherCause || otherOwner
+				return otherOwner || !matches(r) && !matches(r.Latest())
 			})
 			if err := sortBy(matching, order); err != nil {
 				return err
@@ -86,6 +87,9 @@ func (c *cluster) printDeaths(p *printer, all []api.PodEpitaph) {
 	for _, e := range all {
 		r := &e.Record
 		code := string(r.ReasonCode) + onlyIf(r.Restart, "(restart)")
+		if r.End != nil {
+			code += "," + string(r.End.ReasonCode)
+		}
 		rows = append(rows, []string{
 			e.Namespace, r.PodName, code, string(r.Fault), string(r.Retryable), ownerName(r.Owner), age(r.Time.Time), r.NodeName, r.Reason,
 		})

@@ -10,7 +10,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
-	"k8s.io/apimachinery/pkg/types"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/obstacle"
@@ -44,22 +43,6 @@ func (c *cluster) examine(ctx context.Context, pods []corev1.Pod) (troubled []li
 		}
 	}
 	return troubled
-}
-
-// examineWaiting looks at an owner's pods that have not started. A Deployment's and a CronJob's are known by the name of the
-// controller between.
-func (c *cluster) examineWaiting(ctx context.Context, owner subject, uid types.UID) []livingPod {
-	pending, _ := c.pods(ctx, metav1.ListOptions{FieldSelector: "status.phase=Pending"}) // the records are the answer
-	between := map[string]string{"Deployment": "ReplicaSet", "CronJob": "Job"}[owner.kind]
-	pending = slices.DeleteFunc(pending, func(pod corev1.Pod) bool {
-		controller := podstate.Controller(&pod)
-		if controller == nil {
-			return true
-		}
-		suffix, named := strings.CutPrefix(controller.Name, owner.name+"-")
-		return controller.UID != uid && (controller.Kind != between || !named || strings.Contains(suffix, "-"))
-	})
-	return c.examine(ctx, pending)
 }
 
 func diagnose(pod *corev1.Pod, events []corev1.Event, now time.Time) livingPod {

@@ -43,9 +43,11 @@ func (c *cluster) podRecords(ctx context.Context, selector fields.Set) ([]api.Po
 		r := &all[i].Record
 		r.Advice = cmp.Or(r.Advice, r.GeneralAdvice())
 	}
-	slices.SortStableFunc(all, func(a, b api.PodEpitaph) int { return b.Record.Time.Compare(a.Record.Time.Time) })
+	slices.SortStableFunc(all, latestFirst)
 	return all, err
 }
+
+func latestFirst(a, b api.PodEpitaph) int { return b.Record.Time.Compare(a.Record.Time.Time) }
 
 // nodeRecords returns a node's records, or every node's for an empty name, with the latest first.
 func (c *cluster) nodeRecords(ctx context.Context, node string) ([]api.NodeEpitaph, error) {

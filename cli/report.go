@@ -11,7 +11,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
-	"epitaph.dev/epitaph/cli/internal/report"
+	"epitaph.dev/epitaph/internal/report"
 )
 
 func reportCommand(c *cluster) *cobra.Command {
@@ -57,12 +57,12 @@ func reportCommand(c *cluster) *cobra.Command {
 }
 
 func (c *cluster) report(ctx context.Context, p *printer, in report.Input, selector string) (report.Report, error) {
-	all, err := c.podRecords(ctx, nil)
+	var err error
+	in.Records, err = c.podRecords(ctx, nil)
 	if err != nil {
 		return report.Report{}, err
 	}
-	incomplete := report.Incomplete(all, in.Since, in.Until)
-	in.Records, err = withLabels(p, all, selector)
+	in.Selector, err = recordSelector(p, in.Records, selector)
 	if err != nil {
 		return report.Report{}, err
 	}
@@ -71,7 +71,6 @@ func (c *cluster) report(ctx context.Context, p *printer, in report.Input, selec
 		return report.Report{}, err
 	}
 	r := report.Make(in)
-	r.Incomplete = incomplete
 	if err != nil {
 		r.Nodes = []report.Node{}
 		r.Incomplete = append(r.Incomplete, "Nodes are not compared, since that needs the right to list pods.")
@@ -82,7 +81,7 @@ func (c *cluster) report(ctx context.Context, p *printer, in report.Input, selec
 func (c *cluster) placements(ctx context.Context, selector string) (all []report.Placement, err error) {
 	options := metav1.ListOptions{LabelSelector: selector, FieldSelector: "spec.nodeName!="}
 	err = eachItem(ctx, c, "v1", c.namespace, "pods", options, func(pod corev1.Pod) error {
-		placement := report.Placement{Pod: pod.UID, Node: pod.Spec.NodeName}
+		placement := report.Placement{Namespace: pod.Namespace, Pod: pod.UID, Node: pod.Spec.NodeName}
 		if controller := metav1.GetControllerOfNoCopy(&pod); controller != nil {
 			placement.Controller = controller.UID
 		}

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"epitaph.dev/epitaph/cli/internal/report"
+	"epitaph.dev/epitaph/internal/report"
 )
 
 // bar is a space for nothing, since a table puts a dash in an empty cell.

@@ -178,16 +178,17 @@ func provisional(pod *corev1.Pod) bool {
 	if reason == api.SilentReason {
 		return true
 	}
-	awaitsDeletion := reason == string(api.NodeLost) || pod.Annotations[api.RemedyBasisAnnotation] != ""
+	awaitsDeletion := reason == string(api.NodeLost) || podstate.Condition(pod, api.EvictingCondition).Type != ""
 	return awaitsDeletion && pod.DeletionTimestamp == nil
 }
 
 func withoutProvisional(pod *corev1.Pod) *corev1.Pod {
+	marks := podstate.EndMarks(pod)
 	pod = pod.DeepCopy()
 	pod.Status.Conditions = slices.DeleteFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool {
-		return c.Type == api.RetryableCondition
+		return slices.Contains(marks.Conditions, c.Type)
 	})
-	for _, key := range append(podstate.RemedyKeys(pod), api.SilentBootAnnotation) {
+	for _, key := range marks.Annotations {
 		delete(pod.Annotations, key)
 	}
 	return pod

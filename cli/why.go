@@ -62,7 +62,7 @@ func whyCommand(c *cluster) *cobra.Command {
 
 // exitCode is the status for --exit-code. If any pod has ended, it is about those pods, and ignores restarts.
 func (ex explanation) exitCode() exitCode {
-	ends := slices.DeleteFunc(slices.Clone(ex.pods), func(e api.PodEpitaph) bool { return e.Record.Restart })
+	ends := slices.DeleteFunc(slices.Clone(ex.pods), func(e api.PodEpitaph) bool { return e.Record.Latest().Restart })
 	if len(ends) == 0 {
 		ends = ex.pods
 	}
@@ -70,14 +70,14 @@ func (ex explanation) exitCode() exitCode {
 	for _, e := range ends {
 		planned := e.Record.ReasonCode == api.PlannedRestart && e.Record.Restart
 		if e.Record.ReasonCode != api.Completed && !planned {
-			retryable = append(retryable, e.Record.Retryable)
+			retryable = append(retryable, e.Record.Latest().Retryable)
 		}
 	}
 	nodeDied := slices.ContainsFunc(ex.nodes, func(e api.NodeEpitaph) bool { return !e.Record.Withdrawn() })
 	switch {
 	case slices.Contains(retryable, api.RetryableFalse):
 		return exitNotRetryable
-	case slices.Contains(retryable, api.RetryableUnknown):
+	case slices.Contains(retryable, api.RetryableUnknown), ex.unjudged, ex.trimmed && len(retryable) == 0:
 		return exitUnknown
 	case len(retryable) == 0 && !nodeDied:
 		return exitNoDeath

@@ -31,14 +31,14 @@ rules:
   - apiGroups: [epitaph.dev]
     resources: [nodeepitaphs, podepitaphs]
     verbs: [get, list, watch, create, update, delete]
-  # To mark how far back a namespace's records reach, after trimming.
+  # To keep the counts of trimmed records in those that stay.
   - apiGroups: [epitaph.dev]
     resources: [podepitaphs]
     verbs: [patch]
-  # It stores last words, where their namespace has not opted out. Kubernetes deletes them along with their record.
+  # It stores last words, where their namespace has not opted out. It watches their names, to delete them after their record.
   - apiGroups: [epitaph.dev]
     resources: [podlastwords]
-    verbs: [create, patch]
+    verbs: [list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get]

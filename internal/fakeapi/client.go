@@ -30,6 +30,7 @@ type Request struct {
 	query        url.Values
 	patchType    types.PatchType
 	metadataOnly bool
+	wantsJSON    bool
 }
 
 // Client is one program's way to the server. Its hooks may be nil, may wait, and are called without the lock.
@@ -91,6 +92,7 @@ func (c *Client) parse(request *http.Request) (_ *Request, err error) {
 		query:        request.URL.Query(),
 		patchType:    types.PatchType(request.Header.Get("Content-Type")),
 		metadataOnly: strings.Contains(request.Header.Get("Accept"), "PartialObjectMetadata"),
+		wantsJSON:    request.Header.Get("Accept") == runtime.ContentTypeJSON,
 	}
 	if len(parts) > 2 && parts[0] == "namespaces" {
 		r.Namespace = parts[1]

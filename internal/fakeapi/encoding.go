@@ -35,8 +35,10 @@ func newObject(kind schema.GroupVersionKind) runtime.Object {
 	return object
 }
 
-// usesJSON holds for custom resources, which have no protobuf.
-func (r *Request) usesJSON() bool { return kinds[r.Resource].Group == api.GroupVersion.Group }
+func (r *Request) isCustom() bool { return kinds[r.Resource].Group == api.GroupVersion.Group }
+
+// usesJSON holds for custom resources, which have no protobuf, and for a client that takes nothing else.
+func (r *Request) usesJSON() bool { return r.isCustom() || r.wantsJSON }
 
 func (r *Request) contentType() string {
 	if r.usesJSON() {

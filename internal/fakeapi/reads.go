@@ -16,6 +16,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	apiwatch "k8s.io/apimachinery/pkg/watch"
+
+	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 )
 
 // selector knows labels, and the fields that Epitaph selects by.
@@ -26,13 +28,16 @@ func (r *Request) selector() (func(Object) bool, error) {
 		var set fields.Set
 		switch o := object.(type) {
 		case *corev1.Pod:
-			set = fields.Set{"spec.nodeName": o.Spec.NodeName}
+			set = fields.Set{"spec.nodeName": o.Spec.NodeName, "status.phase": string(o.Status.Phase)}
+		case *api.PodEpitaph:
+			set = fields.Set{"record.podName": o.Record.PodName, "record.nodeName": o.Record.NodeName}
 		case *corev1.Event:
 			set = fields.Set{
 				"involvedObject.kind": o.InvolvedObject.Kind, "involvedObject.name": o.InvolvedObject.Name,
 				"source": o.Source.Component, "reason": o.Reason,
 			}
 		}
+		set = fields.Set(labels.Merge(labels.Set(set), labels.Set{"metadata.name": object.GetName()}))
 		inNamespace := r.Namespace == "" || r.Namespace == object.GetNamespace()
 		return inNamespace && byField.Matches(set) && byLabel.Matches(labels.Set(object.GetLabels()))
 	}, errors.Join(fieldErr, labelErr)

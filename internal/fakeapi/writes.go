@@ -96,6 +96,7 @@ func (s *Server) create(r *Request) (runtime.Object, error) {
 	if Get[Object](s, r.Resource, r.Namespace, object.GetName()) != nil {
 		return nil, apierrors.NewAlreadyExists(r.groupResource(), object.GetName())
 	}
+	r.noteWriter(nil, object)
 	s.put(r.Resource, object, r)
 	return object, nil
 }
@@ -117,6 +118,7 @@ func (s *Server) update(r *Request, stored, sent Object) (runtime.Object, error)
 	}
 	sent.SetUID(stored.GetUID())
 	sent.SetCreationTimestamp(stored.GetCreationTimestamp())
+	r.noteWriter(stored, sent)
 	s.put(r.Resource, sent, r)
 	return sent, nil
 }

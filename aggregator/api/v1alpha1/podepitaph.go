@@ -1,6 +1,9 @@
 package v1alpha1
 
 import (
+	"encoding/json"
+	"time"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -28,6 +31,37 @@ type PodEpitaph struct {
 	metav1.ObjectMeta `json:"metadata,omitempty"`
 
 	Record PodRecord `json:"record"`
+	// The deaths of earlier pods of the same owner, whose records were trimmed.
+	Trimmed *Trimmed `json:"trimmed,omitempty"`
+}
+
+// TrimmedUntil reads EarlierTrimmedAnnotation. It is zero for a record without that.
+func (e *PodEpitaph) TrimmedUntil() time.Time {
+	value := e.Annotations[EarlierTrimmedAnnotation]
+	until, err := time.Parse(time.RFC3339, value)
+	if err != nil && value != "" { // an earlier release wrote "true" on the oldest record that stayed
+		return e.CreationTimestamp.Time
+	}
+	return until
+}
+
+// StoredAt returns when the verdict in a PodEpitaph or a NodeEpitaph was last written, by the API server's clock. A write
+// to the rest of the object does not count, such as the trimmer's or that of kubectl label.
+func StoredAt(epitaph metav1.Object) time.Time {
+	stored := epitaph.GetCreationTimestamp().Time
+	for _, writer := range epitaph.GetManagedFields() {
+		if writer.Time == nil || writer.FieldsV1 == nil || !writer.Time.After(stored) {
+			continue
+		}
+		var owns struct {
+			Record *struct{} `json:"f:record"`
+		}
+		fields, _ := writer.FieldsV1.MarshalJSON() // fields that cannot be read have no record
+		if json.Unmarshal(fields, &owns) == nil && owns.Record != nil {
+			stored = writer.Time.Time
+		}
+	}
+	return stored
 }
 
 // PodEpitaphList is a list of PodEpitaphs.
@@ -61,8 +95,12 @@ type PodRecord struct {
 	Limits   corev1.ResourceList `json:"limits,omitempty"`
 	// How long it had run: the pod or, once there has been a restart, the container.
 	RanSeconds int64 `json:"ranSeconds,omitempty"`
-	// The restarts before this death, oldest first.
+	// The pod's other restarts, by cause.
 	Earlier []Tally `json:"earlier,omitempty"`
+	// How far the count of restarts has got. Older records lack this.
+	Counted *Counted `json:"counted,omitempty"`
+	// Restarts has an entry for each container, in the order of Counted. It only carries a new verdict's findings to the store.
+	Restarts []Restarts `json:"-"`
 	// When it ended.
 	Time metav1.Time `json:"time"`
 	// Whether the verdict is on a container's restart, in a pod that had not ended.
@@ -80,6 +118,8 @@ type PodRecord struct {
 	// APIOnly where the verdict lacked an agent's evidence, so that evidence which comes late may replace it. Otherwise
 	// Complete. Older records have neither.
 	Evidence Evidence `json:"evidence,omitempty"`
+	// How the pod ended, where it was deleted or evicted in a crash loop. The rest of the record is then about the loop.
+	End *PodEnd `json:"end,omitempty"`
 	// Another pod that caused the end.
 	Culprit *Culprit `json:"culprit,omitempty"`
 	// The most that it was seen to store, where it passed a limit or its node ran short.
@@ -107,7 +147,86 @@ func (r *PodRecord) Tally() Tally {
 	return Tally{Last: r.Time, ReasonCode: r.ReasonCode, Fault: r.Fault, Count: 1, RanSeconds: r.RanSeconds, Requests: r.Requests}
 }
 
-// Tally counts a pod's deaths of one cause on one day, in UTC.
+// Latest returns the record as that of the pod's latest death. It differs only where the record has an End.
+func (r *PodRecord) Latest() *PodRecord {
+	end := r.End
+	if end == nil {
+		return r
+	}
+	return &PodRecord{
+		PodName: r.PodName, PodUID: r.PodUID, NodeName: r.NodeName, Owner: r.Owner, Controller: r.Controller, Labels: r.Labels,
+		Started: r.Started, Time: end.Time, ReasonCode: end.ReasonCode, Reason: end.Reason, Caller: end.Caller,
+		Fault: end.Fault, Retryable: end.Retryable, Evidence: end.Evidence, Requests: end.Requests, RanSeconds: end.RanSeconds,
+	}
+}
+
+// PodEnd is a verdict on the end of a pod. Its fields are as in a record.
+type PodEnd struct {
+	Time       metav1.Time         `json:"time"`
+	ReasonCode ReasonCode          `json:"reasonCode"`
+	Reason     string              `json:"reason"`
+	Caller     string              `json:"caller"`
+	Fault      Fault               `json:"fault"`
+	Retryable  Retryable           `json:"retryable"`
+	Evidence   Evidence            `json:"evidence,omitempty"`
+	Requests   corev1.ResourceList `json:"requests,omitempty"`
+	RanSeconds int64               `json:"ranSeconds,omitempty"`
+}
+
+// Counted keeps a restart from being counted twice.
+type Counted struct {
+	// The restarts of each container that the record has seen, in the order of the spec, init containers first.
+	Restarts []int32 `json:"restarts,omitempty"`
+	// How many of those that came after the record was made were no death of their own.
+	Routine int32 `json:"routine,omitempty"`
+}
+
+// Restarts is what a pod's status shows of one container's restarts.
+type Restarts struct {
+	Container string `json:"-"`
+	Count     int32  `json:"-"`
+	// Latest is the latest of them. Judged says that the record's verdict is about it.
+	Latest Tally `json:"-"`
+	Judged bool  `json:"-"`
+	// LatestRoutine says that it is no death of its own. EarlierRoutine says so of those before it that are not yet counted.
+	LatestRoutine  bool `json:"-"`
+	EarlierRoutine bool `json:"-"`
+}
+
+// Trimmed counts the deaths in records that were trimmed as repeats.
+//
+// +structType=atomic
+type Trimmed struct {
+	// Differs for each value that this field has had.
+	ID string `json:"id"`
+	// How many records those were.
+	Records int32   `json:"records"`
+	Deaths  []Tally `json:"deaths,omitempty"`
+	// The labels in which they differed from this record.
+	MixedLabels []string `json:"mixedLabels,omitempty"`
+	// Whether they had other controllers, as a CronJob has several Jobs.
+	MixedControllers bool `json:"mixedControllers,omitempty"`
+	// Pods that may get a record again, by a hash of their UID, with how many of their deaths are counted.
+	Pods map[string]Progress `json:"pods,omitempty"`
+	// Pods that have lately ended for good. All of their deaths are counted here.
+	EndedPods []string `json:"endedPods,omitempty"`
+	// The IDs of other records' "trimmed" that are counted here. Those records may have yet to be deleted.
+	Absorbed []string `json:"absorbed,omitempty"`
+}
+
+// Progress says how far a pod's life had got: first the number of its deaths that are of no one container, such as its end, and
+// then each container's restarts, as in Counted.
+type Progress []int32
+
+// Deaths is the sum.
+func (p Progress) Deaths() (sum int32) {
+	for _, deaths := range p {
+		sum += deaths
+	}
+	return sum
+}
+
+// Tally counts deaths of one cause.
 type Tally struct {
 	Last       metav1.Time `json:"last"`
 	ReasonCode ReasonCode  `json:"reasonCode"`
@@ -116,6 +235,13 @@ type Tally struct {
 	// The sum for those whose length is known.
 	RanSeconds int64               `json:"ranSeconds,omitempty"`
 	Requests   corev1.ResourceList `json:"requests,omitempty"`
+	// When they happened, oldest first, in seconds: AGO/RAN for one death, and AGO/RAN/COUNT/LENGTH for some within a span of
+	// time. AGO is the time before "last". A tally without this is of one day, in UTC.
+	Times string `json:"times,omitempty"`
+	// Whether they are restarts from before the pod had this record, known only from the kubelet's count.
+	BeforeRecord bool `json:"beforeRecord,omitempty"`
+	// For those, which container's they are, from 1, in the order of "counted".
+	Container int32 `json:"container,omitempty"`
 }
 
 // Evidence says what a verdict could draw on.

@@ -3,12 +3,14 @@ package apiclient
 import (
 	"context"
 	"encoding/json"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/gentype"
+	k8smetadata "k8s.io/client-go/metadata"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 )
@@ -94,12 +96,46 @@ func (c *Client) ChangePodRecord(
 	return stored, err
 }
 
-// AnnotatePodRecord sets one annotation. A record that is gone is no error.
+// bookkeeper is the field manager of the writes that leave a record's verdict as it is, so that api.StoredAt passes over them.
+const bookkeeper = "epitaph-trimmer"
+
+// patchStep is one step of a JSON patch.
+type patchStep[T any] struct {
+	Op    string `json:"op"`
+	Path  string `json:"path"`
+	Value T      `json:"value"`
+}
+
+// AnnotatePodRecord sets one annotation.
 func (c *Client) AnnotatePodRecord(ctx context.Context, record metav1.Object, key, value string) error {
 	meta := patchMeta{UID: record.GetUID(), Annotations: setting(map[string]string{key: value})}
 	patch, _ := json.Marshal(map[string]patchMeta{"metadata": meta}) // it has no field that can fail
-	_, err := c.podRecords(record.GetNamespace()).Patch(ctx, record.GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
-	return IgnoreStale(err)
+	options := metav1.PatchOptions{FieldManager: bookkeeper}
+	_, err := c.podRecords(record.GetNamespace()).Patch(ctx, record.GetName(), types.MergePatchType, patch, options)
+	return err
+}
+
+// SetTrimmed replaces the field "trimmed" of a PodEpitaph that has not changed since it was read, and returns the result. The API
+// server gives the write up after the timeout.
+func (c *Client) SetTrimmed(
+	ctx context.Context, record metav1.Object, trimmed *api.Trimmed, timeout time.Duration,
+) (*api.PodEpitaph, error) {
+	// Neither step has a field that can fail.
+	ifUnchanged, _ := json.Marshal(patchStep[string]{"replace", "/metadata/resourceVersion", record.GetResourceVersion()})
+	set, _ := json.Marshal(patchStep[*api.Trimmed]{"add", "/trimmed", trimmed})
+	patch, _ := json.Marshal([]json.RawMessage{ifUnchanged, set})
+	stored := &api.PodEpitaph{}
+	err := c.records.Patch(types.JSONPatchType).
+		Namespace(record.GetNamespace()).Resource("podepitaphs").Name(record.GetName()).
+		Param("fieldManager", bookkeeper).Timeout(timeout).Body(patch).
+		Do(ctx).Into(stored)
+	return stored, err
+}
+
+// DeletePodRecord deletes a PodEpitaph that has not changed since it was read.
+func (c *Client) DeletePodRecord(ctx context.Context, record metav1.Object) error {
+	options := metav1.NewRVDeletionPrecondition(record.GetResourceVersion())
+	return c.podRecords(record.GetNamespace()).Delete(ctx, record.GetName(), *options)
 }
 
 // StoreLastWords creates or replaces a PodLastWords, without reading it.
@@ -110,18 +146,28 @@ func (c *Client) StoreLastWords(ctx context.Context, words *api.PodLastWords) er
 	if !apierrors.IsAlreadyExists(err) {
 		return err
 	}
-	type step struct {
-		Op    string        `json:"op"`
-		Path  string        `json:"path"`
-		Value api.LastWords `json:"value"`
-	}
-	patch, _ := json.Marshal([]step{{"replace", "/words", words.Words}}) // it has no field that can fail
+	patch, _ := json.Marshal([]patchStep[api.LastWords]{{"replace", "/words", words.Words}}) // it has no field that can fail
 	_, err = client.Patch(ctx, words.Name, types.JSONPatchType, patch, metav1.PatchOptions{})
+	if apierrors.IsNotFound(err) { // they were those of a record that had been deleted
+		_, err = client.Create(ctx, words, metav1.CreateOptions{})
+	}
 	return err
 }
 
-// DeletePodRecord deletes a PodEpitaph. One that is gone or replaced is no error.
-func (c *Client) DeletePodRecord(ctx context.Context, record metav1.Object) error {
-	options := metav1.NewPreconditionDeleteOptions(string(record.GetUID()))
-	return IgnoreStale(c.podRecords(record.GetNamespace()).Delete(ctx, record.GetName(), *options))
+func (c *Client) lastWordsMetadata() k8smetadata.Getter {
+	return c.metadata.Resource(api.GroupVersion.WithResource("podlastwords"))
+}
+
+// DisownLastWords removes the owner references of a PodLastWords. One that is gone is no error.
+func (c *Client) DisownLastWords(ctx context.Context, words metav1.Object) error {
+	patch := []byte(`{"metadata": {"ownerReferences": null}}`)
+	client := c.lastWordsMetadata().Namespace(words.GetNamespace())
+	_, err := client.Patch(ctx, words.GetName(), types.MergePatchType, patch, metav1.PatchOptions{})
+	return IgnoreStale(err)
+}
+
+// DeleteLastWords deletes a PodLastWords. One that is gone or has changed is no error.
+func (c *Client) DeleteLastWords(ctx context.Context, words metav1.Object) error {
+	options := metav1.NewRVDeletionPrecondition(words.GetResourceVersion())
+	return IgnoreStale(c.lastWordsMetadata().Namespace(words.GetNamespace()).Delete(ctx, words.GetName(), *options))
 }

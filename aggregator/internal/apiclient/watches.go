@@ -9,8 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/cache"
-
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 )
 
 // listPageSize bounds the objects that are held in full, with two pages at a time.
@@ -63,11 +61,16 @@ func (w Watch) Shrunk(shrink func(runtime.Object) runtime.Object) cache.ListerWa
 	return &cache.ListWatch{ListWithContextFunc: list, WatchFuncWithContext: w.source.WatchWithContext}
 }
 
-// PodRecordWatch lists and watches the PodEpitaphs, as PartialObjectMetadata.
-func (c *Client) PodRecordWatch() cache.ListerWatcher {
-	records := c.metadata.Resource(api.GroupVersion.WithResource("podepitaphs"))
+// PodRecordWatch lists and watches the PodEpitaphs.
+func (c *Client) PodRecordWatch() Watch {
+	return Watch{cache.NewListWatchFromClient(c.records, "podepitaphs", "", fields.Everything())}
+}
+
+// LastWordsWatch lists and watches the PodLastWords as PartialObjectMetadata, and so without the words.
+func (c *Client) LastWordsWatch() Watch {
+	words := c.lastWordsMetadata()
 	list := func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {
-		return records.List(ctx, options)
+		return words.List(ctx, options)
 	}
-	return &cache.ListWatch{ListWithContextFunc: list, WatchFuncWithContext: records.Watch}
+	return Watch{&cache.ListWatch{ListWithContextFunc: list, WatchFuncWithContext: words.Watch}}
 }

@@ -18,7 +18,7 @@ import (
 )
 
 // A record with last words leaves this much of its room to them, so that the two take no more than a record alone may.
-const maxLastWordsBytes, lastWordsMetadataBytes = 2048, 1100
+const maxLastWordsBytes, lastWordsMetadataBytes = 2048, 800
 
 // A namespace's choice is remembered for a moment, so that a storm asks once.
 const maxNamespaces, optOutAge = 1024, 5 * time.Second
@@ -80,12 +80,12 @@ func (s *Store) SaveWithLastWords(ctx context.Context, pod *corev1.Pod, record a
 	}
 	record.HasLastWords = allowed
 	saved, err := s.save(ctx, pod, record)
-	if saved == nil || !allowed {
+	if saved == nil || !allowed || saved.Record.End != nil { // a crash loop keeps the words of its crash
 		return err
 	}
-	owner := metav1.OwnerReference{APIVersion: api.GroupVersion.String(), Kind: "PodEpitaph", Name: saved.Name, UID: saved.UID}
+	// They get no owner reference: Kubernetes' garbage collector has one slow queue for the whole cluster. The Trimmer deletes them.
 	err = s.Client.StoreLastWords(ctx, &api.PodLastWords{
-		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: saved.Name, OwnerReferences: []metav1.OwnerReference{owner}},
+		ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: saved.Name},
 		Words:      fitWords(*words),
 	})
 	return s.unlessRefused(pod, err)

@@ -28,7 +28,7 @@ func (v Verdict) addCost(record *api.PodRecord, pod *corev1.Pod, e Evidence) {
 	}
 	var ran time.Duration
 	if started := pod.Status.StartTime; started != nil && !v.Time.IsZero() {
-		ran = v.Time.Sub(started.Time)
+		ran = v.Time.Sub(workBegan(pod, started.Time))
 	}
 	for _, r := range lastRuns(pod, e) {
 		if r.spec.Name != v.Container {
@@ -48,7 +48,25 @@ func (v Verdict) addCost(record *api.PodRecord, pod *corev1.Pod, e Evidence) {
 	record.Image = text.Clean(image, maxImageBytes)
 	record.Requests = computeResources(requests)
 	record.Limits = computeResources(limits)
-	record.RanSeconds = int64(max(ran, 0).Round(time.Second).Seconds())
+	record.RanSeconds = wholeSeconds(ran)
+}
+
+func wholeSeconds(d time.Duration) int64 { return int64(max(d, 0).Round(time.Second).Seconds()) }
+
+// workBegan is when the oldest work that ends with a pod began. What a container did before its last restart was lost then.
+func workBegan(pod *corev1.Pod, started time.Time) time.Time {
+	var restarts []time.Time
+	for _, status := range pod.Status.ContainerStatuses {
+		last := status.LastTerminationState.Terminated
+		if status.RestartCount == 0 || last == nil {
+			return started
+		}
+		restarts = append(restarts, later(last.FinishedAt.Time, started))
+	}
+	if len(restarts) == 0 {
+		return started
+	}
+	return slices.MinFunc(restarts, time.Time.Compare)
 }
 
 // computeResources keeps CPU, memory and the first few devices, whose names have a domain.

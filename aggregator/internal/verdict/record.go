@@ -34,6 +34,7 @@ func (v Verdict) Record(pod *corev1.Pod, e Evidence) api.PodRecord {
 	}
 	record.Started = pod.Status.StartTime
 	v.addCost(&record, pod, e)
+	record.Restarts = v.restarts(&record, pod, e)
 	record.Controller = podstate.Controller(pod)
 	record.Peaks = e.peaks()
 	note := func(at time.Time, format string, args ...any) {
@@ -51,7 +52,7 @@ func (v Verdict) Record(pod *corev1.Pod, e Evidence) api.PodRecord {
 	note(e.DeletedAt, "The pod's deletion was asked for.")
 
 	for _, r := range lastRuns(pod, e) {
-		if !r.over() {
+		if !r.over() || v.isOnPrevious(r, e) {
 			r = r.previous(e)
 		}
 		if !r.over() {

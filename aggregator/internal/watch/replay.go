@@ -2,7 +2,6 @@ package watch
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -15,11 +14,21 @@ import (
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-// changedSince goes by the API server's clock. A record's own time can be much earlier than its storing.
-func changedSince(record metav1.Object, since time.Time) bool {
-	since = since.Truncate(time.Second)
-	changed := func(f metav1.ManagedFieldsEntry) bool { return f.Time != nil && !f.Time.Time.Before(since) }
-	return !record.GetCreationTimestamp().Time.Before(since) || slices.ContainsFunc(record.GetManagedFields(), changed)
+// storedSince goes by the API server's clock. A record's own time can be much earlier than its storing.
+func storedSince(record metav1.Object, since time.Time) bool {
+	return !api.StoredAt(record).Before(since.Truncate(time.Second))
+}
+
+// verdictsSince returns the verdicts in a record that a watcher may have missed. A pod's end is no reason to tell again of the
+// crash before it.
+func verdictsSince(e *api.PodEpitaph, since time.Time) (verdicts []*api.PodEpitaph) {
+	if !storedSince(e, since) {
+		return nil
+	}
+	if e.Record.End != nil && !e.Record.Time.Time.Before(since.Truncate(time.Second)) {
+		verdicts = append(verdicts, e)
+	}
+	return append(verdicts, &api.PodEpitaph{ObjectMeta: e.ObjectMeta, Record: *e.Record.Latest()})
 }
 
 // replay reads the records page by page, which is why it does not sort them.
@@ -35,15 +44,17 @@ func (w *watcher) replay(ctx context.Context, since time.Time) error {
 	var err error
 	if among(w.kinds, "pod_verdict") {
 		err = w.Client.EachPodRecord(ctx, w.namespace, func(e *api.PodEpitaph) error {
-			if !changedSince(e, since) {
-				return nil
+			for _, verdict := range verdictsSince(e, since) {
+				if err := send(announce.PodEvent(verdict), verdict.Record.Time); err != nil {
+					return err
+				}
 			}
-			return send(announce.PodEvent(e), e.Record.Time)
+			return nil
 		})
 	}
 	if err == nil && w.namespace == "" && among(w.kinds, "node_verdict") {
 		err = w.Client.EachNodeRecord(ctx, func(e *api.NodeEpitaph) error {
-			if !changedSince(e, since) || e.Record.Outcome == api.OutcomePending {
+			if !storedSince(e, since) || e.Record.Outcome == api.OutcomePending {
 				return nil
 			}
 			return send(announce.NodeEvent(e), e.Record.Time)

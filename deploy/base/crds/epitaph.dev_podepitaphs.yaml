@@ -142,6 +142,23 @@ spec:
                 - name
                 - uid
                 type: object
+              counted:
+                description: How far the count of restarts has got. Older records
+                  lack this.
+                properties:
+                  restarts:
+                    description: The restarts of each container that the record has
+                      seen, in the order of the spec, init containers first.
+                    items:
+                      format: int32
+                      type: integer
+                    type: array
+                  routine:
+                    description: How many of those that came after the record was
+                      made were no death of their own.
+                    format: int32
+                    type: integer
+                type: object
               culprit:
                 description: Another pod that caused the end.
                 properties:
@@ -161,11 +178,19 @@ spec:
                 - podUID
                 type: object
               earlier:
-                description: The restarts before this death, oldest first.
+                description: The pod's other restarts, by cause.
                 items:
-                  description: Tally counts a pod's deaths of one cause on one day,
-                    in UTC.
+                  description: Tally counts deaths of one cause.
                   properties:
+                    beforeRecord:
+                      description: Whether they are restarts from before the pod had
+                        this record, known only from the kubelet's count.
+                      type: boolean
+                    container:
+                      description: For those, which container's they are, from 1,
+                        in the order of "counted".
+                      format: int32
+                      type: integer
                     count:
                       format: int32
                       type: integer
@@ -193,6 +218,11 @@ spec:
                       description: ResourceList is a set of (resource name, quantity)
                         pairs.
                       type: object
+                    times:
+                      description: |-
+                        When they happened, oldest first, in seconds: AGO/RAN for one death, and AGO/RAN/COUNT/LENGTH for some within a span of
+                        time. AGO is the time before "last". A tally without this is of one day, in UTC.
+                      type: string
                   required:
                   - count
                   - fault
@@ -200,6 +230,52 @@ spec:
                   - reasonCode
                   type: object
                 type: array
+              end:
+                description: How the pod ended, where it was deleted or evicted in
+                  a crash loop. The rest of the record is then about the loop.
+                properties:
+                  caller:
+                    type: string
+                  evidence:
+                    description: Evidence says what a verdict could draw on.
+                    type: string
+                  fault:
+                    description: Fault says whose fault a death was.
+                    type: string
+                  ranSeconds:
+                    format: int64
+                    type: integer
+                  reason:
+                    type: string
+                  reasonCode:
+                    description: ReasonCode names a cause of death. Later releases
+                      add codes.
+                    type: string
+                  requests:
+                    additionalProperties:
+                      anyOf:
+                      - type: integer
+                      - type: string
+                      pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                      x-kubernetes-int-or-string: true
+                    description: ResourceList is a set of (resource name, quantity)
+                      pairs.
+                    type: object
+                  retryable:
+                    description: Retryable says whether the cause lay outside the
+                      pod, so that the same spec may succeed.
+                    type: string
+                  time:
+                    format: date-time
+                    type: string
+                required:
+                - caller
+                - fault
+                - reason
+                - reasonCode
+                - retryable
+                - time
+                type: object
               evidence:
                 description: |-
                   APIOnly where the verdict lacked an agent's evidence, so that evidence which comes late may replace it. Otherwise
@@ -569,6 +645,107 @@ spec:
             - retryable
             - time
             type: object
+          trimmed:
+            description: The deaths of earlier pods of the same owner, whose records
+              were trimmed.
+            properties:
+              absorbed:
+                description: The IDs of other records' "trimmed" that are counted
+                  here. Those records may have yet to be deleted.
+                items:
+                  type: string
+                type: array
+              deaths:
+                items:
+                  description: Tally counts deaths of one cause.
+                  properties:
+                    beforeRecord:
+                      description: Whether they are restarts from before the pod had
+                        this record, known only from the kubelet's count.
+                      type: boolean
+                    container:
+                      description: For those, which container's they are, from 1,
+                        in the order of "counted".
+                      format: int32
+                      type: integer
+                    count:
+                      format: int32
+                      type: integer
+                    fault:
+                      description: Fault says whose fault a death was.
+                      type: string
+                    last:
+                      format: date-time
+                      type: string
+                    ranSeconds:
+                      description: The sum for those whose length is known.
+                      format: int64
+                      type: integer
+                    reasonCode:
+                      description: ReasonCode names a cause of death. Later releases
+                        add codes.
+                      type: string
+                    requests:
+                      additionalProperties:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      description: ResourceList is a set of (resource name, quantity)
+                        pairs.
+                      type: object
+                    times:
+                      description: |-
+                        When they happened, oldest first, in seconds: AGO/RAN for one death, and AGO/RAN/COUNT/LENGTH for some within a span of
+                        time. AGO is the time before "last". A tally without this is of one day, in UTC.
+                      type: string
+                  required:
+                  - count
+                  - fault
+                  - last
+                  - reasonCode
+                  type: object
+                type: array
+              endedPods:
+                description: Pods that have lately ended for good. All of their deaths
+                  are counted here.
+                items:
+                  type: string
+                type: array
+              id:
+                description: Differs for each value that this field has had.
+                type: string
+              mixedControllers:
+                description: Whether they had other controllers, as a CronJob has
+                  several Jobs.
+                type: boolean
+              mixedLabels:
+                description: The labels in which they differed from this record.
+                items:
+                  type: string
+                type: array
+              pods:
+                additionalProperties:
+                  description: |-
+                    Progress says how far a pod's life had got: first the number of its deaths that are of no one container, such as its end, and
+                    then each container's restarts, as in Counted.
+                  items:
+                    format: int32
+                    type: integer
+                  type: array
+                description: Pods that may get a record again, by a hash of their
+                  UID, with how many of their deaths are counted.
+                type: object
+              records:
+                description: How many records those were.
+                format: int32
+                type: integer
+            required:
+            - id
+            - records
+            type: object
+            x-kubernetes-map-type: atomic
         required:
         - record
         type: object

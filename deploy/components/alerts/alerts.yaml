@@ -97,6 +97,14 @@ spec:
             summary: A bound has dropped evidence, so some verdicts may be Unknown
             description: "See: kubectl epitaph watch -A --kind loss"
             runbook_url: docs/on-call.md#epitaphevidencelost
+        # A repeat that is trimmed keeps its count in another record, and so is no loss.
+        - alert: EpitaphRecordsLost
+          expr: sum by (cause) (increase(epitaph_pod_records_lost_total{cause=~"refused|trimmed"}[15m])) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: "Records of pods' deaths are being {{ $labels.cause }}, so the history lacks them"
+            description: "See: kubectl epitaph report -A"
+            runbook_url: docs/on-call.md#epitaphrecordslost
         - alert: EpitaphPaused
           expr: max(epitaph_paused) == 1
           for: 4h

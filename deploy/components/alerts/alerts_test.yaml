@@ -47,6 +47,29 @@ tests:
         eval_time: 62m
         exp_samples: [{labels: '{alertname="EpitaphNodePanicked"}', value: 1}]
       - {expr: ALERTS, eval_time: 85m, exp_samples: []}
+  - name: records
+    interval: 1m
+    input_series:
+      - {series: 'epitaph_leader{instance="a"}', values: 1x90}
+      - {series: 'epitaph_pod_records_lost_total{instance="a", cause="repeat"}', values: 0+100x90}
+      - {series: 'epitaph_pod_records_refused_total{instance="a", reason="Forbidden"}', values: 0+1x90}
+      - {series: 'epitaph_pod_records_lost_total{instance="a", cause="refused"}', values: 0x20 1x70}
+      - {series: 'epitaph_pod_records_lost_total{instance="a", cause="trimmed"}', values: 0x50 9x40}
+    promql_expr_test:
+      - {expr: ALERTS, eval_time: 20m, exp_samples: []}
+      - expr: count by (alertname, cause) (ALERTS{alertstate="firing"})
+        eval_time: 52m
+        exp_samples: [{labels: '{alertname="EpitaphRecordsLost", cause="trimmed"}', value: 1}]
+      - {expr: ALERTS, eval_time: 80m, exp_samples: []}
+    alert_rule_test:
+      - alertname: EpitaphRecordsLost
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: warning, cause: refused}
+            exp_annotations:
+              summary: Records of pods' deaths are being refused, so the history lacks them
+              description: "See: kubectl epitaph report -A"
+              runbook_url: docs/on-call.md#epitaphrecordslost
   - name: coverage
     interval: 1m
     input_series:

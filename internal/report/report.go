@@ -8,8 +8,10 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
 	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/tally"
 )
 
 // maxDays bounds the trend.
@@ -24,12 +26,20 @@ type Report struct {
 	// Incomplete says what is missing, as where the records do not reach back to Since.
 	Incomplete []string `json:"incomplete,omitempty"`
 	Total      Sum      `json:"total"`
+	// Range is nil where the records tell exactly how many of their deaths belong in the report.
+	Range *Range `json:"range,omitempty"`
 	// Platform is the part that was the fault of a node, a neighbor or an operator.
 	Platform  Sum        `json:"platform"`
 	Causes    []Cause    `json:"causes"`
 	Workloads []Workload `json:"workloads"`
 	Days      []Day      `json:"days"`
 	Nodes     []Node     `json:"nodes"`
+}
+
+// Range bounds a number of deaths.
+type Range struct {
+	Least int `json:"least"`
+	Most  int `json:"most"`
 }
 
 // Sum is a number of deaths, and the work that was lost in them: requests times the time run.
@@ -74,17 +84,22 @@ type Day struct {
 type Input struct {
 	Namespace    string
 	Since, Until time.Time
-	Records      []api.PodEpitaph
+	// Records are all of each namespace, since one may count the deaths of another.
+	Records []api.PodEpitaph
+	// Selector is on the pods' kept labels. It may be nil.
+	Selector labels.Selector
 	// Counts says whether deaths with this fault are wanted.
 	Counts func(api.Fault) bool
 	// Pods are those that exist.
 	Pods []Placement
 }
 
-// deaths are a tally, and the record that has it.
+// deaths are a span, and the record that has it.
 type deaths struct {
-	api.Tally
+	tally.Span
 	of *api.PodEpitaph
+	// trimmed says that they are not those of the record's own pod.
+	trimmed bool
 }
 
 func (d deaths) workload() api.Workload {
@@ -118,26 +133,10 @@ func (d deaths) sum() Sum {
 	return sum
 }
 
-// collect leaves out a success that has a record because a process in it crashed.
-func (in Input) collect() (all []deaths) {
-	for i := range in.Records {
-		e := &in.Records[i]
-		tallies := slices.Clone(e.Record.Earlier)
-		if e.Record.ReasonCode != api.Completed || e.Record.Restart {
-			tallies = append(tallies, e.Record.Tally())
-		}
-		for _, tally := range tallies {
-			if !tally.Last.Time.Before(in.Since) && in.Counts(tally.Fault) {
-				all = append(all, deaths{tally, e})
-			}
-		}
-	}
-	return all
-}
-
 // Make adds everything up.
 func Make(in Input) Report {
-	all := in.collect()
+	found := in.collect()
+	all := found.deaths
 	r := Report{
 		Namespace: in.Namespace, Since: in.Since, Until: in.Until,
 		Causes: byCause(all), Workloads: byWorkload(all), Days: byDay(all, in.Since, in.Until), Nodes: deadlyNodes(all, in.Pods),
@@ -148,6 +147,8 @@ func Make(in Input) Report {
 			r.Platform.add(d.sum())
 		}
 	}
+	r.Range = found.bounds()
+	r.Incomplete = append(missing(in.Records, in.Since, in.Until), found.doubts()...)
 	return r
 }
 
@@ -215,11 +216,18 @@ func byDay(all []deaths, since, until time.Time) []Day {
 	for i := range days {
 		days[i].Date = first.Add(time.Duration(i) * day).Format(time.DateOnly)
 	}
+	indexOf := func(t time.Time) int { return min(max(int(t.Sub(first)/day), 0), count-1) } // a node's clock may be ahead
 	for _, d := range all {
-		i := min(max(int(d.Last.Sub(first)/day), 0), count-1) // a node's clock may be ahead
-		days[i].Deaths += int(d.Count)
-		if d.platformsFault() {
-			days[i].PlatformDeaths += int(d.Count)
+		rest := d.Span
+		for i, lastDay := indexOf(d.First), indexOf(d.Last); i <= lastDay; i++ {
+			today := rest
+			if i < lastDay {
+				today, rest = rest.Split(first.Add(time.Duration(i+1) * day))
+			}
+			days[i].Deaths += int(today.Count)
+			if d.platformsFault() {
+				days[i].PlatformDeaths += int(today.Count)
+			}
 		}
 	}
 	return days

@@ -61,7 +61,7 @@ func fleet(dies func(node, job int) api.ReasonCode) Report {
 	var pods []Placement
 	for i := range 400 {
 		node, job := i/20, i%5
-		p := Placement{Pod: types.UID(fmt.Sprint("pod", i)), Controller: types.UID(fmt.Sprint(job)), Node: fmt.Sprint("node", node)}
+		p := Placement{Namespace: "batch", Pod: types.UID(fmt.Sprint("pod", i)), Controller: types.UID(fmt.Sprint(job)), Node: fmt.Sprint("node", node)}
 		pods = append(pods, p)
 		if code := dies(node, job); code != "" {
 			e := died(fmt.Sprint("Job/", job), code, 0)
@@ -112,6 +112,34 @@ func TestABrokenJobDoesNotConvictItsOnlyNode(t *testing.T) {
 	}
 }
 
+func TestPodsThatClaimAnotherNamespacesOwnerConvictNoNode(t *testing.T) {
+	var records []api.PodEpitaph
+	var pods []Placement
+	for i := range 50 {
+		e := died("Job/pinned", api.Crashed, 0)
+		e.Record.PodUID, e.Record.NodeName = types.UID(fmt.Sprint("dead", i)), "node0"
+		records = append(records, e)
+		pods = append(pods, Placement{Namespace: "hostile", Pod: types.UID(fmt.Sprint("well", i)), Controller: "pinned", Node: fmt.Sprint("node", i)})
+	}
+	if got := week(records, pods...).Nodes; len(got) != 0 {
+		t.Errorf("got %v", got)
+	}
+}
+
+func TestAnEarlierReleasesDayIsNotCountedWholeInAnHour(t *testing.T) {
+	loop := died("Deployment/web", api.Crashed, time.Minute)
+	loop.CreationTimestamp = metav1.NewTime(now.Add(-12 * time.Hour))
+	loop.Record.Restart = true
+	loop.Record.Earlier = []api.Tally{{Last: metav1.NewTime(now.Add(-6 * time.Minute)), ReasonCode: api.Crashed, Count: 143}}
+	r := Make(Input{Since: now.Add(-time.Hour), Until: now, Records: []api.PodEpitaph{loop}, Counts: func(api.Fault) bool { return true }})
+	if r.Total.Deaths != 12 || !strings.Contains(strings.Join(r.Incomplete, " "), "between 1 and 144 deaths") {
+		t.Errorf("got %d, and %q", r.Total.Deaths, r.Incomplete)
+	}
+	if r := week([]api.PodEpitaph{loop}); r.Total.Deaths != 144 || r.Incomplete != nil {
+		t.Errorf("in a week: got %d, and %q", r.Total.Deaths, r.Incomplete)
+	}
+}
+
 func TestANodeIsNamedWhereOnlyDeadPodsAreKnown(t *testing.T) {
 	var records []api.PodEpitaph
 	for i := range 60 {
@@ -141,10 +169,11 @@ func TestTrimmingIsTold(t *testing.T) {
 		{nil, 30 * day, "before 2026-03-01 12:00 UTC are missing: --record-max-age"},
 		{record(0, api.KeptForAnnotation, "720h"), 30 * day, ""},
 		{record(0, api.KeptForAnnotation, "24h"), 7 * day, "before 2026-03-07 12:00 UTC"},
-		{record(2*day, api.EarlierTrimmedAnnotation, "true"), 7 * day, "batch, deaths before 2026-03-06 12:00 UTC are missing: --record-max-count"},
+		{record(2*day, api.EarlierTrimmedAnnotation, "true"), 7 * day, "batch, some deaths up to 2026-03-06 12:00 UTC are missing: --record-max-count"},
+		{record(0, api.EarlierTrimmedAnnotation, "2026-03-05T01:00:00Z"), 7 * day, "up to 2026-03-05 01:00 UTC"},
 		{record(2*day, api.EarlierTrimmedAnnotation, "true"), day, ""},
 	} {
-		got := strings.Join(Incomplete(c.records, now.Add(-c.period), now), " ")
+		got := strings.Join(missing(c.records, now.Add(-c.period), now), " ")
 		if !strings.Contains(got, c.want) || c.want == "" && got != "" {
 			t.Errorf("%+v: got %q", c, got)
 		}

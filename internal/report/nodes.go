@@ -23,17 +23,23 @@ type Node struct {
 
 // Placement is where a pod is, or was.
 type Placement struct {
-	Pod types.UID
+	Namespace string
+	Pod       types.UID
 	// Controller is empty for a pod without one.
 	Controller types.UID
 	Node       string
 }
 
-// peers names the pods of the same controller.
-func (p Placement) peers() types.UID { return cmp.Or(p.Controller, p.Pod) }
+// peers are the pods of one controller. A pod may claim any owner, so that of another namespace makes it no peer.
+type peers struct {
+	namespace  string
+	controller types.UID
+}
+
+func (p Placement) peers() peers { return peers{p.Namespace, cmp.Or(p.Controller, p.Pod)} }
 
 // everyone names all pods.
-const everyone types.UID = ""
+var everyone = peers{}
 
 // spread counts pods by node.
 type spread map[string]float64
@@ -49,17 +55,17 @@ func deadlyNodes(all []deaths, living []Placement) []Node {
 	dead := map[Placement]api.Fault{}
 	for _, d := range all {
 		r := &d.of.Record
-		p := Placement{Pod: r.PodUID, Node: r.NodeName}
+		p := Placement{Namespace: d.of.Namespace, Pod: r.PodUID, Node: r.NodeName}
 		if controller := cmp.Or(r.Controller, r.Owner); controller != nil {
 			p.Controller = controller.UID
 		}
-		if p.Node != "" && d.Fault != api.FaultOperator {
+		if p.Node != "" && !d.trimmed && d.Fault != api.FaultOperator {
 			placements[p.Pod] = p
 			dead[p] = d.Fault
 		}
 	}
 	observed := spread{}
-	deathsAmong := map[types.UID]float64{}
+	deathsAmong := map[peers]float64{}
 	for p, fault := range dead {
 		observed[p.Node]++
 		if fault == api.FaultNode || fault == api.FaultNeighbor {
@@ -84,8 +90,8 @@ func deadlyNodes(all []deaths, living []Placement) []Node {
 }
 
 // shareOut spreads the deaths among some peers evenly over those pods. The result has every node that has a pod.
-func shareOut(deathsAmong map[types.UID]float64, placements map[types.UID]Placement) spread {
-	sizes := map[types.UID]float64{everyone: float64(len(placements))}
+func shareOut(deathsAmong map[peers]float64, placements map[types.UID]Placement) spread {
+	sizes := map[peers]float64{everyone: float64(len(placements))}
 	for _, p := range placements {
 		sizes[p.peers()]++
 	}
