@@ -21,7 +21,8 @@ var channelRemedies = map[wire.Reason]string{
 	wire.ReasonNoConfigFS:      "Only eBPF can cover this node.",
 	wire.ReasonNoFlush:         "Only eBPF can cover this node.",
 	wire.ReasonBridge:          "Only eBPF can cover this node.",
-	wire.ReasonOpenVSwitch:     "Only eBPF can cover this node.",
+	wire.ReasonOpenVSwitch:     directRoute,
+	wire.ReasonTunnel:          directRoute,
 	wire.ReasonOneCPU:          "Give the node a second CPU, or leave two to pods without CPUs of their own.",
 	wire.ReasonLockdown:        "Boot with lockdown=integrity, which allows kprobes.",
 	wire.ReasonNoProbes:        "It needs Linux 5.8 with kprobes and perf events, and a privileged agent.",
@@ -31,7 +32,9 @@ var channelRemedies = map[wire.Reason]string{
 	wire.ReasonUnconfirmed:     allowPort,
 }
 
-const allowPort = "Allow UDP 6666 to the aggregators' nodes, without NAT. eBPF can also use TCP 6666. " +
+const directRoute = "A panic may still be heard, but no test can show that. Route the nodes' own addresses past that device."
+
+const allowPort = "Allow UDP 6666 to the aggregators' nodes, without NAT, and run the same release on both sides. eBPF can also use TCP 6666. " +
 	"A test takes up to 15 s after an agent or an aggregator starts."
 
 var riskRemedies = map[string]string{

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc"
@@ -71,7 +72,7 @@ var drillActions = map[string]string{
 }
 
 func printDrill(p *printer, node string, result *epitaphv1.DrillResponse) {
-	p.line("A panic of %s would %sbe heard.", node, onlyIf(!result.GetHeard(), "not "))
+	p.line("A panic of %s %s be heard.", node, prospect(result))
 	p.field("Agent", result.GetProblem())
 	for _, channel := range result.GetCoverage().GetChannels() {
 		p.line("  %-12s%s", channel.GetName()+":", describeTest(channel, result.GetHeard()))
@@ -95,6 +96,22 @@ func printDrill(p *printer, node string, result *epitaphv1.DrillResponse) {
 	}
 	p.line("")
 	p.table(rows)
+}
+
+// prospect is open where eBPF is armed behind a device that defers its packets.
+func prospect(result *epitaphv1.DrillResponse) string {
+	untestable := func(channel *epitaphv1.Channel) bool {
+		reason := wire.Reason(channel.GetReason())
+		return channel.GetName() == wire.EBPF && (reason == wire.ReasonTunnel || reason == wire.ReasonOpenVSwitch)
+	}
+	switch {
+	case result.GetHeard():
+		return "would"
+	case slices.ContainsFunc(result.GetCoverage().GetChannels(), untestable):
+		return "may not"
+	default:
+		return "would not"
+	}
 }
 
 // describeTest gives remedies only where no channel works.

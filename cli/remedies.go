@@ -19,6 +19,7 @@ var remedies = []struct{ sources, pattern, remedy string }{
 	{"exits|limits|disk", "switched off", "Take --ebpf=false from the agent's arguments."},
 	{"exits|limits|signals|oom", "kubepods", "Check that the kubelet runs, and has a kubepods cgroup."},
 	{"exits|limits|disk", "^unsupported|BTF|not supported|not permitted|permission denied|verifier|lockdown", needsBTF},
+	{"bundles|secrets", "no space|too many", "Raise fs.inotify.max_user_watches and fs.inotify.max_user_instances on the node."},
 	{"oom|kmsg", "not permitted|permission denied", privileged},
 	{"layers", "^unsupported|overlay", "Writable layers are measured only where the runtime uses overlays."},
 	{"filesystems|signals", "no such file|not a directory", "Set the agent's --kubelet-root, --pod-logs or --imagefs to this node's folders."},
@@ -41,6 +42,7 @@ var consequences = map[string]string{
 	"exits":      " Until then, verdicts lack signals and their senders.",
 	"limits":     " Until then, verdicts do not name the limit that a container ran into.",
 	"disk":       " Until then, folders are walked, which is slower.",
+	"bundles":    " Until then, last words are withheld where a container has Secrets in its environment.",
 	"thresholds": " Until then there is no forecast.",
 	"netconsole": " Until then, this node is never deleted after a panic.",
 }

@@ -109,7 +109,7 @@ rules:
     verbs: [get]
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [epitaph-ca]
+    resourceNames: [epitaph-ca, epitaph-retries]
     verbs: [get, update]
   - apiGroups: [""]
     resources: [configmaps]

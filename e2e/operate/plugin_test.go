@@ -17,7 +17,7 @@ import (
 
 func testStatus(t *testing.T) {
 	operator := as(t, "operator", lab.Namespace, "--role=epitaph-operator")
-	lab.Plugin(t, "status"+operator, 0, `1 of 1 ready`, `^On a panic: +taint`, `^node1 +v\S+ +15 ok +proven by netconsole$`,
+	lab.Plugin(t, "status"+operator, 0, `1 of 1 ready`, `^On a panic: +taint`, `^node1 +v\S+ +17 ok +proven by netconsole$`,
 		`^node2 .* netconsole unsupported +unsupported \(netconsole: local-aggregator, ebpf: \S+\)$`, `^Note: netconsole on node2`)
 	lab.Plugin(t, "status node1 -o json", 0, `"healthy": true`)
 	lab.Plugin(t, "status node9", 2, "If the Node was deleted")

@@ -53,10 +53,10 @@ var containerScenarios = []scenario{
 	dies("pod-oom", "node1", "exec "+hog, api.PodOOM, api.FaultWorkload, `the pod reached its memory limit of 48 MiB`,
 		func(p *corev1.Pod) { p.Spec.Resources = &corev1.ResourceRequirements{Limits: amount("memory", "48Mi")} }),
 	dies("liveness", "node1", stubborn, api.ProbeFailed, api.FaultWorkload,
-		`failed its liveness probe \("no database"\), and the kubelet stopped it\. It did not exit, and was killed \S+ s after SIGTERM\. `+noHandler,
+		`failed its liveness probe, and the kubelet stopped it\. It did not exit, and was killed \S+ s after SIGTERM\. `+noHandler,
 		func(p *corev1.Pod) { p.Spec.Containers[0].LivenessProbe = failingProbe() }),
 	dies("startup", "node2", polite, api.ProbeFailed, api.FaultWorkload,
-		`failed its startup probe \("no database"\), and the kubelet stopped it\.$`,
+		`failed its startup probe, and the kubelet stopped it\.$`,
 		func(p *corev1.Pod) {
 			p.Spec.Containers[0].StartupProbe = failingProbe()
 			p.Spec.TerminationGracePeriodSeconds = new(int64(60))

@@ -140,7 +140,7 @@ var everydayScenarios = []scenario{
 		`process "seq" wrote to a closed pipe or socket and died of SIGPIPE`),
 	dies("parent", "node1", "sleep 3600 & sleep 1; kill -9 $!; wait $!", api.ApplicationError, api.FaultWorkload,
 		`lost process "sleep" to SIGKILL from within the pod`),
-	dies("sidecar-probe", "node1", stubborn, api.ProbeFailed, api.FaultWorkload, `^Container "proxy" failed its liveness probe \("no database"\)`,
+	dies("sidecar-probe", "node1", stubborn, api.ProbeFailed, api.FaultWorkload, `^Container "proxy" failed its liveness probe,`,
 		func(p *corev1.Pod) {
 			p.Spec.InitContainers = []corev1.Container{container("proxy", stubborn)}
 			p.Spec.InitContainers[0].RestartPolicy = new(corev1.ContainerRestartPolicyAlways)

@@ -162,15 +162,6 @@ var memoryScenarios = []scenario{
 		_, _ = lab.Try(nil, "kubectl", "exec", pod.Name, "--", "sh", "-c", hog) // it dies with the container
 		lab.AwaitRecord(t, pod, api.ContainerOOM, api.FaultWorkload, `An exec, a probe or a hook had started that process\.$`)
 	}},
-	{"lowered-by-rollout", "node1", func(t *testing.T, s scene) {
-		lab.Apply(t, fmt.Sprintf(`{apiVersion: apps/v1, kind: Deployment, metadata: {name: %[1]s}, spec: {selector: {matchLabels: {app: %[1]s}},
- template: {metadata: {labels: {app: %[1]s}}, spec: {nodeName: %s, terminationGracePeriodSeconds: 1, containers: [{name: main, image: %q,
- command: [sh, -c, "dd if=/dev/zero of=/dev/null bs=40M count=1 && sleep 3600"], resources: {limits: {memory: 96Mi}}}]}}}}`, s.name, s.node, lab.Image))
-		t.Cleanup(func() { remove(t, "deployment", s.name) })
-		lab.Run(t, "kubectl", "rollout", "status", "--timeout=5m", "deployment/"+s.name)
-		lab.Run(t, "kubectl", "set", "resources", "deployment/"+s.name, "--limits=memory=32Mi")
-		awaitWhy(t, `The limit was 96 MiB in its owner's last healthy pod\.\n.*Put the limit back to 96Mi`, "deployment/"+s.name)
-	}},
 }
 
 var wordScenarios = []scenario{

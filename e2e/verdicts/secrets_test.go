@@ -130,6 +130,21 @@ var secretScenarios = []scenario{
 		pod := s.create(t, `echo "refused $A" > /tmp/said; exit 1`, s.spec(t, "{}", secretVariable), s.spec(t, "{}", `{terminationMessagePath: /tmp/said}`))
 		demandWords(t, pod, []string{"refused ***"})
 	}},
+	{"secrets-in-a-probe", "node2", func(t *testing.T, s scene) {
+		s.secret(t, `{key: aardvarkwalks}`)
+		const probe = `{livenessProbe: {failureThreshold: 1, timeoutSeconds: 120, exec: {command: [sh, -c, 'echo "$A$((6*7)): connection refused"; exit 1']}}}`
+		plain := s.also("plain").create(t, stubborn, s.spec(t, "{}", probe))
+		secret := s.create(t, stubborn, s.spec(t, "{}", probe), s.spec(t, "{}", secretVariable))
+		for _, pod := range []*corev1.Pod{plain, secret} {
+			lab.AwaitRecord(t, pod, api.ProbeFailed, api.FaultWorkload, `failed its liveness probe \(connection refused\)`)
+		}
+		awaitWhy(t, `\| 42: connection refused`, plain.Name)
+		ours := lab.Run(t, "kubectl", "get", "podepitaphs,podlastwords,pods", "-o", "json") +
+			lab.Run(t, "kubectl", "get", "events", "--field-selector=source=epitaph", "-o", "json")
+		if strings.Contains(ours, "aardvark") {
+			t.Error("the value is in a record, last words, an annotation or an Event")
+		}
+	}},
 	{"secrets-rotated", "node1", func(t *testing.T, s scene) {
 		s.secret(t, `{key: aardvarkwalks}`)
 		pod := s.start(t, untilTold, s.spec(t, secretVolume, wholeMount))

@@ -26,6 +26,8 @@ type StoredVerdict struct {
 	// Subject tells one death from the next, and Basis names the evidence that was at hand.
 	Subject string   `json:"subject"`
 	Basis   []string `json:"basis,omitempty"`
+	// Restarts is how many the pod's containers had had in all, for a verdict on one of them.
+	Restarts int32 `json:"restarts,omitempty"`
 }
 
 // Condition is the form in which it is stored.
@@ -92,6 +94,3 @@ func EndMarks(pod *corev1.Pod) Marks {
 	}
 	return marks
 }
-
-// RemedyKeys are the annotations to remove from a pod whose eviction did not happen.
-func RemedyKeys(pod *corev1.Pod) []string { return EndMarks(pod).Annotations }

@@ -88,9 +88,9 @@ type MemoryUse struct {
 	Files        []Mount `json:"files,omitempty"`
 	// Whether an exec, a probe or a hook had started the process that the kernel chose.
 	ByExec bool `json:"byExec,omitempty"`
-	// A higher limit that the container had before a resize, or in its owner's last healthy pod.
+	// A higher limit that the container had before a resize.
 	EarlierLimitBytes int64 `json:"earlierLimitBytes,omitempty"`
-	// That pod's image, if it was another.
+	// The image of its owner's last healthy pod. Only older records have this.
 	EarlierImage string `json:"earlierImage,omitempty"`
 	// Absent where a higher limit would not help, or nothing shows how much is needed.
 	SuggestedLimitBytes int64 `json:"suggestedLimitBytes,omitempty"`

@@ -45,7 +45,7 @@ func IsOurCondition(kind corev1.PodConditionType) bool {
 const (
 	// KeptForAnnotation is --record-max-age.
 	KeptForAnnotation = "epitaph.dev/kept-for"
-	// EarlierTrimmedAnnotation says that --record-max-count has removed the namespace's records from before this one.
+	// EarlierTrimmedAnnotation is the time up to which --record-max-count has removed some of the namespace's deaths.
 	EarlierTrimmedAnnotation = "epitaph.dev/earlier-trimmed"
 )
 
@@ -141,10 +141,4 @@ const (
 	RetryableTrue    Retryable = "true"
 	RetryableFalse   Retryable = "false"
 	RetryableUnknown Retryable = "unknown"
-)
-
-// What `uninstall` removes from a pod.
-const (
-	RemedyBasisAnnotation = "epitaph.dev/remedy-basis"
-	SilentBootAnnotation  = "epitaph.dev/pod-termination-silent-boot"
 )

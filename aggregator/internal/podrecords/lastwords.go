@@ -32,7 +32,7 @@ type LastWordsPolicy struct {
 	namespaces *cache.LRUExpireCache // whether each allows them
 
 	mu     sync.Mutex
-	owners *lru.Cache // a *rate.Limiter, by UID
+	owners *lru.Cache // a *rate.Limiter, by namespace and UID, since an owner reference can name any UID
 }
 
 // NewLastWordsPolicy returns one that knows no namespace yet.
@@ -41,16 +41,17 @@ func NewLastWordsPolicy() *LastWordsPolicy {
 }
 
 // withinRate counts a death. owner may be nil.
-func (p *LastWordsPolicy) withinRate(owner *api.Owner) bool {
+func (p *LastWordsPolicy) withinRate(namespace string, owner *api.Owner) bool {
 	if owner == nil {
 		return true
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	limiter, known := p.owners.Get(owner.UID)
+	key := namespace + "/" + string(owner.UID)
+	limiter, known := p.owners.Get(key)
 	if !known {
 		limiter = rate.NewLimiter(wordsPerSecond, wordsAtOnce)
-		p.owners.Add(owner.UID, limiter)
+		p.owners.Add(key, limiter)
 	}
 	return limiter.(*rate.Limiter).Allow()
 }
@@ -71,7 +72,7 @@ func (p *LastWordsPolicy) allowedIn(ctx context.Context, client *apiclient.Clien
 
 // SaveWithLastWords is Save, and also stores the words, if there are any and the policy allows.
 func (s *Store) SaveWithLastWords(ctx context.Context, pod *corev1.Pod, record api.PodRecord, words *api.LastWords) error {
-	if words == nil || s.LastWords == nil || !s.LastWords.withinRate(record.Owner) {
+	if words == nil || s.LastWords == nil || !s.LastWords.withinRate(pod.Namespace, record.Owner) {
 		return s.Save(ctx, pod, record)
 	}
 	allowed, err := s.LastWords.allowedIn(ctx, s.Client, pod.Namespace)

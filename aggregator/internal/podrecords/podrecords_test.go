@@ -104,7 +104,7 @@ func TestOnlyAStormsLastWordsAreThinnedOut(t *testing.T) {
 		policy := NewLastWordsPolicy()
 		kept := func(owner *api.Owner, deaths int, every time.Duration) (count int) {
 			for range deaths {
-				if policy.withinRate(owner) {
+				if policy.withinRate("batch", owner) {
 					count++
 				}
 				time.Sleep(every)

@@ -54,7 +54,9 @@ func (s *Store) Save(ctx context.Context, pod *corev1.Pod, record api.PodRecord)
 // save returns nil for a record that was refused.
 func (s *Store) save(ctx context.Context, pod *corev1.Pod, record api.PodRecord) (*api.PodEpitaph, error) {
 	record.Labels = podstate.Labels(pod, s.Labels)
-	likelyNew := pod.Annotations[api.PodReasonAnnotation] == "" && pod.Annotations[api.RestartReasonAnnotation] == ""
+	_, ended := podstate.EndVerdict(pod)
+	_, restarted := podstate.RestartVerdict(pod)
+	likelyNew := !ended && !restarted
 	saved, err := s.Client.ChangePodRecord(ctx, pod.Namespace, Name(pod), likelyNew, func(stored *api.PodEpitaph) bool {
 		before := stored.Record
 		stored.Record = merge(stored, *record.DeepCopy(), time.Now().Add(-s.MaxAge))

@@ -48,6 +48,9 @@ func lastRestart(pod *corev1.Pod, e Evidence) (Verdict, bool) {
 		v.Time = next.StartedAt.Time
 	}
 	v.basis = basis
+	for _, container := range v.restarts(&api.PodRecord{}, pod, e) {
+		v.restartCount += container.Count
+	}
 	v.addLastWords([]run{latest}, e)
 	return v, true
 }

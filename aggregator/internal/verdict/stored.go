@@ -29,7 +29,7 @@ const (
 func (v Verdict) Stored() podstate.StoredVerdict {
 	return podstate.StoredVerdict{
 		Restart: v.Stage == Restarted, Code: v.Code, Reason: v.Reason, Caller: v.Caller, Retryable: v.Retryable,
-		Fault: v.Fault, Routine: v.Routine, Subject: v.subject, Basis: v.basis,
+		Fault: v.Fault, Routine: v.Routine, Subject: v.subject, Basis: v.basis, Restarts: v.restartCount,
 	}
 }
 
@@ -82,7 +82,8 @@ func (v Verdict) Supersedes(earlier podstate.StoredVerdict) bool {
 	}
 	poorer := slices.ContainsFunc(stored, func(part string) bool { return !slices.Contains(v.basis, part) })
 	newWords := slices.Contains(v.basis, basisLog) && !slices.Contains(stored, basisLog)
-	return !poorer && (v.Reason != earlier.Reason || newWords)
+	uncounted := v.restartCount > earlier.Restarts // another container's, in the same second or reported late
+	return !poorer && (v.Reason != earlier.Reason || newWords || uncounted)
 }
 
 // storedCaller returns the user whom an earlier verdict on this pod has named, perhaps under another leader.
@@ -109,7 +110,7 @@ func (v Verdict) Recorded(r *api.PodRecord) (Verdict, bool) {
 	}
 	recorded := Verdict{
 		Code: r.ReasonCode, Reason: r.Reason, Caller: r.Caller, Fault: r.Fault, Retryable: r.Retryable,
-		Stage: v.Stage, subject: v.subject, basis: v.basis,
+		Stage: v.Stage, subject: v.subject, basis: v.basis, restartCount: v.restartCount,
 	}
 	if !apiOnly && r.ReasonCode != api.Unknown {
 		recorded.basis = append(slices.Clone(v.basis), basisRecord)

@@ -61,6 +61,8 @@ type Verdict struct {
 	// subject tells one death from the next, and basis names the evidence that was at hand. See Supersedes.
 	subject string
 	basis   []string
+	// restartCount is how many restarts the pod's containers have had in all.
+	restartCount int32
 	// apiOnly says that a container ran, and no agent saw its end.
 	apiOnly bool
 	// withNode says that the pod died with its node, and suspect that it may have killed it.

@@ -2,7 +2,7 @@
 {{- define "epitaph.rename" }}
   {{- $prefix := .root.Values.namePrefix }}
   {{- $text := regexReplaceAll "([ \\[])epitaph-" .text (printf "${1}%sepitaph-" $prefix) }}
-  {{- range list "epitaph-ca" "epitaph-pause" "epitaph-receivers" }}
+  {{- range list "epitaph-ca" "epitaph-pause" "epitaph-receivers" "epitaph-retries" }}
     {{- $text = replace (print $prefix .) . $text }}
   {{- end }}
   {{- $text = replace "\n  name: epitaph\n" (printf "\n  name: %sepitaph\n" $prefix) $text }}

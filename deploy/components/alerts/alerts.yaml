@@ -116,7 +116,7 @@ spec:
         - alert: EpitaphNotificationsStuck
           expr: >-
             max by (receiver) (epitaph_notifier_connected) == 0 or
-            sum by (receiver) (increase(epitaph_notifier_messages_total{result="failed"}[5m])) > 0
+            max by (receiver, replica) (epitaph_notifier_retrying) > 0
           for: 15m
           labels: {severity: warning}
           annotations:

@@ -97,8 +97,8 @@ tests:
       - {series: 'epitaph_paused{instance="standby"}', values: 0x400}
       - {series: 'epitaph_notifier_connected{receiver="otlp"}', values: 0x30 1x370}
       - {series: 'epitaph_notifier_connected{receiver="slack"}', values: 1x400}
-      - {series: 'epitaph_notifier_messages_total{receiver="slack", result="failed"}', values: 0+1x30 30x370}
-      - {series: 'epitaph_notifier_messages_total{receiver="webhook", result="failed"}', values: 0x10 3x390}
+      - {series: 'epitaph_notifier_retrying{receiver="slack", replica="1"}', values: 1x30 0x370}
+      - {series: 'epitaph_notifier_retrying{receiver="webhook", replica="1"}', values: 0x10 3x5 0x385}
     promql_expr_test:
       - expr: count by (alertname, receiver) (ALERTS{alertstate="firing"})
         eval_time: 25m
