@@ -27,7 +27,13 @@ func (w wanted) demand(t *testing.T, name string, v Verdict) {
 	}
 }
 
-func TestFactsBehindAFailure(t *testing.T) {
+type factCase struct {
+	pod  *corev1.Pod
+	exit string
+	wanted
+}
+
+func factCases() map[string]factCase {
 	const (
 		own     = api.FaultWorkload
 		failed  = api.ApplicationError
@@ -47,11 +53,7 @@ func TestFactsBehindAFailure(t *testing.T) {
 		}
 	}
 	succeeded := func(p *corev1.Pod) { p.Status.Phase = corev1.PodSucceeded }
-	for name, c := range map[string]struct {
-		pod  *corev1.Pod
-		exit string
-		wanted
-	}{
+	return map[string]factCase{
 		"/dev/shm": {failedPod(1), hit + `kind: "NoSpace" limit: 67108864 mount {kind: "shm"}}}`,
 			wanted{failed, own, `Process "dd" ran out of space on /dev/shm, which has 64 MiB, 20 ms before the end.`, "more than 64 MiB"}},
 		"the node's disk": {failedPod(1), hit + `kind: "NoSpace" mount {kind: "node" name: "/"}}}`,
@@ -88,7 +90,11 @@ func TestFactsBehindAFailure(t *testing.T) {
 		"a coincidence":     {failedPod(1), fault + `cause: "conntrack-full"}}`, wanted{failed, own, "nothing ties that to this pod.", "log"}},
 		"a success anyway": {failedPod(0, succeeded), `facts {node_fault {cause: "io-error" tie: "volume"}}`,
 			wanted{api.Completed, api.FaultNone, "code 0, after 0 ms.", "Nothing"}},
-	} {
+	}
+}
+
+func TestFactsBehindAFailure(t *testing.T) {
+	for name, c := range factCases() {
 		v, _ := judge(c.pod, evidenceOf(t, c.exit))
 		c.demand(t, name, v)
 		if free := v.Retryable == api.RetryableTrue; free != (c.fault == api.FaultNode || c.fault == api.FaultOperator) {

@@ -99,7 +99,14 @@ func evidenceOf(t *testing.T, exit string) Evidence {
 	return evidence
 }
 
-func TestJudge(t *testing.T) {
+type exitCase struct {
+	pod      *corev1.Pod
+	exit     string
+	want     api.ReasonCode
+	sentence string
+}
+
+func exitCases() map[string]exitCase {
 	const (
 		oom      = `exit_code: 137 fatal_signal {number: 9 origin: ORIGIN_KERNEL oom_kill {victim {name: "hog"} `
 		segfault = `exit_code: 139 fatal_signal {number: 11 origin: ORIGIN_KERNEL fault_address: 8}`
@@ -107,12 +114,7 @@ func TestJudge(t *testing.T) {
 		host     = ` origin: ORIGIN_OUTSIDE sender {name: "bash" pid: 7} `
 		none     = api.ReasonCode("")
 	)
-	for name, c := range map[string]struct {
-		pod      *corev1.Pod
-		exit     string
-		want     api.ReasonCode
-		sentence string
-	}{
+	return map[string]exitCase{
 		"a chosen code":              {failedPod(2), `exit_code: 2 lifetime {seconds: 90}`, api.ApplicationError, `Container "main" exited by itself with code 2, after 90 s.`},
 		"a chosen 137":               {failedPod(137), `exit_code: 137`, api.ApplicationError, "code 137"},
 		"a segfault":                 {failedPod(139), segfault, api.Crashed, `process "app" died of SIGSEGV at address 0x8.`},
@@ -174,7 +176,11 @@ func TestJudge(t *testing.T) {
 		"a restart":                   {failedPod(139, running, always), segfault, api.Crashed, "SIGSEGV"},
 		"a restart after exit 0":      {failedPod(0, running, always), `exit_code: 0`, api.Completed, "code 0"},
 		"the latest restart":          {failedPod(139, running, always, other(ended("o", 4, 200))), segfault, api.ApplicationError, `Container "other"`},
-	} {
+	}
+}
+
+func TestJudge(t *testing.T) {
+	for name, c := range exitCases() {
 		v, ok := judge(c.pod, evidenceOf(t, c.exit))
 		if !ok {
 			v = Verdict{}
