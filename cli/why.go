@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 )
 
 // The statuses of why --exit-code. 0 is for retryable, and 1 for an error.

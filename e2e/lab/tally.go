@@ -10,7 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 )
 
 // Announced returns the codes in the log lines about a pod's death.

@@ -10,7 +10,7 @@ import (
 	"syscall"
 	"testing"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/e2e/lab"
 )
 

@@ -5,7 +5,7 @@ import (
 	"regexp"
 	"strings"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 )
 
 // Explanation is an obstacle in words.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 )
 
 // defaultMaxAge is that of --record-max-age, for records that do not say.

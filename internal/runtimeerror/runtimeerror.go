@@ -7,7 +7,7 @@ import (
 	"regexp"
 	"strings"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 )
 
 // Failure is what is understood of an error.

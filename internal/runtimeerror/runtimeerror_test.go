@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 )
 
 const (

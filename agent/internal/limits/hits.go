@@ -12,7 +12,7 @@ import (
 	"github.com/elastic/go-seccomp-bpf/arch"
 
 	"epitaph.dev/epitaph/agent/internal/mounts"
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/bpf"
 	"epitaph.dev/epitaph/internal/text"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"

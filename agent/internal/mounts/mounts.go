@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"epitaph.dev/epitaph/agent/internal/host"
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 )
 
 // Mount is one of a pod's filesystems, or of the node's.

@@ -13,7 +13,7 @@ import (
 
 	"epitaph.dev/epitaph/agent/internal/cgroups"
 	"epitaph.dev/epitaph/agent/internal/kube"
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 

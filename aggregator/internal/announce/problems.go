@@ -5,8 +5,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 )
 
 // The aggregator's own problems become Events on its Deployment, where `kubectl epitaph status` finds them.

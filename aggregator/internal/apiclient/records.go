@@ -12,7 +12,7 @@ import (
 	"k8s.io/client-go/gentype"
 	k8smetadata "k8s.io/client-go/metadata"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 )
 
 var recordParameters = runtime.NewParameterCodec(recordScheme)

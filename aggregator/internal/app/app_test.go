@@ -27,9 +27,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/aggregator/internal/fencing"
 	"epitaph.dev/epitaph/aggregator/internal/server"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/fakeapi"
 	"epitaph.dev/epitaph/internal/gaspframe"
 	"epitaph.dev/epitaph/internal/sources"

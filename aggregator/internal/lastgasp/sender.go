@@ -6,7 +6,7 @@ import (
 	"regexp"
 	"strings"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/kernellog"
 	"epitaph.dev/epitaph/internal/text"
 	"epitaph.dev/epitaph/internal/wire"

@@ -6,8 +6,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/aggregator/internal/fencing"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 )
 
 // A last gasp that a standby relays can be overtaken by that of the machine's next boot, for which the Node is deleted.

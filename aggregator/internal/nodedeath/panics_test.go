@@ -3,8 +3,8 @@ package nodedeath
 import (
 	"testing"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/aggregator/internal/lastgasp"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 )
 
 func TestEachBootsPanicWaitsItsTurn(t *testing.T) {

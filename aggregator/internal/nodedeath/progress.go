@@ -7,8 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/aggregator/internal/fencing"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 )
 
 // progress is what the attempts at one last gasp have done so far. It holds at most one node's pods.

@@ -5,7 +5,7 @@ import (
 	"log/slog"
 	"time"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 )
 
 const (

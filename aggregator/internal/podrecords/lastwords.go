@@ -13,8 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/utils/lru"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 )
 
 // A record with last words leaves this much of its room to them, so that the two take no more than a record alone may.

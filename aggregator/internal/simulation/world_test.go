@@ -21,10 +21,10 @@ import (
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	"k8s.io/klog/v2"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/aggregator/internal/app"
 	"epitaph.dev/epitaph/aggregator/internal/fencing"
 	"epitaph.dev/epitaph/aggregator/internal/remedy"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/fakeapi"
 )
 

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 )
 
 // besideWithin is how soon after another process's or container's end a failure may be its consequence.

@@ -3,7 +3,7 @@ package verdict
 import (
 	"strings"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/kernellog"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 

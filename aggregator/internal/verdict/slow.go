@@ -3,7 +3,7 @@ package verdict
 import (
 	"time"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 )
 
 // addThrottling is for a probe that timed out while its container was often throttled.

@@ -1,7 +1,7 @@
 package verdict
 
 import (
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/obstacle"
 	"epitaph.dev/epitaph/internal/runtimeerror"
 )

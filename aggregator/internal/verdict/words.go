@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/lastwords"
 	"epitaph.dev/epitaph/internal/podstate"
 )

@@ -6,8 +6,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	api "epitaph.dev/epitaph/aggregator/api/v1alpha1"
 	"epitaph.dev/epitaph/aggregator/internal/nodedeath"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 )
 
 // restorePatch gives a returning Node its taints, and one more that holds pods off until the leader has put its labels
