@@ -119,7 +119,7 @@ func printFilesystems(p *printer, nodes []*epitaphv1.InspectResponse, all bool) 
 		case timeLeft.AsDuration() <= 0:
 			left = "now"
 		default:
-			left = text.Span(timeLeft.AsDuration())
+			left = text.Duration(timeLeft.AsDuration())
 		}
 		percent := fmt.Sprintf("%.0f%%", 100*used(fs))
 		threshold := onlyIf(fs.GetThreshold() > 0, amount(fs.GetThreshold()))

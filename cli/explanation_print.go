@@ -109,7 +109,7 @@ func drawMemory(use *api.MemoryUse) string {
 	}
 	life := time.Duration(use.StepSeconds) * time.Second * time.Duration(len(use.Samples))
 	return fmt.Sprintf("%s%c  over %s, from %s to the limit of %s",
-		string(chart), bars[top], text.Span(life), text.Bytes(use.Samples[0]), text.Bytes(use.LimitBytes))
+		string(chart), bars[top], text.Duration(life), text.Bytes(use.Samples[0]), text.Bytes(use.LimitBytes))
 }
 
 func explainTimeline(p *printer, r *api.PodRecord) {

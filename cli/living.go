@@ -67,8 +67,7 @@ func diagnose(pod *corev1.Pod, events []corev1.Event, now time.Time) livingPod {
 	}
 	found.Obstacle = obstacle.Find(pod, obstacle.InStatus(pod), series, now, started)
 	if found.Obstacle != nil {
-		explained := obstacle.Explain(found.Obstacle)
-		found.Reason, found.Advice = explained.Sentence, explained.Advice
+		found.Reason, found.Advice = obstacle.Explain(found.Obstacle)
 	}
 	return found
 }

@@ -178,7 +178,7 @@ func provisional(pod *corev1.Pod) bool {
 	if reason == api.SilentReason {
 		return true
 	}
-	awaitsDeletion := reason == string(api.NodeLost) || podstate.Condition(pod, api.EvictingCondition).Type != ""
+	awaitsDeletion := reason == string(api.NodeLost) || podstate.Evicting(pod)
 	return awaitsDeletion && pod.DeletionTimestamp == nil
 }
 

@@ -92,11 +92,11 @@ func summary(event *epitaphv1.Event, body protoreflect.Message) string {
 	case *epitaphv1.FilesystemWarning:
 		percent := int(100 * float64(b.GetAvailable()) / float64(max(b.GetCapacity(), 1)))
 		cleared := onlyIf(b.GetCleared(), ", and no longer fills")
-		forecast := onlyIf(b.GetTimeLeft() != nil, ", and the kubelet evicts in "+text.Span(b.GetTimeLeft().AsDuration()))
+		forecast := onlyIf(b.GetTimeLeft() != nil, ", and the kubelet evicts in "+text.Duration(b.GetTimeLeft().AsDuration()))
 		return fmt.Sprintf("%s has %d%% of its %s left%s%s.", b.GetFilesystem(), percent, b.GetResource(), cleared, forecast)
 	case *epitaphv1.MemoryWarning:
 		return fmt.Sprintf(`Container "%s" reaches its memory limit of %s in %s.`,
-			b.GetContainer(), text.Bytes(b.GetLimitBytes()), text.Span(b.GetTimeLeft().AsDuration()))
+			b.GetContainer(), text.Bytes(b.GetLimitBytes()), text.Duration(b.GetTimeLeft().AsDuration()))
 	case *epitaphv1.KernelReport:
 		return b.GetMessage()
 	case *epitaphv1.Remedy:

@@ -114,7 +114,7 @@ func (s *scene) demand(what string, parts ...string) {
 func oomKill(restart bool) podstate.StoredVerdict {
 	v := podstate.StoredVerdict{Restart: restart, Code: api.ContainerOOM, Reason: "It ran out.", Fault: api.FaultWorkload, Retryable: api.RetryableFalse}
 	if !restart {
-		v.Basis = []string{podstate.BasisEnded}
+		v.Basis = podstate.Basis{podstate.BasisEnded}
 	}
 	return v
 }
@@ -137,7 +137,7 @@ func TestWhyReadsThePodsWhereRecordsAreMissing(t *testing.T) {
 
 func TestWhyTakesNoRoutineEndForADeath(t *testing.T) {
 	s := newScene(t)
-	rollout := podstate.StoredVerdict{Code: api.Deleted, Routine: true, Retryable: api.RetryableTrue, Basis: []string{podstate.BasisEnded}}
+	rollout := podstate.StoredVerdict{Code: api.Deleted, Routine: true, Retryable: api.RetryableTrue, Basis: podstate.Basis{podstate.BasisEnded}}
 	s.addPod(named("old", s.web), corev1.PodFailed, rollout)
 	s.addPod(named("resized", s.web), corev1.PodRunning, podstate.StoredVerdict{Restart: true, Code: api.PlannedRestart, Routine: true})
 	for _, what := range []string{"web", "-l", "node"} {
@@ -210,7 +210,7 @@ func TestWhyDoesNotSayThatNothingDiedWhereRecordsWereTrimmed(t *testing.T) {
 
 func TestWhyTellsOfALoopAndOfItsEnd(t *testing.T) {
 	s := newScene(t)
-	deleted := podstate.StoredVerdict{Code: api.Deleted, Retryable: api.RetryableTrue, Basis: []string{podstate.BasisEnded}}
+	deleted := podstate.StoredVerdict{Code: api.Deleted, Retryable: api.RetryableTrue, Basis: podstate.Basis{podstate.BasisEnded}}
 	e := standIn(s.addPod(named("looped", s.job), corev1.PodFailed, oomKill(true), deleted), oomKill(true))
 	e.Name = "looped-1"
 	e.Record.End = &api.PodEnd{ReasonCode: api.Deleted, Reason: "Deleted by someone.", Retryable: api.RetryableTrue}

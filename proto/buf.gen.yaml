@@ -2,3 +2,4 @@ version: v2
 plugins:
   - {local: protoc-gen-go, out: ., opt: paths=source_relative}
   - {local: protoc-gen-go-grpc, out: ., opt: paths=source_relative}
+  - {local: [go, run, ../scripts/protoc-gen-facts], out: ../api/v1alpha1, strategy: all}

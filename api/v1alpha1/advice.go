@@ -10,11 +10,10 @@ func (r *PodRecord) GeneralAdvice() string {
 	refused := r.Retryable == RetryableFalse
 	// Where a node's death has several suspects, none is at fault, but none gets a free retry.
 	suspect := info.Fault == FaultNode && r.Fault == FaultUnknown && refused
-	outside := r.Fault == FaultNode || r.Fault == FaultOperator || r.Fault == FaultNeighbor
 	switch {
 	case info.AdviceIfBlamed != "" && (r.Fault == FaultWorkload || suspect):
 		return info.AdviceIfBlamed
-	case outside && refused:
+	case r.Fault.IsOutside() && refused:
 		return adviceRetriesSpent
 	case r.ReasonCode == Completed && r.Restart:
 		return "Loop inside the container, use a Job, or bound the wait with the annotation " + MaxBackOffAnnotation + "."

@@ -133,6 +133,9 @@ const (
 	FaultUnknown  Fault = "Unknown"
 )
 
+// IsOutside holds for a fault that is known not to be the pod's own.
+func (f Fault) IsOutside() bool { return f == FaultNode || f == FaultOperator || f == FaultNeighbor }
+
 // Retryable says whether the cause lay outside the pod, so that the same spec may succeed.
 type Retryable string
 

@@ -2,6 +2,7 @@ package v1alpha1
 
 import (
 	"encoding/json"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -145,6 +146,14 @@ func (r *PodRecord) OwnRun() (container string, run Attempt) {
 // Tally is the record's own death.
 func (r *PodRecord) Tally() Tally {
 	return Tally{Last: r.Time, ReasonCode: r.ReasonCode, Fault: r.Fault, Count: 1, RanSeconds: r.RanSeconds, Requests: r.Requests}
+}
+
+// APIOnly reports whether the verdict lacked an agent's evidence. A record from before Evidence says so in its last sentence.
+func (r *PodRecord) APIOnly() bool {
+	if r.Evidence == "" {
+		return strings.HasSuffix(r.Reason, "No agent saw the end, so this comes from the API alone.")
+	}
+	return r.Evidence == EvidenceAPIOnly
 }
 
 // Latest returns the record as that of the pod's latest death. It differs only where the record has an End.

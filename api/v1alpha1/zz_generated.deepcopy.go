@@ -255,8 +255,14 @@ func (in *MemoryUse) DeepCopyInto(out *MemoryUse) {
 	}
 	if in.Files != nil {
 		in, out := &in.Files, &out.Files
-		*out = make([]Mount, len(*in))
-		copy(*out, *in)
+		*out = make([]*Mount, len(*in))
+		for i := range *in {
+			if (*in)[i] != nil {
+				in, out := &(*in)[i], &(*out)[i]
+				*out = new(Mount)
+				**out = **in
+			}
+		}
 	}
 }
 

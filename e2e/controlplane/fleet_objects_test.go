@@ -155,7 +155,7 @@ func (m *member) addRestart(pod *corev1.Pod) {
 		ExitCode: 139, Reason: "Error", ContainerID: "containerd://" + id,
 	}
 	stored := podstate.StoredVerdict{
-		Restart: true, Code: api.Crashed, Subject: id[:12], Basis: []string{"exit0"},
+		Restart: true, Code: api.Crashed, Subject: id[:12], Basis: podstate.Basis{podstate.BasisExit(0)},
 		Reason: `Container "main" crashed: process "app\x1b" died of SIGSEGV from the kernel.`,
 	}
 	pod.Status.Conditions = append(pod.Status.Conditions, stored.Condition())

@@ -90,6 +90,8 @@ var limitScenarios = []scenario{
 		lab.AwaitRecord(t, pod, api.Crashed, api.FaultWorkload, `The crash was at nilwrite\+0x[0-9a-f]+, in main\.store\.$`)
 		awaitWhy(t, `\| panic: runtime error: invalid memory address`, pod.Name)
 	}},
+	dies("crash-then-probe", "node1", "("+lab.Overflow+"); "+stubborn, api.ProbeFailed, api.FaultWorkload,
+		`Its process "sh" had crashed with SIGSEGV, .* The crash was at busybox`, func(p *corev1.Pod) { p.Spec.Containers[0].LivenessProbe = failingProbe() }),
 	{"hidden-crash", "node2", func(t *testing.T, s scene) {
 		pod := s.job(t, s.pod("("+lab.Overflow+") | cat"))
 		lab.AwaitRecord(t, pod, api.Completed, api.FaultNone, `exited with code 0, but its process "sh" had crashed with SIGSEGV`)
@@ -263,7 +265,8 @@ var faultScenarios = []scenario{
 			for i in $(seq 40); do sleep 1000 | nc $me 80 & sleep 0.2; done; exit 1`)
 		onNode(t, pod.Name, `nsenter -t $pid -n iptables-legacy -A OUTPUT -m conntrack --ctstate NEW
 			echo 30 > /proc/sys/net/netfilter/nf_conntrack_max; touch /proc/$pid/root/tmp/go`)
-		lab.AwaitRecord(t, pod, api.ApplicationError, api.FaultNode, `The node had a full conntrack table, and dropped its packets`)
+		// It has filled the table itself.
+		lab.AwaitRecord(t, pod, api.ApplicationError, api.FaultWorkload, `The node had a full conntrack table, and dropped its packets`)
 		onNode(t, bystander.Name, "echo 65536 > /proc/sys/net/netfilter/nf_conntrack_max; touch /proc/$pid/root/tmp/go")
 		lab.AwaitRecord(t, bystander, api.ApplicationError, api.FaultWorkload, `code 1`)
 	}},

@@ -92,7 +92,10 @@ func FaultIn(raw string) (Report, bool) {
 func (r *Report) Harmless() bool { return r.Kind == correctedKind }
 
 // ByApplication reports whether a kind of GPU fault is one that a program causes, as with a bad address. They are the Xids
-// that NVIDIA's device plugin does not hold against a GPU.
+// that NVIDIA's catalog puts down to the application.
 func ByApplication(kind string) bool {
-	return slices.Contains([]string{"xid-13", "xid-31", "xid-43", "xid-45", "xid-68", "xid-109"}, kind)
+	return slices.Contains([]string{"xid-11", "xid-13", "xid-25", "xid-31", "xid-32", "xid-37", "xid-43", "xid-69", "xid-80", "xid-137"}, kind)
 }
+
+// IsCleanUp holds for the Xid with which the driver clears a process away, after another error or a kill.
+func IsCleanUp(kind string) bool { return kind == "xid-45" }

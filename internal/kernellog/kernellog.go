@@ -211,7 +211,7 @@ func (r *Reader) remember() {
 }
 
 func (r *Reader) rank(i *incident) {
-	if r.worst == nil || i.severity() > r.worst.severity() {
+	if r.worst == nil || i.severity() > r.worst.severity() || IsCleanUp(r.worst.Kind) && !IsCleanUp(i.Kind) {
 		r.worst = i
 	}
 }
@@ -220,7 +220,7 @@ func (r *Report) severity() int {
 	switch {
 	case r.Cause.IsOops():
 		return 3
-	case r.Cause == OutOfMemory:
+	case r.Cause == OutOfMemory, IsCleanUp(r.Kind):
 		return 0
 	case r.Cause == Warning, r.Cause == ConntrackFull, r.Kind == correctedKind:
 		return 1

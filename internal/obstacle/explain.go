@@ -8,55 +8,45 @@ import (
 	api "epitaph.dev/epitaph/api/v1alpha1"
 )
 
-// Explanation is an obstacle in words.
-type Explanation struct {
-	Sentence, Advice string
-	Fault            api.Fault
-}
-
 var (
 	wrongImage  = regexp.MustCompile(`not found|manifest unknown|not present with pull policy|[Ii]nvalid|no match for platform`)
 	wrongConfig = regexp.MustCompile(`runAsNonRoot|no command specified|apparmor|seccomp|unable to find (user|group)`)
 )
 
-// Explain blames nobody where the cause could be the pod's or the cluster's.
-func Explain(o *api.Obstacle) Explanation {
+// Blames points to nobody where the cause could be the pod's or the cluster's.
+func Blames(o *api.Obstacle) api.Fault {
+	switch o.Kind {
+	case api.ObstacleSecret, api.ObstacleConfigMap, api.ObstacleMemoryLimit:
+		return api.FaultWorkload
+	}
+	if o.Kind == api.ObstacleImage && wrongImage.MatchString(o.Message) || o.Kind == api.ObstacleConfig && wrongConfig.MatchString(o.Message) {
+		return api.FaultWorkload
+	}
+	return api.FaultUnknown
+}
+
+var explanations = map[string]struct{ what, advice string }{
+	api.ObstacleScheduling: {"could not be scheduled", "Ask for less, loosen its selectors, or add a node that has what it needs."},
+	api.ObstacleImage:      {"could not get its image", "Check the image's name and tag, the imagePullSecrets and the registry."},
+	api.ObstacleSecret:     {"needs a Secret that is missing", "Create that Secret or key in the pod's namespace, or correct its name."},
+	api.ObstacleConfigMap:  {"needs a ConfigMap that is missing", "Create that ConfigMap or key in the pod's namespace, or correct its name."},
+	api.ObstacleMount:      {"could not mount a volume", "Check the volume's spec, its claim and its storage driver."},
+	api.ObstacleSandbox:    {"could not get a sandbox", "Check the node's network plugin and runtime, and the pod's runtimeClassName."},
+	api.ObstacleConfig:     {"could not be created", "Correct what the message names in the container's spec."},
+}
+
+// Explain words an obstacle. The plugin does so too, for a pod that still waits.
+func Explain(o *api.Obstacle) (sentence, advice string) {
 	subject := "The pod"
 	if o.Container != "" {
 		subject = `Container "` + o.Container + `"`
 	}
-	say := func(what, advice string, fault api.Fault) Explanation {
-		return Explanation{fmt.Sprintf("%s %s: %s.", subject, what, o.Message), advice, fault}
+	if o.Kind != api.ObstacleMemoryLimit {
+		return fmt.Sprintf("%s %s: %s.", subject, explanations[o.Kind].what, o.Message), explanations[o.Kind].advice
 	}
-	workloadIf := func(pattern *regexp.Regexp) api.Fault {
-		if pattern.MatchString(o.Message) {
-			return api.FaultWorkload
-		}
-		return api.FaultUnknown
+	sentence = fmt.Sprintf("%s has a memory limit of %s, which is too small to start in.", subject, o.Message)
+	if number, milli := strings.CutSuffix(o.Message, "m"); milli {
+		return sentence + ` The suffix "m" means thousandths of a byte.`, "Write the limit as " + number + "Mi."
 	}
-	switch o.Kind {
-	case api.ObstacleScheduling:
-		return say("could not be scheduled", "Ask for less, loosen its selectors, or add a node that has what it needs.", api.FaultUnknown)
-	case api.ObstacleImage:
-		return say("could not get its image", "Check the image's name and tag, the imagePullSecrets and the registry.", workloadIf(wrongImage))
-	case api.ObstacleSecret:
-		return say("needs a Secret that is missing", "Create that Secret or key in the pod's namespace, or correct its name.", api.FaultWorkload)
-	case api.ObstacleConfigMap:
-		return say("needs a ConfigMap that is missing", "Create that ConfigMap or key in the pod's namespace, or correct its name.", api.FaultWorkload)
-	case api.ObstacleMount:
-		return say("could not mount a volume", "Check the volume's spec, its claim and its storage driver.", api.FaultUnknown)
-	case api.ObstacleSandbox:
-		return say("could not get a sandbox", "Check the node's network plugin and runtime, and the pod's runtimeClassName.", api.FaultUnknown)
-	case api.ObstacleMemoryLimit:
-		return explainLimit(subject, o.Message)
-	}
-	return say("could not be created", "Correct what the message names in the container's spec.", workloadIf(wrongConfig))
-}
-
-func explainLimit(subject, limit string) Explanation {
-	sentence := fmt.Sprintf("%s has a memory limit of %s, which is too small to start in.", subject, limit)
-	if number, milli := strings.CutSuffix(limit, "m"); milli {
-		return Explanation{sentence + ` The suffix "m" means thousandths of a byte.`, "Write the limit as " + number + "Mi.", api.FaultWorkload}
-	}
-	return Explanation{sentence, "Raise the limit to at least 16Mi. A number without a suffix is in bytes.", api.FaultWorkload}
+	return sentence, "Raise the limit to at least 16Mi. A number without a suffix is in bytes."
 }

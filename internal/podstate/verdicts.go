@@ -2,15 +2,12 @@ package podstate
 
 import (
 	"encoding/json"
-	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
 	api "epitaph.dev/epitaph/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/wire"
 )
-
-// BasisEnded is a part of the basis of a verdict on a pod that had finished.
-const BasisEnded = "ended"
 
 // StoredVerdict is a verdict as Epitaph keeps it in a pod's status. Whoever may edit a pod can write its annotations but
 // not its status, so Epitaph writes the annotations for others and believes only this.
@@ -23,9 +20,10 @@ type StoredVerdict struct {
 	Retryable api.Retryable  `json:"retryable,omitempty"`
 	Fault     api.Fault      `json:"fault,omitempty"`
 	Routine   bool           `json:"routine,omitempty"`
-	// Subject tells one death from the next, and Basis names the evidence that was at hand.
-	Subject string   `json:"subject"`
-	Basis   []string `json:"basis,omitempty"`
+	// Subject tells one death from the next, and Digest two decisions on the same death.
+	Subject string `json:"subject"`
+	Digest  string `json:"digest,omitempty"`
+	Basis   Basis  `json:"basis,omitempty"`
 	// Restarts is how many the pod's containers had had in all, for a verdict on one of them.
 	Restarts int32 `json:"restarts,omitempty"`
 }
@@ -38,6 +36,25 @@ func (v StoredVerdict) Condition() corev1.PodCondition {
 	}
 	message, _ := json.Marshal(v) // it has no field that can fail
 	return corev1.PodCondition{Type: kind, Status: corev1.ConditionTrue, Reason: string(v.Code), Message: string(message)}
+}
+
+// Annotations are the verdict as its pod shows it to others. Another tool's reason under Titus's keys stays.
+func (v StoredVerdict) Annotations(pod *corev1.Pod, titus bool) map[string]string {
+	if v.Restart {
+		return map[string]string{api.RestartReasonAnnotation: v.Reason, api.RestartCodeAnnotation: string(v.Code)}
+	}
+	annotations := map[string]string{api.PodReasonAnnotation: v.Reason}
+	annotations[api.PodCodeAnnotation] = string(v.Code)
+	annotations[api.PodCallerAnnotation] = v.Caller
+	annotations[api.PodRetryableAnnotation] = string(v.Retryable)
+	if titus && v.Code != api.Completed && ForeignReason(pod) == "" {
+		annotations[api.TitusPodReasonAnnotation] = v.Reason
+		annotations[api.TitusPodCallerAnnotation] = v.Caller
+		if code := v.Code.Info().TitusCode; code != "" {
+			annotations[api.TitusPodCodeAnnotation] = code
+		}
+	}
+	return annotations
 }
 
 // EndVerdict returns the verdict on a pod's end. The pod may have yet to finish; see Judged.
@@ -61,8 +78,17 @@ func readVerdict(c corev1.PodCondition) (StoredVerdict, bool) {
 // Judged reports whether a pod carries the verdict on its end, from after it had finished.
 func Judged(pod *corev1.Pod) bool {
 	v, _ := EndVerdict(pod)
-	return slices.Contains(v.Basis, BasisEnded)
+	return v.Basis.Has(BasisEnded)
 }
+
+// AwaitsEndWithNode reports whether a pod that lives on has the verdict that it ends with its node.
+func AwaitsEndWithNode(pod *corev1.Pod) bool {
+	v, _ := EndVerdict(pod)
+	return !wire.Ending(pod) && v.Basis.Has(BasisNodeDeath)
+}
+
+// Evicting reports whether a remedy has set out to evict a pod.
+func Evicting(pod *corev1.Pod) bool { return Condition(pod, api.EvictingCondition).Type != "" }
 
 // ForeignReason is a reason under Titus's key that Epitaph did not write.
 func ForeignReason(pod *corev1.Pod) string {

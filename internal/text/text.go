@@ -51,12 +51,26 @@ func Clean(s string, limit int) string {
 	return s[:end] + ellipsis
 }
 
-// Span writes a length of time roughly, and as at least a second: "45 s", "18 min".
-func Span(d time.Duration) string {
-	if d < 2*time.Minute {
-		return fmt.Sprintf("%.0f s", max(d.Seconds(), 1))
+// Duration writes a length of time with two or three figures: "20 ms", "3.9 s", "90 s", "18 min", "2.5 h".
+func Duration(d time.Duration) string {
+	const day = 24 * time.Hour
+	switch {
+	case d < time.Second:
+		return fmt.Sprintf("%d ms", d.Milliseconds())
+	case d < 10*time.Second:
+		return oneDecimal(d.Seconds()) + " s"
+	case d < 2*time.Minute:
+		return fmt.Sprintf("%.0f s", d.Seconds())
+	case d < 2*time.Hour:
+		return fmt.Sprintf("%.0f min", d.Minutes())
+	case d < 2*day:
+		return oneDecimal(d.Hours()) + " h"
 	}
-	return fmt.Sprintf("%.0f min", d.Minutes())
+	return oneDecimal(d.Hours()/24) + " days"
+}
+
+func oneDecimal(value float64) string {
+	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0")
 }
 
 // Bytes writes a size in binary units, with one decimal where that is not zero: "20 MiB", "1.5 GiB".
@@ -68,5 +82,5 @@ func Bytes(n int64) string {
 		value /= 1024
 		unit++
 	}
-	return strings.TrimSuffix(strconv.FormatFloat(value, 'f', 1, 64), ".0") + " " + units[unit]
+	return oneDecimal(value) + " " + units[unit]
 }

@@ -121,7 +121,7 @@ func bytesIfAny(n int64) string {
 	return text.Bytes(n)
 }
 
-func span(seconds int64) string { return text.Span(time.Duration(seconds) * time.Second) }
+func span(seconds int64) string { return text.Duration(time.Duration(seconds) * time.Second) }
 
 func share(fraction float64) string { return fmt.Sprintf("%.0f%%", 100*fraction) }
 

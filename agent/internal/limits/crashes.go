@@ -1,6 +1,8 @@
 package limits
 
 import (
+	"slices"
+	"syscall"
 	"time"
 
 	"epitaph.dev/epitaph/agent/internal/mounts"
@@ -10,11 +12,14 @@ import (
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
+// killSignals end a main process that has not crashed itself.
+var killSignals = []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM, syscall.SIGINT, syscall.SIGQUIT}
+
 // CrashSite returns where the main process crashed, or else the last child that did. It may be nil.
 func (w *Watcher) CrashSite(exit bpf.Exit, c Container) *epitaphv1.CrashSite {
 	hit, ok := w.Hit(exit.CgroupID, bpf.HitCrash)
 	victim, died := exit.Process, exit.Time
-	if !exit.Status.Signaled() {
+	if !exit.Status.Signaled() || slices.Contains(killSignals, exit.Status.Signal()) {
 		victim, died = exit.Crash.Child, exit.Crash.Time
 	}
 	// A runtime such as Java's has faults all the time, and handles them.

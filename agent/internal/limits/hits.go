@@ -23,7 +23,7 @@ const explainsFor = 10 * time.Second
 
 const maxNameBytes = 128
 
-var kinds = map[bpf.HitKind]api.LimitKind{
+var kinds = map[bpf.HitKind]string{
 	bpf.HitNoSpace:      api.LimitNoSpace,
 	bpf.HitQuota:        api.LimitQuota,
 	bpf.HitReadOnly:     api.LimitReadOnly,
@@ -93,7 +93,7 @@ func neverStarted(hit bpf.Hit, exit bpf.Exit) bool {
 
 func describe(hit bpf.Hit, exit bpf.Exit, c Container) *epitaphv1.LimitHit {
 	described := &epitaphv1.LimitHit{
-		Kind:               string(kinds[hit.Kind]),
+		Kind:               kinds[hit.Kind],
 		Process:            text.Escape(hit.Process.Name),
 		Main:               hit.Process == exit.Process,
 		MillisecondsBefore: max(exit.Time-hit.Time, 0).Milliseconds(),

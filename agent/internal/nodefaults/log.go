@@ -97,10 +97,30 @@ func (l *Log) add(line string, now time.Duration) {
 		membership, _ := os.ReadFile(l.Root.Proc(strconv.Itoa(int(report.PID)) + "/cgroup")) // it may have ended
 		added.container, _ = cgroups.ContainerOf(string(membership))
 	}
+	if kernellog.IsCleanUp(report.Kind) {
+		behind, found := l.faultBehind(added)
+		if !found {
+			return
+		}
+		behind.PID, behind.container = added.PID, added.container
+		added = behind
+	}
 	l.faults = slices.DeleteFunc(l.faults, func(f fault) bool {
-		return f.Kind == report.Kind && f.Device == report.Device && f.PID == report.PID
+		return f.Kind == added.Kind && f.Device == added.Device && f.PID == added.PID
 	})
 	l.faults = append(l.faults[max(len(l.faults)+1-maxFaults, 0):], added)
+}
+
+// faultBehind returns the fault for which the GPU's driver clears a process away. That fault often names no process. The
+// driver also clears away one that was merely killed, so the fault must be a recent one of the same GPU, or of a switch.
+func (l *Log) faultBehind(cleanUp fault) (fault, bool) {
+	for _, f := range slices.Backward(l.faults) {
+		sameGPU := strings.HasPrefix(f.Device, cleanUp.Device) || strings.HasPrefix(f.Kind, "sxid-")
+		if f.Cause == kernellog.GPUFault && sameGPU && !kernellog.ByApplication(f.Kind) && cleanUp.time-f.time <= explainsFor {
+			return f, true
+		}
+	}
+	return fault{}, false
 }
 
 // current returns the faults, the latest last.

@@ -57,18 +57,23 @@ func (l *Log) Explain(failure Failure) *epitaphv1.NodeFault {
 
 func (f Failure) follows(at time.Duration) bool { return at >= f.Start && f.Time-at <= explainsFor }
 
-// weight is zero for another program's own GPU fault. After a real fault, the driver also logs such ones.
+// weight is zero for another program's own GPU fault. After a real fault, the driver also logs such ones. Dropped packets
+// clear nobody, so they must not hide a fault that does.
 func weight(f *epitaphv1.NodeFault) int {
 	own := kernellog.ByApplication(f.GetKind())
 	switch {
 	case f == nil, f.GetTie() == "" && own:
 		return 0
-	case f.GetTie() == "":
+	case f.GetTie() == "" && f.GetCause() == string(kernellog.ConntrackFull):
+		return 1
+	case f.GetTie() == api.TiePackets:
 		return 2
 	case own:
-		return 1
+		return 3
+	case f.GetTie() == "":
+		return 4
 	}
-	return 3
+	return 5
 }
 
 func (l *Log) tie(f fault, failure Failure) string {

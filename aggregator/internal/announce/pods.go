@@ -2,15 +2,14 @@ package announce
 
 import (
 	"cmp"
-	"encoding/json"
 	"time"
 
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/types/known/timestamppb"
 	corev1 "k8s.io/api/core/v1"
 
 	"epitaph.dev/epitaph/aggregator/internal/podrecords"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/podstate"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
@@ -27,7 +26,7 @@ func (a *Announcer) PodVerdict(pod *corev1.Pod, owner *api.Owner, v verdict.Verd
 	a.Terminations.add(seriesKey{v.Code, pod.Namespace}, time.Now())
 	a.Log.Info("pod died",
 		"cluster", a.Cluster, "namespace", pod.Namespace, "pod", pod.Name, "uid", pod.UID, "node", pod.Spec.NodeName,
-		"owner", owner, "ended", v.Time, "restart", v.Stage == verdict.Restarted, "container", v.Container,
+		"owner", owner, "ended", v.Time, "restart", v.Restart, "container", v.Container,
 		"code", v.Code, "fault", v.Fault, "retryable", v.Retryable, "caller", v.Caller, "reason", v.Reason)
 	if time.Since(v.Time) > stale {
 		return
@@ -50,8 +49,8 @@ func (a *Announcer) PodVerdict(pod *corev1.Pod, owner *api.Owner, v verdict.Verd
 func (a *Announcer) Reworded(pod *corev1.Pod, owner *api.Owner, v verdict.Verdict) {
 	streamedVerdict := &epitaphv1.PodVerdict{
 		ReasonCode: string(v.Code), Reason: v.Reason, Caller: v.Caller, Fault: string(v.Fault),
-		Retryable: string(v.Retryable), Container: v.Container, Restart: v.Stage == verdict.Restarted, Routine: v.Routine,
-		Advice: v.Advice(), Facts: streamed(&v.Facts), Run: v.ShortRun(), Ended: timestamppb.New(v.Time),
+		Retryable: string(v.Retryable), Container: v.Container, Restart: v.Restart, Routine: v.Routine,
+		Advice: v.Advice, Facts: v.Facts, Run: evidence.ShortID(v.Run), Ended: timestamppb.New(v.Time),
 	}
 	if !v.Routine {
 		streamedVerdict.Record = podrecords.Name(pod)
@@ -81,21 +80,10 @@ func PodEvent(e *api.PodEpitaph) *epitaphv1.Event {
 		Kind: &epitaphv1.Event_PodVerdict{PodVerdict: &epitaphv1.PodVerdict{
 			ReasonCode: string(r.ReasonCode), Reason: r.Reason, Caller: r.Caller, Fault: string(r.Fault),
 			Retryable: string(r.Retryable), Container: container, Restart: r.Restart,
-			Advice: cmp.Or(r.Advice, r.GeneralAdvice()), Facts: streamed(r.Facts), Run: run.ID, Ended: timestamppb.New(r.Time.Time),
+			Advice: cmp.Or(r.Advice, r.GeneralAdvice()), Facts: r.Facts.Proto(), Run: run.ID, Ended: timestamppb.New(r.Time.Time),
 			Record: e.Name,
 		}},
 	}
-}
-
-// streamed relies on the two types having the same JSON, which a test holds them to.
-func streamed(facts *api.Facts) *epitaphv1.Facts {
-	if facts == nil || *facts == (api.Facts{}) {
-		return nil
-	}
-	converted := &epitaphv1.Facts{}
-	encoded, _ := json.Marshal(facts) // it has no field that can fail
-	_ = protojson.Unmarshal(encoded, converted)
-	return converted
 }
 
 // Remedy tells of a try at evicting a pod.

@@ -14,6 +14,7 @@ import (
 
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
 	api "epitaph.dev/epitaph/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/podstate"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -30,7 +31,7 @@ func TestAStormsEventsAreMergedAndHideNoOther(t *testing.T) {
 		die := func(namespace string, owner *api.Owner, pods int) {
 			for i := range pods {
 				pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: fmt.Sprint("pod", i)}}
-				a.PodVerdict(pod, owner, verdict.Verdict{Code: api.ContainerOOM, Time: time.Now()})
+				a.PodVerdict(pod, owner, verdict.Verdict{StoredVerdict: podstate.StoredVerdict{Code: api.ContainerOOM}, Time: time.Now()})
 			}
 		}
 		written := func() (all []*corev1.Event) {

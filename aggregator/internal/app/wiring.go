@@ -26,7 +26,8 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/retries"
 	"epitaph.dev/epitaph/aggregator/internal/server"
 	"epitaph.dev/epitaph/aggregator/internal/server/certs"
-	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/cause"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	"epitaph.dev/epitaph/aggregator/internal/watch"
 	"epitaph.dev/epitaph/aggregator/internal/webhooks"
 	"epitaph.dev/epitaph/internal/apiretry"
@@ -78,9 +79,9 @@ func New(options Options, env Environment) (_ *Aggregator, err error) {
 	}
 	a.cache, err = kube.NewCache(a.clients.pods, kube.Options{
 		PodLabels:  options.RecordLabels,
-		JobLabels:  []string{verdict.KueueLabel},
+		JobLabels:  []string{cause.KueueLabel},
 		PodIndexes: []kube.PodIndex{nodedeath.SilentPods, nodedeath.LostPods, remedy.LoopingPods, remedy.UnevictedPods},
-		KeepEvent:  verdict.IsEvidence,
+		KeepEvent:  evidence.IsEvidence,
 	})
 	if err != nil {
 		return nil, err

@@ -57,7 +57,7 @@ func (f *Fencer) failPod(ctx context.Context, t *Target, pod *corev1.Pod) error 
 
 func (f *Fencer) writeVerdict(ctx context.Context, pod *corev1.Pod, v verdict.Verdict, how handover) error {
 	// The conditions go in the same patch as the phase, or a Job could count the failure without them.
-	status := corev1.PodStatus{Conditions: append(v.Condition(pod), v.Stored().Condition())}
+	status := corev1.PodStatus{Conditions: append(v.JobConditions(pod), v.Condition())}
 	if v.Retryable == api.RetryableTrue {
 		status.Conditions = append(status.Conditions, corev1.PodCondition{
 			Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: string(v.Code), Message: v.Reason,

@@ -4,7 +4,7 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/lastgasp"
 	"epitaph.dev/epitaph/aggregator/internal/remedy"
-	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	"epitaph.dev/epitaph/internal/lastwords"
 	"epitaph.dev/epitaph/internal/podstate"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
@@ -73,7 +73,7 @@ func (s *Service) handleEvent(from *session, sequence uint64, event *epitaphv1.E
 		s.Pods.AddOverrunEvent(key, event.GetStorageOverrun(), sequence, func() { from.ack(sequence) })
 		return
 	case event.GetProcessOom() != nil:
-		oom := verdict.OOM{Time: event.GetTime().AsTime(), ProcessOOM: event.GetProcessOom()}
+		oom := evidence.OOM{Time: event.GetTime().AsTime(), ProcessOOM: event.GetProcessOom()}
 		if first {
 			s.Pods.WarnOfOOM(key, oom)
 		}

@@ -10,6 +10,7 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/fencing"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/wire"
 )
@@ -25,9 +26,11 @@ func (a *attempt) entry(pod *corev1.Pod) api.LostPod {
 // verdictOn counts a pod that the kubelet will start again as restarted, and not as ended.
 func (a *attempt) verdictOn(pod *corev1.Pod) verdict.Verdict {
 	restarts := pod.Spec.RestartPolicy != corev1.RestartPolicyNever && !wire.Finished(pod)
-	v := verdict.NodeDeath(pod, &a.stored.Record, a.entry(pod), restarts)
-	if a.died(pod) {
-		a.Retries.Charge(&v, pod, a.Cache.Job(pod))
+	e := evidence.Evidence{Death: &a.stored.Record, Lost: a.entry(pod)}
+	v := verdict.NodeDeath(pod, e, restarts)
+	if a.died(pod) && !a.Retries.Grant(v, pod, a.Cache.Job(pod)) {
+		e.RetriesSpent = true
+		return verdict.NodeDeath(pod, e, restarts)
 	}
 	return v
 }
@@ -56,7 +59,7 @@ func (a *attempt) annotatePods(ctx context.Context) error {
 		if v := a.verdictOn(pod); v.Supersedes(v.Predecessor(pod)) {
 			change := apiclient.PodChange{
 				Annotations: v.Annotations(pod, a.Fencer.Titus),
-				Status:      corev1.PodStatus{Conditions: append(v.Condition(pod), v.Stored().Condition())},
+				Status:      corev1.PodStatus{Conditions: append(v.JobConditions(pod), v.Condition())},
 			}
 			leftOut, err := a.Client.PatchPodAnyway(ctx, pod, change)
 			if err != nil && !apiclient.IsDenied(err) {
@@ -84,7 +87,7 @@ func (a *attempt) recordPods(ctx context.Context, plan fencing.Plan) error {
 	}
 	return fencing.EachPod(pods, func(pod *corev1.Pod) error {
 		v := a.verdictOn(pod)
-		record := v.Record(pod, verdict.Evidence{})
+		record := v.Record(pod, evidence.Evidence{})
 		record.Owner = a.entry(pod).Owner
 		err := a.Fencer.Insist(ctx, func() error { return a.PodRecords.Save(ctx, pod, record) })
 		if err != nil && !apiclient.IsDenied(err) {

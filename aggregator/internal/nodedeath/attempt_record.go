@@ -10,7 +10,8 @@ import (
 
 	"epitaph.dev/epitaph/aggregator/internal/fencing"
 	"epitaph.dev/epitaph/aggregator/internal/lastgasp"
-	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/wording"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 )
 
@@ -78,21 +79,15 @@ func (a *attempt) describe(r *api.NodeRecord, pods []*corev1.Pod) {
 	r.Message = a.gasp.Message
 	r.Proof = a.gasp.Proof
 	r.Inferred = a.gasp.Inferred
-	switch {
-	case r.Inferred:
+	r.ReasonCode = api.Unknown
+	if r.Inferred || a.trusted() {
 		r.ReasonCode = api.NodeKernelPanic
-		r.Reason = `The kernel reported "` + r.Message + `" and fell silent, so a panic is inferred.`
-	case a.trusted():
-		r.ReasonCode = api.NodeKernelPanic
-		r.Reason = `The kernel panicked: "` + r.Message + `".`
-	default:
-		r.ReasonCode = api.Unknown
-		r.Reason = `The node fell silent after a panic line that anything on it could have sent: "` + r.Message + `".`
 	}
+	r.Reason = wording.Node(r)
 	setLog(r, a.KernelLog(a.gasp.Panic))
 	if bootOf(a.node) == a.gasp.BootID { // otherwise the pods are a later boot's
 		r.Time = metav1.NewTime(a.gasp.arrived)
-		setPods(r, a.Cache, pods, verdict.UnfinishedAt(a.gasp.arrived))
+		setPods(r, a.Cache, pods, evidence.UnfinishedAt(a.gasp.arrived))
 	}
 	setSuspects(r, a.Cache, func() []*corev1.Pod { return pods })
 }

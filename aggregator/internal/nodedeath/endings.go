@@ -13,7 +13,8 @@ import (
 
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
-	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/wording"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/gaspframe"
 	"epitaph.dev/epitaph/internal/kernellog"
@@ -120,13 +121,13 @@ func (m *Monitor) wholePods(ctx context.Context, node string) func() []*corev1.P
 
 func (m *Monitor) lossTest(e ending) lossTest {
 	if e.removed.IsZero() {
-		return verdict.RanBefore(e.booted)
+		return evidence.RanBefore(e.booted)
 	}
 	// The machine may have registered again by now, and started pods that have nothing to do with the removal.
 	if node := m.Cache.Node(e.node.Name); node != nil && bootOf(node) != e.bootID {
-		return verdict.RanBefore(node.CreationTimestamp.Time)
+		return evidence.RanBefore(node.CreationTimestamp.Time)
 	}
-	return verdict.Unfinished
+	return evidence.Unfinished
 }
 
 func (m *Monitor) recordEnding(ctx context.Context, name string, e ending) error {
@@ -174,7 +175,6 @@ func explain(r *api.NodeRecord, e ending) bool {
 	switch {
 	case panicked && (r.ReasonCode != api.NodeKernelPanic || r.Inferred):
 		r.ReasonCode = api.NodeKernelPanic
-		r.Reason = `The kernel panicked: "` + message + `".`
 		r.Message = message
 		r.Proof = e.saved.proof
 		r.Inferred = false
@@ -184,16 +184,12 @@ func explain(r *api.NodeRecord, e ending) bool {
 	case removed:
 		r.ReasonCode = api.NodeLost
 		r.RemovedBy = e.removedBy
-		r.Reason = removalReason(r)
 		r.Signature = ""
 	default:
 		r.ReasonCode = api.NodeRebooted
-		r.Reason = "The node rebooted, and left no word of why."
-		if r.Message != "" {
-			r.Reason = `The node rebooted, after a panic line that anything on it could have sent: "` + r.Message + `".`
-		}
 		r.Signature = unexplained
 	}
+	r.Reason = wording.Node(r)
 	r.Outcome = api.OutcomeAnnotated
 	r.OutcomeReason = "Without a last gasp, nothing is deleted."
 	return true

@@ -3,14 +3,12 @@ package nodedeath
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"epitaph.dev/epitaph/aggregator/internal/verdict"
-	api "epitaph.dev/epitaph/api/v1alpha1"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 )
 
 // removalEventWithin is how long the Event of the cloud's node controller may take to follow its deletion.
@@ -41,20 +39,7 @@ func (m *Monitor) takeDeleter(node *corev1.Node) string {
 func (m *Monitor) remover(ctx context.Context, e ending) (string, error) {
 	events, err := m.Client.NodeEvents(ctx, e.node.Name, "DeletingNode")
 	if slices.ContainsFunc(events, func(event corev1.Event) bool { return event.InvolvedObject.UID == e.node.UID }) {
-		return verdict.CloudNodeController, nil
+		return evidence.CloudNodeController, nil
 	}
 	return e.removedBy, err
-}
-
-func removalReason(r *api.NodeRecord) string {
-	var reason string
-	switch r.RemovedBy {
-	case "":
-		reason = "Something else removed the Node while pods ran on it."
-	case verdict.CloudNodeController:
-		reason = "The cloud's node controller removed the Node, because its machine no longer exists."
-	default:
-		reason = "The Node was removed by " + r.RemovedBy + " while pods ran on it."
-	}
-	return strings.TrimSpace(reason + " " + verdict.ReclaimSentence(r.NodeName, r.NodeTaints))
 }

@@ -13,7 +13,8 @@ import (
 
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
-	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/wording"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/podstate"
 	"epitaph.dev/epitaph/internal/wire"
@@ -80,8 +81,8 @@ func (m *Monitor) recordReturn(ctx context.Context, n *nodeState, cached *api.No
 }
 
 func setWithdrawn(r *api.NodeRecord) {
+	r.Reason = wording.NodeSurvived(r)
 	r.ReasonCode = api.Unknown
-	r.Reason = "The node did not die. It had seemed to: " + r.Reason
 	r.Inferred = false
 	r.Outcome = api.OutcomeCancelled
 	r.OutcomeReason = "The node is alive: it has returned in the same boot."
@@ -99,8 +100,8 @@ func (m *Monitor) unannotatePods(ctx context.Context, n *nodeState, r *api.NodeR
 		return nil
 	}
 	for _, pod := range m.Cache.PodsOn(n.Name) {
-		death, _ := verdict.LatestDeath(pod, m.Cache.NodeRecordsOf(pod))
-		if !verdict.AwaitsEndWithNode(pod) || death != nil {
+		death, _ := evidence.LatestDeath(pod, m.Cache.NodeRecordsOf(pod))
+		if !podstate.AwaitsEndWithNode(pod) || death != nil {
 			continue
 		}
 		if err := m.Client.RemoveFromPod(ctx, pod, podstate.EndMarks(pod)); apiclient.IgnoreStale(err) != nil {
@@ -112,14 +113,14 @@ func (m *Monitor) unannotatePods(ctx context.Context, n *nodeState, r *api.NodeR
 
 // LostPods have the verdict NodeLost, and would be restarted if their machine registered again.
 var LostPods = kube.PodIndex{Name: "lost", Match: func(pod *corev1.Pod) bool {
-	lost := podstate.Condition(pod, api.VerdictCondition).Reason == string(api.NodeLost) && verdict.AwaitsEndWithNode(pod)
+	lost := podstate.Condition(pod, api.VerdictCondition).Reason == string(api.NodeLost) && podstate.AwaitsEndWithNode(pod)
 	return lost && pod.Spec.RestartPolicy != corev1.RestartPolicyNever
 }}
 
 // unannotateLostPods takes that verdict back once it has.
 func (m *Monitor) unannotateLostPods(ctx context.Context) (failure error) {
 	for _, pod := range m.Cache.PodsIn(LostPods) {
-		death, _ := verdict.LatestDeath(pod, m.Cache.NodeRecordsOf(pod))
+		death, _ := evidence.LatestDeath(pod, m.Cache.NodeRecordsOf(pod))
 		stillLost := death != nil && death.ReasonCode == api.NodeLost && death.Returned == nil
 		if m.nodes[pod.Spec.NodeName] != nil && !stillLost {
 			failure = cmp.Or(failure, apiclient.IgnoreStale(m.Client.RemoveFromPod(ctx, pod, podstate.EndMarks(pod))))

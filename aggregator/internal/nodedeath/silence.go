@@ -12,7 +12,7 @@ import (
 
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
-	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/podstate"
 	"epitaph.dev/epitaph/internal/wire"
@@ -100,7 +100,7 @@ func (m *Monitor) podsToMark(ctx context.Context, n *nodeState) []*corev1.Pod {
 		return nil
 	}
 	ifRebooted := &api.NodeRecord{NodeName: node, Time: metav1.Now(), ReasonCode: api.NodeRebooted, Signature: unexplained}
-	setPods(ifRebooted, m.Cache, all, verdict.Unfinished)
+	setPods(ifRebooted, m.Cache, all, evidence.Unfinished)
 	setSuspects(ifRebooted, m.Cache, m.wholePods(ctx, node))
 	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
 		return isSuspect(ifRebooted.Suspects, m.Cache.Workload(pod))

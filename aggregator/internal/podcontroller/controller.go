@@ -18,7 +18,7 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/podrecords"
 	"epitaph.dev/epitaph/aggregator/internal/retries"
-	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	"epitaph.dev/epitaph/internal/watchdog"
 	"epitaph.dev/epitaph/internal/wire"
 )
@@ -100,7 +100,7 @@ func (c *Controller) Run(ctx context.Context) error {
 func (c *Controller) Waiting() int { return c.order.waiting() }
 
 // Evidence returns what is known of a pod now.
-func (c *Controller) Evidence(key kube.PodKey) verdict.Evidence { return c.snapshot(key).evidence }
+func (c *Controller) Evidence(key kube.PodKey) evidence.Evidence { return c.snapshot(key).evidence }
 
 func (c *Controller) next(ctx context.Context) bool {
 	key, shutDown := c.queue.Get()
@@ -144,17 +144,11 @@ func (c *Controller) reconcile(ctx context.Context, key kube.PodKey) (again time
 // release acknowledges the evidence that no verdict needs any more, and drops the pod's once it is old. It returns as
 // reconcile does.
 func (c *Controller) release(s *snapshot) (again time.Duration) {
-	need := func(id string) verdict.Need {
-		if s.pod == nil {
-			return verdict.Unlisted
-		}
-		return verdict.NeedFor(s.pod, s.evidence, id)
-	}
-	needOOM := func(oom verdict.OOM) verdict.Need {
-		if s.pod == nil {
-			return verdict.Unlisted
-		}
-		return verdict.NeedForOOM(s.pod, s.evidence, oom)
+	need := func(string) evidence.Need { return evidence.Unlisted }
+	needOOM := func(evidence.OOM) evidence.Need { return evidence.Unlisted }
+	if s.pod != nil {
+		joined := evidence.Join(s.pod, s.evidence)
+		need, needOOM = joined.NeedFor, joined.NeedForOOM
 	}
 	ended := s.pod != nil && (s.evidence.Gone || wire.Finished(s.pod))
 	living := s.pod != nil && !ended

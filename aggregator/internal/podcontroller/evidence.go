@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"epitaph.dev/epitaph/aggregator/internal/kube"
-	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/podstate"
 	"epitaph.dev/epitaph/internal/wire"
@@ -45,11 +45,11 @@ type podEvidence struct {
 
 	exits         map[string]*heldExit    // by container ID
 	logTails      map[string]*heldLogTail // by container ID
-	overruns      map[verdict.OverrunKey]*epitaphv1.StorageUse
-	overrunEvents map[verdict.OverrunKey]*overrunEvent
+	overruns      map[evidence.StorageLimit]*epitaphv1.StorageUse
+	overrunEvents map[evidence.StorageLimit]*overrunEvent
 	ooms          []*heldOOM
-	shares        map[string]verdict.Share
-	history       verdict.History
+	shares        map[string]evidence.Share
+	history       podstate.History
 	endSeen       time.Time
 	// caller has deleted the pod, and node is its Node's last version that explains that.
 	caller string
@@ -77,7 +77,7 @@ type progress struct {
 }
 
 type announcement struct {
-	stage   verdict.Stage
+	stage   podstate.Stage
 	run     string
 	code    api.ReasonCode
 	routine bool
@@ -91,7 +91,7 @@ type heldExit struct {
 }
 
 type heldOOM struct {
-	verdict.OOM
+	evidence.OOM
 	sequence uint64
 	pendingAck
 }
@@ -105,7 +105,7 @@ type overrunEvent struct {
 // tombstone is a pod's last version as its node saw it, for a pod whose end this process did not see.
 type tombstone struct {
 	pod     podstate.Packed
-	history verdict.History
+	history podstate.History
 	pendingAck
 }
 
@@ -200,7 +200,7 @@ func (e *podEvidence) addExit(held *heldExit) (nothingLost bool) {
 
 // addOverrun keeps the highest figure, since a volume shrinks again while the kubelet removes it.
 func (e *podEvidence) addOverrun(overrun *epitaphv1.StorageUse) {
-	key := verdict.LimitOf(overrun)
+	key := evidence.LimitOf(overrun)
 	known := e.overruns[key]
 	if overrun.GetUsedBytes() >= known.GetUsedBytes() && (known != nil || len(e.overruns) < maxEntries) {
 		put(&e.overruns, key, overrun)
@@ -210,7 +210,7 @@ func (e *podEvidence) addOverrun(overrun *epitaphv1.StorageUse) {
 // addOverrunEvent is addOverrun for an event, which the agent must keep: it stops repeating an overrun when the pod ends.
 func (e *podEvidence) addOverrunEvent(overrun *epitaphv1.StorageUse, held *overrunEvent) {
 	e.addOverrun(overrun)
-	key := verdict.LimitOf(overrun)
+	key := evidence.LimitOf(overrun)
 	known := e.overrunEvents[key]
 	switch {
 	case e.overruns[key] == nil, known != nil && known.sequence > held.sequence:
@@ -236,7 +236,7 @@ func (e *podEvidence) addOOM(held *heldOOM) {
 // addChange notes a new version of the pod. before may be nil.
 func (e *podEvidence) addChange(before, now *corev1.Pod, gone bool) {
 	if e.lastSeen != nil && !gone { // a static pod has a new mirror
-		e.history = verdict.History{}
+		e.history = podstate.History{}
 		e.lastSeen = nil
 		e.endSeen = time.Time{}
 		e.caller = ""
@@ -255,7 +255,7 @@ func (e *podEvidence) addChange(before, now *corev1.Pod, gone bool) {
 	e.history.Gone = gone
 }
 
-func (e *podEvidence) copy() verdict.Evidence {
+func (e *podEvidence) copy() evidence.Evidence {
 	exits := map[string]*epitaphv1.ContainerExit{}
 	times := map[string]time.Time{}
 	for id, held := range e.exits {
@@ -266,11 +266,11 @@ func (e *podEvidence) copy() verdict.Evidence {
 	for id, held := range e.logTails {
 		tails[id] = held.tail
 	}
-	var ooms []verdict.OOM
+	var ooms []evidence.OOM
 	for _, held := range e.ooms {
 		ooms = append(ooms, held.OOM)
 	}
-	return verdict.Evidence{
+	return evidence.Evidence{
 		LogTails: tails,
 		Exits:    exits, ExitTimes: times, Overruns: maps.Clone(e.overruns), OOMs: ooms, Shares: maps.Clone(e.shares),
 		History: e.history, EndSeen: e.endSeen, Caller: e.caller, Node: e.node,
@@ -279,7 +279,7 @@ func (e *podEvidence) copy() verdict.Evidence {
 
 // ackExits acknowledges the judged exits that no verdict needs any more, and the tombstone. It reports whether any
 // acknowledgement is still owed. An exit that arrived after the judging stays.
-func (e *podEvidence) ackExits(judged verdict.Evidence, need func(id string) verdict.Need) (pending bool) {
+func (e *podEvidence) ackExits(judged evidence.Evidence, need func(id string) evidence.Need) (pending bool) {
 	for id, held := range e.exits {
 		if held.send == nil {
 			continue
@@ -297,7 +297,7 @@ func (e *podEvidence) ackExits(judged verdict.Evidence, need func(id string) ver
 }
 
 // ackOOMs is ackExits for OOM kills.
-func (e *podEvidence) ackOOMs(judged verdict.Evidence, need func(verdict.OOM) verdict.Need) (pending bool) {
+func (e *podEvidence) ackOOMs(judged evidence.Evidence, need func(evidence.OOM) evidence.Need) (pending bool) {
 	for _, held := range e.ooms {
 		if held.send != nil && slices.Contains(judged.OOMs, held.OOM) && held.spare(need(held.OOM)) {
 			held.ack()
@@ -308,12 +308,12 @@ func (e *podEvidence) ackOOMs(judged verdict.Evidence, need func(verdict.OOM) ve
 }
 
 // spare reports whether no verdict can need the evidence any more.
-func (p *pendingAck) spare(need verdict.Need) bool {
-	return need == verdict.Used || need == verdict.Unlisted && time.Since(p.arrived) > keepFor
+func (p *pendingAck) spare(need evidence.Need) bool {
+	return need == evidence.Used || need == evidence.Unlisted && time.Since(p.arrived) > keepFor
 }
 
 // ackOverruns is ackExits for overruns. ended says that the pod had ended when it was judged.
-func (e *podEvidence) ackOverruns(judged verdict.Evidence, ended bool) (pending bool) {
+func (e *podEvidence) ackOverruns(judged evidence.Evidence, ended bool) (pending bool) {
 	for key, held := range e.overrunEvents {
 		if ended && judged.Overruns[key] == e.overruns[key] || time.Since(held.arrived) > evictedWithin {
 			held.ack()

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"epitaph.dev/epitaph/aggregator/internal/kube"
-	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -21,7 +21,7 @@ func held(id string, sequence uint64, released *[]uint64) *heldExit {
 	}
 }
 
-func used(string) verdict.Need { return verdict.Used }
+func used(string) evidence.Need { return evidence.Used }
 
 func TestOnlyJudgedEvidenceIsReleased(t *testing.T) {
 	var released []uint64
@@ -34,7 +34,7 @@ func TestOnlyJudgedEvidenceIsReleased(t *testing.T) {
 		judged := f.copy()
 		f.addExit(held("b", 3, &released))
 
-		if holding := f.ackExits(judged, used); !holding || fmt.Sprint(released) != "[2 1]" || judged.Overruns[verdict.OverrunKey{Volume: "v"}].GetUsedBytes() != 9 {
+		if holding := f.ackExits(judged, used); !holding || fmt.Sprint(released) != "[2 1]" || judged.Overruns[evidence.StorageLimit{Volume: "v"}].GetUsedBytes() != 9 {
 			t.Errorf("released %v, judged %v", released, judged)
 		}
 		if holding := f.ackExits(f.copy(), used); holding || fmt.Sprint(released) != "[2 1 3]" || len(f.copy().Exits) != 2 {
@@ -50,7 +50,7 @@ func TestAnOverrunIsHeldUntilItsPodHasEndedOrOutlivedIt(t *testing.T) {
 		f.addOverrunEvent(&epitaphv1.StorageUse{Volume: volume, UsedBytes: 9},
 			&overrunEvent{sequence, pendingAck{time.Now().Add(-age), func() { released = append(released, sequence) }}})
 	}
-	demand := func(judged verdict.Evidence, ended, holding bool, want string) {
+	demand := func(judged evidence.Evidence, ended, holding bool, want string) {
 		t.Helper()
 		if got := f.ackOverruns(judged, ended); got != holding || fmt.Sprint(released) != want {
 			t.Fatalf("holding is %v after releasing %v, want %v and %s", got, released, holding, want)

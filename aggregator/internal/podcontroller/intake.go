@@ -7,7 +7,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"epitaph.dev/epitaph/aggregator/internal/kube"
-	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/wording"
 	"epitaph.dev/epitaph/internal/podstate"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
@@ -70,28 +71,28 @@ func (c *Controller) AddOverrunEvent(key kube.PodKey, overrun *epitaphv1.Storage
 }
 
 // AddOOM takes an OOM kill that no exit tells of.
-func (c *Controller) AddOOM(key kube.PodKey, oom verdict.OOM, sequence uint64, ack func()) {
+func (c *Controller) AddOOM(key kube.PodKey, oom evidence.OOM, sequence uint64, ack func()) {
 	if !c.addEvidence(key, func(e *podEvidence) { e.addOOM(&heldOOM{oom, sequence, pendingAck{time.Now(), ack}}) }) {
 		ack()
 	}
 }
 
 // WarnOfOOM tells a pod's owner of an OOM kill that its container may survive.
-func (c *Controller) WarnOfOOM(key kube.PodKey, oom verdict.OOM) {
+func (c *Controller) WarnOfOOM(key kube.PodKey, oom evidence.OOM) {
 	// The other sources cannot tell a child from the main process.
 	if pod := c.Cache.Pod(key); pod != nil && oom.GetSource() == "ebpf" {
-		c.Announcer.WarnPod(pod, "ProcessOOMKilled", verdict.ChildOOM(pod, oom))
+		c.Announcer.WarnPod(pod, "ProcessOOMKilled", wording.ChildOOM(evidence.Join(pod, evidence.Evidence{}), oom))
 	}
 }
 
 // AddPressure gives each pod its share of a resource that its node is short of.
 func (c *Controller) AddPressure(node string, pressure *epitaphv1.Pressure) {
-	for uid, share := range verdict.SharesOf(pressure) {
+	for uid, share := range evidence.SharesOf(pressure) {
 		c.addShare(kube.PodKey{Node: node, UID: uid}, pressure.GetResource(), share)
 	}
 }
 
-func (c *Controller) addShare(key kube.PodKey, resource string, share verdict.Share) {
+func (c *Controller) addShare(key kube.PodKey, resource string, share evidence.Share) {
 	pod := c.Cache.Pod(key)
 	if pod == nil {
 		return
@@ -105,7 +106,7 @@ func (c *Controller) addShare(key kube.PodKey, resource string, share verdict.Sh
 	}
 	neighbor := &epitaphv1.PodRef{Uid: share.TopNeighbor.UID}
 	c.NamePod(key.Node, neighbor)
-	share.TopNeighbor = verdict.Neighbor{UID: neighbor.GetUid(), Namespace: neighbor.GetNamespace(), Name: neighbor.GetName()}
+	share.TopNeighbor = evidence.Neighbor{UID: neighbor.GetUid(), Namespace: neighbor.GetNamespace(), Name: neighbor.GetName()}
 	c.addEvidence(key, func(e *podEvidence) {
 		earlier, known := e.shares[resource]
 		if share.TopNeighbor.Name == "" && earlier.TopNeighbor.UID == share.TopNeighbor.UID { // it has gone meanwhile
@@ -118,7 +119,7 @@ func (c *Controller) addShare(key kube.PodKey, resource string, share verdict.Sh
 }
 
 // AddTombstone takes the last version of a deleted pod from its node.
-func (c *Controller) AddTombstone(key kube.PodKey, pod *corev1.Pod, history verdict.History, ack func()) {
+func (c *Controller) AddTombstone(key kube.PodKey, pod *corev1.Pod, history podstate.History, ack func()) {
 	packed := podstate.Pack(podstate.Trim(pod, c.Records.Labels))
 	added := c.addEvidence(key, func(e *podEvidence) {
 		e.tombstone.ack()
@@ -183,7 +184,7 @@ func (c *Controller) wasAwaited(pod *corev1.Pod) bool {
 
 // noteDeletion keeps what shows who deletes a pod. The Node may lose its taint, or be gone, before the pod has stopped.
 func (c *Controller) noteDeletion(e *podEvidence, pod *corev1.Pod) {
-	if node := c.Cache.Node(pod.Spec.NodeName); verdict.ExplainsDeletion(node) {
+	if node := c.Cache.Node(pod.Spec.NodeName); evidence.ExplainsDeletion(node) {
 		e.node = node
 	}
 	if !e.callerSought {

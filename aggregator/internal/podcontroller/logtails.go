@@ -4,7 +4,7 @@ import (
 	"maps"
 	"slices"
 
-	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -28,7 +28,7 @@ func (e *podEvidence) addLogTail(id string, held *heldLogTail) {
 }
 
 // ackLogTails is ackExits for the ends of logs.
-func (e *podEvidence) ackLogTails(judged verdict.Evidence, need func(id string) verdict.Need) (pending bool) {
+func (e *podEvidence) ackLogTails(judged evidence.Evidence, need func(id string) evidence.Need) (pending bool) {
 	for id, held := range e.logTails {
 		if held.send != nil && held.spare(need(id)) && judged.LogTails[id] != nil {
 			held.ack()

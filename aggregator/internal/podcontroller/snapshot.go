@@ -8,7 +8,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"epitaph.dev/epitaph/aggregator/internal/kube"
-	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	"epitaph.dev/epitaph/internal/podstate"
 )
 
@@ -16,7 +16,7 @@ import (
 type snapshot struct {
 	key      kube.PodKey
 	pod      *corev1.Pod // nil where the API server has yet to show it
-	evidence verdict.Evidence
+	evidence evidence.Evidence
 	progress progress
 	updated  time.Time // when its last evidence came; zero where it has none
 	// fromTombstone says that the pod is known only from its node. tombstoneWait is how much longer to wait for the API
@@ -55,17 +55,18 @@ func (c *Controller) snapshot(key kube.PodKey) *snapshot {
 	return s
 }
 
-func (c *Controller) addClusterEvidence(e *verdict.Evidence, pod *corev1.Pod) {
-	e.Death, e.Lost = verdict.LatestDeath(pod, c.Cache.NodeRecordsOf(pod))
-	e.Events = verdict.EventsOf(c.Cache.Events(pod))
+func (c *Controller) addClusterEvidence(e *evidence.Evidence, pod *corev1.Pod) {
+	e.Now = time.Now()
+	e.Death, e.Lost = evidence.LatestDeath(pod, c.Cache.NodeRecordsOf(pod))
+	e.Events = evidence.EventsOf(c.Cache.Events(pod))
 	e.Job = c.Cache.Job(pod)
-	e.Preemptor = func(uid string) verdict.Neighbor { return c.preemptor(pod, uid) }
+	e.Preemptor = func(uid string) evidence.Neighbor { return c.preemptor(pod, uid) }
 	e.NameNeighbors = c.NameNeighbors
 	e.ImagesRemoved = c.Cache.ImagesRemoved(pod.Spec.NodeName)
 	if e.Job != nil {
 		e.JobShrunkAt = c.Cache.ShrunkAt(e.Job)
 	}
-	if node := c.Cache.Node(pod.Spec.NodeName); e.Node == nil || verdict.ExplainsDeletion(node) {
+	if node := c.Cache.Node(pod.Spec.NodeName); e.Node == nil || evidence.ExplainsDeletion(node) {
 		e.Node = node
 	}
 	if pod.DeletionTimestamp != nil {
@@ -74,14 +75,14 @@ func (c *Controller) addClusterEvidence(e *verdict.Evidence, pod *corev1.Pod) {
 }
 
 // preemptor checks an Event's claim, so that nobody can have another pod named or blamed by its UID.
-func (c *Controller) preemptor(victim *corev1.Pod, uid string) verdict.Neighbor {
+func (c *Controller) preemptor(victim *corev1.Pod, uid string) evidence.Neighbor {
 	pod := c.Cache.PodWithUID(uid)
 	if pod == nil {
-		return verdict.Neighbor{}
+		return evidence.Neighbor{}
 	}
 	sameNode := cmp.Or(pod.Spec.NodeName, pod.Status.NominatedNodeName) == victim.Spec.NodeName
 	if !sameNode || ptr.Deref(pod.Spec.Priority, 0) <= ptr.Deref(victim.Spec.Priority, 0) {
-		return verdict.Neighbor{}
+		return evidence.Neighbor{}
 	}
-	return verdict.Neighbor{UID: uid, Namespace: pod.Namespace, Name: pod.Name}
+	return evidence.Neighbor{UID: uid, Namespace: pod.Namespace, Name: pod.Name}
 }

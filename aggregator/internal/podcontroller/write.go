@@ -33,12 +33,13 @@ func (c *Controller) write(ctx context.Context, s *snapshot) (wait time.Duration
 	if !ok || v.Fenced {
 		return 0, nil
 	}
-	if !s.isOld(v) {
-		c.Retries.Charge(&v, s.pod, s.evidence.Job)
+	if !s.isOld(v) && !c.Retries.Grant(v, s.pod, s.evidence.Job) {
+		s.evidence.RetriesSpent = true
+		v, _ = verdict.Judge(s.pod, s.evidence)
 	}
 	isNew := v.Supersedes(v.Predecessor(s.pod)) && v.Supersedes(s.progress.stored)
 	switch {
-	case v.Stage == verdict.Failing || v.Stage == verdict.Ending:
+	case v.Stage == podstate.Failing || v.Stage == podstate.Ending:
 		c.tellOfFailure(s, v)
 		return 0, c.writeEarly(ctx, s, v, isNew)
 	case !isNew:
@@ -66,13 +67,13 @@ func (s *snapshot) sawEnd() bool {
 
 // isOld holds for a death that is recorded, but neither announced nor counted.
 func (s *snapshot) isOld(v verdict.Verdict) bool {
-	over := v.Stage == verdict.Ended || v.Stage == verdict.Restarted
-	return over && !s.sawEnd() && !v.Time.IsZero() && time.Since(v.Time) > oldAfter
+	over := v.Stage == podstate.Ended || v.Restart
+	return over && !s.sawEnd() && time.Since(v.Time) > oldAfter
 }
 
 // delay is how long a verdict has yet to wait.
 func (p progress) delay(v verdict.Verdict, now time.Time) (wait time.Duration) {
-	if v.Stage == verdict.Restarted {
+	if v.Restart {
 		wait = max(wait, restartInterval-now.Sub(p.recorded))
 	}
 	if v.Tentative {
@@ -88,9 +89,9 @@ func (c *Controller) saveProgress(s *snapshot) bool {
 // writeEarly writes to a pod before its end. A Job reads the condition the moment that its pod is Failed, and a deleted
 // pod is gone a moment after that.
 func (c *Controller) writeEarly(ctx context.Context, s *snapshot, v verdict.Verdict, isNew bool) error {
-	conditions := v.Condition(s.pod)
-	if isNew && v.Stage == verdict.Ending && !v.Tentative && (!v.Routine || s.evidence.Job != nil) {
-		return c.patchVerdict(ctx, s, v, conditions)
+	conditions := v.JobConditions(s.pod)
+	if isNew && v.Stage == podstate.Ending && !v.Tentative && (!v.Routine || s.evidence.Job != nil) {
+		return c.patchVerdict(ctx, s, v.StoredVerdict, conditions)
 	}
 	if len(conditions) == 0 {
 		return nil
@@ -101,7 +102,7 @@ func (c *Controller) writeEarly(ctx context.Context, s *snapshot, v verdict.Verd
 // tellOfFailure puts an Event on a pod that lives on after the kernel has seen a container fail. Where the pod is only
 // waiting for its kubelet, that is worth telling only after a while. Such a pod is looked at every reviewInterval.
 func (c *Controller) tellOfFailure(s *snapshot, v verdict.Verdict) {
-	if v.Stage != verdict.Failing || s.evidence.Exits[v.Run] == nil || s.progress.failureTold {
+	if v.Stage != podstate.Failing || s.evidence.Exits[v.Run] == nil || s.progress.failureTold {
 		return
 	}
 	if s.progress.failingSince.IsZero() {
@@ -123,19 +124,21 @@ func (c *Controller) writeFinal(ctx context.Context, s *snapshot, v verdict.Verd
 	if err != nil {
 		return err
 	}
-	recorded, repeats := v.Recorded(record)
+	stored, repeats := v.Recorded(record)
+	if !repeats {
+		stored = v.StoredVerdict
+	}
 	switch {
 	case record != nil && record.NodeName != s.key.Node: // a tombstone that names another node's pod
 	case repeats:
-		v = recorded
-		err = c.patchVerdict(ctx, s, v, nil)
+		err = c.patchVerdict(ctx, s, stored, nil)
 	default:
 		err = c.store(ctx, s, v)
 	}
 	if err != nil {
 		return err
 	}
-	s.progress.stored = v.Stored()
+	s.progress.stored = stored
 	c.saveProgress(s)
 	return nil
 }
@@ -152,9 +155,6 @@ func (c *Controller) earlierRecord(ctx context.Context, s *snapshot, v verdict.V
 
 // store writes the record first, because the verdict on the pod says that all is done.
 func (c *Controller) store(ctx context.Context, s *snapshot, v verdict.Verdict) error {
-	if v.Time.IsZero() {
-		v.Time = time.Now()
-	}
 	owner := c.Cache.Owner(s.pod)
 	if !v.Routine {
 		record := v.Record(s.pod, s.evidence)
@@ -163,13 +163,13 @@ func (c *Controller) store(ctx context.Context, s *snapshot, v verdict.Verdict) 
 			return err
 		}
 	}
-	if err := c.patchVerdict(ctx, s, v, v.Condition(s.pod)); err != nil {
+	if err := c.patchVerdict(ctx, s, v.StoredVerdict, v.JobConditions(s.pod)); err != nil {
 		return err
 	}
 	if !s.isOld(v) {
 		c.announce(s, owner, v)
 	}
-	if v.Stage == verdict.Ended && !v.Tentative && !s.updated.IsZero() {
+	if v.Stage == podstate.Ended && !v.Tentative && !s.updated.IsZero() {
 		c.Latency.Observe(time.Since(s.updated).Seconds())
 	}
 	s.progress.waitingSince = time.Time{}
@@ -182,12 +182,12 @@ func (c *Controller) store(ctx context.Context, s *snapshot, v verdict.Verdict) 
 // announce tells of each death once, however often its sentence is improved.
 func (c *Controller) announce(s *snapshot, owner *api.Owner, v verdict.Verdict) {
 	this := announcement{stage: v.Stage, code: v.Code, routine: v.Routine}
-	if v.Stage == verdict.Restarted {
+	if v.Restart {
 		this.run = v.Run
 	}
 	earlier := v.Predecessor(s.pod)
-	final := v.Stage == verdict.Restarted || podstate.Judged(s.pod)
-	byEarlierLeader := final && earlier.Subject == v.Stored().Subject && earlier.Code == v.Code && s.progress.announced == announcement{}
+	final := v.Restart || podstate.Judged(s.pod)
+	byEarlierLeader := final && earlier.Subject == v.Subject && earlier.Code == v.Code && s.progress.announced == announcement{}
 	if this == s.progress.announced || byEarlierLeader {
 		c.Announcer.Reworded(s.pod, owner, v)
 	} else {
@@ -196,8 +196,8 @@ func (c *Controller) announce(s *snapshot, owner *api.Owner, v verdict.Verdict) 
 	s.progress.announced = this
 }
 
-func (c *Controller) patchVerdict(ctx context.Context, s *snapshot, v verdict.Verdict, conditions []corev1.PodCondition) error {
-	return c.patch(ctx, s, v.Annotations(s.pod, c.Titus), append(conditions, v.Stored().Condition()))
+func (c *Controller) patchVerdict(ctx context.Context, s *snapshot, v podstate.StoredVerdict, conditions []corev1.PodCondition) error {
+	return c.patch(ctx, s, v.Annotations(s.pod, c.Titus), append(conditions, v.Condition()))
 }
 
 // patch writes only to the pod as it was judged, so that a stale cache cannot undo a newer verdict.

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/internal/podstate"
 )
 
 func TestDelay(t *testing.T) {
@@ -15,12 +16,12 @@ func TestDelay(t *testing.T) {
 		verdict  verdict.Verdict
 		want     time.Duration
 	}{
-		"a first restart":          {progress{}, verdict.Verdict{Stage: verdict.Restarted}, 0},
-		"the next one":             {lately, verdict.Verdict{Stage: verdict.Restarted}, 7 * time.Second},
-		"the end of a crash loop":  {lately, verdict.Verdict{Stage: verdict.Ended}, 0},
-		"an end, evidence awaited": {lately, verdict.Verdict{Stage: verdict.Ended, Tentative: true}, 4 * time.Second},
+		"a first restart":          {progress{}, verdict.Verdict{Stage: podstate.Restarted}, 0},
+		"the next one":             {lately, verdict.Verdict{Stage: podstate.Restarted}, 7 * time.Second},
+		"the end of a crash loop":  {lately, verdict.Verdict{Stage: podstate.Ended}, 0},
+		"an end, evidence awaited": {lately, verdict.Verdict{Stage: podstate.Ended, Tentative: true}, 4 * time.Second},
 		"an end, evidence given up": {progress{waitingSince: now.Add(-time.Minute)}, verdict.Verdict{
-			Stage: verdict.Ended, Tentative: true,
+			Stage: podstate.Ended, Tentative: true,
 		}, 0},
 	} {
 		if got := c.progress.delay(c.verdict, now); got != c.want {

@@ -17,6 +17,7 @@ import (
 
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/fakeapi"
 	"epitaph.dev/epitaph/internal/podstate"
@@ -133,7 +134,7 @@ func (w *world) demandDeaths(period time.Duration, want int) report.Report {
 type pod struct {
 	*corev1.Pod
 	w        *world
-	evidence verdict.Evidence
+	evidence evidence.Evidence
 }
 
 // newPod starts a pod. Without an owner it is a bare one.
@@ -256,8 +257,8 @@ func (p *pod) judge(edits ...func(*verdict.Verdict)) *pod {
 		record.Owner = podstate.Controller(p.Pod)
 		p.w.must(p.w.store.SaveWithLastWords(p.w.t.Context(), p.Pod, record, v.LastWords))
 	}
-	p.Status.Conditions = slices.DeleteFunc(p.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == v.Stored().Condition().Type })
-	p.Status.Conditions = append(p.Status.Conditions, v.Stored().Condition())
+	p.Status.Conditions = slices.DeleteFunc(p.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == v.Condition().Type })
+	p.Status.Conditions = append(p.Status.Conditions, v.Condition())
 	return p
 }
 
@@ -266,7 +267,7 @@ func saying(line string) func(*verdict.Verdict) {
 	return func(v *verdict.Verdict) {
 		v.LastWords = &api.LastWords{Container: v.Container, Log: []string{line}}
 		if v.Code == api.ContainerOOM {
-			v.Facts.Memory = &api.MemoryUse{LimitBytes: 64 << 20, StepSeconds: 5}
+			v.Facts = &epitaphv1.Facts{Memory: &epitaphv1.MemoryUse{LimitBytes: 64 << 20, StepSeconds: 5}}
 			for i := range int64(24) {
 				v.Facts.Memory.Samples = append(v.Facts.Memory.Samples, 40<<20+i<<20)
 			}

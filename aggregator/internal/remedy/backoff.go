@@ -12,7 +12,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"epitaph.dev/epitaph/aggregator/internal/kube"
-	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/cause"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/text"
 )
@@ -60,13 +61,15 @@ func backOffLimitOf(pod *corev1.Pod) (backOffLimit, error) {
 	return w, nil
 }
 
-func looping(pod *corev1.Pod, e verdict.Evidence) (candidate, bool) {
+func looping(pod *corev1.Pod, e evidence.Evidence) (candidate, bool) {
 	w, err := backOffLimitOf(pod)
 	if err != nil {
 		return candidate{}, false
 	}
-	loop, ok := verdict.CleanLoop(pod, e, w.clean)
-	return candidate{pod: kube.KeyOf(pod), cause: causeBackOff, version: pod.ResourceVersion, because: fmt.Sprintf(
-		`container "%s" keeps exiting with code %d, and its back-off of %s is longer than its max-backoff of %s.`,
-		loop.Container, loop.ExitCode, text.Span(loop.BackOff), text.Span(w.longest))}, ok && loop.BackOff > w.longest
+	loop := cause.CleanLoop(evidence.Join(pod, e), w.clean)
+	if loop == nil || loop.BackOff <= w.longest {
+		return candidate{}, false
+	}
+	loop.MaxBackOff = w.longest
+	return candidate{pod: kube.KeyOf(pod), cause: causeBackOff, version: pod.ResourceVersion, why: cause.Remedy{Loop: loop}}, true
 }

@@ -16,7 +16,8 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/announce"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
-	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/cause"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/wire"
 )
@@ -52,16 +53,16 @@ type Config struct {
 	Cache         *kube.Cache
 	Client        *apiclient.Client
 	Announcer     *announce.Announcer
-	Evidence      func(kube.PodKey) verdict.Evidence
+	Evidence      func(kube.PodKey) evidence.Evidence
 	StreamingBoot func(node string) string
 	Paused        func(context.Context) (bool, error)
 }
 
 // candidate is a pod, and a reason to evict it.
 type candidate struct {
-	pod     kube.PodKey
-	cause   string
-	because string
+	pod   kube.PodKey
+	cause string
+	why   cause.Remedy
 	// version is the pod's, where the reason rests on its status.
 	version string
 	// grace shortens the pod's own grace period, unless it is zero.

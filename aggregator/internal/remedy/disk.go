@@ -1,12 +1,10 @@
 package remedy
 
 import (
-	"fmt"
 	"time"
 
 	"epitaph.dev/epitaph/aggregator/internal/kube"
-	"epitaph.dev/epitaph/aggregator/internal/verdict"
-	"epitaph.dev/epitaph/internal/text"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/cause"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -53,16 +51,7 @@ func (t DiskReport) candidates(node string) (candidates []candidate) {
 
 // overLimit passes over a volume in memory, which can only reach its limit.
 func overLimit(use *epitaphv1.StorageUse) (candidate, bool) {
-	held := wire.Held(use)
-	subject, limit := verdict.LimitOf(use).Names()
-	because := fmt.Sprintf("%s grew to %s, past its %s of %s.", subject, text.Bytes(held), limit, text.Bytes(use.GetLimitBytes()))
-	if use.GetLargestFile() != "" {
-		because += fmt.Sprintf(` The file "%s" took %s.`, use.GetLargestFile(), text.Bytes(use.GetLargestFileBytes()))
-	}
-	if use.GetDeletedOpenBytes() > 0 {
-		because += " " + verdict.DeletedOpen(text.Bytes(use.GetDeletedOpenBytes()), nil)
-	}
-	return candidate{cause: causeLimit, because: because, grace: limitGrace}, held > use.GetLimitBytes()
+	return candidate{cause: causeLimit, why: cause.Remedy{Overrun: use}, grace: limitGrace}, wire.Held(use) > use.GetLimitBytes()
 }
 
 // culprit accuses a pod that made most of the filesystem's growth, and still does.
@@ -76,23 +65,7 @@ func culprit(t *epitaphv1.Threat) (candidate, bool) {
 	if left > actWithin || excess <= t.GetCapacity()/leastShare || min(own.GetAmount(), excess) <= all.GetAmount()/2 || !drives {
 		return candidate{}, false
 	}
-	amount := func(n int64) string { return verdict.Amount(t.GetResource(), n) }
-	what := "it"
-	when := "had reached the kubelet's eviction threshold"
-	if h.GetPlace() != nil {
-		what = verdict.Place(h.GetPlace())
-	}
-	if t.GetRoom() > 0 {
-		when = "would have reached the kubelet's eviction threshold in " + text.Span(left)
-	}
-	c := candidate{cause: causeCulprit, grace: max(left/4, time.Second), because: fmt.Sprintf(
-		"%s grew by %s in 5 min or less, against a request of %s, and the node's %s %s.", what, amount(own.GetAmount()), amount(h.GetRequest()), t.GetFilesystem(), when)}
-	if h.GetFile() != "" {
-		c.because += fmt.Sprintf(` Most of it was in the file "%s".`, h.GetFile())
-	}
-	if h.GetDeletedOpen() > h.GetHeld()/10 {
-		c.because += " " + verdict.DeletedOpen(amount(h.GetDeletedOpen()), h.GetHolder())
-	}
+	c := candidate{cause: causeCulprit, why: cause.Remedy{Threat: t}, grace: max(left/4, time.Second)}
 	others := max(all.GetPerSecond()-own.GetPerSecond(), 0)
 	if room := t.GetRoom() + h.GetHeld() - t.GetCapacity()/100; room/int64(avertFor.Seconds()) < others || room <= 0 {
 		c.futile = "it would not avert the pressure"

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"log/slog"
 	"slices"
-	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,17 +15,16 @@ import (
 
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/cause"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/wording"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/podstate"
-	"epitaph.dev/epitaph/internal/text"
 	"epitaph.dev/epitaph/internal/watchdog"
 	"epitaph.dev/epitaph/internal/wire"
 )
 
 // The outcomes of a try. One without an outcome is told to nobody.
 const evicted, refused, dryRun = "Evicted", "Refused", "DryRun"
-
-const evictedBecause = "Evicted by Epitaph because "
 
 type result struct {
 	outcome string
@@ -41,16 +39,14 @@ var errNotYet, errExempt = errors.New("not yet"), errors.New("exempt")
 func (r result) message(c candidate) string {
 	switch r.outcome {
 	case evicted:
-		return text.Clean(evictedBecause+c.because, 1024)
+		return wording.Evicted(c.why)
 	case dryRun:
-		return text.Clean("Dry run: Epitaph would evict this pod because "+c.because, 1024)
+		return wording.WouldEvict(c.why)
 	}
-	why := r.why.Error()
-	if cause, ok := apierrors.StatusCause(r.why, "DisruptionBudget"); ok {
-		why = cause.Message
+	if budget, ok := apierrors.StatusCause(r.why, "DisruptionBudget"); ok {
+		return wording.NotEvicted(c.why, budget.Message)
 	}
-	why = text.Clean(strings.TrimSuffix(why, "."), 300)
-	return text.Clean("Epitaph has not evicted this pod: "+why+". It wanted to because "+c.because, 1024)
+	return wording.NotEvicted(c.why, r.why.Error())
 }
 
 func (c *Controller) try(ctx context.Context, pod *corev1.Pod, cand candidate) result {
@@ -94,7 +90,7 @@ func (c *Controller) evict(ctx context.Context, cached *corev1.Pod, cand candida
 	if err := c.Client.EvictPod(ctx, pod, grace, true); err != nil || c.DryRun {
 		return err
 	}
-	if err := c.annotateAndEvict(ctx, pod, verdict.Remedy(pod, evictedBecause+cand.because), grace); err != nil {
+	if err := c.annotateAndEvict(ctx, pod, cand.why, grace); err != nil {
 		return err
 	}
 	last := eviction{time.Now(), pod.UID, map[types.UID]bool{}}
@@ -106,10 +102,11 @@ func (c *Controller) evict(ctx context.Context, cached *corev1.Pod, cand candida
 }
 
 // annotateAndEvict stores the verdict first, because the pod may be gone a moment after its eviction.
-func (c *Controller) annotateAndEvict(ctx context.Context, pod *corev1.Pod, v verdict.Verdict, grace *int64) error {
+func (c *Controller) annotateAndEvict(ctx context.Context, pod *corev1.Pod, why cause.Remedy, grace *int64) error {
+	v := verdict.Remedy(pod, why)
 	change := apiclient.PodChange{
 		Annotations: v.Annotations(pod, c.Titus),
-		Status:      corev1.PodStatus{Conditions: append(v.Condition(pod), v.Stored().Condition(), v.Evicting())},
+		Status:      corev1.PodStatus{Conditions: append(v.JobConditions(pod), v.Condition(), why.Condition())},
 		IfUnchanged: true,
 	}
 	leftOut, err := c.Client.PatchPodAnyway(ctx, pod, change)

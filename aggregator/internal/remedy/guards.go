@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 
-	"epitaph.dev/epitaph/aggregator/internal/verdict"
 	"epitaph.dev/epitaph/internal/podstate"
 	"epitaph.dev/epitaph/internal/wire"
 )
@@ -51,7 +50,7 @@ func recovering(pod *corev1.Pod, all []*corev1.Pod, last eviction, now time.Time
 	replaced := false
 	for _, other := range all {
 		justDeleted := other.DeletionTimestamp != nil && now.Sub(other.DeletionTimestamp.Time) < recoverWithin
-		evicted := justDeleted && verdict.RemedyReason(other) != "" || recent && other.UID == last.pod
+		evicted := justDeleted && podstate.Evicting(other) || recent && other.UID == last.pod
 		replacing := isReplica(pod) && other.UID != pod.UID && starting(other, now)
 		if evicted && !wire.Finished(other) || replacing {
 			return true

@@ -10,7 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/cause"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -119,7 +120,7 @@ func TestWhichLoopsAreEnded(t *testing.T) {
 		"a Job's":                    {changes{clean, ofJob}, false},
 		"with no controller":         {changes{clean, func(p *corev1.Pod) { p.OwnerReferences = nil }}, false},
 	} {
-		if _, got := looping(replica("p", append(changes{annotated(api.MaxBackOffAnnotation, "10s")}, c.changes...)...), verdict.Evidence{}); got != c.want {
+		if _, got := looping(replica("p", append(changes{annotated(api.MaxBackOffAnnotation, "10s")}, c.changes...)...), evidence.Evidence{}); got != c.want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}
@@ -143,7 +144,7 @@ func TestOnePodOfAnOwnerAtATime(t *testing.T) {
 	}
 	leaving := func(p *corev1.Pod) {
 		p.DeletionTimestamp = new(metav1.NewTime(now))
-		p.Status.Conditions = append(p.Status.Conditions, verdict.Remedy(p, "why").Evicting())
+		p.Status.Conditions = append(p.Status.Conditions, cause.Remedy{}.Condition())
 	}
 	last := eviction{now, "a", map[types.UID]bool{"a": true, "b": true}}
 	for name, c := range map[string]struct {

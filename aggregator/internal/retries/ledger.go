@@ -101,20 +101,13 @@ func (l *Ledger) add(namespace string, pod types.UID, c cause, byEarlierLeader b
 	l.unsaved.Store(true)
 }
 
-// Charge counts the free retry in a verdict, or takes it out where the Job has had enough. The Job may be nil. It can
-// be called for a pod any number of times.
-func (l *Ledger) Charge(v *verdict.Verdict, pod *corev1.Pod, job *batchv1.Job) {
-	// Where the verdict cannot tell, a Job's rule on DisruptionTarget still makes the retry free.
-	disrupted := podstate.Condition(pod, corev1.DisruptionTarget).Status == corev1.ConditionTrue
-	free := v.Retryable == api.RetryableTrue || v.Retryable == api.RetryableUnknown && disrupted
-	if job == nil || !free || v.Routine || v.Stage == verdict.Restarted {
-		return
+// Grant counts the free retry in a verdict. It returns false where the Job has had enough, and the pod must then be judged
+// again with that in its evidence. The Job may be nil. It can be called for a pod any number of times.
+func (l *Ledger) Grant(v verdict.Verdict, pod *corev1.Pod, job *batchv1.Job) bool {
+	if job == nil || !v.FreeRetry {
+		return true
 	}
-	ended := v.Time
-	if ended.IsZero() {
-		ended = time.Now()
-	}
-	c := causeOf(job.UID, podstate.OwnerOf(metav1.GetControllerOfNoCopy(job)), v.Code, pod.Status.StartTime, ended)
+	c := causeOf(job.UID, podstate.OwnerOf(metav1.GetControllerOfNoCopy(job)), v.Code, pod.Status.StartTime, v.Time)
 	// What the Job's controller may have read stays. A counted failure raises the allowance, which must not undo it.
 	condition := podstate.Condition(pod, api.RetryableCondition)
 	settled := condition.Reason != api.SilentReason || wire.Finished(pod)
@@ -125,11 +118,11 @@ func (l *Ledger) Charge(v *verdict.Verdict, pod *corev1.Pod, job *batchv1.Job) {
 	defer l.mu.Unlock()
 	_, counted := l.free.Get(job.Namespace, pod.UID)
 	if refused || !counted && !granted && l.spent(job, c) {
-		v.RefuseRetry()
-		return
+		return false
 	}
 	_, judged := podstate.EndVerdict(pod)
 	l.add(job.Namespace, pod.UID, c, judged || granted && condition.Reason != api.SilentReason)
+	return true
 }
 
 // AllowsReboot reports whether a running pod would get a free retry if its node turned out to have rebooted.

@@ -13,7 +13,12 @@ import (
 
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
 	api "epitaph.dev/epitaph/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/podstate"
 )
+
+func freeRetry(code api.ReasonCode) verdict.Verdict {
+	return verdict.Verdict{StoredVerdict: podstate.StoredVerdict{Code: code}, FreeRetry: true, Time: time.Now()}
+}
 
 type deaths struct {
 	*Ledger
@@ -26,12 +31,11 @@ func (d *deaths) free(job *batchv1.Job, code api.ReasonCode, ran time.Duration) 
 		d.count++
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: types.UID(fmt.Sprint(d.count))}}
 		pod.Status.StartTime = new(metav1.NewTime(time.Now().Add(-ran)))
-		var v verdict.Verdict
+		granted := false
 		for range 3 { // a pod is judged several times
-			v = verdict.Verdict{Code: code, Retryable: api.RetryableTrue}
-			d.Charge(&v, pod, job)
+			granted = d.Grant(freeRetry(code), pod, job)
 		}
-		if v.Retryable == api.RetryableFalse {
+		if !granted {
 			break
 		}
 	}
@@ -100,30 +104,12 @@ func TestWhatAJobHasReadStays(t *testing.T) {
 		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: types.UID(name)}, Status: corev1.PodStatus{
 			Phase: c.phase, Conditions: []corev1.PodCondition{{Type: api.RetryableCondition, Status: c.status, Reason: c.reason}},
 		}}
-		v := verdict.Verdict{Code: api.NodeRebooted, Retryable: api.RetryableTrue}
-		d.Charge(&v, pod, c.job)
-		if v.Retryable != c.want {
-			t.Errorf("%s: got %+v", name, v)
+		if granted := d.Grant(freeRetry(api.NodeRebooted), pod, c.job); granted != (c.want == api.RetryableTrue) {
+			t.Errorf("%s: granted is %v", name, granted)
 		}
 	}
 	if d.AllowsReboot(&corev1.Pod{}, spent) || !d.AllowsReboot(&corev1.Pod{}, jobOf("fresh", "")) {
 		t.Error("a silent node's pods are marked wrongly")
-	}
-}
-
-func TestADisruptionOfUnknownFaultRunsOutToo(t *testing.T) {
-	for status, want := range map[corev1.ConditionStatus]api.Retryable{corev1.ConditionTrue: api.RetryableFalse, "": api.RetryableUnknown} {
-		ledger := NewLedger(1)
-		var v verdict.Verdict
-		for _, uid := range []types.UID{"first", "second"} {
-			pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{UID: uid}}
-			pod.Status.Conditions = []corev1.PodCondition{{Type: corev1.DisruptionTarget, Status: status}}
-			v = verdict.Verdict{Code: api.MemoryPressureEviction, Retryable: api.RetryableUnknown}
-			ledger.Charge(&v, pod, jobOf("a", ""))
-		}
-		if v.Retryable != want {
-			t.Errorf("with DisruptionTarget %q: got %+v", status, v)
-		}
 	}
 }
 

@@ -6,21 +6,22 @@ import (
 
 	"google.golang.org/protobuf/encoding/prototext"
 
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 // evictedUnder judges the pod "me" of a Pressure, beside a pod "other" in the given namespace.
-func evictedUnder(t *testing.T, pressure, namespace string, e Evidence) Verdict {
+func evictedUnder(t *testing.T, pressure, namespace string, e evidence.Evidence) Verdict {
 	t.Helper()
 	p := &epitaphv1.Pressure{}
 	if err := prototext.Unmarshal([]byte(pressure), p); err != nil {
 		t.Fatal(err)
 	}
-	share := SharesOf(p)["me"]
+	share := evidence.SharesOf(p)["me"]
 	share.TopNeighbor.Namespace = namespace
 	share.TopNeighbor.Name = "export-7x"
-	e.Shares = map[string]Share{p.GetResource(): share}
+	e.Shares = map[string]evidence.Share{p.GetResource(): share}
 	e.Exits = evidenceOf(t, stopped).Exits
 	pod := failedPod(1, evictedWith("The node was low on resource: "+p.GetResource()+". "))
 	pod.Namespace = "batch"
@@ -42,13 +43,13 @@ func TestWhatAVictimIsTold(t *testing.T) {
 	const named = `Evicted for node disk pressure. This pod used 92 KiB; batch/export-7x grew emptyDir "work" by 43 GiB in 18 min.`
 	for _, c := range []struct {
 		namespace string
-		e         Evidence
+		e         evidence.Evidence
 		reason    string
 		culprit   api.Culprit
 	}{
-		{"batch", Evidence{}, named, api.Culprit{PodUID: "other", PodNamespace: "batch", PodName: "export-7x"}},
-		{"web", Evidence{}, "Evicted for node disk pressure. This pod used 92 KiB; a pod in another namespace grew by 43 GiB in 18 min.", api.Culprit{PodUID: "other"}},
-		{"web", Evidence{NameNeighbors: true}, strings.Replace(named, "batch", "web", 1), api.Culprit{
+		{"batch", evidence.Evidence{}, named, api.Culprit{PodUID: "other", PodNamespace: "batch", PodName: "export-7x"}},
+		{"web", evidence.Evidence{}, "Evicted for node disk pressure. This pod used 92 KiB; a pod in another namespace grew by 43 GiB in 18 min.", api.Culprit{PodUID: "other"}},
+		{"web", evidence.Evidence{NameNeighbors: true}, strings.Replace(named, "batch", "web", 1), api.Culprit{
 			PodUID: "other", PodNamespace: "web", PodName: "export-7x",
 		}},
 	} {
@@ -57,7 +58,7 @@ func TestWhatAVictimIsTold(t *testing.T) {
 			t.Errorf("got %+v and %+v, want %q", v, v.Culprit, c.reason)
 		}
 	}
-	if v := evictedUnder(t, incident+pods(tiny, export), "batch", Evidence{ImagesRemoved: true}); !strings.Contains(v.Reason, "Image garbage collection ran") {
+	if v := evictedUnder(t, incident+pods(tiny, export), "batch", evidence.Evidence{ImagesRemoved: true}); !strings.Contains(v.Reason, "Image garbage collection ran") {
 		t.Errorf("got %+v", v)
 	}
 }
@@ -85,7 +86,7 @@ func TestWhoIsToBlame(t *testing.T) {
 		"growth that nobody saw":   {still + pods(`{held: 1 grew: 1}`, `{held: 800}`), api.FaultNeighbor, yes, "export-7x held 800 inodes of the 1000 inodes in use"},
 		"the last straw":           {still + pods(`{held: 10 grew: 10}`, `{held: 5}`), api.FaultNode, yes, ""},
 	} {
-		if v := evictedUnder(t, c.pressure, "batch", Evidence{}); v.Fault != c.fault || v.Retryable != c.retryable || !strings.Contains(v.Reason, c.sentence) {
+		if v := evictedUnder(t, c.pressure, "batch", evidence.Evidence{}); v.Fault != c.fault || v.Retryable != c.retryable || !strings.Contains(v.Reason, c.sentence) {
 			t.Errorf("%s: got %+v", name, v)
 		}
 	}

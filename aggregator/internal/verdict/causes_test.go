@@ -10,7 +10,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	api "epitaph.dev/epitaph/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/podstate"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -21,7 +23,7 @@ const (
 )
 
 // piece adds one piece of evidence.
-type piece func(*Evidence)
+type piece func(*evidence.Evidence)
 
 // death is a pod, its kernel evidence, the rest of its evidence, and what all of that must come to.
 type death struct {
@@ -34,25 +36,27 @@ type death struct {
 }
 
 func event(reason, source, message string, second int64) piece {
-	return func(e *Evidence) {
+	return func(e *evidence.Evidence) {
 		at := time.Unix(second, 0)
-		e.Events = append(e.Events, Event{Reason: reason, Source: source, Message: message, Container: "main", First: at, Last: at}.splitOutput())
+		e.Events = append(e.Events, evidence.Event{Reason: reason, Source: source, Message: message, Container: "main", First: at, Last: at}.SplitOutput())
 	}
 }
 
 func share(resource string, own, largest int64) piece {
-	return func(e *Evidence) {
+	return func(e *evidence.Evidence) {
 		pods := map[string]*epitaphv1.Holding{"own": {Held: own << 20}, winner: {Held: largest << 20}}
-		e.Shares = map[string]Share{resource: SharesOf(&epitaphv1.Pressure{Used: 1000 << 20, Pods: pods})["own"]}
+		e.Shares = map[string]evidence.Share{resource: evidence.SharesOf(&epitaphv1.Pressure{Used: 1000 << 20, Pods: pods})["own"]}
 	}
 }
 
 func node(spec corev1.NodeSpec) piece {
-	return func(e *Evidence) { e.Node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n"}, Spec: spec} }
+	return func(e *evidence.Evidence) {
+		e.Node = &corev1.Node{ObjectMeta: metav1.ObjectMeta{Name: "n"}, Spec: spec}
+	}
 }
 
 func job(spec batchv1.JobSpec, conditions ...batchv1.JobCondition) piece {
-	return func(e *Evidence) {
+	return func(e *evidence.Evidence) {
 		e.Job = &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: "j"}, Spec: spec, Status: batchv1.JobStatus{
 			StartTime: new(metav1.Unix(10, 0)), Conditions: conditions,
 		}}
@@ -60,8 +64,8 @@ func job(spec batchv1.JobSpec, conditions ...batchv1.JobCondition) piece {
 }
 
 func logged(id string, scope epitaphv1.OOMScope, second int64) piece {
-	return func(e *Evidence) {
-		e.OOMs = append(e.OOMs, OOM{
+	return func(e *evidence.Evidence) {
+		e.OOMs = append(e.OOMs, evidence.OOM{
 			time.Unix(second, 0), &epitaphv1.ProcessOOM{ContainerId: id, Source: "kmsg", Kill: &epitaphv1.OOMKill{Scope: scope}},
 		})
 	}
@@ -201,8 +205,8 @@ func deaths() map[string]death {
 }
 
 // start is what is known from the pod's own versions.
-func (d death) start() Evidence {
-	e := Evidence{NameNeighbors: true, Preemptor: func(uid string) Neighbor { return Neighbor{uid, "ns", "hog"} }}
+func (d death) start() evidence.Evidence {
+	e := evidence.Evidence{NameNeighbors: true, Preemptor: func(uid string) evidence.Neighbor { return evidence.Neighbor{uid, "ns", "hog"} }}
 	if d.pod.DeletionTimestamp != nil {
 		e.DeletedAt = time.Unix(70, 0)
 	}
@@ -211,7 +215,7 @@ func (d death) start() Evidence {
 
 func (d death) allPieces(t *testing.T) []piece {
 	exits := evidenceOf(t, d.exit).Exits
-	addOwn := func(e *Evidence) {
+	addOwn := func(e *evidence.Evidence) {
 		if exits != nil {
 			addExit(e, "id", exits["id"], 100)
 		}
@@ -219,7 +223,7 @@ func (d death) allPieces(t *testing.T) []piece {
 	return append([]piece{addOwn}, d.pieces...)
 }
 
-func addExit(e *Evidence, id string, exit *epitaphv1.ContainerExit, second int64) {
+func addExit(e *evidence.Evidence, id string, exit *epitaphv1.ContainerExit, second int64) {
 	if e.Exits == nil {
 		e.Exits = map[string]*epitaphv1.ContainerExit{}
 		e.ExitTimes = map[string]time.Time{}
@@ -251,7 +255,7 @@ func TestADeletedMirrorIsNoDeath(t *testing.T) {
 	pod := failedPod(0, running, always, deleting)
 	pod.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: "hash"}
 	pod.Status.ContainerStatuses[0].State = corev1.ContainerState{}
-	if v, ok := judge(pod, Evidence{History: History{Gone: true, DeletedAt: time.Unix(70, 0)}}); ok {
+	if v, ok := judge(pod, evidence.Evidence{History: podstate.History{Gone: true, DeletedAt: time.Unix(70, 0)}}); ok {
 		t.Errorf("got %+v", v)
 	}
 }
@@ -267,10 +271,10 @@ func TestAJobsPodIsForewarned(t *testing.T) {
 	} {
 		v, ok := judge(pod, evidenceOf(t, exit))
 		var got corev1.ConditionStatus
-		for _, c := range v.Condition(pod) {
+		for _, c := range v.JobConditions(pod) {
 			got = c.Status
 		}
-		if !ok || v.Stage != Failing || got != want {
+		if !ok || v.Stage != podstate.Failing || got != want {
 			t.Errorf("%s: got %q from %+v, want %q", exit, got, v, want)
 		}
 	}

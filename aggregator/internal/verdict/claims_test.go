@@ -85,7 +85,7 @@ func TestWhatAProcessWroteIsLastWords(t *testing.T) {
 		}
 		check := func(variant string, wantWords bool) {
 			v, _ := judge(d.pod, e)
-			public, _ := json.Marshal([]any{v.Record(d.pod, e), v.Annotations(d.pod, true), v.Stored()})
+			public, _ := json.Marshal([]any{v.Record(d.pod, e), v.Annotations(d.pod, true), v.StoredVerdict})
 			words, _ := json.Marshal(v.LastWords)
 			if !strings.Contains(v.Reason, says) || strings.Contains(string(public), wrote) || strings.Contains(string(words), wrote) != wantWords {
 				t.Errorf("%s, %s: got %s and %s", says, variant, public, words)
@@ -98,16 +98,4 @@ func TestWhatAProcessWroteIsLastWords(t *testing.T) {
 		d.pod.Spec.Containers[0].EnvFrom = []corev1.EnvFromSource{{SecretRef: &corev1.SecretEnvSource{}}}
 		check("with a Secret", false)
 	}
-}
-
-func FuzzProbeFailure(f *testing.F) {
-	f.Add("HTTP probe failed with statuscode: 503")
-	f.Add(`service unhealthy (responded with "NOT_SERVING")`)
-	f.Add("sh: curl: not found")
-	f.Fuzz(func(t *testing.T, output string) {
-		event := Event{Reason: "Unhealthy", Message: "Startup probe failed: " + output + " key=swordfish"}.splitOutput()
-		if strings.Contains(event.Message, "key=") || !strings.HasPrefix(event.Message, "Startup probe failed") {
-			t.Errorf("got %q", event.Message)
-		}
-	})
 }

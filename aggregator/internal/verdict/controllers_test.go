@@ -9,11 +9,13 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"epitaph.dev/epitaph/aggregator/internal/verdict/cause"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/podstate"
 )
 
-func caller(user string) piece { return func(e *Evidence) { e.Caller = user } }
+func caller(user string) piece { return func(e *evidence.Evidence) { e.Caller = user } }
 
 func taintedWith(key string, effect corev1.TaintEffect) piece {
 	return node(corev1.NodeSpec{Unschedulable: effect == corev1.TaintEffectNoSchedule, Taints: []corev1.Taint{{Key: key, Effect: effect}}})
@@ -62,7 +64,7 @@ func deathsAmongControllers() map[string]death {
 		})}
 	}
 	shrunkAt := func(second int64) []piece {
-		return []piece{job(batchv1.JobSpec{}), func(e *Evidence) { e.JobShrunkAt = time.Unix(second, 0) }}
+		return []piece{job(batchv1.JobSpec{}), func(e *evidence.Evidence) { e.JobShrunkAt = time.Unix(second, 0) }}
 	}
 	return map[string]death{
 		"routine: a DaemonSet's pod on a removed node": {failedPod(0, orphaned, daemon), "", nil, api.NodeLost, ofNode, "belongs to that node"},
@@ -103,16 +105,16 @@ func deathsAmongControllers() map[string]death {
 			[]piece{taintedWith("aws-node-termination-handler/spot-itn", "NoSchedule")}, api.EvictedByAPI, ofNode, "a spot instance"},
 		"scheduled maintenance": {replica, stopped,
 			[]piece{taintedWith("aws-node-termination-handler/scheduled-maintenance", "NoSchedule")}, api.Deleted, ofNode, "scheduled maintenance"},
-		"the descheduler": {failedPod(1, eviction), stopped, []piece{func(e *Evidence) {
-			e.Events = append(e.Events, Event{Reason: "LowNodeUtilization", Action: "Descheduled"})
+		"the descheduler": {failedPod(1, eviction), stopped, []piece{func(e *evidence.Evidence) {
+			e.Events = append(e.Events, evidence.Event{Reason: "LowNodeUtilization", Action: "Descheduled"})
 		}}, api.EvictedByAPI, operator, "by the descheduler, for its strategy LowNodeUtilization"},
 		"Kueue's preemption": {failedPod(1, deleting, condition(podstate.KueueCondition, "WorkloadEvictedDueToPreempted", "Preempted to accommodate a workload")),
 			stopped, nil, api.Preempted, operator, `Preempted by Kueue: "Preempted to accommodate`},
 		"Kueue's timeout": {failedPod(1, deleting, condition(podstate.KueueCondition, "WorkloadEvictedDueToPodsReadyTimeout", "Exceeded")),
 			stopped, nil, api.Deleted, operator, "Deleted by Kueue"},
-		"routine: Kueue suspends a Job": {jobs, stopped, []piece{func(e *Evidence) {
+		"routine: Kueue suspends a Job": {jobs, stopped, []piece{func(e *evidence.Evidence) {
 			job(batchv1.JobSpec{Suspend: new(true)})(e)
-			e.Job.Labels = map[string]string{KueueLabel: "team"}
+			e.Job.Labels = map[string]string{cause.KueueLabel: "team"}
 		}}, api.Deleted, operator, "Kueue suspended"},
 		"Volcano's preemption": {volcanos, stopped,
 			[]piece{event("Evict", "volcano", "Pod is evicted, because of preempt", 70)}, api.Preempted, operator, "by Volcano"},
@@ -136,7 +138,7 @@ func TestTheCallerOutlastsTheLeaderThatSawIt(t *testing.T) {
 	early, _ := judge(stillRunning(d.pod), e)
 	pod := d.pod.DeepCopy()
 	pod.Annotations = early.Annotations(pod, false)
-	pod.Status.Conditions = append(pod.Status.Conditions, early.Stored().Condition())
+	pod.Status.Conditions = append(pod.Status.Conditions, early.Condition())
 	if v, _ := judge(pod, d.start()); v.Caller != "alice" || v.Routine || !v.Supersedes(v.Predecessor(pod)) {
 		t.Errorf("got %+v", v)
 	}
@@ -149,7 +151,7 @@ func TestTheCallerOutlastsTheLeaderThatSawIt(t *testing.T) {
 func TestOnlyKubernetesOwnJobsGetTheCondition(t *testing.T) {
 	for name, want := range map[string]int{"Volcano's preemption": 0, "a deletion long after a scale-down": 1} {
 		d := deaths()[name]
-		if got := d.judge(t).Condition(d.pod); len(got) != want {
+		if got := d.judge(t).JobConditions(d.pod); len(got) != want {
 			t.Errorf("%s: got %v", name, got)
 		}
 	}
@@ -157,7 +159,7 @@ func TestOnlyKubernetesOwnJobsGetTheCondition(t *testing.T) {
 
 func TestAFailedDeschedulingIsNoEvidence(t *testing.T) {
 	for kind, want := range map[string]bool{corev1.EventTypeNormal: true, corev1.EventTypeWarning: false} {
-		if got := IsEvidence(&corev1.Event{Type: kind, Action: "Descheduled", Reason: "Any"}); got != want {
+		if got := evidence.IsEvidence(&corev1.Event{Type: kind, Action: "Descheduled", Reason: "Any"}); got != want {
 			t.Errorf("%s: got %v", kind, got)
 		}
 	}
@@ -176,13 +178,13 @@ func TestWhoRemovedANode(t *testing.T) {
 		record api.NodeRecord
 		fault  api.Fault
 	}{
-		"cluster while":             {api.NodeRecord{}, api.FaultNode},
-		"by alice":                  {api.NodeRecord{RemovedBy: "alice"}, api.FaultOperator},
-		"by " + CloudNodeController: {api.NodeRecord{RemovedBy: CloudNodeController}, api.FaultNode},
-		"a spot instance":           {api.NodeRecord{RemovedBy: "alice", NodeTaints: spot}, api.FaultNode},
+		"cluster while":                      {api.NodeRecord{}, api.FaultNode},
+		"by alice":                           {api.NodeRecord{RemovedBy: "alice"}, api.FaultOperator},
+		"by " + evidence.CloudNodeController: {api.NodeRecord{RemovedBy: evidence.CloudNodeController}, api.FaultNode},
+		"a spot instance":                    {api.NodeRecord{RemovedBy: "alice", NodeTaints: spot}, api.FaultNode},
 	} {
 		c.record.ReasonCode = api.NodeLost
-		if v := NodeDeath(failedPod(0), &c.record, api.LostPod{}, false); v.Fault != c.fault || !strings.Contains(v.Reason, says) {
+		if v := NodeDeath(failedPod(0), evidence.Evidence{Death: &c.record}, false); v.Fault != c.fault || !strings.Contains(v.Reason, says) {
 			t.Errorf("%s: got %+v", says, v)
 		}
 	}
@@ -212,7 +214,7 @@ func TestADeathKeepsItsDate(t *testing.T) {
 		"by when it was seen":              {failedPod(1, undated, unready, evicted), 500, 500},
 		"not by a container long finished": {failedPod(1, undated, evicted, other(ended("o", 0, 25))), 500, 500},
 	} {
-		var e Evidence
+		var e evidence.Evidence
 		if c.seen > 0 {
 			e.EndSeen = time.Unix(c.seen, 0)
 		}
@@ -220,7 +222,28 @@ func TestADeathKeepsItsDate(t *testing.T) {
 			t.Errorf("%s: got %d, want %d", name, v.Time.Unix(), c.want)
 		}
 	}
-	if v, _ := judge(failedPod(1, deleting, always), Evidence{History: History{DeletedAt: time.Unix(300, 0)}}); v.Time.Unix() != 300 {
+	if v, _ := judge(failedPod(1, deleting, always), evidence.Evidence{History: podstate.History{DeletedAt: time.Unix(300, 0)}}); v.Time.Unix() != 300 {
 		t.Errorf("a pod that was deleted in its back-off ended at %d", v.Time.Unix())
+	}
+}
+
+func TestSpentRetriesAreAnInput(t *testing.T) {
+	const lowOnMemory = "The node was low on resource: memory. "
+	for name, c := range map[string]struct {
+		pod  *corev1.Pod
+		free bool
+	}{
+		"a preemption":                       {failedPod(1, ownedBy("Job"), status("Preempting", "")), true},
+		"an unknown fault, but a disruption": {failedPod(1, ownedBy("Job"), evictedWith(lowOnMemory), condition(corev1.DisruptionTarget, "x", "")), true},
+		"an unknown fault":                   {failedPod(1, ownedBy("Job"), evictedWith(lowOnMemory)), false},
+		"its own failure":                    {failedPod(1, ownedBy("Job")), false},
+	} {
+		first, _ := judge(c.pod, evidence.Evidence{})
+		last, _ := judge(c.pod, evidence.Evidence{RetriesSpent: true})
+		conditions := last.JobConditions(c.pod)
+		counts := len(conditions) == 1 && conditions[0].Reason == api.RetriesSpentReason && conditions[0].Status == corev1.ConditionFalse
+		if first.FreeRetry != c.free || last.FreeRetry || counts != c.free || last.Supersedes(first.StoredVerdict) != c.free {
+			t.Errorf("%s: got %+v, and then %+v", name, first, last)
+		}
 	}
 }

@@ -9,17 +9,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/component-helpers/resource"
 
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/text"
 )
 
 const maxImageBytes, maxDevices = 200, 2
 
-// ShortRun is the ID of the verdict's run, as a record has it.
-func (v Verdict) ShortRun() string { return short(v.Run) }
-
 // addCost notes what ran, on which resources and for how long.
-func (v Verdict) addCost(record *api.PodRecord, pod *corev1.Pod, e Evidence) {
+func (v Verdict) addCost(record *api.PodRecord, p *evidence.Pod) {
+	pod := p.Pod
 	requests := resource.PodRequests(pod, resource.PodResourcesOptions{})
 	limits := resource.PodLimits(pod, resource.PodResourcesOptions{})
 	var image string
@@ -30,19 +29,19 @@ func (v Verdict) addCost(record *api.PodRecord, pod *corev1.Pod, e Evidence) {
 	if started := pod.Status.StartTime; started != nil && !v.Time.IsZero() {
 		ran = v.Time.Sub(workBegan(pod, started.Time))
 	}
-	for _, r := range lastRuns(pod, e) {
-		if r.spec.Name != v.Container {
+	for _, r := range p.Runs {
+		if r.Spec.Name != v.Container {
 			continue
 		}
-		if r.id != v.Run {
-			r = r.previous(e)
+		if r.ID != v.Run {
+			r = r.Previous()
 		}
-		image = r.spec.Image
+		image = r.Spec.Image
 		if record.Restart {
-			requests, limits = r.spec.Resources.Requests, r.spec.Resources.Limits
+			requests, limits = r.Spec.Resources.Requests, r.Spec.Resources.Limits
 		}
-		if record.Restart || r.status.RestartCount > 0 {
-			ran = r.length()
+		if record.Restart || r.Status.RestartCount > 0 {
+			ran = r.Length()
 		}
 	}
 	record.Image = text.Clean(image, maxImageBytes)
@@ -61,7 +60,7 @@ func workBegan(pod *corev1.Pod, started time.Time) time.Time {
 		if status.RestartCount == 0 || last == nil {
 			return started
 		}
-		restarts = append(restarts, later(last.FinishedAt.Time, started))
+		restarts = append(restarts, evidence.Later(last.FinishedAt.Time, started))
 	}
 	if len(restarts) == 0 {
 		return started
@@ -86,24 +85,4 @@ func computeResources(all corev1.ResourceList) corev1.ResourceList {
 		return nil
 	}
 	return kept
-}
-
-// length is zero where it is not known.
-func (r run) length() time.Duration {
-	if r.exit != nil {
-		return r.exit.GetLifetime().AsDuration()
-	}
-	if r.ended == nil || r.ended.StartedAt.Unix() <= 0 || r.ended.FinishedAt.IsZero() { // a failed start is dated 1970
-		return 0
-	}
-	return r.ended.FinishedAt.Sub(r.ended.StartedAt.Time)
-}
-
-// number counts from 1. The kubelet counts a restart only once the next run has begun.
-func (r run) number() int32 {
-	isLastState := r.ended != nil && r.ended == r.status.LastTerminationState.Terminated
-	if isLastState && r.status.State.Waiting == nil {
-		return r.status.RestartCount
-	}
-	return r.status.RestartCount + 1
 }

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	"epitaph.dev/epitaph/internal/podstate"
 )
 
@@ -36,8 +37,8 @@ func TestARecordSaysWhatRanForHowLong(t *testing.T) {
 		"main:1, run 3, 1 CPUs for 30 s": failedPod(1, other(runs), sized, running, always, restarted(runs)),
 		"main:1, run 4, 1 CPUs for 30 s": failedPod(1, other(runs), sized, running, always, restarted(waits)),
 	} {
-		v, _ := judge(pod, Evidence{})
-		r := v.Record(podstate.Trim(pod, nil), Evidence{})
+		v, _ := judge(pod, evidence.Evidence{})
+		r := v.Record(podstate.Trim(pod, nil), evidence.Evidence{})
 		_, run := r.OwnRun()
 		got := fmt.Sprintf("%s, run %d, %v CPUs for %d s", r.Image, run.Number, r.Requests.Cpu(), r.RanSeconds)
 		if got != want || len(r.Requests) != 1 || r.Limits.Memory().String() != "64Mi" {

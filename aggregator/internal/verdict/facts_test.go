@@ -10,7 +10,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	api "epitaph.dev/epitaph/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/podstate"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -22,8 +24,8 @@ type wanted struct {
 
 func (w wanted) demand(t *testing.T, name string, v Verdict) {
 	t.Helper()
-	if v.Code != w.code || v.Fault != w.fault || !strings.HasSuffix(v.Reason, w.sentence) || !strings.Contains(v.Advice(), w.advice) {
-		t.Errorf("%s: got %s, %s, %q and %q, want %+v", name, v.Code, v.Fault, v.Reason, v.Advice(), w)
+	if v.Code != w.code || v.Fault != w.fault || !strings.HasSuffix(v.Reason, w.sentence) || !strings.Contains(v.Advice, w.advice) {
+		t.Errorf("%s: got %s, %s, %q and %q, want %+v", name, v.Code, v.Fault, v.Reason, v.Advice, w)
 	}
 }
 
@@ -35,14 +37,15 @@ type factCase struct {
 
 func factCases() map[string]factCase {
 	const (
-		own     = api.FaultWorkload
-		failed  = api.ApplicationError
-		plain   = "with code 1, after 0 ms."
-		hit     = `exit_code: 1 facts {limit {process: "dd" milliseconds_before: 20 `
-		fault   = `exit_code: 1 facts {node_fault {milliseconds_before: 20 `
-		runtime = `exit_code: 1 facts {limit {process: "runc:[2:INIT]" main: true subject: "/app" `
-		crash   = `child_crash {signal: 7 process {name: "loader"} `
-		stop    = `exit_code: 137 fatal_signal {number: 9 origin: ORIGIN_OUTSIDE sender {name: "runc"}} ` +
+		own      = api.FaultWorkload
+		failed   = api.ApplicationError
+		plain    = "with code 1, after 0 ms."
+		hit      = `exit_code: 1 facts {limit {process: "dd" milliseconds_before: 20 `
+		fault    = `exit_code: 1 facts {node_fault {milliseconds_before: 20 `
+		runtime  = `exit_code: 1 facts {limit {process: "runc:[2:INIT]" main: true subject: "/app" `
+		segfault = `exit_code: 139 fatal_signal {number: 11 origin: ORIGIN_KERNEL} `
+		crash    = `child_crash {signal: 7 process {name: "loader"} `
+		stop     = `exit_code: 137 fatal_signal {number: 9 origin: ORIGIN_OUTSIDE sender {name: "runc"}} ` +
 			`stop_signal {number: 15 origin: ORIGIN_OUTSIDE sender {name: "runc"} before_exit {seconds: 2} `
 	)
 	sidecar := func(second int64, why string) change {
@@ -88,6 +91,15 @@ func factCases() map[string]factCase {
 		"the program's Xid": {failedPod(1), fault + `cause: "gpu-fault" kind: "xid-31" tie: "process"}}`, wanted{failed, own, "(Xid 31), 20 ms before.", "program"}},
 		"a disk's":          {failedPod(1), fault + `cause: "io-error" device: "sdb" tie: "volume"}}`, wanted{failed, api.FaultNode, "its volumes, 20 ms before.", "Retry"}},
 		"a coincidence":     {failedPod(1), fault + `cause: "conntrack-full"}}`, wanted{failed, own, "nothing ties that to this pod.", "log"}},
+		"a crash, long after a drop": {failedPod(139), segfault + `facts {node_fault {cause: "conntrack-full" tie: "packets" milliseconds_before: 59000}}`,
+			wanted{api.Crashed, own, "dropped its packets 59 s before.", "has a bug"}},
+		"a memory error's SIGBUS": {failedPod(135), `exit_code: 135 fatal_signal {number: 7 origin: ORIGIN_KERNEL} facts {node_fault {cause: "machine-check" tie: "process"}}`,
+			wanted{api.Crashed, api.FaultNode, "a memory error under its process, 0 ms before.", "Retry"}},
+		"a crash beside a memory error": {failedPod(139), segfault + `facts {node_fault {cause: "machine-check" tie: "process"}}`,
+			wanted{api.Crashed, own, "0 ms before.", "has a bug"}},
+		"a GPU that wants a reset": {failedPod(1), fault + `cause: "gpu-fault" kind: "xid-109" tie: "process"}}`, wanted{failed, api.FaultNode, "20 ms before.", "Retry"}},
+		"the program's Xid 32":     {failedPod(1), fault + `cause: "gpu-fault" kind: "xid-32" tie: "process"}}`, wanted{failed, own, "(Xid 32), 20 ms before.", "program"}},
+		"a GPU's clean-up":         {failedPod(1), fault + `cause: "gpu-fault" kind: "xid-45" tie: "process"}}`, wanted{failed, own, "20 ms before.", "log"}},
 		"a success anyway": {failedPod(0, succeeded), `facts {node_fault {cause: "io-error" tie: "volume"}}`,
 			wanted{api.Completed, api.FaultNone, "code 0, after 0 ms.", "Nothing"}},
 	}
@@ -147,8 +159,8 @@ func TestThrottlingExplainsOnlyATimeout(t *testing.T) {
 		{"status 500", "90", "stopped it."},
 	} {
 		e := evidenceOf(t, stopped+` facts {throttling {percent: `+c.percent+`}}`)
-		e.Events = []Event{
-			Event{Reason: "Unhealthy", Container: "main", Message: "Liveness probe failed: " + c.output}.splitOutput(),
+		e.Events = []evidence.Event{
+			evidence.Event{Reason: "Unhealthy", Container: "main", Message: "Liveness probe failed: " + c.output}.SplitOutput(),
 			{Reason: "Killing", Container: "main", Message: "Container main failed liveness probe"},
 		}
 		v, _ := judge(pod, e)
@@ -164,12 +176,12 @@ func TestAPodThatNeverRan(t *testing.T) {
 		}
 	}
 	creating := waiting("ContainerCreating", "")
-	mount := func(count int32, ago time.Duration) []Event {
-		return []Event{{Reason: "FailedMount", Message: `configmap "c" not found`, Count: count, Last: end.Add(-ago)}}
+	mount := func(count int32, ago time.Duration) []evidence.Event {
+		return []evidence.Event{{Reason: "FailedMount", Message: `configmap "c" not found`, Count: count, Last: end.Add(-ago)}}
 	}
 	for name, c := range map[string]struct {
 		before           change
-		events           []Event
+		events           []evidence.Event
 		fault            api.Fault
 		sentence, advice string
 	}{
@@ -178,7 +190,7 @@ func TestAPodThatNeverRan(t *testing.T) {
 		"a Secret":        {waiting("CreateContainerConfigError", `secret "s" not found`), nil, api.FaultWorkload, `"s" not found.`, "Secret"},
 		"a mount":         {creating, mount(5, time.Minute), api.FaultWorkload, `"c" not found.`, "ConfigMap"},
 		"one that mended": {creating, mount(1, time.Minute), api.FaultWorkload, "activeDeadlineSeconds of 9.", "Raise active"},
-		"a sandbox":       {creating, []Event{{Reason: "FailedCreatePodSandBox", Message: "no IP", Last: end}}, api.FaultUnknown, "no IP.", "network"},
+		"a sandbox":       {creating, []evidence.Event{{Reason: "FailedCreatePodSandBox", Message: "no IP", Last: end}}, api.FaultUnknown, "no IP.", "network"},
 		"no node": {func(p *corev1.Pod) {
 			p.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Message: "1 Insufficient cpu. preemption: no"}}
 		}, nil, api.FaultUnknown, "could not be scheduled: 1 Insufficient cpu.", "Ask for less"},
@@ -191,12 +203,12 @@ func TestAPodThatNeverRan(t *testing.T) {
 		pod.Status = corev1.PodStatus{Phase: corev1.PodFailed, Reason: "DeadlineExceeded", StartTime: &metav1.Time{}, ContainerStatuses: []corev1.ContainerStatus{{
 			Name: "main", State: corev1.ContainerState{Terminated: &corev1.ContainerStateTerminated{Reason: "ContainerStatusUnknown", ExitCode: 137}},
 		}}}
-		e := Evidence{Events: c.events, EndSeen: end, History: History{}.After(before, pod)}
+		e := evidence.Evidence{Events: c.events, EndSeen: end, History: podstate.History{}.After(before, pod)}
 		v, _ := judge(pod, e)
 		wanted{api.DeadlineExceeded, c.fault, c.sentence, c.advice}.demand(t, name, v)
 
 		pod.Status.ContainerStatuses[0].ContainerID = "containerd://id"
-		if v, _ := judge(pod, e); v.Facts.Obstacle != nil {
+		if v, _ := judge(pod, e); v.Facts.GetObstacle() != nil {
 			t.Errorf("%s, and then it ran: %s", name, v.Reason)
 		}
 	}
@@ -214,7 +226,7 @@ func TestLastWordsStayOutOfTheVerdict(t *testing.T) {
 	if w := v.LastWords; !slices.Equal(w.Log, []string{"private"}) || !slices.Equal(w.Message, []string{"token=***"}) || v.Reason != early.Reason {
 		t.Errorf("got %+v and %q", w, v.Reason)
 	}
-	if !v.Supersedes(early.Stored()) || early.Supersedes(v.Stored()) {
+	if !v.Supersedes(early.StoredVerdict) || early.Supersedes(v.StoredVerdict) {
 		t.Error("a log that comes late is not stored")
 	}
 	if v, _ := judge(failedPod(1, message("earlier\nprivate\n")), e); v.LastWords.Message != nil {

@@ -9,12 +9,15 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"epitaph.dev/epitaph/aggregator/internal/verdict/cause"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -38,7 +41,7 @@ func demandGolden(t *testing.T, name, got string) {
 	}
 }
 
-func (d death) evidence(t *testing.T) Evidence {
+func (d death) evidence(t *testing.T) evidence.Evidence {
 	e := d.start()
 	for _, add := range d.allPieces(t) {
 		add(&e)
@@ -72,19 +75,23 @@ func rareDeaths() map[string]death {
 	lost := failedPod(255, reason("Unknown"))
 	mirror := func(p *corev1.Pod) { p.Annotations = map[string]string{corev1.MirrorPodAnnotationKey: "hash"} }
 	forced := func(p *corev1.Pod) { p.DeletionGracePeriodSeconds = new(int64(0)) }
-	gone := func(e *Evidence) { e.Gone = true }
-	overrun := func(e *Evidence) {
-		e.Overruns = map[OverrunKey]*epitaphv1.StorageUse{{Volume: "work"}: {UsedBytes: 3 << 29, LargestFile: "a.csv", LargestFileBytes: 1 << 30}}
+	gone := func(e *evidence.Evidence) { e.Gone = true }
+	overrun := func(e *evidence.Evidence) {
+		e.Overruns = map[evidence.StorageLimit]*epitaphv1.StorageUse{{Volume: "work"}: {UsedBytes: 3 << 29, LargestFile: "a.csv", LargestFileBytes: 1 << 30}}
 	}
 	const lowOnDisk, kubeSystem = "The node was low on resource: ephemeral-storage. ", "system:serviceaccount:kube-system:"
 	return map[string]death{
+		"a remedy": {pod: failedPod(1, disruption("EvictionByEvictionAPI"), func(p *corev1.Pod) {
+			loop := &cause.Loop{Container: "main", BackOff: 80 * time.Second, MaxBackOff: 30 * time.Second}
+			p.Status.Conditions = append(p.Status.Conditions, cause.Remedy{Loop: loop}.Condition())
+		}), exit: stopped},
 		"a postStart hook":      {pod: failedPod(1), exit: stopped, pieces: killing("FailedPostStartHook")},
 		"an alarm":              {pod: failedPod(142), exit: `exit_code: 142 fatal_signal {number: 14 origin: ORIGIN_KERNEL}`},
 		"an odd status":         {pod: failedPod(1, reason("Odd"))},
 		"no failed container":   {pod: failedPod(0)},
 		"a pod's deadline":      {pod: failedPod(1, deadline, status("DeadlineExceeded", "")), exit: stopped},
 		"a measured overrun":    {pod: failedPod(1, evictedWith(`Usage of EmptyDir volume "work" exceeds the limit "1Gi". `)), pieces: []piece{overrun}},
-		"a node's own growth":   {pod: failedPod(1, evictedWith(lowOnDisk)), exit: stopped, pieces: []piece{share("ephemeral-storage", 1, 1), func(e *Evidence) { e.ImagesRemoved = true }}},
+		"a node's own growth":   {pod: failedPod(1, evictedWith(lowOnDisk)), exit: stopped, pieces: []piece{share("ephemeral-storage", 1, 1), func(e *evidence.Evidence) { e.ImagesRemoved = true }}},
 		"nobody's growth":       {pod: failedPod(1, evictedWith(lowOnDisk)), exit: stopped, pieces: []piece{share("ephemeral-storage", 150, 450)}},
 		"an Event alone":        {pod: failedPod(1), pieces: []piece{event("Preempting", "kubelet", "", 99)}},
 		"a panic":               {pod: lost, pieces: []piece{nodeDied(api.NodeRecord{ReasonCode: api.NodeKernelPanic, Message: "sysrq"})}},
@@ -113,7 +120,7 @@ func waitingFor(reason string) change {
 }
 
 func nodeDied(r api.NodeRecord) piece {
-	return func(e *Evidence) {
+	return func(e *evidence.Evidence) {
 		record := r
 		record.NodeName, record.Time = "n", metav1.Unix(50, 0)
 		e.Death, e.Lost = &record, api.LostPod{Name: "p", Containers: []string{"id"}}

@@ -8,7 +8,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	api "epitaph.dev/epitaph/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/podstate"
 )
 
 func frozen(p *corev1.Pod) {
@@ -17,7 +19,7 @@ func frozen(p *corev1.Pod) {
 }
 
 func TestWhatANodesDeathExplains(t *testing.T) {
-	ids, _ := Unfinished(failedPod(0, frozen))
+	ids, _ := evidence.Unfinished(failedPod(0, frozen))
 	for name, c := range map[string]struct {
 		pod       *corev1.Pod
 		ids       []string
@@ -33,7 +35,7 @@ func TestWhatANodesDeathExplains(t *testing.T) {
 		"PodGC, and no record":      {failedPod(0, frozen, deleting, disruption("DeletionByPodGC")), nil, 400, api.NodeLost},
 		"no end yet":                {failedPod(0, frozen), ids, 0, ""},
 	} {
-		e := Evidence{Death: &api.NodeRecord{ReasonCode: api.NodeRebooted, Time: metav1.Unix(50, 0)}, Lost: api.LostPod{Containers: c.ids}}
+		e := evidence.Evidence{Death: &api.NodeRecord{ReasonCode: api.NodeRebooted, Time: metav1.Unix(50, 0)}, Lost: api.LostPod{Containers: c.ids}}
 		if c.deletedAt > 0 {
 			e.DeletedAt = time.Unix(c.deletedAt, 0)
 		}
@@ -50,11 +52,11 @@ func TestWhichContainersRanBeforeABoot(t *testing.T) {
 		s.LastTerminationState.Terminated.ContainerID = "containerd://before"
 	}, frozen)
 	restarted.Status.ContainerStatuses[0].State.Running.StartedAt = metav1.Unix(200, 0)
-	if ids, _ := RanBefore(time.Unix(90, 0))(restarted); !slices.Equal(ids, []string{"before"}) {
+	if ids, _ := evidence.RanBefore(time.Unix(90, 0))(restarted); !slices.Equal(ids, []string{"before"}) {
 		t.Errorf("got %v for a container that has restarted", ids)
 	}
 	for booted, want := range map[int64]bool{5: false, 90: true} {
-		if _, died := RanBefore(time.Unix(booted, 0))(failedPod(0, frozen)); died != want {
+		if _, died := evidence.RanBefore(time.Unix(booted, 0))(failedPod(0, frozen)); died != want {
 			t.Errorf("with a boot at %d: got %v", booted, died)
 		}
 	}
@@ -71,15 +73,15 @@ func TestARestartAfterARebootThatLostTheContainersID(t *testing.T) {
 			},
 		}
 	})
-	ids, _ := Unfinished(before)
-	e := Evidence{Death: &api.NodeRecord{ReasonCode: api.NodeRebooted}, Lost: api.LostPod{Containers: ids}}
+	ids, _ := evidence.Unfinished(before)
+	e := evidence.Evidence{Death: &api.NodeRecord{ReasonCode: api.NodeRebooted}, Lost: api.LostPod{Containers: ids}}
 	forgetful, _ := judge(now, e)
 	e.History = e.After(before, now)
 	v, _ := judge(now, e)
-	if v.Code != api.NodeRebooted || v.Stage != Restarted || forgetful.Code != api.Unknown {
+	if v.Code != api.NodeRebooted || v.Stage != podstate.Restarted || forgetful.Code != api.Unknown {
 		t.Errorf("got %+v, and without the earlier version %+v", v, forgetful)
 	}
-	if !v.Supersedes(forgetful.Stored()) || forgetful.Supersedes(v.Stored()) {
+	if !v.Supersedes(forgetful.StoredVerdict) || forgetful.Supersedes(v.StoredVerdict) {
 		t.Errorf("%+v must replace %+v, and never the reverse", v, forgetful)
 	}
 }

@@ -3,7 +3,13 @@ package verdict
 import (
 	"cmp"
 	"fmt"
+	"go/ast"
+	"go/parser"
+	"go/token"
+	"go/types"
 	"iter"
+	"maps"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,6 +22,11 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"epitaph.dev/epitaph/aggregator/internal/verdict/cause"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/decision"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/fact"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/wording"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -32,7 +43,7 @@ func ingredients() []ingredient {
 	const memory = `facts {memory {limit_bytes: 67108864 `
 	suspects := []api.Suspect{{Workload: api.Workload{Kind: "Pod", Name: "p"}, Deaths: 3}}
 	ofDeath := func(edit func(*api.NodeRecord)) piece {
-		return func(e *Evidence) {
+		return func(e *evidence.Evidence) {
 			if e.Death != nil {
 				edit(e.Death)
 			}
@@ -40,7 +51,8 @@ func ingredients() []ingredient {
 	}
 	spot := corev1.Taint{Key: "aws-node-termination-handler/spot-itn"}
 	return []ingredient{
-		{name: "child crash", exit: `child_crash {signal: 11 process {name: "worker"} AGO} facts {crash {file: "libx.so" offset: 31}}`},
+		{name: "early child crash", slot: "crash", exit: `child_crash {signal: 11 process {name: "worker"} before_exit {seconds: 80}}`},
+		{name: "child crash", slot: "crash", exit: `child_crash {signal: 11 process {name: "worker"} AGO} facts {crash {file: "libx.so" offset: 31}}`},
 		{name: "child OOM", exit: `child_oom {process {name: "worker"} before_exit {seconds: 8}}`},
 		{name: "sidecar crash", pod: sidecarFailedFirst, piece: exitOf("earlier", 96, `container: "proxy" exit_code: 139 fatal_signal {number: 11}`)},
 		{name: "full shm", slot: "limit", exit: hit + `kind: "NoSpace" limit: 67108864 mount {kind: "shm"}}}`},
@@ -63,7 +75,7 @@ func ingredients() []ingredient {
 		{name: "sockets", exit: memory + `kernel_bytes: 33554432}}`},
 		{name: "exec", exit: memory + `by_exec: true}}`},
 		{name: "resize", exit: memory + `earlier_limit_bytes: 134217728}}`},
-		{name: "no handler", piece: func(e *Evidence) {
+		{name: "no handler", piece: func(e *evidence.Evidence) {
 			if stop := e.Exits["id"].GetStopSignal(); stop != nil {
 				stop.Ignored = true
 			}
@@ -75,7 +87,7 @@ func ingredients() []ingredient {
 		{name: "no image", pod: func(p *corev1.Pod) {
 			other(corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ErrImagePull", Message: "i/o timeout"}})(p)
 		}},
-		{name: "spot", piece: func(e *Evidence) {
+		{name: "spot", piece: func(e *evidence.Evidence) {
 			node(corev1.NodeSpec{Taints: []corev1.Taint{spot}})(e)
 			ofDeath(func(r *api.NodeRecord) { r.NodeTaints = []corev1.Taint{spot} })(e)
 		}},
@@ -91,7 +103,7 @@ func ingredients() []ingredient {
 		{name: "another tool", pod: func(p *corev1.Pod) {
 			p.Annotations = map[string]string{api.TitusPodReasonAnnotation: "bad GPU", api.TitusPodCallerAnnotation: "bot"}
 		}},
-		{name: "no agent", piece: func(e *Evidence) { delete(e.Exits, "id") }},
+		{name: "no agent", piece: func(e *evidence.Evidence) { delete(e.Exits, "id") }},
 	}
 }
 
@@ -128,7 +140,7 @@ func (d death) with(i ingredient, age time.Duration) death {
 	if err := prototext.Unmarshal([]byte(strings.NewReplacer("AGO", ago, "MILLIS", strconv.FormatInt(age.Milliseconds(), 10)).Replace(i.exit)), exit); err != nil {
 		panic(err)
 	}
-	d.pieces = append(slices.Clone(d.pieces), func(e *Evidence) {
+	d.pieces = append(slices.Clone(d.pieces), func(e *evidence.Evidence) {
 		if own := e.Exits["id"]; own != nil {
 			proto.Merge(own, exit)
 		}
@@ -188,7 +200,101 @@ func TestGoldenPairs(t *testing.T) {
 	var text strings.Builder
 	for p := range pairs(t) {
 		v := p.judge(t)
-		fmt.Fprintf(&text, "%s: %s, %s, %s; %.40s\n", p, v.Code, v.Fault, v.Retryable, v.Advice())
+		fmt.Fprintf(&text, "%s: %s, %s, %s; %.40s\n", p, v.Code, v.Fault, v.Retryable, v.Advice)
 	}
 	demandGolden(t, "pairs.txt", text.String())
+}
+
+func TestEveryPairOfFacts(t *testing.T) {
+	for p := range pairs(t) {
+		d := p.decide(t)
+		v := p.judge(t)
+		if d.Lead != nil && d.Lead.Strength < fact.Fair {
+			t.Errorf("%s: %T leads", p, d.Lead.Detail)
+		}
+		if free := v.Retryable == api.RetryableTrue; free != v.Fault.IsOutside() {
+			t.Errorf("%s: the fault is %s, and retryable is %s", p, v.Fault, v.Retryable)
+		}
+		if v.Facts.GetNodeFault() == nil || v.Fault != api.FaultNode {
+			continue
+		}
+		if bystander := v.Facts.GetBystander(); v.Code == api.Crashed || bystander != nil && bystander.GetEnd() != api.EndOOM {
+			t.Errorf("%s: a fault of the node outranks a crash", p)
+		}
+		if hit := v.Facts.GetLimit(); hit != nil && hit.GetKind() != api.LimitReadOnly && p.nearer.slot == "limit" {
+			t.Errorf("%s: a fault of the node outranks a nearer limit", p)
+		}
+	}
+}
+
+func TestAWeakFactChangesOnlyTheSentence(t *testing.T) {
+	weak := []string{"read-only", "untied Xid", "conntrack", "some files", "sockets", "possible suspect", "refused again"}
+	for p := range pairs(t) {
+		without := p.base.with(p.nearer, near)
+		if slices.Contains(weak, p.nearer.name) {
+			without = p.base.with(p.next, far)
+		} else if !slices.Contains(weak, p.next.name) {
+			continue
+		}
+		got, want := p.judge(t), without.judge(t)
+		if got.Fault != want.Fault || got.Retryable != want.Retryable || got.Advice != want.Advice || len(got.Reason) < len(want.Reason) {
+			t.Errorf("%s: got %+v, and without the weak one %+v", p, got, want)
+		}
+	}
+}
+
+func (d death) decide(t *testing.T) decision.Decision {
+	p := evidence.Join(d.pod, d.evidence(t))
+	if c := cause.Find(p); c != nil {
+		return decide(p, c)
+	}
+	return decision.Decision{Cause: &cause.Cause{}}
+}
+
+// detailsIn lists a package's types that embed detail.
+func detailsIn(t *testing.T, folder string) (names []string) {
+	files, _ := filepath.Glob(folder + "/*.go")
+	for _, file := range files {
+		parsed, err := parser.ParseFile(token.NewFileSet(), file, nil, 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		for node := range ast.Preorder(parsed) {
+			if spec, ok := node.(*ast.TypeSpec); ok && strings.HasPrefix(types.ExprString(spec.Type), "struct{detail") {
+				names = append(names, folder+"."+spec.Name.Name)
+			}
+		}
+	}
+	if len(names) == 0 {
+		t.Fatalf("%s has no details", folder)
+	}
+	return names
+}
+
+func TestEveryCauseAndFactIsInTheGoldenFilesAndHasWords(t *testing.T) {
+	all := slices.Collect(maps.Values(allDeaths()))
+	for _, b := range bases() {
+		for _, i := range ingredients() {
+			all = append(all, b.with(i, near))
+		}
+	}
+	worded := map[string]bool{}
+	for _, death := range all {
+		d := death.decide(t)
+		facts := d.Facts
+		d.Facts = nil
+		alone, _ := wording.Verdict(d)
+		worded[fmt.Sprintf("%T", d.Cause.Detail)] = strings.HasSuffix(alone, ".")
+		for _, f := range facts {
+			d.Facts = []fact.Fact{f}
+			if with, _ := wording.Verdict(d); with != alone {
+				worded[fmt.Sprintf("%T", f.Detail)] = true
+			}
+		}
+	}
+	for _, name := range append(detailsIn(t, "cause"), detailsIn(t, "fact")...) {
+		if !worded[name] {
+			t.Errorf("%s has no case in these tests, or no words", name)
+		}
+	}
 }

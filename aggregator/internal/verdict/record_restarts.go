@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	corev1 "k8s.io/api/core/v1"
-
+	"epitaph.dev/epitaph/aggregator/internal/verdict/cause"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/podstate"
 )
@@ -13,21 +13,36 @@ import (
 // maxCountedContainers bounds those whose restarts are counted when they have no verdict of their own.
 const maxCountedContainers = 128
 
-// isOnPrevious holds where the verdict is on the run before this one, which the kernel may have seen end already.
-func (v Verdict) isOnPrevious(r run, e Evidence) bool {
-	return v.Stage == Restarted && r.spec.Name == v.Container && r.id != v.Run && r.previous(e).id == v.Run
+// isOnPrevious holds where a restart's verdict is on the run before this one, which the kernel may have seen end already.
+func isOnPrevious(r evidence.Run, container, run string) bool {
+	return r.Spec.Name == container && r.ID != run && r.Previous().ID == run
+}
+
+// countRestarts adds up those of all containers, for a verdict on one of them.
+func countRestarts(p *evidence.Pod, c *cause.Cause) (count int32) {
+	if c.Stage != podstate.Restarted {
+		return 0
+	}
+	for _, r := range p.Runs {
+		if !r.EndedInRestart() {
+			r = r.Previous()
+		}
+		if r.Ended != nil {
+			count += r.Number()
+		}
+	}
+	return count
 }
 
 // restarts tells the store of every container's restarts, since only the pod's latest gets a verdict.
-func (v Verdict) restarts(record *api.PodRecord, pod *corev1.Pod, e Evidence) []api.Restarts {
-	runs := lastRuns(pod, e)
-	specs := slices.Concat(pod.Spec.InitContainers, pod.Spec.Containers)
+func (v Verdict) restarts(record *api.PodRecord, p *evidence.Pod) []api.Restarts {
+	specs := slices.Concat(p.Spec.InitContainers, p.Spec.Containers)
 	var all []api.Restarts
 	restarted := 0
 	for _, spec := range specs[:min(len(specs), maxCountedContainers)] {
 		found := api.Restarts{Container: spec.Name}
-		if i := slices.IndexFunc(runs, func(r run) bool { return r.spec.Name == spec.Name }); i >= 0 {
-			found = v.restartsOf(record, runs[i], e)
+		if i := slices.IndexFunc(p.Runs, func(r evidence.Run) bool { return r.Spec.Name == spec.Name }); i >= 0 {
+			found = v.restartsOf(record, p.Runs[i])
 		}
 		all = append(all, found)
 		if found.Count > 0 {
@@ -37,46 +52,44 @@ func (v Verdict) restarts(record *api.PodRecord, pod *corev1.Pod, e Evidence) []
 	return all[:restarted]
 }
 
-func (v Verdict) restartsOf(record *api.PodRecord, r run, e Evidence) api.Restarts {
-	if !v.endedInRestart(r, e) {
-		r = r.previous(e)
+func (v Verdict) restartsOf(record *api.PodRecord, r evidence.Run) api.Restarts {
+	if !v.endedInRestart(r) {
+		r = r.Previous()
 	}
-	found := api.Restarts{Container: r.spec.Name}
-	if r.ended == nil || r.number() == 0 {
+	found := api.Restarts{Container: r.Spec.Name}
+	if r.Ended == nil || r.Number() == 0 {
 		return found
 	}
-	found.Count = r.number()
-	found.Judged = r.spec.Name == v.Container && v.Stage == Restarted
+	found.Count = r.Number()
+	found.Judged = r.Spec.Name == v.Container && v.Restart
 	// A routine restart leaves no record, so restarts that the record has not seen may all have been routine.
-	previous, _ := podstate.RestartVerdict(r.pod)
+	previous, _ := podstate.RestartVerdict(r.Pod.Pod)
 	found.EarlierRoutine = previous.Routine
 	if found.Judged {
 		found.Latest = record.Tally()
 		return found
 	}
-	own := r.judge(e)
+	own := decide(r.Pod, cause.OfRun(r, podstate.Restarted))
 	found.Latest = api.Tally{
-		Last: r.ended.FinishedAt, ReasonCode: own.Code, Fault: own.Fault, Count: 1,
-		RanSeconds: wholeSeconds(r.length()), Requests: computeResources(r.spec.Resources.Requests),
+		Last: r.Ended.FinishedAt, ReasonCode: own.Cause.Code, Fault: own.Fault, Count: 1,
+		RanSeconds: wholeSeconds(r.Length()), Requests: computeResources(r.Spec.Resources.Requests),
 	}
-	_, backsOff := r.backOff()
-	harmless := own.Code == api.PlannedRestart || own.Code == api.Completed && !backsOff
-	withNode := r.diedWithNode(e) || r.statusLost() && r.exit == nil // that is one death of the whole pod
-	judgedRoutine := found.EarlierRoutine && v.Time.Sub(r.finished()) > time.Minute
-	found.LatestRoutine = harmless || withNode || judgedRoutine || r.ended.FinishedAt.IsZero()
+	withNode := r.DiedWithNode() || r.EndLost() // that is one death of the whole pod
+	judgedRoutine := found.EarlierRoutine && v.Time.Sub(r.Finished()) > time.Minute
+	found.LatestRoutine = own.Routine || withNode || judgedRoutine || r.Ended.FinishedAt.IsZero()
 	found.EarlierRoutine = found.EarlierRoutine || found.LatestRoutine
 	return found
 }
 
 // endedInRestart reports whether a container's present run is over and is a restart, rather than a part of the pod's end.
-func (v Verdict) endedInRestart(r run, e Evidence) bool {
+func (v Verdict) endedInRestart(r evidence.Run) bool {
 	switch {
-	case r.ended == nil || !r.restarts():
+	case r.Ended == nil || !r.Restarts():
 		return false
-	case v.Stage != Restarted:
-		return r.spec.Name != v.Container && r.finished().Before(e.DeletedAt) && !r.stoppedByRuntime()
-	case r.spec.Name == v.Container:
-		return !v.isOnPrevious(r, e)
+	case !v.Restart:
+		return r.Spec.Name != v.Container && r.Finished().Before(r.Pod.DeletedAt) && !r.StoppedByRuntime()
+	case r.Spec.Name == v.Container:
+		return !isOnPrevious(r, v.Container, v.Run)
 	}
-	return !r.sidecar() || r.pod.Spec.RestartPolicy == corev1.RestartPolicyAlways
+	return r.EndedInRestart()
 }

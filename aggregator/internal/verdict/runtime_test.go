@@ -8,6 +8,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -17,7 +18,7 @@ func exitOf(id string, second int64, exit string) piece {
 	if err := prototext.Unmarshal([]byte(exit), parsed); err != nil {
 		panic(err)
 	}
-	return func(e *Evidence) { addExit(e, id, parsed, second) }
+	return func(e *evidence.Evidence) { addExit(e, id, parsed, second) }
 }
 
 func notStarted(message string) *corev1.Pod {
@@ -49,7 +50,7 @@ func deathsOnTheNode() map[string]death {
 	const podOOM = `exit_code: 137 lifetime {seconds: 90} fatal_signal {number: 9 oom_kill {scope: OOM_SCOPE_POD limit_bytes: 67108864}}`
 	const forbidden = `Pod was rejected: forbidden sysctl: "net.core.somaxconn" not allowlisted`
 	running := func(image string) piece {
-		return func(e *Evidence) {
+		return func(e *evidence.Evidence) {
 			e.Node = &corev1.Node{Status: corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{OSImage: image}}}
 		}
 	}
@@ -95,7 +96,7 @@ func deathsOnTheNode() map[string]death {
 
 func TestARebootExplainsARejection(t *testing.T) {
 	pod := failedPod(255, reason("Unknown"), status("UnexpectedAdmissionError", "Pod was rejected: no healthy devices"))
-	e := Evidence{Death: &api.NodeRecord{ReasonCode: api.NodeRebooted}, Lost: api.LostPod{Containers: []string{"id"}}}
+	e := evidence.Evidence{Death: &api.NodeRecord{ReasonCode: api.NodeRebooted}, Lost: api.LostPod{Containers: []string{"id"}}}
 	if v, _ := judge(pod, e); v.Code != api.NodeRebooted || !strings.Contains(v.Reason, "no healthy devices") {
 		t.Errorf("got %+v", v)
 	}

@@ -9,7 +9,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	api "epitaph.dev/epitaph/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/podstate"
 )
 
 // stillRunning is the pod's version from before the kubelet reported its end.
@@ -39,12 +41,12 @@ func TestTheOrderOfEvidenceDoesNotMatter(t *testing.T) {
 			pod := stillRunning(d.pod)
 			e := d.start()
 			var stored Verdict
-			steps := append(d.allPieces(t), func(*Evidence) { pod = d.pod })
+			steps := append(d.allPieces(t), func(*evidence.Evidence) { pod = d.pod })
 			steps = append(steps, steps[random.IntN(len(steps))], steps[random.IntN(len(steps))])
 			random.Shuffle(len(steps), func(i, j int) { steps[i], steps[j] = steps[j], steps[i] })
 			for _, step := range steps {
 				step(&e)
-				if v, ok := judge(pod, e); ok && v.Stage != Failing && v.Supersedes(stored.Stored()) {
+				if v, ok := judge(pod, e); ok && v.Stage != podstate.Failing && v.Supersedes(stored.StoredVerdict) {
 					stored = v
 				}
 			}
@@ -57,7 +59,7 @@ func TestTheOrderOfEvidenceDoesNotMatter(t *testing.T) {
 
 func TestLessEvidenceChangesNothing(t *testing.T) {
 	for name, d := range deaths() {
-		stored := d.judge(t).Stored()
+		stored := d.judge(t).StoredVerdict
 		pieces := d.allPieces(t)
 		// Either the agent's evidence is let go, or all else expires.
 		for _, left := range [][]piece{pieces[:1], pieces[1:], nil} {
@@ -75,17 +77,17 @@ func TestLessEvidenceChangesNothing(t *testing.T) {
 func TestAPanicOutranksTheRest(t *testing.T) {
 	pod := failedPod(1)
 	byAgent, _ := judge(pod, evidenceOf(t, "exit_code: 1"))
-	byPanic := NodeDeath(pod, &api.NodeRecord{Message: strings.Repeat("é", 2000)}, api.LostPod{}, false)
-	stored := byPanic.Stored()
-	if !byPanic.Supersedes(byAgent.Stored()) || byAgent.Supersedes(stored) || byPanic.Supersedes(stored) || len(byPanic.Reason) > 1024 {
+	byPanic := NodeDeath(pod, evidence.Evidence{Death: &api.NodeRecord{Message: strings.Repeat("é", 2000)}}, false)
+	stored := byPanic.StoredVerdict
+	if !byPanic.Supersedes(byAgent.StoredVerdict) || byAgent.Supersedes(stored) || byPanic.Supersedes(stored) || len(byPanic.Reason) > 1024 {
 		t.Errorf("got %+v and %+v", byPanic, byAgent)
 	}
 	pod.Annotations = byPanic.Annotations(pod, false)
-	if v, _ := judge(pod, Evidence{}); !v.Supersedes(v.Predecessor(pod)) {
+	if v, _ := judge(pod, evidence.Evidence{}); !v.Supersedes(v.Predecessor(pod)) {
 		t.Error("a copied pod keeps its original's verdict")
 	}
 	pod = failedPod(255, running, always, reason("Unknown"))
-	if v, _ := judge(pod, Evidence{}); v.Supersedes(NodeDeath(pod, &api.NodeRecord{}, api.LostPod{}, true).Stored()) {
+	if v, _ := judge(pod, evidence.Evidence{}); v.Supersedes(NodeDeath(pod, evidence.Evidence{Death: &api.NodeRecord{}}, true).StoredVerdict) {
 		t.Error("a container lost in the reboot replaces the panic")
 	}
 }
@@ -104,18 +106,18 @@ func TestNeedFor(t *testing.T) {
 	for name, c := range map[string]struct {
 		pod  *corev1.Pod
 		id   string
-		want Need
+		want evidence.Need
 	}{
-		"the status lags":            {stillRunning(failedPod(1)), "id", Needed},
-		"the phase lags":             {failedPod(0, running), "id", Needed},
-		"it will fail the pod later": {failedPod(1, running, other(corev1.ContainerState{})), "id", Needed},
-		"it succeeded early":         {failedPod(0, running, other(corev1.ContainerState{})), "id", Used},
-		"it restarts":                {failedPod(1, running, always), "id", Used},
-		"its pod is being deleted":   {failedPod(1, running, always, deleting), "id", Needed},
-		"a sandbox":                  {failedPod(1, running), "sandbox", Unlisted},
-		"a finished pod's sandbox":   {failedPod(1), "sandbox", Used},
+		"the status lags":            {stillRunning(failedPod(1)), "id", evidence.Needed},
+		"the phase lags":             {failedPod(0, running), "id", evidence.Needed},
+		"it will fail the pod later": {failedPod(1, running, other(corev1.ContainerState{})), "id", evidence.Needed},
+		"it succeeded early":         {failedPod(0, running, other(corev1.ContainerState{})), "id", evidence.Used},
+		"it restarts":                {failedPod(1, running, always), "id", evidence.Used},
+		"its pod is being deleted":   {failedPod(1, running, always, deleting), "id", evidence.Needed},
+		"a sandbox":                  {failedPod(1, running), "sandbox", evidence.Unlisted},
+		"a finished pod's sandbox":   {failedPod(1), "sandbox", evidence.Used},
 	} {
-		if got := NeedFor(c.pod, Evidence{}, c.id); got != c.want {
+		if got := evidence.Join(c.pod, evidence.Evidence{}).NeedFor(c.id); got != c.want {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)
 		}
 	}
@@ -124,26 +126,26 @@ func TestNeedFor(t *testing.T) {
 func TestAVerdictFromTheAPIAloneCanBeImproved(t *testing.T) {
 	pod := failedPod(1)
 	better, _ := judge(pod, evidenceOf(t, "exit_code: 1"))
-	poor, _ := judge(pod, Evidence{})
-	cut := poor.Record(pod, Evidence{})
+	poor, _ := judge(pod, evidence.Evidence{})
+	cut := poor.Record(pod, evidence.Evidence{})
 	cut.Reason = cut.Reason[:20]
-	quoting := better.Record(pod, Evidence{})
-	quoting.Reason += " " + apiOnlySentence
+	quoting := better.Record(pod, evidence.Evidence{})
+	quoting.Reason += " " + "No agent saw the end, so this comes from the API alone."
 	const released = `Container "main" exited with code 1. No agent saw the end, so this comes from the API alone.`
 	for name, c := range map[string]struct {
 		stored api.PodRecord
 		want   bool
 	}{
-		"its record":                          {poor.Record(pod, Evidence{}), true},
+		"its record":                          {poor.Record(pod, evidence.Evidence{}), true},
 		"its record, with the sentence cut":   {cut, true},
-		"the kernel's verdict":                {better.Record(pod, Evidence{}), false},
+		"the kernel's verdict":                {better.Record(pod, evidence.Evidence{}), false},
 		"one that only ends in the sentence":  {quoting, false},
 		"such a record without the field":     {api.PodRecord{ReasonCode: api.ApplicationError, Reason: released}, true},
 		"a complete record without the field": {api.PodRecord{ReasonCode: api.ApplicationError, Reason: "It exited."}, false},
 	} {
 		_, stays := better.Recorded(&c.stored)
 		recorded, staysForPoor := poor.Recorded(&c.stored)
-		if stays == c.want || !staysForPoor || recorded.Reason != c.stored.Reason || better.Supersedes(recorded.Stored()) != c.want {
+		if stays == c.want || !staysForPoor || recorded.Reason != c.stored.Reason || better.Supersedes(recorded) != c.want {
 			t.Errorf("%s: got %v and %+v for %+v", name, stays, recorded, c.stored)
 		}
 	}

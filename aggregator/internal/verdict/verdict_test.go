@@ -10,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/podstate"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
@@ -18,7 +19,7 @@ import (
 type change = func(*corev1.Pod)
 
 // judge trims the pod as the cache does, so that no test can pass on a field that the real Judge never sees.
-func judge(pod *corev1.Pod, e Evidence) (Verdict, bool) {
+func judge(pod *corev1.Pod, e evidence.Evidence) (Verdict, bool) {
 	return Judge(podstate.Pack(podstate.Trim(pod, nil)).Pod(), e)
 }
 
@@ -85,8 +86,8 @@ func sidecarFailedFirst(p *corev1.Pod) {
 	p.Status.InitContainerStatuses = []corev1.ContainerStatus{{Name: "proxy", State: ended("proxy", 143, 1)}}
 }
 
-func evidenceOf(t *testing.T, exit string) Evidence {
-	evidence := Evidence{Overruns: map[OverrunKey]*epitaphv1.StorageUse{
+func evidenceOf(t *testing.T, exit string) evidence.Evidence {
+	e := evidence.Evidence{Overruns: map[evidence.StorageLimit]*epitaphv1.StorageUse{
 		{Volume: "work"}: {UsedBytes: 3 << 29, LargestFile: "a.csv", LargestFileBytes: 1 << 30},
 	}}
 	if exit != "" {
@@ -94,9 +95,9 @@ func evidenceOf(t *testing.T, exit string) Evidence {
 		if err := prototext.Unmarshal([]byte(`process {name: "app"} `+exit), parsed); err != nil {
 			t.Fatal(err)
 		}
-		evidence.Exits = map[string]*epitaphv1.ContainerExit{"id": parsed}
+		e.Exits = map[string]*epitaphv1.ContainerExit{"id": parsed}
 	}
-	return evidence
+	return e
 }
 
 type exitCase struct {
@@ -185,7 +186,7 @@ func TestJudge(t *testing.T) {
 		if !ok {
 			v = Verdict{}
 		}
-		if v.Code != c.want || !strings.Contains(v.Reason, c.sentence) || ok && (v.Stage == Ended) == (c.pod.Status.Phase == corev1.PodRunning) {
+		if v.Code != c.want || !strings.Contains(v.Reason, c.sentence) || ok && (v.Stage == podstate.Ended) == (c.pod.Status.Phase == corev1.PodRunning) {
 			t.Errorf("%s: got %+v, want %s with %q", name, v, c.want, c.sentence)
 		}
 	}

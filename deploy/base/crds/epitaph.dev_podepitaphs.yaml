@@ -282,7 +282,7 @@ spec:
                   Complete. Older records have neither.
                 type: string
               facts:
-                description: Facts are the details behind a record's sentence. Each
+                description: Facts are the details behind a verdict's sentence. Each
                   is present only where it bears on the death.
                 properties:
                   bystander:
@@ -300,9 +300,6 @@ spec:
                       process:
                         description: For a process beside the container's main one.
                         type: string
-                    required:
-                    - container
-                    - end
                     type: object
                   crash:
                     description: CrashSite is the instruction at which a process crashed.
@@ -316,18 +313,16 @@ spec:
                         type: integer
                       symbol:
                         type: string
-                    required:
-                    - file
-                    - offset
                     type: object
                   limit:
                     description: LimitHit is the last limit that a container ran into,
                       shortly before it failed.
                     properties:
                       has:
+                        description: The node's architecture.
                         type: string
                       kind:
-                        description: LimitKind is a kind of limit. Later releases
+                        description: Such as NoSpace or OpenFiles. Later releases
                           add kinds.
                         type: string
                       limit:
@@ -355,12 +350,9 @@ spec:
                           usedBytes:
                             format: int64
                             type: integer
-                        required:
-                        - kind
                         type: object
                       needs:
-                        description: That program's architecture or interpreter, and
-                          the node's architecture.
+                        description: That program's architecture or interpreter.
                         type: string
                       process:
                         type: string
@@ -368,8 +360,6 @@ spec:
                         description: The read-only mount's path, the forbidden system
                           call, or the program that could not be executed.
                         type: string
-                    required:
-                    - kind
                     type: object
                   memory:
                     description: MemoryUse is the story of an OOM kill. No figure
@@ -380,11 +370,12 @@ spec:
                           the process that the kernel chose.
                         type: boolean
                       earlierImage:
-                        description: That pod's image, if it was another.
+                        description: The image of its owner's last healthy pod. Only
+                          older records have this.
                         type: string
                       earlierLimitBytes:
                         description: A higher limit that the container had before
-                          a resize, or in its owner's last healthy pod.
+                          a resize.
                         format: int64
                         type: integer
                       files:
@@ -402,8 +393,6 @@ spec:
                             usedBytes:
                               format: int64
                               type: integer
-                          required:
-                          - kind
                           type: object
                         type: array
                       growthBytesPerMinute:
@@ -464,8 +453,6 @@ spec:
                         description: 'What ties it to this pod: process, volume or
                           packets. Absent where it only coincided.'
                         type: string
-                    required:
-                    - cause
                     type: object
                   obstacle:
                     description: Obstacle is what kept a pod from running.
@@ -480,8 +467,6 @@ spec:
                         description: The scheduler's or the kubelet's words. For MemoryLimit,
                           the limit.
                         type: string
-                    required:
-                    - kind
                     type: object
                   preStopSeconds:
                     description: The grace period, where the preStop hook used it
@@ -500,8 +485,6 @@ spec:
                           it was throttled.
                         format: int64
                         type: integer
-                    required:
-                    - percent
                     type: object
                   unhandledSignal:
                     description: The signal to stop, where the main process had no

@@ -4,14 +4,17 @@
 // 	protoc        (unknown)
 // source: epitaph/v1/facts.proto
 
+// These messages are also a PodEpitaph's record.facts, whose types and schema are generated from this file.
+
 package epitaphv1
 
 import (
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
+
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -21,20 +24,24 @@ const (
 	_ = protoimpl.EnforceVersion(protoimpl.MaxVersion - 20)
 )
 
-// Facts are the details of a death, as in a PodEpitaph's record.facts. The record's schema describes each field.
+// Facts are the details behind a verdict's sentence. Each is present only where it bears on the death.
+//
+// +structType=atomic
 type Facts struct {
-	state           protoimpl.MessageState `protogen:"open.v1"`
-	Limit           *LimitHit              `protobuf:"bytes,1,opt,name=limit,proto3" json:"limit,omitempty"`
-	Memory          *MemoryUse             `protobuf:"bytes,2,opt,name=memory,proto3" json:"memory,omitempty"`
-	Crash           *CrashSite             `protobuf:"bytes,3,opt,name=crash,proto3" json:"crash,omitempty"`
-	NodeFault       *NodeFault             `protobuf:"bytes,4,opt,name=node_fault,json=nodeFault,proto3" json:"node_fault,omitempty"`
-	Obstacle        *Obstacle              `protobuf:"bytes,5,opt,name=obstacle,proto3" json:"obstacle,omitempty"`
-	Throttling      *Throttling            `protobuf:"bytes,6,opt,name=throttling,proto3" json:"throttling,omitempty"`
-	Bystander       *Bystander             `protobuf:"bytes,7,opt,name=bystander,proto3" json:"bystander,omitempty"`
-	UnhandledSignal string                 `protobuf:"bytes,8,opt,name=unhandled_signal,json=unhandledSignal,proto3" json:"unhandled_signal,omitempty"`
-	PreStopSeconds  int64                  `protobuf:"varint,9,opt,name=pre_stop_seconds,json=preStopSeconds,proto3" json:"pre_stop_seconds,omitempty"`
-	unknownFields   protoimpl.UnknownFields
-	sizeCache       protoimpl.SizeCache
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Limit      *LimitHit              `protobuf:"bytes,1,opt,name=limit,proto3" json:"limit,omitempty"`
+	Memory     *MemoryUse             `protobuf:"bytes,2,opt,name=memory,proto3" json:"memory,omitempty"`
+	Crash      *CrashSite             `protobuf:"bytes,3,opt,name=crash,proto3" json:"crash,omitempty"`
+	NodeFault  *NodeFault             `protobuf:"bytes,4,opt,name=node_fault,json=nodeFault,proto3" json:"node_fault,omitempty"`
+	Obstacle   *Obstacle              `protobuf:"bytes,5,opt,name=obstacle,proto3" json:"obstacle,omitempty"`
+	Throttling *Throttling            `protobuf:"bytes,6,opt,name=throttling,proto3" json:"throttling,omitempty"`
+	Bystander  *Bystander             `protobuf:"bytes,7,opt,name=bystander,proto3" json:"bystander,omitempty"`
+	// The signal to stop, where the main process had no handler for it and so had to be killed.
+	UnhandledSignal string `protobuf:"bytes,8,opt,name=unhandled_signal,json=unhandledSignal,proto3" json:"unhandled_signal,omitempty"`
+	// The grace period, where the preStop hook used it up.
+	PreStopSeconds int64 `protobuf:"varint,9,opt,name=pre_stop_seconds,json=preStopSeconds,proto3" json:"pre_stop_seconds,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Facts) Reset() {
@@ -132,18 +139,24 @@ func (x *Facts) GetPreStopSeconds() int64 {
 
 // LimitHit is the last limit that a container ran into, shortly before it failed.
 type LimitHit struct {
-	state              protoimpl.MessageState `protogen:"open.v1"`
-	Kind               string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
-	Process            string                 `protobuf:"bytes,2,opt,name=process,proto3" json:"process,omitempty"`
-	Main               bool                   `protobuf:"varint,3,opt,name=main,proto3" json:"main,omitempty"`
-	MillisecondsBefore int64                  `protobuf:"varint,4,opt,name=milliseconds_before,json=millisecondsBefore,proto3" json:"milliseconds_before,omitempty"`
-	Limit              int64                  `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
-	Mount              *Mount                 `protobuf:"bytes,6,opt,name=mount,proto3" json:"mount,omitempty"`
-	Subject            string                 `protobuf:"bytes,7,opt,name=subject,proto3" json:"subject,omitempty"`
-	Needs              string                 `protobuf:"bytes,8,opt,name=needs,proto3" json:"needs,omitempty"`
-	Has                string                 `protobuf:"bytes,9,opt,name=has,proto3" json:"has,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as NoSpace or OpenFiles. Later releases add kinds.
+	Kind    string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	Process string `protobuf:"bytes,2,opt,name=process,proto3" json:"process,omitempty"`
+	// Whether that was the container's main process.
+	Main               bool  `protobuf:"varint,3,opt,name=main,proto3" json:"main,omitempty"`
+	MillisecondsBefore int64 `protobuf:"varint,4,opt,name=milliseconds_before,json=millisecondsBefore,proto3" json:"milliseconds_before,omitempty"`
+	// In bytes, files, processes or seconds. Absent where it is not known.
+	Limit int64  `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
+	Mount *Mount `protobuf:"bytes,6,opt,name=mount,proto3" json:"mount,omitempty"`
+	// The read-only mount's path, the forbidden system call, or the program that could not be executed.
+	Subject string `protobuf:"bytes,7,opt,name=subject,proto3" json:"subject,omitempty"`
+	// That program's architecture or interpreter.
+	Needs string `protobuf:"bytes,8,opt,name=needs,proto3" json:"needs,omitempty"`
+	// The node's architecture.
+	Has           string `protobuf:"bytes,9,opt,name=has,proto3" json:"has,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *LimitHit) Reset() {
@@ -241,10 +254,12 @@ func (x *LimitHit) GetHas() string {
 
 // Mount is a filesystem that a pod uses.
 type Mount struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Kind          string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
-	Name          string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
-	UsedBytes     int64                  `protobuf:"varint,3,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// shm, emptyDir, volume, or node for one of the node's own.
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// An emptyDir's name, a persistent volume's, or the node's mount point.
+	Name          string `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	UsedBytes     int64  `protobuf:"varint,3,opt,name=used_bytes,json=usedBytes,proto3" json:"used_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -300,24 +315,32 @@ func (x *Mount) GetUsedBytes() int64 {
 	return 0
 }
 
-// MemoryUse is the story of an OOM kill.
+// MemoryUse is the story of an OOM kill. No figure counts the page cache.
 type MemoryUse struct {
-	state                protoimpl.MessageState `protogen:"open.v1"`
-	Shape                string                 `protobuf:"bytes,1,opt,name=shape,proto3" json:"shape,omitempty"`
-	Samples              []int64                `protobuf:"varint,2,rep,packed,name=samples,proto3" json:"samples,omitempty"`
-	StepSeconds          int64                  `protobuf:"varint,3,opt,name=step_seconds,json=stepSeconds,proto3" json:"step_seconds,omitempty"`
-	LimitBytes           int64                  `protobuf:"varint,4,opt,name=limit_bytes,json=limitBytes,proto3" json:"limit_bytes,omitempty"`
-	UsualBytes           int64                  `protobuf:"varint,5,opt,name=usual_bytes,json=usualBytes,proto3" json:"usual_bytes,omitempty"`
-	GrowthBytesPerMinute int64                  `protobuf:"varint,6,opt,name=growth_bytes_per_minute,json=growthBytesPerMinute,proto3" json:"growth_bytes_per_minute,omitempty"`
-	ProcessBytes         int64                  `protobuf:"varint,7,opt,name=process_bytes,json=processBytes,proto3" json:"process_bytes,omitempty"`
-	KernelBytes          int64                  `protobuf:"varint,8,opt,name=kernel_bytes,json=kernelBytes,proto3" json:"kernel_bytes,omitempty"`
-	Files                []*Mount               `protobuf:"bytes,9,rep,name=files,proto3" json:"files,omitempty"`
-	ByExec               bool                   `protobuf:"varint,10,opt,name=by_exec,json=byExec,proto3" json:"by_exec,omitempty"`
-	EarlierLimitBytes    int64                  `protobuf:"varint,11,opt,name=earlier_limit_bytes,json=earlierLimitBytes,proto3" json:"earlier_limit_bytes,omitempty"`
-	EarlierImage         string                 `protobuf:"bytes,12,opt,name=earlier_image,json=earlierImage,proto3" json:"earlier_image,omitempty"`
-	SuggestedLimitBytes  int64                  `protobuf:"varint,13,opt,name=suggested_limit_bytes,json=suggestedLimitBytes,proto3" json:"suggested_limit_bytes,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Leak, Spike or TooSmall. Absent where the samples fit none of these.
+	Shape string `protobuf:"bytes,1,opt,name=shape,proto3" json:"shape,omitempty"`
+	// The most bytes in use in each step of the container's life, oldest first, at most 32.
+	Samples     []int64 `protobuf:"varint,2,rep,packed,name=samples,proto3" json:"samples,omitempty"`
+	StepSeconds int64   `protobuf:"varint,3,opt,name=step_seconds,json=stepSeconds,proto3" json:"step_seconds,omitempty"`
+	LimitBytes  int64   `protobuf:"varint,4,opt,name=limit_bytes,json=limitBytes,proto3" json:"limit_bytes,omitempty"`
+	// Before a spike, or while it ran close to its limit.
+	UsualBytes           int64 `protobuf:"varint,5,opt,name=usual_bytes,json=usualBytes,proto3" json:"usual_bytes,omitempty"`
+	GrowthBytesPerMinute int64 `protobuf:"varint,6,opt,name=growth_bytes_per_minute,json=growthBytesPerMinute,proto3" json:"growth_bytes_per_minute,omitempty"`
+	// What held the memory: processes, the kernel on their behalf, and files.
+	ProcessBytes int64    `protobuf:"varint,7,opt,name=process_bytes,json=processBytes,proto3" json:"process_bytes,omitempty"`
+	KernelBytes  int64    `protobuf:"varint,8,opt,name=kernel_bytes,json=kernelBytes,proto3" json:"kernel_bytes,omitempty"`
+	Files        []*Mount `protobuf:"bytes,9,rep,name=files,proto3" json:"files,omitempty"`
+	// Whether an exec, a probe or a hook had started the process that the kernel chose.
+	ByExec bool `protobuf:"varint,10,opt,name=by_exec,json=byExec,proto3" json:"by_exec,omitempty"`
+	// A higher limit that the container had before a resize.
+	EarlierLimitBytes int64 `protobuf:"varint,11,opt,name=earlier_limit_bytes,json=earlierLimitBytes,proto3" json:"earlier_limit_bytes,omitempty"`
+	// The image of its owner's last healthy pod. Only older records have this.
+	EarlierImage string `protobuf:"bytes,12,opt,name=earlier_image,json=earlierImage,proto3" json:"earlier_image,omitempty"`
+	// Absent where a higher limit would not help, or nothing shows how much is needed.
+	SuggestedLimitBytes int64 `protobuf:"varint,13,opt,name=suggested_limit_bytes,json=suggestedLimitBytes,proto3" json:"suggested_limit_bytes,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *MemoryUse) Reset() {
@@ -443,10 +466,12 @@ func (x *MemoryUse) GetSuggestedLimitBytes() int64 {
 
 // CrashSite is the instruction at which a process crashed.
 type CrashSite struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	File          string                 `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
-	Offset        int64                  `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
-	Symbol        string                 `protobuf:"bytes,3,opt,name=symbol,proto3" json:"symbol,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The executable or library, without its folder.
+	File string `protobuf:"bytes,1,opt,name=file,proto3" json:"file,omitempty"`
+	// From the beginning of that file.
+	Offset        int64  `protobuf:"varint,2,opt,name=offset,proto3" json:"offset,omitempty"`
+	Symbol        string `protobuf:"bytes,3,opt,name=symbol,proto3" json:"symbol,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -504,12 +529,15 @@ func (x *CrashSite) GetSymbol() string {
 
 // NodeFault is trouble in the kernel's log, shortly before a container failed.
 type NodeFault struct {
-	state              protoimpl.MessageState `protogen:"open.v1"`
-	Cause              string                 `protobuf:"bytes,1,opt,name=cause,proto3" json:"cause,omitempty"`
-	Kind               string                 `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
-	Device             string                 `protobuf:"bytes,3,opt,name=device,proto3" json:"device,omitempty"`
-	Tie                string                 `protobuf:"bytes,4,opt,name=tie,proto3" json:"tie,omitempty"`
-	MillisecondsBefore int64                  `protobuf:"varint,5,opt,name=milliseconds_before,json=millisecondsBefore,proto3" json:"milliseconds_before,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// gpu-fault, io-error, conntrack-full or machine-check.
+	Cause string `protobuf:"bytes,1,opt,name=cause,proto3" json:"cause,omitempty"`
+	// Such as xid-79 or timeout.
+	Kind   string `protobuf:"bytes,2,opt,name=kind,proto3" json:"kind,omitempty"`
+	Device string `protobuf:"bytes,3,opt,name=device,proto3" json:"device,omitempty"`
+	// What ties it to this pod: process, volume or packets. Absent where it only coincided.
+	Tie                string `protobuf:"bytes,4,opt,name=tie,proto3" json:"tie,omitempty"`
+	MillisecondsBefore int64  `protobuf:"varint,5,opt,name=milliseconds_before,json=millisecondsBefore,proto3" json:"milliseconds_before,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
 }
@@ -581,10 +609,12 @@ func (x *NodeFault) GetMillisecondsBefore() int64 {
 
 // Obstacle is what kept a pod from running.
 type Obstacle struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Kind          string                 `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
-	Container     string                 `protobuf:"bytes,2,opt,name=container,proto3" json:"container,omitempty"`
-	Message       string                 `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Scheduling, Image, Secret, ConfigMap, Config, Mount, Sandbox or MemoryLimit.
+	Kind      string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	Container string `protobuf:"bytes,2,opt,name=container,proto3" json:"container,omitempty"`
+	// The scheduler's or the kubelet's words. For MemoryLimit, the limit.
+	Message       string `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -642,9 +672,10 @@ func (x *Obstacle) GetMessage() string {
 
 // Throttling is what a CPU limit did to a container in its last two minutes.
 type Throttling struct {
-	state           protoimpl.MessageState `protogen:"open.v1"`
-	Percent         int64                  `protobuf:"varint,1,opt,name=percent,proto3" json:"percent,omitempty"`
-	LimitMillicores int64                  `protobuf:"varint,2,opt,name=limit_millicores,json=limitMillicores,proto3" json:"limit_millicores,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The share of its scheduling periods in which it was throttled.
+	Percent         int64 `protobuf:"varint,1,opt,name=percent,proto3" json:"percent,omitempty"`
+	LimitMillicores int64 `protobuf:"varint,2,opt,name=limit_millicores,json=limitMillicores,proto3" json:"limit_millicores,omitempty"`
 	unknownFields   protoimpl.UnknownFields
 	sizeCache       protoimpl.SizeCache
 }
@@ -695,11 +726,13 @@ func (x *Throttling) GetLimitMillicores() int64 {
 
 // Bystander is another process or container of the pod that crashed or ran out of memory first.
 type Bystander struct {
-	state              protoimpl.MessageState `protogen:"open.v1"`
-	Container          string                 `protobuf:"bytes,1,opt,name=container,proto3" json:"container,omitempty"`
-	Process            string                 `protobuf:"bytes,2,opt,name=process,proto3" json:"process,omitempty"`
-	End                string                 `protobuf:"bytes,3,opt,name=end,proto3" json:"end,omitempty"`
-	MillisecondsBefore int64                  `protobuf:"varint,4,opt,name=milliseconds_before,json=millisecondsBefore,proto3" json:"milliseconds_before,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Container string                 `protobuf:"bytes,1,opt,name=container,proto3" json:"container,omitempty"`
+	// For a process beside the container's main one.
+	Process string `protobuf:"bytes,2,opt,name=process,proto3" json:"process,omitempty"`
+	// A signal's name, or OOM.
+	End                string `protobuf:"bytes,3,opt,name=end,proto3" json:"end,omitempty"`
+	MillisecondsBefore int64  `protobuf:"varint,4,opt,name=milliseconds_before,json=millisecondsBefore,proto3" json:"milliseconds_before,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
 }

@@ -1,0 +1,28 @@
+package wording
+
+import (
+	"testing"
+
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+)
+
+func TestAPodInLineLearnsWhoFillsTheDisk(t *testing.T) {
+	own := &epitaphv1.PodRef{Uid: "own", Namespace: "a", Name: "victim"}
+	grower := func(namespace string) *epitaphv1.Grower {
+		return &epitaphv1.Grower{Pod: &epitaphv1.PodRef{Uid: "uid", Namespace: namespace, Name: "hog"}}
+	}
+	for _, c := range []struct {
+		growers []*epitaphv1.Grower
+		want    string
+	}{
+		{nil, ""},
+		{[]*epitaphv1.Grower{{Pod: own}, grower("a")}, ""},
+		{[]*epitaphv1.Grower{grower("a")}, "The cause is a neighbor that grows: hog."},
+		{[]*epitaphv1.Grower{grower("b")}, "The cause is a neighbor that grows: pod uid."},
+		{[]*epitaphv1.Grower{grower("a"), {Pod: own}}, "A neighbor grows faster: hog."},
+	} {
+		if got := (Filesystem{Warning: &epitaphv1.FilesystemWarning{Growers: c.growers}}).neighborToBlame(own); got != c.want {
+			t.Errorf("%v: got %q", c.growers, got)
+		}
+	}
+}
