@@ -45,8 +45,9 @@ test: ## Unit tests with the race detector, then tests on a real control plane, 
 test-unit: ## The quick part, with the simulation; needs only Go
 	@scripts/test-unit
 
-e2e: ## Every lab test, with the long scenarios; needs root
-	@scripts/test control-plane cluster facts storage scenarios trials faults release last-gasp kernels operate rollout remedies everyday verdicts containerd-2
+e2e: ## Every lab test that has not passed on this code yet; needs root
+	@scripts/test --unless-passed control-plane cluster facts verdicts everyday storage remedies scenarios last-gasp trials \
+		kernels operate rollout faults release containerd-2
 
 bench: ## The benchmarks, which also write build/bench.json; needs root
 	@scripts/bench

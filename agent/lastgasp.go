@@ -23,7 +23,7 @@ const senderName = "epitaph-last-gasp"
 type lastGasp struct {
 	netconsole *netconsole.Manager
 	ebpf       *ebpfgasp.Manager
-	changed    notify.Signal
+	changed    *notify.Signal
 }
 
 func (o *options) newLastGasp(bootID string, aggregators *kube.Aggregators, board *sources.Board) (*lastGasp, error) {
@@ -37,46 +37,49 @@ func (o *options) newLastGasp(bootID string, aggregators *kube.Aggregators, boar
 		}
 		return all
 	}
-	g := &lastGasp{}
-	root := host.Root(o.hostRoot)
-	sufficed := true
-	netconsoleChanged := func() {
-		suffices := g.netconsole.Status().Suffices
-		if suffices != sufficed {
-			sufficed = suffices
-			g.ebpf.Wake()
+	// A channel that is off has no source.
+	sourceOf := func(name string, used bool) (source sources.Source) {
+		if used {
+			source = board.Add(name)
 		}
-		g.changed.Notify()
+		return source
 	}
-	g.netconsole = &netconsole.Manager{
+	root := host.Root(o.hostRoot)
+	changed, wakeEBPF := &notify.Signal{}, &notify.Signal{}
+	sufficed := true
+	byNetconsole := &netconsole.Manager{
 		Name:        targetName,
 		Root:        root,
 		Aggregators: addresses,
 		Off:         !o.netconsole,
-		OnChange:    netconsoleChanged,
+		Source:      sourceOf("netconsole", o.netconsole),
+		OnChange: func(status netconsole.Status) {
+			if status.Suffices != sufficed {
+				sufficed = status.Suffices
+				wakeEBPF.Notify()
+			}
+			changed.Notify()
+		},
 	}
-	g.ebpf = &ebpfgasp.Manager{
+	useEBPF := o.ebpf && o.ebpfLastGasp != off
+	byEBPF := &ebpfgasp.Manager{
 		Node:        o.node,
 		BootID:      bootID,
+		Woken:       wakeEBPF,
 		Root:        root,
 		Sender:      filepath.Join(filepath.Dir(agent), senderName),
 		Hold:        o.hold,
 		Aggregators: addresses,
-		Off:         !o.ebpf || o.ebpfLastGasp == off,
-		OnChange:    g.changed.Notify,
-		Needed:      func() bool { return o.ebpfLastGasp == on || !g.netconsole.Status().Suffices },
-	}
-	if !g.netconsole.Off {
-		g.netconsole.Source = board.Add("netconsole")
-	}
-	if !g.ebpf.Off {
-		g.ebpf.Source = board.Add("lastgasp")
+		Off:         !useEBPF,
+		Source:      sourceOf("lastgasp", useEBPF),
+		OnChange:    changed.Notify,
+		Needed:      func() bool { return o.ebpfLastGasp == on || !byNetconsole.Status().Suffices },
 	}
 	err = aggregators.OnChange(func() {
-		g.netconsole.Wake()
-		g.ebpf.Wake()
+		byNetconsole.Wake()
+		wakeEBPF.Notify()
 	})
-	return g, err
+	return &lastGasp{byNetconsole, byEBPF, changed}, err
 }
 
 func (g *lastGasp) coverage() coverage.Coverage {
@@ -105,7 +108,7 @@ func (g *lastGasp) Delivered(by wire.Aggregator, token string) {
 }
 
 func (g *lastGasp) Registration(to wire.Aggregator) *epitaphv1.Registration {
-	return &epitaphv1.Registration{Netconsole: g.netconsole.Key(to.Netconsole), Coverage: g.coverage().Brief()}
+	return &epitaphv1.Registration{Target: g.netconsole.Target(to.Netconsole), Coverage: g.coverage().Brief()}
 }
 
 func (g *lastGasp) Changed() <-chan struct{} { return g.changed.Next() }

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"epitaph.dev/epitaph/internal/timers"
 )
 
-// A load parses the kernel's BTF and runs the verifier, so the delay doubles from the first of these to the second.
-const firstRetryDelay, maxRetryDelay = 10 * time.Second, 10 * time.Minute
+// loadBackoff is long, since a load parses the kernel's BTF and runs the verifier.
+var loadBackoff = timers.Backoff{First: 10 * time.Second, Longest: 10 * time.Minute}
 
 // Retry says when to load programs again after they failed to load, attach or be read. The zero value is due at once.
 type Retry struct {
@@ -24,13 +26,13 @@ func (r *Retry) Due() bool { return !r.unsupported && !time.Now().Before(r.next)
 func (r *Retry) Loaded() { r.loadedAt = time.Now() }
 
 // Failed schedules the next load, or none after ErrUnsupported. The delay starts over only if the programs ran for
-// maxRetryDelay, so programs that load and then fail at once also back off.
+// the longest one, so programs that load and then fail at once also back off.
 func (r *Retry) Failed(err error) {
-	if !r.loadedAt.IsZero() && time.Since(r.loadedAt) >= maxRetryDelay {
+	if !r.loadedAt.IsZero() && time.Since(r.loadedAt) >= loadBackoff.Longest {
 		r.delay = 0
 	}
 	r.loadedAt = time.Time{}
-	r.delay = min(max(2*r.delay, firstRetryDelay), maxRetryDelay)
+	r.delay = loadBackoff.After(r.delay)
 	r.next = time.Now().Add(r.delay)
 	r.unsupported = errors.Is(err, ErrUnsupported)
 }

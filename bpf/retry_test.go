@@ -44,13 +44,13 @@ func TestOnlyALongRunResetsTheDelay(t *testing.T) {
 		var r Retry
 		nextDelay(t, &r)
 		r.Loaded()
-		time.Sleep(maxRetryDelay - time.Second)
-		if got := nextDelay(t, &r); got != 2*firstRetryDelay {
+		time.Sleep(loadBackoff.Longest - time.Second)
+		if got := nextDelay(t, &r); got != 2*loadBackoff.First {
 			t.Errorf("after a short run, got %v", got)
 		}
 		r.Loaded()
-		time.Sleep(maxRetryDelay)
-		if got := nextDelay(t, &r); got != firstRetryDelay {
+		time.Sleep(loadBackoff.Longest)
+		if got := nextDelay(t, &r); got != loadBackoff.First {
 			t.Errorf("after a long run, got %v", got)
 		}
 	})

@@ -17,12 +17,20 @@ import (
 
 	"epitaph.dev/epitaph/internal/text"
 	"epitaph.dev/epitaph/internal/version"
+
+	"epitaph.dev/epitaph/cli/internal/admin"
+	"epitaph.dev/epitaph/cli/internal/audit"
+	"epitaph.dev/epitaph/cli/internal/cmdline"
+	"epitaph.dev/epitaph/cli/internal/disk"
+	"epitaph.dev/epitaph/cli/internal/kernellog"
+	"epitaph.dev/epitaph/cli/internal/kube"
+	"epitaph.dev/epitaph/cli/internal/list"
+	"epitaph.dev/epitaph/cli/internal/output"
+	"epitaph.dev/epitaph/cli/internal/report"
+	"epitaph.dev/epitaph/cli/internal/status"
+	"epitaph.dev/epitaph/cli/internal/watch"
+	"epitaph.dev/epitaph/cli/internal/why"
 )
-
-// exitCode ends the program with a status, and no message.
-type exitCode int
-
-func (c exitCode) Error() string { return fmt.Sprint("exit status ", int(c)) }
 
 func main() {
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler)) // each error that matters is returned
@@ -33,7 +41,7 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err := root.ExecuteContext(ctx)
 	stop()
-	if code, ok := errors.AsType[exitCode](err); ok {
+	if code, ok := errors.AsType[cmdline.ExitCode](err); ok {
 		os.Exit(int(code))
 	}
 	if err != nil {
@@ -55,11 +63,11 @@ func newRoot() *cobra.Command {
 		Annotations:   map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl epitaph"},
 	}
 	root.SetVersionTemplate("kubectl-epitaph {{.Version}}\n")
-	c := newCluster(root)
+	c := kube.NewCluster(root)
 	root.AddCommand(
-		whyCommand(c), listCommand(c), reportCommand(c), panicsCommand(c), diskCommand(c), watchCommand(c), auditCommand(c),
-		statusCommand(c), drillCommand(c), pauseCommand(c), resumeCommand(c), restoreCommand(c), uninstallCommand(c),
-		kernelLogCommand(), versionCommand())
+		why.Command(c), list.Command(c), report.Command(c), list.PanicsCommand(c), disk.Command(c), watch.Command(c), audit.Command(c),
+		status.Command(c), status.DrillCommand(c), admin.PauseCommand(c), admin.ResumeCommand(c), admin.RestoreCommand(c), admin.UninstallCommand(c),
+		kernellog.Command(), versionCommand())
 	return root
 }
 
@@ -69,17 +77,7 @@ func versionCommand() *cobra.Command {
 		Short: "Print the plugin's version",
 		Args:  cobra.NoArgs,
 		Run: func(command *cobra.Command, _ []string) {
-			newPrinter(command).line("kubectl-epitaph %s", version.String())
+			output.NewPrinter(command).Line("kubectl-epitaph %s", version.String())
 		},
-	}
-}
-
-// oneArgument says what is missing, which cobra's own check does not.
-func oneArgument(what string) cobra.PositionalArgs {
-	return func(command *cobra.Command, args []string) error {
-		if len(args) != 1 {
-			return fmt.Errorf("%s takes one argument: %s", command.Name(), what)
-		}
-		return nil
 	}
 }

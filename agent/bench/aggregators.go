@@ -67,7 +67,8 @@ func (a *aggregator) Report(stream epitaphv1.AgentService_ReportServer) error {
 	a.mu.Lock()
 	a.stream = stream
 	a.mu.Unlock()
-	keys := &epitaphv1.BootKeys{Secret: strings.Repeat("K", 26), SourcePort: 7001, SigningKey: make([]byte, gaspframe.KeyBytes)}
+	keys := &epitaphv1.BootKeys{Secret: strings.Repeat("K", 26), SourcePort: 7001, UserdataPort: 7002,
+		SigningKey: make([]byte, gaspframe.KeyBytes)}
 	a.send(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Welcome{Welcome: &epitaphv1.Welcome{Keys: keys}}})
 	if a.leads {
 		a.send(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Lead{Lead: &epitaphv1.Lead{}}})

@@ -2,19 +2,17 @@ package main
 
 import (
 	"bytes"
+	"strings"
+	"unsafe"
 
 	"epitaph.dev/epitaph/internal/gaspframe"
+	"epitaph.dev/epitaph/internal/kmsgrecord"
 )
 
 const (
 	// tailBytes is as much as a NodeEpitaph keeps.
-	tailBytes = 32 << 10
-	// maxRecordBytes is the kernel's longest.
-	maxRecordBytes   = 8 << 10
+	tailBytes        = 32 << 10
 	maxRecordsAtOnce = 1 << 16
-
-	// Package kernellog has this too, but importing it would cost a sender the memory of its regular expressions.
-	panicPrefix = "Kernel panic - not syncing:"
 )
 
 // kernelLog keeps the last records of /dev/kmsg, one on each line, and the message of the first panic line.
@@ -25,7 +23,7 @@ type kernelLog struct {
 }
 
 func newKernelLog() *kernelLog {
-	return &kernelLog{records: prefaulted(tailBytes + 2*maxRecordBytes)[:0], message: prefaulted(gaspframe.MaxMessageBytes)[:0]}
+	return &kernelLog{records: prefaulted(tailBytes + 2*kmsgrecord.MaxBytes)[:0], message: prefaulted(gaspframe.MaxMessageBytes)[:0]}
 }
 
 // add appends a record's first line, and leaves out the KEY=value lines that follow it.
@@ -41,10 +39,10 @@ func (l *kernelLog) add(record []byte) {
 
 // notePanic takes only priority 0, which no process can write: the kernel gives their lines a facility.
 func (l *kernelLog) notePanic(line []byte) {
-	header, text, _ := bytes.Cut(line, []byte{';'})
-	message, isPanic := bytes.CutPrefix(text, []byte(panicPrefix))
-	if isPanic && !l.panicked && bytes.HasPrefix(header, []byte("0,")) {
-		message = bytes.TrimSpace(message)
+	record, _ := kmsgrecord.Parse(unsafe.String(unsafe.SliceData(line), len(line))) // a copy would allocate
+	message, isPanic := strings.CutPrefix(record.Body, kmsgrecord.PanicPrefix)
+	if isPanic && !l.panicked && record.Priority == 0 {
+		message = strings.TrimSpace(message)
 		l.panicked = true
 		l.message = append(l.message, message[:min(len(message), gaspframe.MaxMessageBytes)]...)
 	}

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"epitaph.dev/epitaph/internal/gaspframe"
+	"epitaph.dev/epitaph/internal/kmsgrecord"
 )
 
 const (
@@ -55,7 +56,7 @@ func newSender(sealer *gaspframe.Sealer, cpu int) *sender {
 		cpu:    uint64(cpu),
 		log:    newKernelLog(),
 		hurry:  outrankSenders,
-		record: prefaulted(maxRecordBytes),
+		record: prefaulted(kmsgrecord.MaxBytes),
 		text:   prefaulted(64),
 		frames: prefaulted(gaspframe.MaxLogFrames * gaspframe.MaxFrameBytes),
 	}
@@ -163,7 +164,7 @@ func (s *sender) readLog() (found bool) {
 // dryRun runs the code of a last gasp, but sends nothing and ends no hold.
 func (s *sender) dryRun() {
 	s.readLog()
-	new(kernelLog).notePanic([]byte("0,0,0,-;" + panicPrefix))
+	new(kernelLog).notePanic([]byte("0,0,0,-;" + kmsgrecord.PanicPrefix))
 	s.sealer.Append(s.frames[:0], gaspframe.Panic, 0, 0, s.message())
 	for size := range s.sealer.Room() + 1 { // the cipher has code of its own for some lengths
 		s.sealer.AppendLog(s.frames[:0], s.record[:size])

@@ -9,11 +9,11 @@ import (
 	"golang.org/x/sys/unix"
 
 	"epitaph.dev/epitaph/internal/gaspframe"
-	"epitaph.dev/epitaph/internal/kernellog"
+	"epitaph.dev/epitaph/internal/kmsgrecord"
 )
 
 func TestOnlyTheKernelsOwnLineIsThePanics(t *testing.T) {
-	const line = kernellog.PanicPrefix + " why\n"
+	const line = kmsgrecord.PanicPrefix + " why\n"
 	for record, want := range map[string]string{
 		"0,1,2,-;" + line:                        "why",
 		"0,1,2,-,caller=T1;" + line + " KEY=1\n": "why",
@@ -58,8 +58,8 @@ func TestThePanicLineGoesFirst(t *testing.T) {
 		panicking, claimed uint64
 		want               string
 	}{
-		{"0,1,2,-;" + panicPrefix + " why\n", 1, 0, "why|0,1,2,-;" + panicPrefix + " why\n|"},
-		{"0,1,2,-;" + panicPrefix + " why\n", 1, 1, "why|"},
+		{"0,1,2,-;" + kmsgrecord.PanicPrefix + " why\n", 1, 0, "why|0,1,2,-;" + kmsgrecord.PanicPrefix + " why\n|"},
+		{"0,1,2,-;" + kmsgrecord.PanicPrefix + " why\n", 1, 1, "why|"},
 		{"4,1,2,-;Oops\n", 0, 0, gaspframe.OopsMessage + "|4,1,2,-;Oops\n|"},
 		{"4,1,2,-;Oops\n", 1, 1, string(lostMessage) + "|"},
 	} {
@@ -106,7 +106,7 @@ func TestASenderGivesWayToAPanicThatItHasDisplaced(t *testing.T) {
 }
 
 func TestOnlyAPanicWhoseLineIsLateIsHurried(t *testing.T) {
-	for record, want := range map[string]int{"4,1,2,-;Oops\n": 42, "0,1,2,-;" + panicPrefix + " why\n": 0} {
+	for record, want := range map[string]int{"4,1,2,-;Oops\n": 42, "0,1,2,-;" + kmsgrecord.PanicPrefix + " why\n": 0} {
 		s, _, kmsg := pair(t)
 		hurried := 0
 		s.hurry = func(thread int) { hurried = thread }
@@ -140,14 +140,14 @@ func TestNothingIsAllocatedAfterTheDryRun(t *testing.T) {
 }
 
 func FuzzKernelLog(f *testing.F) {
-	f.Add([]byte("0,1,2,-;"+panicPrefix+strings.Repeat(" x", 400)+"\n KEY=1\n"), uint8(200))
-	f.Add(bytes.Repeat([]byte{'x'}, maxRecordBytes), uint8(9))
+	f.Add([]byte("0,1,2,-;"+kmsgrecord.PanicPrefix+strings.Repeat(" x", 400)+"\n KEY=1\n"), uint8(200))
+	f.Add(bytes.Repeat([]byte{'x'}, kmsgrecord.MaxBytes), uint8(9))
 	f.Add([]byte("\n"), uint8(1))
 	f.Fuzz(func(t *testing.T, record []byte, times uint8) {
 		log := newKernelLog()
 		room := cap(log.records)
 		for range times {
-			log.add(record[:min(len(record), maxRecordBytes)])
+			log.add(record[:min(len(record), kmsgrecord.MaxBytes)])
 		}
 		last := fmt.Sprintf("6,%d,2,-;last\n", times)
 		log.add([]byte(last))

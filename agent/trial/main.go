@@ -13,6 +13,7 @@ import (
 	"os"
 
 	"epitaph.dev/epitaph/agent/internal/ebpfgasp"
+	"epitaph.dev/epitaph/agent/internal/notify"
 	"epitaph.dev/epitaph/internal/gaspframe"
 	"epitaph.dev/epitaph/internal/sources"
 )
@@ -24,6 +25,7 @@ func main() {
 		log.Fatal(err)
 	}
 	manager := &ebpfgasp.Manager{
+		Woken:       &notify.Signal{},
 		Node:        "trial",
 		BootID:      os.Args[2],
 		Root:        "/",

@@ -23,7 +23,7 @@ func TestEachCodeHasItsRowAndItsDoc(t *testing.T) {
 	if declared := matches(t, "reasons.go", `ReasonCode += "(\w+)"`); !slices.Equal(declared, ReasonCodes()) {
 		t.Errorf("the constants are %v, and the table has %v", declared, ReasonCodes())
 	}
-	documented := matches(t, "../../../docs/verdicts.md", "`(\\w+)`")
+	documented := matches(t, "../../docs/verdicts.md", "`(\\w+)`")
 	for _, info := range reasons {
 		if info.Fault == "" || info.Retryable == "" || info.Advice == "" || !slices.Contains(documented, info.Code) {
 			t.Errorf("%+v is incomplete, or not in docs/verdicts.md", info)

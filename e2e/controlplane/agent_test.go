@@ -30,13 +30,6 @@ type agent struct {
 	acked []uint64
 }
 
-func openStream(
-	ctx context.Context, client epitaphv1.AgentServiceClient, hello *epitaphv1.Hello,
-) (epitaphv1.AgentService_ReportClient, error) {
-	stream, _, err := greet(ctx, client, hello)
-	return stream, err
-}
-
 func greet(
 	ctx context.Context, client epitaphv1.AgentServiceClient, hello *epitaphv1.Hello,
 ) (epitaphv1.AgentService_ReportClient, *epitaphv1.BootKeys, error) {
@@ -60,6 +53,7 @@ func (n *node) connect(t *testing.T) *agent {
 		})
 		return err
 	})
+	secrets.Store(n.keys.GetSecret(), true)
 	go func() {
 		for response, err := a.stream.Recv(); err == nil; response, err = a.stream.Recv() {
 			a.mu.Lock()
@@ -90,10 +84,7 @@ func (n *node) arm(t *testing.T) *agent {
 	t.Helper()
 	a := n.connect(t)
 	if !n.ebpf {
-		key := &epitaphv1.NetconsoleKey{SourceAddress: n.address, SourcePort: secretPort, Secret: n.secret}
-		a.send(t, &epitaphv1.ReportRequest{
-			Kind: &epitaphv1.ReportRequest_Registration{Registration: &epitaphv1.Registration{Netconsole: key}},
-		})
+		a.send(t, registration(n.address, !n.byPort))
 	}
 	lab.Eventually(t, func() error {
 		if n.ebpf {
@@ -120,9 +111,14 @@ func (a *agent) keepBeating(t *testing.T) *agent {
 	return a
 }
 
-func (a *agent) register(t *testing.T, key *epitaphv1.NetconsoleKey) {
+func registration(address string, userdata bool) *epitaphv1.ReportRequest {
+	target := &epitaphv1.NetconsoleTarget{SourceAddress: address, Userdata: userdata}
+	return &epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Registration{Registration: &epitaphv1.Registration{Target: target}}}
+}
+
+func (a *agent) register(t *testing.T, address string) {
 	t.Helper()
-	a.send(t, &epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Status{Status: &epitaphv1.Status{Netconsole: key}}})
+	a.send(t, registration(address, true))
 	a.sync(t)
 }
 

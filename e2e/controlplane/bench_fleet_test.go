@@ -240,7 +240,7 @@ func (f *fleet) measureDatagrams(t *testing.T) float64 {
 	defer socket.Close()
 	var messages []ipv4.Message
 	for _, m := range f.members {
-		line := fmt.Appendf(nil, "6,81734,912734011234,-;eth0: renamed from tmp3f2a1, entered forwarding state after link became ready\n epitaph=%s\n", m.secret)
+		line := fmt.Appendf(nil, "6,81734,912734011234,-;eth0: renamed from tmp3f2a1, entered forwarding state after link became ready\n epitaph=%s\n", m.keys.Load().GetSecret())
 		messages = append(messages, ipv4.Message{Buffers: [][]byte{line}, OOB: (&ipv4.ControlMessage{Src: m.address}).Marshal(), Addr: &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 6666}})
 	}
 	sender := ipv4.NewPacketConn(socket)

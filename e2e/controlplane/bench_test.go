@@ -32,7 +32,7 @@ func TestMeasurePanics(t *testing.T) {
 				n := newNode(t)
 				n.ebpf = name == "panic_ebpf_s"
 				if name != "panic_to_deleted_s" {
-					n.secret = ""
+					n.byPort = true
 				}
 				slowest = max(slowest, n.timePanic(t, func() { n.onStandby().arm(t).keepBeating(t) }, func() {
 					n.onStandby().panic(t)

@@ -89,7 +89,7 @@ func TestSilence(t *testing.T) {
 	t.Log("pstore raises the verdict")
 	second.connect(t).send(t, &epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_PreviousBoot{PreviousBoot: &epitaphv1.PreviousBoot{
 		BootId: dead, Ended: timestamppb.Now(),
-		PstoreLog: fmt.Sprintf("<6>[1.000000] local port %d\n<0>[2.000000] %s\n", secretPort, panicLine),
+		PstoreLog: fmt.Sprintf("<6>[1.000000] local port %d\n<0>[2.000000] %s\n", second.port(), panicLine),
 	}}})
 	r := lab.AwaitDeath(t, second.name, dead, api.NodeKernelPanic, api.OutcomeAnnotated)
 	demandNoSecret(t, "the record", r.KernelLog)

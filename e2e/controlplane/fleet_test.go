@@ -73,12 +73,13 @@ func putAll(objects map[string]runtime.Object) error {
 
 // member is a node of the fleet, and its agent. Its address is one of loopback's.
 type member struct {
-	number              int
-	name, secret, token string
-	address             net.IP
-	leaseMeta           metav1.ObjectMeta
-	exits               []*epitaphv1.Event
-	outbox              chan *epitaphv1.ReportRequest
+	number      int
+	name, token string
+	keys        atomic.Pointer[epitaphv1.BootKeys]
+	address     net.IP
+	leaseMeta   metav1.ObjectMeta
+	exits       []*epitaphv1.Event
+	outbox      chan *epitaphv1.ReportRequest
 }
 
 type fleet struct {
@@ -110,7 +111,6 @@ func (f *fleet) grow(t *testing.T, size int) {
 			address: net.IPv4(127, 1, byte(n/250), byte(n%250+1)),
 			outbox:  make(chan *epitaphv1.ReportRequest, 16),
 		}
-		m.secret = secretPrefix + "OF-" + m.name
 		m.leaseMeta = newMeta(corev1.NamespaceNodeLease, m.name)
 		f.members = append(f.members, m)
 		group.Go(func() error {
@@ -150,7 +150,7 @@ func (f *fleet) run(t *testing.T) {
 	})
 	for _, m := range f.members {
 		running.Go(func() {
-			for pause := uplink.MinPause; t.Context().Err() == nil; pause = min(2*pause, uplink.MaxPause) {
+			for pause := uplink.Backoff.First; t.Context().Err() == nil; pause = uplink.Backoff.After(pause) {
 				select {
 				case <-time.After(wait.Jitter(pause, 1)):
 					_ = f.stream(t.Context(), m, roots) // it tries again
@@ -175,7 +175,7 @@ func (f *fleet) stream(ctx context.Context, m *member, roots *x509.CertPool) err
 	defer connection.Close()
 	ctx, cancel := context.WithCancel(metadata.AppendToOutgoingContext(ctx, "authorization", "Bearer "+m.token))
 	defer cancel()
-	stream, err := openStream(ctx, epitaphv1.NewAgentServiceClient(connection), &epitaphv1.Hello{
+	stream, keys, err := greet(ctx, epitaphv1.NewAgentServiceClient(connection), &epitaphv1.Hello{
 		Node: m.name, BootId: "boot-1", SpoolId: "spool",
 	})
 	if err != nil {
@@ -189,9 +189,8 @@ func (f *fleet) stream(ctx context.Context, m *member, roots *x509.CertPool) err
 	}()
 	beat := time.NewTicker(wire.HeartbeatInterval)
 	defer beat.Stop()
-	next := &epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Status{Status: &epitaphv1.Status{
-		Netconsole: &epitaphv1.NetconsoleKey{SourceAddress: m.address.String(), SourcePort: secretPort, Secret: m.secret},
-	}}}
+	m.keys.Store(keys)
+	next := registration(m.address.String(), true)
 	for {
 		if err := stream.Send(next); err != nil {
 			return err

@@ -3,9 +3,11 @@
 package controlplane
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -23,27 +25,34 @@ import (
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-const (
-	secretPrefix = "SECRET-OF-THIS-BOOT-"
-	secretPort   = 41234
-	panicLine    = "Kernel panic - not syncing: simulated"
-)
+const panicLine = "Kernel panic - not syncing: simulated"
 
 var nodeCount atomic.Int32
 
+// secrets has each one that a node was given.
+var secrets sync.Map
+
+var portInALog = regexp.MustCompile(`local port \d`)
+
 func demandNoSecret(t *testing.T, where, content string) {
 	t.Helper()
-	if strings.Contains(content, secretPrefix) || strings.Contains(content, fmt.Sprint("port ", secretPort)) {
+	holds := portInALog.MatchString(content)
+	for secret := range secrets.Range {
+		holds = holds || strings.Contains(content, secret.(string))
+	}
+	if holds {
 		t.Errorf("%s holds a secret:\n%s", where, content)
 	}
 }
 
 // node is a Node with a Lease, and the token of an agent's pod on it.
 type node struct {
-	name, address, bootID, secret, token string
-	aggregator                           string // the address that it talks to
+	name, address, bootID, token string
+	aggregator                   string // the address that it talks to
 	// ebpf has it panic by that channel. keys are those of its last stream, which was in keyBoot.
-	ebpf    bool
+	ebpf bool
+	// byPort gives it a kernel without userdata.
+	byPort  bool
 	keys    *epitaphv1.BootKeys
 	keyBoot string
 }
@@ -63,7 +72,6 @@ func newNode(t *testing.T, changes ...func(*corev1.Node)) *node {
 	number := nodeCount.Add(1)
 	n := &node{name: fmt.Sprint("sim", number), address: fmt.Sprint("10.82.", number/200,
 		".", number%200+1), bootID: "boot-1", aggregator: lab.HostIP}
-	n.secret = secretPrefix + "1-OF-" + n.name
 	object := n.object()
 	for _, change := range changes {
 		change(object)
@@ -142,10 +150,18 @@ func (n *node) udp(t *testing.T, port int, datagram string) {
 func (n *node) kernelSays(t *testing.T, priority int, text string) {
 	t.Helper()
 	record := fmt.Sprintf("%d,77,1500000,-;%s\n", priority, text)
-	if n.secret != "" {
-		record += " epitaph=" + n.secret + "\n"
+	if !n.byPort {
+		record += " epitaph=" + n.keys.GetSecret() + "\n"
 	}
-	n.udp(t, secretPort, record)
+	n.udp(t, n.port(), record)
+}
+
+// port is the one that its netconsole sends from. Before its first stream it has only the kernel's default.
+func (n *node) port() int {
+	if n.byPort {
+		return int(n.keys.GetSourcePort())
+	}
+	return cmp.Or(int(n.keys.GetUserdataPort()), 6665)
 }
 
 func (n *node) panic(t *testing.T) {

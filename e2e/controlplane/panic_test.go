@@ -99,7 +99,7 @@ func TestAProvenPanicAndSilenceDeleteTheNode(t *testing.T) {
 		setFailed(t, finished, 1)
 
 		n.arm(t)
-		n.kernelSays(t, 6, fmt.Sprint("netpoll: netconsole: local port ", secretPort))
+		n.kernelSays(t, 6, fmt.Sprint("netpoll: netconsole: local port ", n.port()))
 		n.udp(t, 999, "4,1,1,-;written by a pod\n")
 		n.panic(t)
 		n.kernelSays(t, 4, "Call Trace:")
@@ -122,7 +122,7 @@ func TestAProvenPanicAndSilenceDeleteTheNode(t *testing.T) {
 		lab.AwaitJobPod(t, "report", func(p *corev1.Pod) bool { return p.UID != first.UID }) // with a backoffLimit of 0
 	}, func(n *corev1.Node) { n.Spec.Taints = []corev1.Taint{dedicated} })
 	parallel(t, "by source port", func(t *testing.T, n *node, pod *corev1.Pod) {
-		n.secret = ""
+		n.byPort = true
 		n.arm(t)
 		n.panic(t)
 		if record := demandDeleted(t, n); record.Proof != api.ProofSourcePort {
@@ -150,14 +150,14 @@ func TestAProvenPanicAndSilenceDeleteTheNode(t *testing.T) {
 func TestAClaimAndSilenceDeleteNothing(t *testing.T) {
 	startAggregator(t)
 	for name, claim := range map[string]func(*testing.T, *node){
-		"no secret":      func(t *testing.T, n *node) { n.arm(t); n.udp(t, secretPort, "0,1,1,-;"+panicLine+"\n") },
-		"a wrong secret": func(t *testing.T, n *node) { n.arm(t); n.secret += "x"; n.panic(t) },
-		"basic format":   func(t *testing.T, n *node) { n.arm(t); n.udp(t, secretPort, "[   12.000000] "+panicLine+"\n") },
+		"no secret":      func(t *testing.T, n *node) { n.arm(t); n.udp(t, n.port(), "0,1,1,-;"+panicLine+"\n") },
+		"a wrong secret": func(t *testing.T, n *node) { n.arm(t); n.keys.Secret += "x"; n.panic(t) },
+		"basic format":   func(t *testing.T, n *node) { n.arm(t); n.udp(t, n.port(), "[   12.000000] "+panicLine+"\n") },
 		"no agent":       func(t *testing.T, n *node) { awaitNodesCached(t); n.panic(t) },
 		"the right port after a wrong guess": func(t *testing.T, n *node) {
-			n.secret = ""
+			n.byPort = true
 			n.arm(t)
-			n.udp(t, secretPort+1, "0,1,1,-;"+panicLine+"\n")
+			n.udp(t, n.port()+1, "0,1,1,-;"+panicLine+"\n")
 			n.panic(t)
 		},
 		"an earlier boot's secret": func(t *testing.T, n *node) {

@@ -73,7 +73,7 @@ func TestASignedPanicAndSilenceDeleteTheNode(t *testing.T) {
 		demandSignedDeletion(t, n, pod)
 	})
 	parallel(t, "after the same panic by the source port, in one record", func(t *testing.T, n *node, pod *corev1.Pod) {
-		n.secret = ""
+		n.byPort = true
 		n.setLeaseDuration(t, 3600) // so that only the short challenge can end in time
 		n.arm(t).keepBeating(t)
 		n.panic(t)
@@ -142,7 +142,6 @@ func TestAFreshAggregatorProvesAPanicWithNoWordFromTheNode(t *testing.T) {
 
 	startReplica(t, metricsAddress)
 	signed.ebpf = true
-	userdata.secret = userdata.keys.GetSecret()
 	signed.panic(t)
 	userdata.panic(t)
 	port.udp(t, int(port.keys.GetSourcePort()), "0,1,1,-;"+panicLine+"\n")
@@ -174,13 +173,12 @@ func TestWhatOnlyTheStandbyHeardReachesTheLeader(t *testing.T) {
 	})
 }
 
-func TestAnInvalidDiskFigureDropsNoKey(t *testing.T) {
+func TestAnInvalidDiskFigureOrReasonIsDroppedAlone(t *testing.T) {
 	startAggregator(t)
 	n := newNode(t)
 	a := n.connect(t)
 	a.send(t, &epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Status{Status: &epitaphv1.Status{
-		Netconsole: &epitaphv1.NetconsoleKey{SourceAddress: n.address, SourcePort: secretPort, Secret: n.secret},
-		Pressures:  []*epitaphv1.Pressure{{Resource: "inodes", Used: -1}},
+		Pressures: []*epitaphv1.Pressure{{Resource: "inodes", Used: -1}},
 	}}})
 	a.send(t, &epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Registration{Registration: &epitaphv1.Registration{Coverage: &epitaphv1.Coverage{
 		Channels: []*epitaphv1.Channel{{Name: "ebpf", Reason: "one-cpu"}, {Name: "ebpf", Reason: "made up"}},

@@ -66,7 +66,7 @@ func TestOnlyANodesAgentSpeaksForIt(t *testing.T) {
 		"another node's":          {mine.token, other.name, codes.PermissionDenied},
 	} {
 		ctx, connection := lab.Dial(t, lab.HostIP, c.token)
-		_, err := openStream(ctx, epitaphv1.NewAgentServiceClient(connection), &epitaphv1.Hello{Node: c.node, BootId: "b", SpoolId: "s"})
+		_, _, err := greet(ctx, epitaphv1.NewAgentServiceClient(connection), &epitaphv1.Hello{Node: c.node, BootId: "b", SpoolId: "s"})
 		if status.Code(err) != c.want {
 			t.Errorf("%s: got %v, want %v", name, err, c.want)
 		}
@@ -77,7 +77,7 @@ func TestOnlyANodesAgentSpeaksForIt(t *testing.T) {
 	mine.awaitCached(t, a)
 	before := lab.Metric(t, metricsAddress, dropped("foreign"))
 	a.report(t, 1, segfault(theirs))
-	a.register(t, &epitaphv1.NetconsoleKey{SourceAddress: other.address, SourcePort: secretPort, Secret: mine.secret})
+	a.register(t, other.address)
 	if got := lab.Metric(t, metricsAddress, dropped("foreign")) - before; got != 2 || lab.Metric(t, metricsAddress, "epitaph_netconsole_nodes_armed") != 0 {
 		t.Errorf("%v messages about the other node were dropped, want 2", got)
 	}
@@ -97,7 +97,7 @@ func TestMalformedInputIsCountedAndDropped(t *testing.T) {
 	a.report(t, 1, nil)
 	a.report(t, 2, &epitaphv1.Event{Kind: &epitaphv1.Event_NodeVerdict{NodeVerdict: &epitaphv1.NodeVerdict{}}})
 	a.report(t, 3, &epitaphv1.Event{Kind: &epitaphv1.Event_ContainerExit{ContainerExit: &epitaphv1.ContainerExit{}}})
-	a.register(t, &epitaphv1.NetconsoleKey{SourceAddress: n.address, SourcePort: 1, Secret: "short"})
+	a.register(t, "no address")
 	if got := lab.Metric(t, metricsAddress, dropped("malformed")); got != 6 || a.ackCount(1)+a.ackCount(2)+a.ackCount(3) != 3 {
 		t.Errorf("%v messages were counted, want 6; the acknowledgements are %v", got, a.acked)
 	}

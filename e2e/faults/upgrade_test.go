@@ -5,8 +5,10 @@ package faults
 import (
 	"encoding/json"
 	"maps"
+	"os"
 	"strings"
 	"syscall"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
@@ -75,12 +77,18 @@ func (t *trial) storeReleasedRecords() map[string]string {
 	lab.Run(t.T, "kubectl", "delete", "pod", "on-lost", "--force", "--ignore-not-found")
 	aggregator.Stop(syscall.SIGTERM)
 
+	// These have every field that each release could write. They get today's date, or they would be trimmed.
+	for _, release := range []string{"c815223", "377a3b1"} {
+		records, err := os.ReadFile(lab.Repo + "/api/v1alpha1/testdata/" + release + ".yaml")
+		lab.Check(t.T, err)
+		lab.Apply(t.T, strings.ReplaceAll(string(records), "2026-01-02T03:04:05", time.Now().UTC().Format("2006-01-02T15:04:05")))
+	}
 	stored := t.records()
-	maps.DeleteFunc(stored, func(name, _ string) bool { return strings.HasPrefix(name, "on-lost") }) // its verdict may be under way
+	maps.DeleteFunc(stored, func(name, _ string) bool { return strings.HasPrefix(name, "PodEpitaph/on-lost") }) // its verdict may be under way
 	return stored
 }
 
-// records returns each one's content, by its name. It demands that this release's types hold all of it.
+// records returns each one's content, by its kind and name. It demands that this release's types hold all of it.
 func (t *trial) records() map[string]string {
 	var list struct {
 		Items []struct {
@@ -92,7 +100,7 @@ func (t *trial) records() map[string]string {
 	lab.Check(t.T, json.Unmarshal([]byte(lab.Run(t.T, "kubectl", "get", "podepitaphs,nodeepitaphs", "-A", "-o", "json")), &list))
 	records := map[string]string{}
 	for _, item := range list.Items {
-		records[item.Metadata.Name] = string(item.Record)
+		records[item.Kind+"/"+item.Metadata.Name] = string(item.Record)
 		if item.Kind == "PodEpitaph" {
 			lab.Check(t.T, yaml.UnmarshalStrict(item.Record, &api.PodRecord{}))
 		} else {

@@ -41,7 +41,6 @@ func TestRemedies(t *testing.T) {
 	if !t.Run("the incident, with the remedy off", testOff) {
 		return
 	}
-	t.Setenv("EPITAPH_LAB_AGGREGATOR", "host")
 	lab.Run(t, lab.Repo+"/scripts/lab", "deploy", "overlay")
 	t.Run("the incident, with the remedy on", testOn)
 	t.Run("a budget", testBudget)

@@ -40,7 +40,7 @@ type Client struct {
 	// becomes the answer, and any other error is one of the network.
 	Before, After func(context.Context, *Request) error
 	// BeforeEvent can hold a watch's next event, or end the watch.
-	BeforeEvent func(context.Context) error
+	BeforeEvent func(context.Context, *Request) error
 }
 
 // Config is for client-go.

@@ -134,7 +134,7 @@ func (w *watchBody) awaitEvent() error {
 	if client.BeforeEvent == nil {
 		return nil
 	}
-	return client.BeforeEvent(w.ctx)
+	return client.BeforeEvent(w.ctx, w.request)
 }
 
 func (w *watchBody) Close() error {

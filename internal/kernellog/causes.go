@@ -1,6 +1,8 @@
 package kernellog
 
 import (
+	"regexp"
+	"slices"
 	"strings"
 )
 
@@ -41,11 +43,11 @@ func (c Cause) IsOops() bool {
 
 type pattern struct {
 	cause Cause
-	expression
+	*regexp.Regexp
 }
 
 func on(cause Cause, source string) pattern {
-	return pattern{cause, compile(source)}
+	return pattern{cause, regexp.MustCompile(source)}
 }
 
 // headings begin a report. A group, where there is one, is the task.
@@ -61,7 +63,8 @@ var headings = []pattern{
 	on(HardLockup, `^(?:(?:NMI )?watchdog: )?(?:CPU ?\d+: )?Watchdog detected hard LOCKUP`),
 	on(HungTask, `^INFO: task (.*):\d+ blocked (?:in I/O wait )?for more than`),
 	on(RCUStall, `^(?:rcu: )?INFO: rcu_\w+ (?:self-)?detected (?:expedited )?stall`),
-	on(OutOfMemory, `^.{1,64} invoked oom-killer: |^(?:Memory cgroup o|O)ut of memory\b.*: Kill`),
+	on(OutOfMemory, `^.{1,64} invoked oom-killer: |^(?:Memory cgroup o|O)ut of memory\b.*: Kill|`+
+		`^Task in /\S* killed as a result of limit of /|^oom-kill:constraint=|^memory: usage \d+kB, limit \d+kB, failcnt`),
 	on(MachineCheck,
 		`^(?:mce: |\{\d+\})?\[Hardware Error\]: (?:Machine check|CPU \d+: Machine Check|Hardware error from)|^SError Interrupt on CPU`),
 	on(FilesystemError, `^(?:EXT[234]-fs error|BTRFS:? (?:error|critical)|Aborting journal on|`+
@@ -91,15 +94,24 @@ var panics = []pattern{
 
 func match(patterns []pattern, text string) (cause Cause, task string) {
 	for _, p := range patterns {
-		if m := p.groups(text); m != nil {
+		if m := p.FindStringSubmatch(text); m != nil {
 			return p.cause, strings.Join(m[1:], "")
 		}
 	}
 	return "", ""
 }
 
-// PanicPrefix begins the line of a panic.
-const PanicPrefix = "Kernel panic - not syncing:"
+// troubleWords has a word of each heading, fault and panic line. Nearly every line of a log is ordinary, and to look
+// for these costs a tenth of matching it.
+var troubleWords = []string{
+	"BUG", "[#", "nable to handle", "NULL", "stack space", "PANIC", "panic", "LOCKUP", "INFO:", "WARNING:",
+	"oom-", "memory", "Task in", "Memory failure", "EDAC", "rror", "Aborting", "XFS", "BTRFS",
+	"NVRM", "SXid", "GPU", "timeout", "timing out", "nvme ", "frozen", "table full",
+}
+
+func mayBeTrouble(text string) bool {
+	return slices.ContainsFunc(troubleWords, func(word string) bool { return strings.Contains(text, word) })
+}
 
 // BeginsOops reports whether a line without prefixes is the heading of an oops.
 func BeginsOops(text string) bool {

@@ -1,6 +1,7 @@
 package kernellog
 
 import (
+	"regexp"
 	"slices"
 	"strconv"
 
@@ -12,11 +13,11 @@ type fault struct {
 	cause Cause
 	kind  string
 	// Its groups, each optional, are "device", "task", "pid" and "code", which extends the kind.
-	expression
+	*regexp.Regexp
 }
 
 func faultOf(cause Cause, kind, source string) fault {
-	return fault{cause, kind, compile(source)}
+	return fault{cause, kind, regexp.MustCompile(source)}
 }
 
 const blockErrors = `I/O|critical (?:medium|target|nexus|space allocation)|timeout|recoverable transport|device offline|protection`
@@ -48,22 +49,22 @@ var faults = []fault{
 const correctedKind = "corrected-memory"
 
 // emptyDrive is a floppy or an optical drive. Many virtual machines have one, and every probe of it fails.
-var emptyDrive = compile(`^(?:fd|sr)\d+$`)
+var emptyDrive = regexp.MustCompile(`^(?:fd|sr)\d+$`)
 
 // faultIn returns nil for a line that reports no such fault.
 func faultIn(l line) *incident {
 	for _, f := range faults {
-		m := f.groups(l.text)
+		m := f.FindStringSubmatch(l.text)
 		if m == nil {
 			continue
 		}
 		group := func(name string) string {
-			if i := f.regexp.SubexpIndex(name); i >= 0 {
+			if i := f.SubexpIndex(name); i >= 0 {
 				return text.Clean(m[i], maxNameBytes)
 			}
 			return ""
 		}
-		if emptyDrive.matches(group("device")) {
+		if emptyDrive.MatchString(group("device")) {
 			return nil
 		}
 		pid, _ := strconv.ParseUint(group("pid"), 10, 32) // zero where the line names no process

@@ -34,14 +34,15 @@ const symbol = `([A-Za-z_][\w.$]*)\+0x[0-9a-f]+/0x[0-9a-f]+(?: \[([\w-]+)(?: [0-
 
 var (
 	// 0010 is the kernel's code segment, and 0033 a process's.
-	location = compile(`^(?:RIP: (?:0010|e030):|RIP +\[|IP: |EIP: |EIP is at |pc : |PC is at |WARNING: ).*?` + symbol)
-	frame    = compile(`^(?:<\w+> +)*(?:\[<[0-9a-f]+>\] +)?` + symbol) // not those with a question mark, which are guesses
-	taskLine = compile(`^CPU: \d+ (?:UID: \d+ )?PID: \d+ Comm: (.*?) (?:Kdump: loaded )?(?:Not tainted|Tainted:)`)
-	newTask  = compile(`^WARNING: .*, CPU#\d+: (.*)/\d+$`)
-	release  = compile(`^(?:CPU: \d+ .*? |Pid: \d+, .*? )?(?:Not tainted|Tainted:[ A-Z-]*) (\d+\.\d+\S*)`)
-	ending   = compile(`^---\[ end |^Kernel Offset:|^(?:SMP: stopping|CPU ?\d+: stopping)|^Rebooting in`)
+	location = regexp.MustCompile(`^(?:RIP: (?:0010|e030):|RIP +\[|IP: |EIP: |EIP is at |pc : |PC is at |WARNING: |` +
+		`(?:---\[ end )?Kernel panic - not syncing: stack-protector: ).*?` + symbol)
+	frame    = regexp.MustCompile(`^(?:<\w+> +)*(?:\[<[0-9a-f]+>\] +)?` + symbol) // not those with a question mark, which are guesses
+	taskLine = regexp.MustCompile(`^CPU: \d+ (?:UID: \d+ )?PID: \d+ Comm: (.*?) (?:Kdump: loaded )?(?:Not tainted|Tainted:)`)
+	newTask  = regexp.MustCompile(`^WARNING: .*, CPU#\d+: (.*)/\d+$`)
+	release  = regexp.MustCompile(`^(?:CPU: \d+ .*? |Pid: \d+, .*? )?(?:Not tainted|Tainted:[ A-Z-]*) (\d+\.\d+\S*)`)
+	endings  = []string{"---[ end ", "Kernel Offset:", "SMP: stopping", "Rebooting in"}
 	// Frames that say how the kernel reported the trouble or waited, and not how it got there.
-	genericFrame = compile(`^_*(?:dump_|show_|v?panic|nmi_|die|oops_|warn|report_bug|handle_bug|` +
+	genericFrame = regexp.MustCompile(`^_*(?:dump_|show_|v?panic|nmi_|die|oops_|warn|report_bug|handle_bug|` +
 		`handle_invalid_op|do_trap|do_error_trap|exc_|asm_|page_fault|do_user_addr_fault|switch_to|schedule|io_schedule|` +
 		`check_panic_on_warn|out_of_memory|oom_kill_process|ret_from_fork|kthread$)`)
 	compilerSuffix = regexp.MustCompile(`\..*`)
@@ -53,27 +54,28 @@ func (i *incident) add(l string) {
 	if i.closed {
 		return
 	}
-	if m := location.groups(l); m != nil && i.Function == "" {
+	if m := location.FindStringSubmatch(l); m != nil && i.Function == "" {
 		i.Function = text.Clean(m[1], maxNameBytes)
 		i.Module = text.Clean(m[2], maxNameBytes)
 	}
-	for _, names := range []expression{taskLine, newTask} {
-		if m := names.groups(l); m != nil && i.Task == "" {
+	for _, names := range []*regexp.Regexp{taskLine, newTask} {
+		if m := names.FindStringSubmatch(l); m != nil && i.Task == "" {
 			i.Task = text.Clean(m[1], maxNameBytes)
 		}
 	}
-	if m := release.groups(l); m != nil && i.Release == "" {
+	if m := release.FindStringSubmatch(l); m != nil && i.Release == "" {
 		i.Release = text.Clean(m[1], maxNameBytes)
 	}
 	if strings.HasPrefix(strings.ToLower(l), "call trace:") {
 		i.traces++
 	} else if i.traces == 1 && len(i.Trace) < maxFrames {
-		m := frame.groups(l)
-		if m != nil && !genericFrame.matches(m[1]) {
+		m := frame.FindStringSubmatch(l)
+		if m != nil && !genericFrame.MatchString(m[1]) {
 			i.Trace = append(i.Trace, text.Clean(m[1], maxNameBytes))
 		}
 	}
-	i.closed = ending.matches(l)
+	i.closed = slices.ContainsFunc(endings, func(ending string) bool { return strings.HasPrefix(l, ending) }) ||
+		strings.HasPrefix(l, "CPU") && strings.Contains(l, ": stopping")
 }
 
 // setSignature leaves out all that differs between nodes and builds: addresses, offsets, tasks, the compiler's suffixes.

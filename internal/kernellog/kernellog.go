@@ -4,8 +4,10 @@ package kernellog
 
 import (
 	"cmp"
+	"regexp"
 	"strings"
 
+	"epitaph.dev/epitaph/internal/kmsgrecord"
 	"epitaph.dev/epitaph/internal/text"
 )
 
@@ -55,10 +57,10 @@ type Reader struct {
 
 var (
 	// Old kernels send each piece of a line in a datagram of its own.
-	unfinished = compile(
+	unfinished = regexp.MustCompile(
 		`^(?:RIP(?:: 0010:(?:\[<[0-9a-f]+>\])?)?|IP:|pc :|Kernel panic - not syncing:|WARNING: CPU: \d+ PID: \d+ at \S+)\s*$`)
-	panicLine = compile(`^(?:---\[ end )?Kernel panic - not syncing: ?(.*?)(?:\\x0a)*(?: ?\]---)?\s*$`)
-	banner    = compile(`^Linux version (\d\S+)`)
+	panicLine = regexp.MustCompile(`^(?:---\[ end )?Kernel panic - not syncing: ?(.*?)(?:\\x0a)*(?: ?\]---)?\s*$`)
+	banner    = regexp.MustCompile(`^Linux version (\d\S+)`)
 )
 
 // Of reads a log as the kernel wrote it. ReadFile is for what users bring.
@@ -85,7 +87,7 @@ func (r *Reader) Add(raw string) {
 	case l.continues:
 		r.pending.text += l.text
 		return
-	case l.seconds < 0 && unfinished.matches(r.pending.text):
+	case l.seconds < 0 && unfinished.MatchString(r.pending.text):
 		r.pending.text += " " + l.text
 		return
 	}
@@ -103,17 +105,19 @@ func (r *Reader) takePending() {
 	if r.panic != nil && endsBoot(l.text) {
 		r.died = true
 	}
-	if m := banner.groups(l.text); m != nil && r.panic == nil { // a new boot, in which no earlier report can be a cause
+	if m := banner.FindStringSubmatch(l.text); m != nil && r.panic == nil { // a new boot, in which no earlier report can be a cause
 		r.end()
 		r.latest = nil
 		r.headless.closed = true
 		r.release = text.Clean(m[1], maxNameBytes)
 	}
-	if fault := faultIn(l); fault != nil { // it may come in the middle of another report, which goes on
-		r.noteFault(fault)
-		return
+	if mayBeTrouble(l.text) {
+		if fault := faultIn(l); fault != nil { // it may come in the middle of another report, which goes on
+			r.noteFault(fault)
+			return
+		}
+		r.beginIfHeading(l)
 	}
-	r.beginIfHeading(l)
 	if r.current == nil && !r.headless.closed {
 		r.headless.add(l.text)
 		r.headless.seconds = l.seconds
@@ -138,12 +142,12 @@ func (r *Reader) noteFault(fault *incident) {
 
 // endsBoot reports whether a line shows that the kernel has gone through with a panic.
 func endsBoot(text string) bool {
-	return banner.matches(text) || strings.HasPrefix(text, "Kernel Offset:") || strings.HasPrefix(text, "Rebooting in")
+	return banner.MatchString(text) || strings.HasPrefix(text, "Kernel Offset:") || strings.HasPrefix(text, "Rebooting in")
 }
 
 // beginIfHeading begins a report at a panic line, or at a heading that does not continue the present report.
 func (r *Reader) beginIfHeading(l line) {
-	if m := panicLine.groups(l.text); m != nil && (r.panic == nil || r.supersedesPanic(l)) {
+	if m := panicLine.FindStringSubmatch(l.text); m != nil && (r.panic == nil || r.supersedesPanic(l)) {
 		cause, _ := match(panics, m[1])
 		r.begin(cmp.Or(cause, Other), m[1], l.seconds)
 		r.current.Panic = true
@@ -161,7 +165,7 @@ func (r *Reader) beginIfHeading(l line) {
 // supersedesPanic reports whether a panic line comes over a second after the first, in the same boot. The kernel lived
 // on, so the first was not a real panic.
 func (r *Reader) supersedesPanic(l line) bool {
-	return strings.HasPrefix(l.text, PanicPrefix) && r.panic.seconds >= 0 && l.seconds > r.panic.seconds+1 && !r.died
+	return strings.HasPrefix(l.text, kmsgrecord.PanicPrefix) && r.panic.seconds >= 0 && l.seconds > r.panic.seconds+1 && !r.died
 }
 
 // continuedBy reports whether a heading is a further line of the present report.

@@ -82,6 +82,11 @@ func TestWhatALogSays(t *testing.T) {
 		"Kernel panic - not syncing: sysrq triggered crash\nRIP: 0033:write+0x1/0x2\nWARNING: CPU: 0 PID: 1 at a.c:1 after+0x1/0x2":            "true sysrq  ",
 		"x\rKernel\u00a0panic \u2013 not syncing: RCU Stall\rpc : stuck+0x1/0x2":                                                               "true rcu-stall stuck ",
 		"[1.000000] Kernel panic - not syncing: by a process\n[9.000000] Kernel panic - not syncing: Hard LOCKUP":                              "true hard-lockup  ",
+		"Kernel panic - not syncing: stack-protector: Kernel stack is corrupted in: smashed+0xc6/0xc6\nRIP: 0010:panic+0x1/0x2":                "true stack-corruption smashed ",
+		"Task in /kubepods/a/b killed as a result of limit of /kubepods/a\nmemory: usage 8kB, limit 8kB, failcnt 1":                            "false out-of-memory  ",
+		"memory: usage 8kB, limit 8kB, failcnt 1":                                                                                              "false out-of-memory  ",
+		"oom-kill:constraint=CONSTRAINT_MEMCG,nodemask=(null),task=sh,pid=7,uid=0":                                                             "false out-of-memory  ",
+		"Task in progress killed\nmemory: 8 pages":                                                                                             "false   ",
 		"---[ end Kernel panic - not syncing: System is deadlocked on memory ]---":                                                             "true out-of-memory  ",
 	} {
 		r := Of(log)

@@ -157,7 +157,7 @@ func TestATombstoneHoldsNoSecretsValue(t *testing.T) {
 }
 
 func FuzzStoredVerdict(f *testing.F) {
-	f.Add(StoredVerdict{Reason: `"quoted" <é>`, Basis: []string{BasisEnded}}.Condition().Message)
+	f.Add(StoredVerdict{Reason: `"quoted" <é>`, Basis: []EvidenceKind{BasisEnded}}.Condition().Message)
 	f.Add("not JSON")
 	f.Fuzz(func(t *testing.T, message string) {
 		pod := &corev1.Pod{Status: corev1.PodStatus{Conditions: []corev1.PodCondition{{Type: api.VerdictCondition, Message: message}}}}

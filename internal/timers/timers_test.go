@@ -32,3 +32,12 @@ func TestLoopsThatBeginApartWakeTogether(t *testing.T) {
 		}
 	})
 }
+
+func TestABackoffDoublesUpToItsLongest(t *testing.T) {
+	var pause time.Duration
+	for _, want := range []time.Duration{2, 4, 7, 7} {
+		if pause = (Backoff{First: 2, Longest: 7}).After(pause); pause != want {
+			t.Errorf("got %v, want %v", pause, want)
+		}
+	}
+}

@@ -8,14 +8,15 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"epitaph.dev/epitaph/internal/timers"
 	"epitaph.dev/epitaph/internal/wire"
 )
 
+// Backoff spaces the tries to connect. Each pause gets up to as much again at random. The longest is short, since a node
+// has no keys for its last gasp until its agent has connected.
+var Backoff = timers.Backoff{First: 500 * time.Millisecond, Longest: 4 * time.Second}
+
 const (
-	// MinPause is the pause after a first try. It doubles up to MaxPause, and gets up to as much again at random.
-	MinPause = 500 * time.Millisecond
-	// MaxPause is short, since a node's panic cannot be proven to a new aggregator until its agent has connected.
-	MaxPause = 4 * time.Second
 	// After a stream that lasted stableAfter, the pauses begin anew.
 	stableAfter    = 10 * time.Second
 	connectTimeout = time.Minute
@@ -45,11 +46,11 @@ func (l *link) setState(state error) {
 
 // run connects, and connects again, until the context ends.
 func (l *link) run(ctx context.Context) {
-	for pause := MinPause; ; pause = min(2*pause, MaxPause) {
+	for pause := Backoff.First; ; pause = Backoff.After(pause) {
 		began := time.Now()
 		l.setState(l.connect(ctx))
 		if time.Since(began) > stableAfter {
-			pause = MinPause
+			pause = Backoff.First
 		}
 		select {
 		case <-ctx.Done():
@@ -77,5 +78,5 @@ func (l *link) connect(ctx context.Context) error {
 	timeout.Stop()
 	l.LastGasp.Welcomed(keys)
 	l.setState(fmt.Errorf("%s is a standby", address))
-	return fmt.Errorf("the stream to %s ended: %w", address, l.pump(stream, keys != nil))
+	return fmt.Errorf("the stream to %s ended: %w", address, l.pump(stream))
 }

@@ -42,7 +42,7 @@ func (l *link) greet(s Stream) (*epitaphv1.BootKeys, error) {
 }
 
 // pump runs a stream until it breaks. When its aggregator leads, it replays all that is unacknowledged.
-func (l *link) pump(s Stream, takesRegistration bool) error {
+func (l *link) pump(s Stream) error {
 	challenged := make(chan struct{}, 1)
 	leads := make(chan struct{}, 1)
 	broken := make(chan error, 1)
@@ -55,12 +55,8 @@ func (l *link) pump(s Stream, takesRegistration bool) error {
 		case <-s.Context().Done():
 		}
 	}
-	if takesRegistration {
-		go l.register(s.Context(), report)
-		go l.observe(s.Context(), l.Status, inquiries, report)
-	} else {
-		go l.observe(s.Context(), l.statusWithRegistration, inquiries, report)
-	}
+	go l.register(s.Context(), report)
+	go l.observe(s.Context(), inquiries, report)
 
 	heartbeat := timers.Aligned(wire.HeartbeatInterval)
 	var (
@@ -104,7 +100,7 @@ func (l *link) catchUp(s Stream, status *epitaphv1.Status) (err error) {
 	return err
 }
 
-// register has its own goroutine because a stalled disk must not keep the key from the aggregator.
+// register has its own goroutine because a stalled disk must not keep the registration from the aggregator.
 func (l *link) register(ctx context.Context, report func(*epitaphv1.ReportRequest)) {
 	for last := (*epitaphv1.Registration)(nil); ; {
 		changed := l.LastGasp.Changed()
@@ -120,21 +116,10 @@ func (l *link) register(ctx context.Context, report func(*epitaphv1.ReportReques
 	}
 }
 
-// statusWithRegistration is for an aggregator that is older than the agent.
-func (l *link) statusWithRegistration() *epitaphv1.Status {
-	status := l.Status()
-	registration := l.LastGasp.Registration(l.to)
-	status.Netconsole = registration.GetNetconsole()
-	status.Coverage = registration.GetCoverage()
-	return status
-}
-
 // observe has its own goroutine because the status waits for the disk, and an answer to a challenge must not.
-func (l *link) observe(
-	ctx context.Context, current func() *epitaphv1.Status, inquiries <-chan *epitaphv1.Inquiry, report func(*epitaphv1.ReportRequest),
-) {
+func (l *link) observe(ctx context.Context, inquiries <-chan *epitaphv1.Inquiry, report func(*epitaphv1.ReportRequest)) {
 	for last := (*epitaphv1.Status)(nil); ; {
-		if status := current(); !proto.Equal(status, last) {
+		if status := l.Status(); !proto.Equal(status, last) {
 			last = status
 			report(&epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Status{Status: status}})
 		}

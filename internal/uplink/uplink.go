@@ -34,7 +34,7 @@ type Uplink struct {
 
 // LastGasp is the part of the agent that arms the kernel. None of its methods waits.
 type LastGasp interface {
-	// Welcomed gets the keys of each new stream, and new ones. They are nil from an aggregator that derives none.
+	// Welcomed gets the keys of each new stream, and new ones.
 	Welcomed(*epitaphv1.BootKeys)
 	Delivered(by wire.Aggregator, token string)
 	Registration(to wire.Aggregator) *epitaphv1.Registration

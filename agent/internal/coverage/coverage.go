@@ -36,6 +36,7 @@ func (g *Gap) Is(target error) bool {
 var (
 	ErrStarting     = NewGap(wire.ReasonStarting, "the agent is starting")
 	ErrNoAggregator = NewGap(wire.ReasonNoAggregator, "no aggregator is ready")
+	ErrNoKey        = NewGap(wire.ReasonNoKey, "no aggregator has given this boot's keys, since none is connected")
 	ErrLocal        = NewGap(wire.ReasonLocalAggregator, "the only aggregator runs on this node, and would die with it")
 	ErrContainer    = NewGap(wire.ReasonContainer, "this node is a container, as in kind, and its kernel belongs to the machine around it")
 )

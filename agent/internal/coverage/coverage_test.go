@@ -58,7 +58,7 @@ func TestAPathNeedsAConfirmationAndThatExpires(t *testing.T) {
 	tests.Confirm("c", first, now)
 	expect("wrong answers", false, false)
 
-	now = now.Add(firstRetryDelay)
+	now = now.Add(testBackoff.First)
 	second := due(true)
 	tests.Confirm("a", first, now)
 	expect("a late answer", true, false)

@@ -5,11 +5,14 @@ import (
 	"math/rand/v2"
 	"slices"
 	"time"
+
+	"epitaph.dev/epitaph/internal/timers"
 )
 
+// testBackoff spaces the tests, which are repeated until every path has confirmed one.
+var testBackoff = timers.Backoff{First: 2 * time.Second, Longest: testInterval}
+
 const (
-	// A test is repeated until every path has confirmed it. The delay doubles from firstRetryDelay.
-	firstRetryDelay = 2 * time.Second
 	// testInterval is how often a path that works is tested again.
 	testInterval = time.Hour
 	// A path stops being proven when a new round has gone unconfirmed for this long.
@@ -50,7 +53,7 @@ func (t *SelfTests[Path]) Forget(match func(Path) bool) {
 // RetryNow resets the back-off. Call it when an aggregator has connected, and so can confirm a test.
 func (t *SelfTests[Path]) RetryNow() {
 	t.next = time.Time{}
-	t.retryDelay = firstRetryDelay
+	t.retryDelay = 0
 }
 
 // Retest makes the next call of Due begin a round.
@@ -82,8 +85,8 @@ func (t *SelfTests[Path]) Due(now time.Time) (token uint64, due bool) {
 	if !t.Waiting() || now.Before(t.next) {
 		return 0, false
 	}
+	t.retryDelay = testBackoff.After(t.retryDelay)
 	t.next = now.Add(t.retryDelay)
-	t.retryDelay *= 2
 	t.last++
 	return t.last, true
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"epitaph.dev/epitaph/agent/internal/coverage"
+	"epitaph.dev/epitaph/agent/internal/notify"
 	"epitaph.dev/epitaph/bpf"
 	"epitaph.dev/epitaph/internal/wire"
 )
@@ -23,7 +24,7 @@ func TestAFailedLoadIsRetriedUnlessItIsUnsupported(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			loads := 0
-			m := &Manager{load: func(time.Duration) (*bpf.Hold, error) {
+			m := &Manager{Woken: &notify.Signal{}, load: func(time.Duration) (*bpf.Hold, error) {
 				loads++
 				if loads == 1 {
 					return nil, test.failure

@@ -14,6 +14,7 @@ import (
 
 	"epitaph.dev/epitaph/agent/internal/guest"
 	"epitaph.dev/epitaph/agent/internal/host"
+	"epitaph.dev/epitaph/agent/internal/notify"
 	"epitaph.dev/epitaph/bpf"
 	"epitaph.dev/epitaph/internal/gaspframe"
 	"epitaph.dev/epitaph/internal/sources"
@@ -67,7 +68,8 @@ func TestATestWakesASenderAndHoldsNothing(t *testing.T) {
 func reasonOn(t *testing.T, root host.Root) wire.Reason {
 	ctx, cancel := context.WithCancel(t.Context())
 	m := &Manager{
-		Root: root, Hold: DefaultHold, Source: new(sources.Board).Add("lastgasp"), Needed: func() bool { return true }, OnChange: cancel,
+		Woken: &notify.Signal{},
+		Root:  root, Hold: DefaultHold, Source: new(sources.Board).Add("lastgasp"), Needed: func() bool { return true }, OnChange: cancel,
 		Aggregators: func() []netip.AddrPort { return []netip.AddrPort{netip.MustParseAddrPort("10.77.0.1:7777")} },
 	}
 	must(t, m.Run(ctx))

@@ -31,19 +31,17 @@ const (
 	checkInterval, retryInterval = 30 * time.Second, 2 * time.Second
 )
 
-var (
-	errNotNeeded = coverage.NewGap(wire.ReasonNotNeeded, "netconsole suffices")
-	errNoKey     = coverage.NewGap(wire.ReasonNoKey,
-		"no aggregator has given this boot's key; none is connected, or they are older than the agent")
-)
+var errNotNeeded = coverage.NewGap(wire.ReasonNotNeeded, "netconsole suffices")
 
 // Manager owns the probes and the senders. They end with the agent.
 type Manager struct {
 	Node, BootID string
-	Root         host.Root
-	Sender       string // the program
-	Hold         time.Duration
-	Aggregators  func() []netip.AddrPort
+	// Woken makes Run check the aggregators again, and whether the channel is needed.
+	Woken       *notify.Signal
+	Root        host.Root
+	Sender      string // the program
+	Hold        time.Duration
+	Aggregators func() []netip.AddrPort
 	// Off disables the channel. Source may then be unset.
 	Off    bool
 	Needed func() bool
@@ -51,7 +49,6 @@ type Manager struct {
 	// OnChange is called whenever the status may have changed.
 	OnChange func()
 
-	wake notify.Signal
 	// These belong to Run.
 	hold    *bpf.Hold
 	holdErr error // why the last load failed
@@ -95,7 +92,7 @@ func (m *Manager) SetKey(key []byte) {
 	}
 	m.tests.RetryNow()
 	m.mu.Unlock()
-	m.Wake()
+	m.Woken.Notify()
 }
 
 // ConfirmTest records that an aggregator has received a test. It ignores a text that no sender wrote.
@@ -108,11 +105,8 @@ func (m *Manager) ConfirmTest(aggregator netip.AddrPort, text string) {
 	m.mu.Lock()
 	m.tests.Confirm(by, token, time.Now())
 	m.mu.Unlock()
-	m.Wake()
+	m.Woken.Notify()
 }
-
-// Wake makes Run check the aggregators again, and whether the channel is needed.
-func (m *Manager) Wake() { m.wake.Notify() }
 
 // Run keeps the channel armed while it is needed, until the context ends.
 func (m *Manager) Run(ctx context.Context) error {
@@ -125,7 +119,7 @@ func (m *Manager) Run(ctx context.Context) error {
 	}
 	defer m.disarm()
 	for {
-		woken := m.wake.Next()
+		woken := m.Woken.Next()
 		// The turn's waits are bounded by dialTimeout and startTimeout, which add up to less than the watchdog's grace.
 		done := watchdog.Turn(ctx, "lastgasp")
 		err := m.reconcile(ctx)
@@ -156,7 +150,7 @@ func (m *Manager) reconcile(ctx context.Context) error {
 		return err
 	}
 	aggregators := m.Aggregators()
-	linkErr := m.links.update(ctx, aggregators, m.needsTCP, m.Wake)
+	linkErr := m.links.update(ctx, aggregators, m.needsTCP, m.Woken.Notify)
 	if errors.Is(linkErr, coverage.ErrLocal) {
 		m.disarm()
 		return linkErr
@@ -172,7 +166,7 @@ func (m *Manager) reconcile(ctx context.Context) error {
 		return linkErr
 	}
 	if key == nil {
-		return errNoKey
+		return coverage.ErrNoKey
 	}
 	if err := m.runSenders(setup{cpus, key, slices.Clone(m.links)}); err != nil {
 		return err

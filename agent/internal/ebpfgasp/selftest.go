@@ -38,7 +38,7 @@ func (m *Manager) Retest() {
 	m.mu.Lock()
 	m.tests.Retest()
 	m.mu.Unlock()
-	m.Wake()
+	m.Woken.Notify()
 }
 
 // Tested reports whether each sender's latest test has reached each aggregator, by either transport.

@@ -127,7 +127,7 @@ func (m *Manager) startSender(wanted setup, cpu int) (*process, error) {
 	go func() {
 		_ = p.Wait() // the Manager starts another, and reports it if that fails
 		close(p.exited)
-		m.Wake()
+		m.Woken.Notify()
 	}()
 	return p, nil
 }

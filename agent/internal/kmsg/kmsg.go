@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"time"
 
+	"epitaph.dev/epitaph/internal/kmsgrecord"
 	"epitaph.dev/epitaph/internal/watchdog"
 )
 
@@ -28,7 +29,7 @@ func Follow(ctx context.Context, take func(record string)) error {
 		return err
 	}
 	take("")
-	record := make([]byte, 8<<10) // the kernel's longest
+	record := make([]byte, kmsgrecord.MaxBytes)
 	for {
 		n, err := log.Read(record)
 		var deadline time.Time

@@ -1,10 +1,8 @@
 package netconsole
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
-	"math/big"
 	"net/netip"
 	"os"
 	"path/filepath"
@@ -62,55 +60,44 @@ func (t target) port(name string) uint16 {
 	return uint16(port)
 }
 
-// create makes the target, its secret and its source port, or whichever is missing. The last two are random, so only an
-// aggregator that the agent has registered them with can check them.
+// keys returns those that the target holds, or nil for a target that was never armed.
+func (s settings) keys() *epitaphv1.BootKeys {
+	if s.port == 0 || s.port == defaultPort {
+		return nil
+	}
+	return &epitaphv1.BootKeys{Secret: s.secret, SourcePort: uint32(s.port), UserdataPort: uint32(s.port)}
+}
+
+// holds reports whether the target sends with a boot's keys.
+func (s settings) holds(keys *epitaphv1.BootKeys) bool {
+	if s.secret == "" {
+		return uint32(s.port) == keys.GetSourcePort()
+	}
+	return s.secret == keys.GetSecret() && uint32(s.port) == keys.GetUserdataPort()
+}
+
+// create makes the target if it is missing.
 func (t target) create() error {
 	err := os.Mkdir(string(t), 0o700)
 	if err != nil && !errors.Is(err, os.ErrExist) {
 		return err
 	}
-	if err := os.Chmod(string(t), 0o700); err != nil { //nolint:gosec // a folder; configfs lets anyone read it by default
-		return err
-	}
-	if _, err := os.Stat(t.file("userdata")); err == nil && t.get(secretFile) == "" {
+	return os.Chmod(string(t), 0o700) //nolint:gosec // a folder; configfs lets anyone read it by default
+}
+
+// setKeys writes the secret to userdata. On a kernel without that, the source port is the secret.
+func (t target) setKeys(keys *epitaphv1.BootKeys) error {
+	port := keys.GetSourcePort()
+	if exists(t.file("userdata")) {
+		port = keys.GetUserdataPort()
 		if err := os.MkdirAll(filepath.Dir(t.file(secretFile)), 0o700); err != nil {
 			return err
 		}
-		if err := t.set(secretFile, rand.Text()); err != nil {
+		if err := t.set(secretFile, keys.GetSecret()); err != nil {
 			return err
 		}
 	}
-	for t.port("local_port") == defaultPort {
-		const lowest = 1024
-		n, err := rand.Int(rand.Reader, big.NewInt(1<<16-lowest))
-		if err != nil {
-			return err
-		}
-		if err := t.set("local_port", strconv.FormatInt(lowest+n.Int64(), 10)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// hasSecret reports whether the target carries the secret that every aggregator can derive. Without keys, any will do.
-func (s settings) hasSecret(keys *epitaphv1.BootKeys) bool {
-	if keys == nil || s.secret == keys.GetSecret() {
-		return true
-	}
-	return s.secret == "" && uint32(s.port) == keys.GetSourcePort() // without userdata, the source port is the secret
-}
-
-// setSecret writes the derived secret to userdata or, on a kernel without that, the derived source port. With userdata the
-// port stays random, so that the datagrams never reveal the derived one.
-func (t target) setSecret(keys *epitaphv1.BootKeys) error {
-	switch {
-	case keys == nil:
-		return nil
-	case t.get(secretFile) != "":
-		return t.set(secretFile, keys.GetSecret())
-	}
-	return t.set("local_port", strconv.FormatUint(uint64(keys.GetSourcePort()), 10))
+	return t.set("local_port", strconv.FormatUint(uint64(port), 10))
 }
 
 func (t target) disable() error {
@@ -122,7 +109,7 @@ func (t target) disable() error {
 
 // arm points the target along a path. The kernel takes changes only while a target is disabled.
 func (t target) arm(p path, keys *epitaphv1.BootKeys) error {
-	if err := errors.Join(t.disable(), t.create(), t.setSecret(keys)); err != nil {
+	if err := errors.Join(t.disable(), t.create(), t.setKeys(keys)); err != nil {
 		return err
 	}
 	for _, setting := range [][2]string{

@@ -1,7 +1,6 @@
 package netconsole
 
 import (
-	"errors"
 	"fmt"
 
 	"github.com/vishvananda/netlink"
@@ -33,16 +32,4 @@ func checkDevice(link netlink.Link) error {
 		}
 	}
 	return nil
-}
-
-// disableIfOnSwitch disables a target that is on a device which checkDevice refuses. Earlier releases armed those.
-func (t target) disableIfOnSwitch() error {
-	if t.get("enabled") != "1" {
-		return nil
-	}
-	link, err := netlink.LinkByName(t.get("dev_name"))
-	if err != nil || !errors.Is(checkDevice(link), errors.ErrUnsupported) {
-		return nil // the kernel disables a target whose device has gone
-	}
-	return t.disable()
 }

@@ -32,15 +32,3 @@ func Disarm(name string) error {
 	}
 	return err
 }
-
-// disableAllOnSwitches disables the targets that are on a bridge or Open vSwitch, where they keep pods from starting. It loads no module.
-func disableAllOnSwitches(name string) error {
-	if !exists("/sys/module/netconsole") {
-		return nil
-	}
-	err := mountConfigFS()
-	for n := range wire.MaxAggregators {
-		err = errors.Join(err, targetOf(name, n).disableIfOnSwitch())
-	}
-	return err
-}

@@ -11,8 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"google.golang.org/protobuf/proto"
-
+	"epitaph.dev/epitaph/agent/internal/coverage"
 	"epitaph.dev/epitaph/agent/internal/guest"
 	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/internal/sources"
@@ -38,7 +37,7 @@ func TestWithoutTheModule(t *testing.T) {
 }
 
 func TestAContainerLoadsNoModule(t *testing.T) {
-	if got := runOnce(t, guest.Container(t), false, "10.77.0.1:6666"); got.Reason != wire.ReasonContainer || exists("/sys/module/netconsole") {
+	if got := runOnce(t, guest.Container(t), "10.77.0.1:6666"); got.Reason != wire.ReasonContainer || exists("/sys/module/netconsole") {
 		t.Errorf("got %+v", got)
 	}
 }
@@ -59,7 +58,7 @@ func TestTargetsFollowTheNetwork(t *testing.T) {
 	var board sources.Board
 	var aggregator string
 	newKeeper := func() *Manager {
-		return &Manager{Name: "test", Source: board.Add("netconsole"), OnChange: func() {}, Aggregators: func() (all []netip.AddrPort) {
+		return &Manager{Name: "test", Source: board.Add("netconsole"), OnChange: func(Status) {}, Aggregators: func() (all []netip.AddrPort) {
 			for address := range strings.FieldsSeq(aggregator) {
 				all = append(all, netip.MustParseAddrPort(address))
 			}
@@ -80,14 +79,27 @@ func TestTargetsFollowTheNetwork(t *testing.T) {
 		})
 	}
 
+	expectKeys := func(keys *epitaphv1.BootKeys, aggregator netip.AddrPort) {
+		t.Helper()
+		want := fmt.Sprint(keys.GetSourcePort(), " ", false)
+		if exists(ours.file("userdata")) {
+			want = fmt.Sprint(keys.GetUserdataPort(), " ", keys.GetSecret(), true)
+		}
+		if got := fmt.Sprint(ours.get("local_port"), " ", ours.get(secretFile), manager.Target(aggregator).GetUserdata()); got != want {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	}
+
 	aggregator = "10.80.0.1:6666"
+	if manager.reconcile(); exists(string(ours)) || !errors.Is(manager.pointAll(manager.Aggregators()), coverage.ErrNoKey) {
+		t.Errorf("without keys: got %+v", manager.Status())
+	}
+	keys := &epitaphv1.BootKeys{Secret: strings.Repeat("K", 32), SourcePort: 7001, UserdataPort: 7002}
+	manager.SetKeys(keys)
 	expect("1 1 test0 10.80.0.2 10.80.0.1 6666 02:00:00:00:00:01")
 	first := netip.MustParseAddrPort(aggregator)
 	behindGateway := netip.MustParseAddrPort("10.81.0.5:7777")
-	key := manager.Key(first)
-	if hasUserdata := exists(ours.file("userdata")); key.GetSourcePort() == defaultPort || hasUserdata != (len(key.GetSecret()) >= 26) {
-		t.Errorf("got the key %v on a kernel where userdata is %v", key, hasUserdata)
-	}
+	expectKeys(keys, first)
 	if info, err := os.Stat(string(ours)); err != nil || info.Mode().Perm() != 0o700 {
 		t.Errorf("others can read the secrets: %v, %v", info, err)
 	}
@@ -105,9 +117,7 @@ func TestTargetsFollowTheNetwork(t *testing.T) {
 	aggregator = ""
 	manager = newKeeper()
 	expect(routed)
-	if !proto.Equal(manager.Key(behindGateway), key) {
-		t.Errorf("the key changed from %v to %v", key, manager.Key(behindGateway))
-	}
+	expectKeys(keys, behindGateway)
 
 	t.Log("the route changes, to a gateway that has to be resolved")
 	aggregator = "10.81.0.5:7777"
@@ -116,11 +126,13 @@ func TestTargetsFollowTheNetwork(t *testing.T) {
 	t.Cleanup(func() { guest.Sh(t, "ip route del 10.81.0.0/24") })
 	onEthernet := fmt.Sprintf("1 eth0 %s 10.81.0.5 7777 52:54:00:77:00:fe", strings.TrimSuffix(own, "/24"))
 	expect("1 " + onEthernet)
+	expectKeys(keys, behindGateway)
+	manager.SetKeys(keys)
 
 	t.Log("the aggregator moves to this node")
 	aggregator = "10.80.0.2:6666"
 	expect("0 " + onEthernet)
-	if status := board.All()["netconsole"]; manager.Key(behindGateway) != nil || !strings.Contains(status.Detail, "this node") {
+	if status := board.All()["netconsole"]; manager.Target(behindGateway) != nil || !strings.Contains(status.Detail, "this node") {
 		t.Errorf("got the status %+v", status)
 	}
 
@@ -134,17 +146,15 @@ func TestTargetsFollowTheNetwork(t *testing.T) {
 	expect(tagged)
 	aggregator = "10.80.0.1:6666 10.83.0.1:6666"
 	expect(tagged)
-	if second := manager.Key(first); second == nil || proto.Equal(second, key) || manager.Status().Reason != unconfirmed() {
-		t.Errorf("got the key %v, the status %+v and the coverage %+v", second, board.All(), manager.Status())
+	if manager.Target(first) == nil || manager.Status().Reason != unconfirmed() {
+		t.Errorf("got the status %+v and the coverage %+v", board.All(), manager.Status())
 	}
 
-	t.Log("an aggregator gives the boot's keys")
-	keys := &epitaphv1.BootKeys{Secret: strings.Repeat("K", 32), SourcePort: 7001}
+	t.Log("the authority is replaced")
+	keys = &epitaphv1.BootKeys{Secret: strings.Repeat("L", 32), SourcePort: 7003, UserdataPort: 7004}
 	manager.SetKeys(keys)
 	expect(tagged)
-	if got := manager.Key(first); exists(ours.file("userdata")) != (got.GetSecret() == keys.GetSecret()) || (got.GetSecret() == "") != (got.GetSourcePort() == keys.GetSourcePort()) {
-		t.Errorf("got the key %v", got)
-	}
+	expectKeys(keys, first)
 }
 
 func TestEachChangeOfTheNetworkIsNoticed(t *testing.T) {
@@ -198,23 +208,9 @@ func TestABridgeIsNeverArmed(t *testing.T) {
 			t.Error(err)
 		}
 	})
-	ours := targetOf("test", 0)
-	for _, c := range []struct {
-		name, device, aggregator string
-		off                      bool
-		want                     wire.Reason
-	}{
-		{"on a bridge", "testbridge", "10.80.0.1:6666", false, wire.ReasonBridge},
-		{"on its VLAN", "testvlan", "10.83.0.1:6666", false, wire.ReasonBridge},
-		{"with no aggregator", "testbridge", "", false, ""},
-		{"with netconsole off", "testbridge", "", true, wire.ReasonFlag},
-	} {
-		// This is what an earlier release did.
-		if err := ours.arm(path{c.device, netip.MustParseAddr("10.80.0.2"), "02:00:00:00:00:01", netip.MustParseAddrPort("10.80.0.1:6666")}, nil); err != nil {
-			t.Fatal(err)
-		}
-		if got := runOnce(t, "/", c.off, c.aggregator); ours.read().enabled || c.want != "" && got.Reason != c.want {
-			t.Errorf("%s: got %+v and %+v", c.name, got, ours.read())
+	for name, aggregator := range map[string]string{"on a bridge": "10.80.0.1:6666", "on its VLAN": "10.83.0.1:6666"} {
+		if got := runOnce(t, "/", aggregator); targetOf("test", 0).read().enabled || got.Reason != wire.ReasonBridge {
+			t.Errorf("%s: got %+v", name, got)
 		}
 		guest.Sh(t, "ip link set testpod master testbridge; ip link set testpod nomaster")
 	}
@@ -225,20 +221,21 @@ func TestAVPNsTapIsNeverArmed(t *testing.T) {
 	guest.Sh(t, `modprobe tun; ip tuntap add testtap mode tap; ip link set testtap up
 		ip address add 10.80.0.2/24 dev testtap; ip neighbour add 10.80.0.1 dev testtap lladdr 02:00:00:00:00:01`)
 	defer guest.Sh(t, "ip link del testtap")
-	if got := runOnce(t, "/", false, "10.80.0.1:6666"); got.Reason != wire.ReasonTunnel || got.Suffices || targetOf("test", 0).read().enabled {
+	if got := runOnce(t, "/", "10.80.0.1:6666"); got.Reason != wire.ReasonTunnel || got.Suffices || targetOf("test", 0).read().enabled {
 		t.Errorf("got %+v", got)
 	}
 }
 
-func runOnce(t *testing.T, root host.Root, off bool, aggregators string) Status {
+func runOnce(t *testing.T, root host.Root, aggregators string) Status {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	k := &Manager{Name: "test", Root: root, Off: off, Source: new(sources.Board).Add("netconsole"), OnChange: cancel, Aggregators: func() (all []netip.AddrPort) {
+	k := &Manager{Name: "test", Root: root, Source: new(sources.Board).Add("netconsole"), OnChange: func(Status) { cancel() }, Aggregators: func() (all []netip.AddrPort) {
 		for address := range strings.FieldsSeq(aggregators) {
 			all = append(all, netip.MustParseAddrPort(address))
 		}
 		return all
 	}}
+	k.SetKeys(&epitaphv1.BootKeys{Secret: strings.Repeat("K", 32), SourcePort: 7001, UserdataPort: 7002})
 	if err := k.Run(ctx); err != nil {
 		t.Fatal(err)
 	}

@@ -1,8 +1,9 @@
 package netconsole
 
 import (
-	"fmt"
 	"regexp"
+
+	"k8s.io/apimachinery/pkg/util/version"
 
 	"epitaph.dev/epitaph/agent/internal/coverage"
 	"epitaph.dev/epitaph/agent/internal/host"
@@ -36,9 +37,9 @@ var deferredConsole = regexp.MustCompile(`(?m)^netcon\S* +\S+ \([^)]*N`)
 // flushes reports whether a panic's lines are sent before the reboot. It also checks the version, since /proc/consoles
 // lists netconsole only while a target is enabled.
 func (k kernel) flushes() bool {
-	var major int
-	_, _ = fmt.Sscanf(k.release, "%d.", &major) // without a version, the flag decides
-	return k.rebootAfter == "0" || major < 7 && !deferredConsole.MatchString(k.consoles)
+	release, err := version.ParseGeneric(k.release)
+	deferred := err == nil && release.Major() >= 7 || deferredConsole.MatchString(k.consoles)
+	return k.rebootAfter == "0" || !deferred
 }
 
 func (k kernel) risks() (risks []string) {

@@ -3,11 +3,9 @@
 package netconsole
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/netip"
 	"slices"
 	"strings"
@@ -40,8 +38,8 @@ type Manager struct {
 	// Off disables the channel. Source may then be unset.
 	Off    bool
 	Source sources.Source
-	// OnChange is called whenever the status or a key may have changed.
-	OnChange func()
+	// OnChange is called whenever the status or a target may have changed.
+	OnChange func(Status)
 
 	slots   [wire.MaxAggregators]slot // these and testErr belong to Run
 	testErr error
@@ -64,22 +62,22 @@ type slot struct {
 	err     error
 }
 
-// Key returns what identifies this boot's datagrams to an aggregator, or nil while no target points there.
-func (m *Manager) Key(aggregator netip.AddrPort) *epitaphv1.NetconsoleKey {
+// Target returns how the kernel sends to an aggregator, or nil while no target points there.
+func (m *Manager) Target(aggregator netip.AddrPort) *epitaphv1.NetconsoleTarget {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for _, s := range m.armed {
 		if s.remote == aggregator {
-			return &epitaphv1.NetconsoleKey{SourceAddress: s.source.String(), SourcePort: uint32(s.port), Secret: s.secret}
+			return &epitaphv1.NetconsoleTarget{SourceAddress: s.source.String(), Userdata: s.secret != ""}
 		}
 	}
 	return nil
 }
 
-// SetKeys takes the keys from an aggregator that has connected, and so can confirm a test. They may be nil.
+// SetKeys takes the keys from an aggregator that has connected, and so can confirm a test.
 func (m *Manager) SetKeys(keys *epitaphv1.BootKeys) {
 	m.mu.Lock()
-	m.keys = cmp.Or(keys, m.keys)
+	m.keys = keys
 	m.tests.RetryNow()
 	m.mu.Unlock()
 	m.Wake()
@@ -90,16 +88,10 @@ func (m *Manager) Wake() { m.wake.Notify() }
 
 // Run keeps the targets right until the context ends.
 func (m *Manager) Run(ctx context.Context) error {
-	err := coverage.CheckOwnKernel(m.Root)
 	if m.Off {
-		if err == nil {
-			if err := disableAllOnSwitches(m.Name); err != nil {
-				slog.Warn("cannot take netconsole off a bridge", "error", err)
-			}
-		}
 		return nil
 	}
-	if err != nil {
+	if err := coverage.CheckOwnKernel(m.Root); err != nil {
 		m.report(err, "")
 		return nil
 	}
@@ -156,12 +148,10 @@ func (m *Manager) awaitsTest() bool {
 }
 
 func (m *Manager) reconcile() {
-	var err error
 	for i := range m.slots {
 		m.slots[i].target = targetOf(m.Name, i)
-		err = errors.Join(err, m.slots[i].disableIfOnSwitch())
 	}
-	err = errors.Join(err, m.pointAll(m.Aggregators()))
+	err := m.pointAll(m.Aggregators())
 	var armed []settings
 	var details []string
 	for _, slot := range m.slots {
@@ -195,7 +185,7 @@ func (m *Manager) report(failure error, detail string) {
 	} else {
 		m.Source.OK(detail)
 	}
-	m.OnChange()
+	m.OnChange(m.Status())
 }
 
 // pointAll keeps each target with its aggregator, so that a change of one never disarms the other. While there is no
@@ -239,7 +229,14 @@ func (m *Manager) pointAll(aggregators []netip.AddrPort) (err error) {
 
 // point arms the target unless it is right already. A path that the kernel refused is not tried for refusedInterval.
 func (s *slot) point(wanted path, keys *epitaphv1.BootKeys) error {
-	if current := s.read(); current.enabled && current.path == wanted && current.hasSecret(keys) {
+	current := s.read()
+	if keys == nil { // an agent that has just restarted can still move the keys that the target holds
+		keys = current.keys()
+	}
+	if keys == nil {
+		return coverage.ErrNoKey
+	}
+	if current.enabled && current.path == wanted && current.holds(keys) {
 		return nil
 	}
 	if wanted != s.refused || time.Now().After(s.until) {

@@ -111,7 +111,8 @@ func (m *Manager) setStatus(failure error, on kernel, now time.Time) {
 	if status.State != wire.Unsupported || status.Reason == wire.ReasonNoFlush {
 		status.Risks = on.risks()
 	}
-	if status.State == wire.Proven || status.Reason == wire.ReasonNoAggregator || m.unprovenSince.IsZero() {
+	awaitsAggregator := status.Reason == wire.ReasonNoAggregator || status.Reason == wire.ReasonNoKey
+	if status.State == wire.Proven || awaitsAggregator || m.unprovenSince.IsZero() {
 		m.unprovenSince = now
 	}
 	lacksUserdata := slices.ContainsFunc(m.armed, func(s settings) bool { return s.secret == "" })

@@ -18,6 +18,7 @@ import (
 	"epitaph.dev/epitaph/agent/internal/cgroups"
 	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/internal/kernellog"
+	"epitaph.dev/epitaph/internal/kmsgrecord"
 )
 
 // maxFaults bounds those that are remembered. A repeat takes the place of the earlier one.
@@ -37,7 +38,7 @@ type Log struct {
 
 	mu     sync.Mutex
 	kmsg   syscall.RawConn
-	record [8 << 10]byte // the kernel's longest
+	record [kmsgrecord.MaxBytes]byte
 	faults []fault
 }
 

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"epitaph.dev/epitaph/agent/internal/cgroups"
+	"epitaph.dev/epitaph/internal/kmsgrecord"
 	"epitaph.dev/epitaph/internal/text"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -21,13 +22,12 @@ var (
 type reportParser struct{ limit uint64 }
 
 // read takes one record of /dev/kmsg. If that reports the kill of a container's process, it returns the kill.
-func (r *reportParser) read(record string) (podUID string, kill *epitaphv1.ProcessOOM) {
-	header, line, _ := strings.Cut(record, ";")
-	line, _, _ = strings.Cut(line, "\n")
-	number, _, _ := strings.Cut(header, ",")
-	if priority, err := strconv.Atoi(number); err != nil || priority >= 8 { // a process wrote it
+func (r *reportParser) read(raw string) (podUID string, kill *epitaphv1.ProcessOOM) {
+	record, ok := kmsgrecord.Parse(raw)
+	if !ok || !record.Priority.ByKernel() {
 		return "", nil
 	}
+	line := record.Text()
 	if m := limitLine.FindStringSubmatch(line); m != nil {
 		kibibytes, _ := strconv.ParseUint(m[1], 10, 50)
 		r.limit = kibibytes << 10

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"epitaph.dev/epitaph/aggregator/internal/kube"
+	"epitaph.dev/epitaph/aggregator/internal/watch"
 	"epitaph.dev/epitaph/internal/text"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -32,8 +33,8 @@ type Announcer struct {
 	Labels []string
 	Events *EventWriter
 	// Log gets a line for each abnormal end of a pod, and for each remedy.
-	Log     *slog.Logger
-	Publish func(*epitaphv1.Event)
+	Log *slog.Logger
+	Hub *watch.Hub
 	// NameNeighbors names pods in a Node's Events, which are kept in the namespace "default".
 	NameNeighbors bool
 	Counters

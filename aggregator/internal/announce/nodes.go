@@ -3,10 +3,8 @@ package announce
 import (
 	"log/slog"
 
-	"google.golang.org/protobuf/types/known/timestamppb"
-
+	"epitaph.dev/epitaph/aggregator/internal/watch"
 	api "epitaph.dev/epitaph/api/v1alpha1"
-	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 // NodePanicked tells of a panic before anything is stored or done about it, since either may fail. NodeOutcome follows.
@@ -33,15 +31,5 @@ func (a *Announcer) NodeOutcome(e *api.NodeEpitaph) {
 		message += " A workload is a suspect."
 	}
 	a.WarnNode(r.NodeName, string(r.ReasonCode), message+" See the NodeEpitaph "+e.Name+".")
-	a.Publish(NodeEvent(e))
-}
-
-// NodeEvent is a stored record for the Watch stream.
-func NodeEvent(e *api.NodeEpitaph) *epitaphv1.Event {
-	r := &e.Record
-	return &epitaphv1.Event{Node: r.NodeName, Kind: &epitaphv1.Event_NodeVerdict{NodeVerdict: &epitaphv1.NodeVerdict{
-		ReasonCode: string(r.ReasonCode), Reason: r.Reason, BootId: r.BootID, Record: e.Name,
-		Outcome: string(r.Outcome), Signature: r.Signature, Inferred: r.Inferred,
-		OutcomeReason: r.OutcomeReason, Died: timestamppb.New(r.Time.Time),
-	}}}
+	a.Hub.Publish(watch.NodeEvent(e))
 }

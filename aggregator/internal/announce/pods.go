@@ -1,7 +1,6 @@
 package announce
 
 import (
-	"cmp"
 	"time"
 
 	"google.golang.org/protobuf/types/known/timestamppb"
@@ -10,6 +9,7 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/podrecords"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
 	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
+	"epitaph.dev/epitaph/aggregator/internal/watch"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/podstate"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
@@ -55,35 +55,12 @@ func (a *Announcer) Reworded(pod *corev1.Pod, owner *api.Owner, v verdict.Verdic
 	if !v.Routine {
 		streamedVerdict.Record = podrecords.Name(pod)
 	}
-	a.Publish(&epitaphv1.Event{
+	a.Hub.Publish(&epitaphv1.Event{
 		Node:     pod.Spec.NodeName,
 		Pod:      refOf(pod),
-		Workload: Workload(pod.Name, owner, podstate.Labels(pod, a.Labels)),
+		Workload: watch.Workload(pod.Name, owner, podstate.Labels(pod, a.Labels)),
 		Kind:     &epitaphv1.Event_PodVerdict{PodVerdict: streamedVerdict},
 	})
-}
-
-// Workload takes a pod's top-level owner, which may be nil.
-func Workload(pod string, owner *api.Owner, labels map[string]string) *epitaphv1.Workload {
-	w := (&api.LostPod{Name: pod, Owner: owner}).Workload()
-	return &epitaphv1.Workload{Kind: w.Kind, Name: w.Name, Labels: labels}
-}
-
-// PodEvent is a stored record for the Watch stream.
-func PodEvent(e *api.PodEpitaph) *epitaphv1.Event {
-	r := &e.Record
-	container, run := r.OwnRun()
-	return &epitaphv1.Event{
-		Node:     r.NodeName,
-		Pod:      &epitaphv1.PodRef{Uid: string(r.PodUID), Namespace: e.Namespace, Name: r.PodName},
-		Workload: Workload(r.PodName, r.Owner, r.Labels),
-		Kind: &epitaphv1.Event_PodVerdict{PodVerdict: &epitaphv1.PodVerdict{
-			ReasonCode: string(r.ReasonCode), Reason: r.Reason, Caller: r.Caller, Fault: string(r.Fault),
-			Retryable: string(r.Retryable), Container: container, Restart: r.Restart,
-			Advice: cmp.Or(r.Advice, r.GeneralAdvice()), Facts: r.Facts.Proto(), Run: run.ID, Ended: timestamppb.New(r.Time.Time),
-			Record: e.Name,
-		}},
-	}
 }
 
 // Remedy tells of a try at evicting a pod.
@@ -93,7 +70,7 @@ func (a *Announcer) Remedy(pod *corev1.Pod, cause, outcome, message string) {
 	a.Log.Info("remedy",
 		"cluster", a.Cluster, "namespace", pod.Namespace, "pod", pod.Name, "uid", pod.UID, "node", pod.Spec.NodeName,
 		"cause", cause, "outcome", outcome, "message", message)
-	a.Publish(&epitaphv1.Event{
+	a.Hub.Publish(&epitaphv1.Event{
 		Node: pod.Spec.NodeName,
 		Pod:  refOf(pod),
 		Kind: &epitaphv1.Event_Remedy{Remedy: &epitaphv1.Remedy{Cause: cause, Outcome: outcome, Message: message}},

@@ -13,9 +13,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
+	"epitaph.dev/epitaph/aggregator/internal/watch"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/podstate"
-	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 func TestAStormsEventsAreMergedAndHideNoOther(t *testing.T) {
@@ -23,9 +23,8 @@ func TestAStormsEventsAreMergedAndHideNoOther(t *testing.T) {
 		counter := func() *prometheus.CounterVec {
 			return prometheus.NewCounterVec(prometheus.CounterOpts{Name: "c"}, []string{"label"})
 		}
-		streamed := 0
 		a := &Announcer{
-			Events: NewEventWriter(nil, counter()), Log: slog.New(slog.DiscardHandler), Publish: func(*epitaphv1.Event) { streamed++ },
+			Events: NewEventWriter(nil, counter()), Log: slog.New(slog.DiscardHandler), Hub: watch.NewHub(""),
 			Counters: Counters{PodVerdicts: counter(), Terminations: &Terminations{}},
 		}
 		die := func(namespace string, owner *api.Owner, pods int) {
@@ -43,7 +42,7 @@ func TestAStormsEventsAreMergedAndHideNoOther(t *testing.T) {
 		job := &api.Owner{Kind: "Job", Name: "storm"}
 		die("noisy", job, 3000)
 		time.Sleep(4 * stormWindow)
-		if got := written(); len(got) != 2*ownEvents+1 || !strings.HasPrefix(got[2*ownEvents].Message, "2980 more of its pods") || streamed != 3000 {
+		if got := written(); len(got) != 2*ownEvents+1 || !strings.HasPrefix(got[2*ownEvents].Message, "2980 more of its pods") || a.Hub.Published() != 3000 {
 			t.Errorf("got %d Events, ending in %v", len(got), got[len(got)-1])
 		}
 		die("noisy", job, 1)

@@ -6,6 +6,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"epitaph.dev/epitaph/aggregator/internal/verdict/wording"
+	"epitaph.dev/epitaph/aggregator/internal/watch"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/podstate"
 	"epitaph.dev/epitaph/internal/text"
@@ -39,10 +40,10 @@ func (a *Announcer) AgentEvent(event *epitaphv1.Event) {
 	}
 	if event.GetMessage() != "" && event.Pod != nil {
 		if pod := a.Cache.PodNamed(event.GetPod().GetNamespace(), event.GetPod().GetName()); pod != nil {
-			event.Workload = Workload(pod.Name, a.Cache.Owner(pod), podstate.Labels(pod, a.Labels))
+			event.Workload = watch.Workload(pod.Name, a.Cache.Owner(pod), podstate.Labels(pod, a.Labels))
 		}
 	}
-	a.Publish(event)
+	a.Hub.Publish(event)
 }
 
 // warning makes a warning's Events, and returns its sentence.

@@ -11,7 +11,7 @@ import (
 // ReviewToken asks whose token it is, for one audience.
 func (c *Client) ReviewToken(ctx context.Context, token, audience string) (authnv1.TokenReviewStatus, error) {
 	review := &authnv1.TokenReview{Spec: authnv1.TokenReviewSpec{Token: token, Audiences: []string{audience}}}
-	review, err := c.authn.TokenReviews().Create(ctx, review, metav1.CreateOptions{})
+	review, err := c.builtIn.AuthenticationV1().TokenReviews().Create(ctx, review, metav1.CreateOptions{})
 	if err != nil {
 		return authnv1.TokenReviewStatus{}, err
 	}
@@ -27,7 +27,7 @@ func (c *Client) Allowed(ctx context.Context, user authnv1.UserInfo, action auth
 	review := &authzv1.SubjectAccessReview{Spec: authzv1.SubjectAccessReviewSpec{
 		User: user.Username, UID: user.UID, Groups: user.Groups, Extra: extra, ResourceAttributes: &action,
 	}}
-	review, err := c.authz.SubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
+	review, err := c.builtIn.AuthorizationV1().SubjectAccessReviews().Create(ctx, review, metav1.CreateOptions{})
 	if err != nil {
 		return false, err
 	}

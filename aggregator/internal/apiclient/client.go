@@ -15,37 +15,21 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
-	admissionclient "k8s.io/client-go/kubernetes/typed/admissionregistration/v1"
-	appsclient "k8s.io/client-go/kubernetes/typed/apps/v1"
-	authnclient "k8s.io/client-go/kubernetes/typed/authentication/v1"
-	authzclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
-	batchclient "k8s.io/client-go/kubernetes/typed/batch/v1"
-	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
-	discoveryclient "k8s.io/client-go/kubernetes/typed/discovery/v1"
-	policyclient "k8s.io/client-go/kubernetes/typed/policy/v1"
+	"k8s.io/client-go/kubernetes"
 	k8smetadata "k8s.io/client-go/metadata"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/pager"
-	"k8s.io/client-go/util/flowcontrol"
 
 	api "epitaph.dev/epitaph/api/v1alpha1"
 )
 
 // Client has a rate limit of its own, so that one kind of work cannot delay another.
 type Client struct {
-	core         coreclient.CoreV1Interface
-	admission    admissionclient.AdmissionregistrationV1Interface
-	apps         appsclient.AppsV1Interface
-	batch        batchclient.BatchV1Interface
-	coordination coordinationclient.CoordinationV1Interface
-	discovery    discoveryclient.DiscoveryV1Interface
-	policy       policyclient.PolicyV1Interface
-	authn        authnclient.AuthenticationV1Interface
-	authz        authzclient.AuthorizationV1Interface
-
-	records  *rest.RESTClient
-	metadata k8smetadata.Interface
+	// namespace is Epitaph's own.
+	namespace string
+	builtIn   kubernetes.Interface
+	records   *rest.RESTClient
+	metadata  k8smetadata.Interface
 }
 
 var recordScheme = func() *runtime.Scheme {
@@ -55,7 +39,7 @@ var recordScheme = func() *runtime.Scheme {
 }()
 
 // New returns a client that makes at most perSecond requests for built-in resources, and as many for records.
-func New(config *rest.Config, perSecond int) (*Client, error) {
+func New(config *rest.Config, namespace string, perSecond int) (*Client, error) {
 	config = rest.CopyConfig(config)
 	config.QPS = float32(perSecond)
 	config.Burst = 2 * perSecond
@@ -67,27 +51,18 @@ func New(config *rest.Config, perSecond int) (*Client, error) {
 
 	builtIn := rest.CopyConfig(config)
 	builtIn.ContentType = runtime.ContentTypeProtobuf
-	builtIn.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(config.QPS, config.Burst)
 	records := rest.CopyConfig(config)
 	records.APIPath = "/apis"
 	records.GroupVersion = &api.GroupVersion
 	records.ContentType = runtime.ContentTypeJSON
 	records.NegotiatedSerializer = serializer.NewCodecFactory(recordScheme).WithoutConversion()
 
-	var c Client
-	var errs [11]error
-	c.core, errs[0] = coreclient.NewForConfigAndClient(builtIn, transport)
-	c.apps, errs[1] = appsclient.NewForConfigAndClient(builtIn, transport)
-	c.batch, errs[2] = batchclient.NewForConfigAndClient(builtIn, transport)
-	c.coordination, errs[3] = coordinationclient.NewForConfigAndClient(builtIn, transport)
-	c.discovery, errs[4] = discoveryclient.NewForConfigAndClient(builtIn, transport)
-	c.policy, errs[5] = policyclient.NewForConfigAndClient(builtIn, transport)
-	c.authn, errs[6] = authnclient.NewForConfigAndClient(builtIn, transport)
-	c.authz, errs[7] = authzclient.NewForConfigAndClient(builtIn, transport)
-	c.records, errs[8] = rest.RESTClientForConfigAndClient(records, transport)
-	c.metadata, errs[9] = k8smetadata.NewForConfigAndClient(config, transport)
-	c.admission, errs[10] = admissionclient.NewForConfigAndClient(builtIn, transport)
-	return &c, errors.Join(errs[:]...)
+	c := &Client{namespace: namespace}
+	var builtInErr, recordsErr, metadataErr error
+	c.builtIn, builtInErr = kubernetes.NewForConfigAndClient(builtIn, transport)
+	c.records, recordsErr = rest.RESTClientForConfigAndClient(records, transport)
+	c.metadata, metadataErr = k8smetadata.NewForConfigAndClient(config, transport)
+	return c, errors.Join(builtInErr, recordsErr, metadataErr)
 }
 
 // orNil turns "not found" into a nil object.

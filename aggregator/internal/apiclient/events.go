@@ -11,18 +11,18 @@ import (
 
 // CreateEvent stores a new Event.
 func (c *Client) CreateEvent(ctx context.Context, event *corev1.Event) (*corev1.Event, error) {
-	return c.core.Events(event.Namespace).Create(ctx, event, metav1.CreateOptions{})
+	return c.builtIn.CoreV1().Events(event.Namespace).Create(ctx, event, metav1.CreateOptions{})
 }
 
 // PatchEvent counts a repeat in a stored one.
 func (c *Client) PatchEvent(ctx context.Context, event *corev1.Event, patch []byte) (*corev1.Event, error) {
-	return c.core.Events(event.Namespace).Patch(ctx, event.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
+	return c.builtIn.CoreV1().Events(event.Namespace).Patch(ctx, event.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{})
 }
 
 // NodeEvents lists the Events with one reason about the Nodes of one name.
 func (c *Client) NodeEvents(ctx context.Context, node, reason string) ([]corev1.Event, error) {
 	selector := fields.SelectorFromSet(fields.Set{"involvedObject.kind": "Node", "involvedObject.name": node, "reason": reason})
-	list, err := c.core.Events(metav1.NamespaceDefault).List(ctx, metav1.ListOptions{FieldSelector: selector.String()})
+	list, err := c.builtIn.CoreV1().Events(metav1.NamespaceDefault).List(ctx, metav1.ListOptions{FieldSelector: selector.String()})
 	if err != nil {
 		return nil, err
 	}

@@ -16,7 +16,7 @@ import (
 func (c *Client) EnsureTLSSecret(
 	ctx context.Context, namespace, name string, generate func() (certificate, key []byte, err error),
 ) (*corev1.Secret, error) {
-	secrets := c.core.Secrets(namespace)
+	secrets := c.builtIn.CoreV1().Secrets(namespace)
 	secret, err := secrets.Get(ctx, name, metav1.GetOptions{})
 	if !apierrors.IsNotFound(err) {
 		return secret, err
@@ -34,7 +34,7 @@ func (c *Client) EnsureTLSSecret(
 
 // ConfigMapEntry is empty where there is no such ConfigMap or entry.
 func (c *Client) ConfigMapEntry(ctx context.Context, namespace, name, key string) (string, error) {
-	stored, err := orNil(c.core.ConfigMaps(namespace).Get(ctx, name, metav1.GetOptions{}))
+	stored, err := orNil(c.builtIn.CoreV1().ConfigMaps(namespace).Get(ctx, name, metav1.GetOptions{}))
 	if stored == nil {
 		return "", err
 	}
@@ -43,7 +43,7 @@ func (c *Client) ConfigMapEntry(ctx context.Context, namespace, name, key string
 
 // EnsureConfigMap makes a ConfigMap hold one entry. It writes nothing where that is so.
 func (c *Client) EnsureConfigMap(ctx context.Context, namespace, name, key, value string) error {
-	configMaps := c.core.ConfigMaps(namespace)
+	configMaps := c.builtIn.CoreV1().ConfigMaps(namespace)
 	data := map[string]string{key: value}
 	stored, err := configMaps.Get(ctx, name, metav1.GetOptions{})
 	switch {
@@ -57,8 +57,9 @@ func (c *Client) EnsureConfigMap(ctx context.Context, namespace, name, key, valu
 }
 
 // Paused reports whether the ConfigMap that pauses all actions exists. Where that cannot be read, it counts as paused.
-func (c *Client) Paused(ctx context.Context, namespace string) (bool, error) {
-	pause, err := orNil(c.core.ConfigMaps(namespace).Get(ctx, api.PauseConfigMap, metav1.GetOptions{}))
+// It asks each time, so that the switch needs no cache to be current.
+func (c *Client) Paused(ctx context.Context) (bool, error) {
+	pause, err := orNil(c.builtIn.CoreV1().ConfigMaps(c.namespace).Get(ctx, api.PauseConfigMap, metav1.GetOptions{}))
 	if err != nil {
 		return true, fmt.Errorf("look for the ConfigMap %s: %w", api.PauseConfigMap, err)
 	}
@@ -69,7 +70,7 @@ func (c *Client) Paused(ctx context.Context, namespace string) (bool, error) {
 func (c *Client) LeaderLock(namespace, name, identity string) resourcelock.Interface {
 	return &resourcelock.LeaseLock{
 		LeaseMeta:  metav1.ObjectMeta{Namespace: namespace, Name: name},
-		Client:     c.coordination,
+		Client:     c.builtIn.CoordinationV1(),
 		LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
 	}
 }

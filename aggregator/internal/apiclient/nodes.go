@@ -12,12 +12,12 @@ import (
 
 // Node reads a Node.
 func (c *Client) Node(ctx context.Context, name string) (*corev1.Node, error) {
-	return orNil(c.core.Nodes().Get(ctx, name, metav1.GetOptions{}))
+	return orNil(c.builtIn.CoreV1().Nodes().Get(ctx, name, metav1.GetOptions{}))
 }
 
 // NodeLease reads the Lease that a node's kubelet renews.
 func (c *Client) NodeLease(ctx context.Context, node string) (*coordinationv1.Lease, error) {
-	return orNil(c.coordination.Leases(corev1.NamespaceNodeLease).Get(ctx, node, metav1.GetOptions{}))
+	return orNil(c.builtIn.CoordinationV1().Leases(corev1.NamespaceNodeLease).Get(ctx, node, metav1.GetOptions{}))
 }
 
 // Each write below succeeds only if the Node has not changed since it was read.
@@ -43,7 +43,7 @@ func (c *Client) patchNode(ctx context.Context, node *corev1.Node, patch nodePat
 	if err != nil {
 		return nil, err
 	}
-	return c.core.Nodes().Patch(ctx, node.Name, types.MergePatchType, encoded, metav1.PatchOptions{}, subresources...)
+	return c.builtIn.CoreV1().Nodes().Patch(ctx, node.Name, types.MergePatchType, encoded, metav1.PatchOptions{}, subresources...)
 }
 
 // PatchNode adds annotations to a Node and replaces its taints.
@@ -77,7 +77,7 @@ func (c *Client) ReleaseVolumes(ctx context.Context, node *corev1.Node) (*corev1
 
 // DeleteNode deletes a Node.
 func (c *Client) DeleteNode(ctx context.Context, node *corev1.Node) error {
-	return c.core.Nodes().Delete(ctx, node.Name, metav1.DeleteOptions{
+	return c.builtIn.CoreV1().Nodes().Delete(ctx, node.Name, metav1.DeleteOptions{
 		Preconditions: &metav1.Preconditions{UID: &node.UID, ResourceVersion: &node.ResourceVersion},
 	})
 }

@@ -18,7 +18,7 @@ import (
 
 // Pod reads a pod.
 func (c *Client) Pod(ctx context.Context, namespace, name string) (*corev1.Pod, error) {
-	return orNil(c.core.Pods(namespace).Get(ctx, name, metav1.GetOptions{}))
+	return orNil(c.builtIn.CoreV1().Pods(namespace).Get(ctx, name, metav1.GetOptions{}))
 }
 
 // PodsOn lists a node's pods from the API server's cache, in a state no older than a resource version. With an older
@@ -34,7 +34,7 @@ func (c *Client) PodsLabelled(ctx context.Context, namespace, selector string) (
 }
 
 func (c *Client) listPods(ctx context.Context, namespace string, options metav1.ListOptions) ([]*corev1.Pod, error) {
-	list, err := c.core.Pods(namespace).List(ctx, options)
+	list, err := c.builtIn.CoreV1().Pods(namespace).List(ctx, options)
 	if err != nil {
 		return nil, fmt.Errorf("list pods: %w", err)
 	}
@@ -103,7 +103,7 @@ func (c *Client) patchPod(ctx context.Context, pod *corev1.Pod, meta patchMeta, 
 	if err != nil {
 		return err
 	}
-	_, err = c.core.Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
+	_, err = c.builtIn.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.StrategicMergePatchType, patch, metav1.PatchOptions{}, "status")
 	if isInvalid(err, "metadata.uid") { // the name is another pod's by now
 		return apierrors.NewNotFound(corev1.Resource("pods"), pod.Name)
 	}
@@ -117,7 +117,7 @@ func (c *Client) SetPodLabel(ctx context.Context, pod *corev1.Pod, key string, p
 		value = `"true"`
 	}
 	patch := `{"metadata": {"labels": {"` + key + `": ` + value + `}}}`
-	_, err := c.core.Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}, "status")
+	_, err := c.builtIn.CoreV1().Pods(pod.Namespace).Patch(ctx, pod.Name, types.MergePatchType, []byte(patch), metav1.PatchOptions{}, "status")
 	return err
 }
 
@@ -129,7 +129,7 @@ func (c *Client) EvictPod(ctx context.Context, pod *corev1.Pod, graceSeconds *in
 		options.DryRun = []string{metav1.DryRunAll}
 	}
 	eviction := &policyv1.Eviction{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}, DeleteOptions: options}
-	request := c.policy.RESTClient().Post().AbsPath("/api/v1").
+	request := c.builtIn.PolicyV1().RESTClient().Post().AbsPath("/api/v1").
 		Namespace(pod.Namespace).Resource("pods").Name(pod.Name).SubResource("eviction")
 	return request.MaxRetries(0).Body(eviction).Do(ctx).Error()
 }
@@ -138,5 +138,5 @@ func (c *Client) EvictPod(ctx context.Context, pod *corev1.Pod, graceSeconds *in
 func (c *Client) DeletePod(ctx context.Context, pod *corev1.Pod) error {
 	options := metav1.NewDeleteOptions(0)
 	options.Preconditions = metav1.NewUIDPreconditions(string(pod.UID))
-	return IgnoreStale(c.core.Pods(pod.Namespace).Delete(ctx, pod.Name, *options))
+	return IgnoreStale(c.builtIn.CoreV1().Pods(pod.Namespace).Delete(ctx, pod.Name, *options))
 }

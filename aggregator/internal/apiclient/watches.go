@@ -29,13 +29,13 @@ func (c *Client) Watches(eventSelector string) Watches {
 	}
 	selectEvents := func(options *metav1.ListOptions) { options.FieldSelector = eventSelector }
 	return Watches{
-		Pods:        all(c.core.RESTClient(), "pods", ""),
-		Nodes:       all(c.core.RESTClient(), "nodes", ""),
-		NodeLeases:  all(c.coordination.RESTClient(), "leases", corev1.NamespaceNodeLease),
-		Volumes:     all(c.core.RESTClient(), "persistentvolumes", ""),
-		Events:      Watch{cache.NewFilteredListWatchFromClient(c.core.RESTClient(), "events", "", selectEvents)},
-		Jobs:        all(c.batch.RESTClient(), "jobs", ""),
-		ReplicaSets: all(c.apps.RESTClient(), "replicasets", ""),
+		Pods:        all(c.builtIn.CoreV1().RESTClient(), "pods", ""),
+		Nodes:       all(c.builtIn.CoreV1().RESTClient(), "nodes", ""),
+		NodeLeases:  all(c.builtIn.CoordinationV1().RESTClient(), "leases", corev1.NamespaceNodeLease),
+		Volumes:     all(c.builtIn.CoreV1().RESTClient(), "persistentvolumes", ""),
+		Events:      Watch{cache.NewFilteredListWatchFromClient(c.builtIn.CoreV1().RESTClient(), "events", "", selectEvents)},
+		Jobs:        all(c.builtIn.BatchV1().RESTClient(), "jobs", ""),
+		ReplicaSets: all(c.builtIn.AppsV1().RESTClient(), "replicasets", ""),
 		NodeRecords: all(c.records, "nodeepitaphs", ""),
 	}
 }

@@ -21,7 +21,7 @@ type WebhookAddress struct {
 
 // EnsureValidatingWebhook is for a ValidatingWebhookConfiguration.
 func (c *Client) EnsureValidatingWebhook(ctx context.Context, name string, address WebhookAddress) error {
-	configurations := c.admission.ValidatingWebhookConfigurations()
+	configurations := c.builtIn.AdmissionregistrationV1().ValidatingWebhookConfigurations()
 	stored, err := configurations.Get(ctx, name, metav1.GetOptions{})
 	if err != nil || len(stored.Webhooks) == 0 || address.isIn(stored.Webhooks[0].ClientConfig) {
 		return err
@@ -32,7 +32,7 @@ func (c *Client) EnsureValidatingWebhook(ctx context.Context, name string, addre
 
 // EnsureMutatingWebhook is for a MutatingWebhookConfiguration.
 func (c *Client) EnsureMutatingWebhook(ctx context.Context, name string, address WebhookAddress) error {
-	configurations := c.admission.MutatingWebhookConfigurations()
+	configurations := c.builtIn.AdmissionregistrationV1().MutatingWebhookConfigurations()
 	stored, err := configurations.Get(ctx, name, metav1.GetOptions{})
 	if err != nil || len(stored.Webhooks) == 0 || address.isIn(stored.Webhooks[0].ClientConfig) {
 		return err

@@ -11,12 +11,12 @@ import (
 
 // Namespace fails for one that does not exist.
 func (c *Client) Namespace(ctx context.Context, name string) (*corev1.Namespace, error) {
-	return c.core.Namespaces().Get(ctx, name, metav1.GetOptions{})
+	return c.builtIn.CoreV1().Namespaces().Get(ctx, name, metav1.GetOptions{})
 }
 
 // DisruptionBudgets lists those of a namespace.
 func (c *Client) DisruptionBudgets(ctx context.Context, namespace string) ([]policyv1.PodDisruptionBudget, error) {
-	list, err := c.policy.PodDisruptionBudgets(namespace).List(ctx, metav1.ListOptions{})
+	list, err := c.builtIn.PolicyV1().PodDisruptionBudgets(namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -25,7 +25,7 @@ func (c *Client) DisruptionBudgets(ctx context.Context, namespace string) ([]pol
 
 // EndpointSlices lists those of a namespace.
 func (c *Client) EndpointSlices(ctx context.Context, namespace string) ([]discoveryv1.EndpointSlice, error) {
-	list, err := c.discovery.EndpointSlices(namespace).List(ctx, metav1.ListOptions{})
+	list, err := c.builtIn.DiscoveryV1().EndpointSlices(namespace).List(ctx, metav1.ListOptions{})
 	if err != nil {
 		return nil, err
 	}
@@ -36,12 +36,12 @@ func (c *Client) EndpointSlices(ctx context.Context, namespace string) ([]discov
 func (c *Client) ReplicaOwner(ctx context.Context, namespace string, owner *metav1.OwnerReference) (metav1.Object, error) {
 	switch owner.Kind {
 	case "ReplicaSet":
-		return c.apps.ReplicaSets(namespace).Get(ctx, owner.Name, metav1.GetOptions{})
+		return c.builtIn.AppsV1().ReplicaSets(namespace).Get(ctx, owner.Name, metav1.GetOptions{})
 	case "StatefulSet":
-		return c.apps.StatefulSets(namespace).Get(ctx, owner.Name, metav1.GetOptions{})
+		return c.builtIn.AppsV1().StatefulSets(namespace).Get(ctx, owner.Name, metav1.GetOptions{})
 	case "DaemonSet":
-		return c.apps.DaemonSets(namespace).Get(ctx, owner.Name, metav1.GetOptions{})
+		return c.builtIn.AppsV1().DaemonSets(namespace).Get(ctx, owner.Name, metav1.GetOptions{})
 	default:
-		return c.core.ReplicationControllers(namespace).Get(ctx, owner.Name, metav1.GetOptions{})
+		return c.builtIn.CoreV1().ReplicationControllers(namespace).Get(ctx, owner.Name, metav1.GetOptions{})
 	}
 }

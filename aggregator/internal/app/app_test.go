@@ -176,7 +176,7 @@ func TestAPanicThatOnlyTheStandbyHearsReachesItsWatcher(t *testing.T) {
 	connection, err := net.Dial("tcp", c.standby.ports.LastGaspAddress())
 	c.must(err)
 	defer connection.Close()
-	sealer := gaspframe.NewSealer("node", "boot", c.leader.bootKeys("node", "boot").GetSigningKey())
+	sealer := gaspframe.NewSealer("node", "boot", c.leader.issuer.Root().BootKeys("node", "boot").GetSigningKey())
 	_, err = connection.Write(sealer.Append(nil, gaspframe.Panic, 0, 0, []byte("simulated")))
 	c.must(err)
 

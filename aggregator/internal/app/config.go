@@ -3,7 +3,6 @@ package app
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"log/slog"
 	"net/http"
 	"time"
@@ -14,6 +13,7 @@ import (
 
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/fencing"
+	"epitaph.dev/epitaph/aggregator/internal/peers"
 	"epitaph.dev/epitaph/aggregator/internal/remedy"
 	"epitaph.dev/epitaph/aggregator/internal/server"
 	"epitaph.dev/epitaph/aggregator/internal/webhooks"
@@ -49,21 +49,21 @@ type Environment struct {
 type Network interface {
 	Serve(context.Context, server.Handlers) error
 	PeerAddress() string
-	DialPeer(address string, config *tls.Config) (server.Connection, error)
-	DialKubelet(ctx context.Context, address string) error
+	peers.Dialer
+	fencing.KubeletDialer
 }
 
 // clients each have a rate limit of their own. A storm of ordinary deaths or of reconnecting agents then cannot delay
 // a panic, or the leader's Lease.
 type clients struct{ pods, events, reviews, panics, evictions, upkeep *apiclient.Client }
 
-func newClients(config *rest.Config, requests *prometheus.CounterVec) (_ clients, failures error) {
+func newClients(config *rest.Config, namespace string, requests *prometheus.CounterVec) (_ clients, failures error) {
 	client := func(name string, perSecond int) *apiclient.Client {
 		counted := rest.CopyConfig(config)
 		counted.Wrap(func(next http.RoundTripper) http.RoundTripper {
 			return promhttp.InstrumentRoundTripperCounter(requests.MustCurryWith(prometheus.Labels{"lane": name}), next)
 		})
-		c, err := apiclient.New(counted, perSecond)
+		c, err := apiclient.New(counted, namespace, perSecond)
 		failures = cmp.Or(failures, err)
 		return c
 	}

@@ -7,6 +7,7 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/announce"
 	"epitaph.dev/epitaph/aggregator/internal/podrecords"
 	"epitaph.dev/epitaph/aggregator/internal/remedy"
+	"epitaph.dev/epitaph/aggregator/internal/server/auth"
 	"epitaph.dev/epitaph/internal/wire"
 )
 
@@ -100,8 +101,8 @@ func newAnnounceCounters(registry prometheus.Registerer) announce.Counters {
 	return c
 }
 
-// addGauges adds the metrics that are read from the parts, once those exist.
-func (a *Aggregator) addGauges() {
+// addGauges adds the metrics that are read from the parts.
+func (a *Aggregator) addGauges(watchers *auth.Slots) {
 	a.env.Registry.MustRegister(a.sessions)
 	f := metricFactory{promauto.With(a.env.Registry)}
 	f.gauge("epitaph_leader", "Whether this replica leads.", nil, func() int {
@@ -112,10 +113,10 @@ func (a *Aggregator) addGauges() {
 	})
 	f.gauge("epitaph_nodes", "Nodes in the cluster.", nil, a.cache.NodeCount)
 	f.gauge("epitaph_agents_connected", "Agents that have a stream.", nil, a.sessions.Connected)
-	f.gauge("epitaph_watchers", "Streams of the Watch.", nil, a.watchers.Slots.Taken)
+	f.gauge("epitaph_watchers", "Streams of the Watch.", nil, watchers.Taken)
 	f.gauge("epitaph_pods_waiting", "Pods that are due to be looked at.", nil, a.pods.Waiting)
-	f.gauge("epitaph_netconsole_nodes_armed", "Nodes whose agent has registered a netconsole key.", nil, a.lastGasps.Armed)
-	f.gauge("epitaph_panic_budget_left", "On how many more nodes the leader may act now.", nil, a.fencer.Budget.Left)
+	f.gauge("epitaph_netconsole_nodes_armed", "Nodes whose agent has registered a netconsole target.", nil, a.lastGasps.Armed)
+	f.gauge("epitaph_panic_budget_left", "On how many more nodes the leader may act now.", nil, a.fencer.BudgetLeft)
 	for _, state := range []string{wire.Proven, wire.Unproven, wire.Unsupported} {
 		f.gauge("epitaph_netconsole_nodes", "Nodes, by whether their panic would be heard.",
 			prometheus.Labels{"coverage": state}, func() int { return a.sessions.Covered(state) })

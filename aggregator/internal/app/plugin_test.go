@@ -8,7 +8,6 @@ import (
 	"net/http/httptest"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/coder/websocket"
 	"google.golang.org/grpc"
@@ -55,9 +54,10 @@ func TestADrillSaysWhatWouldHappenAndChangesNothing(t *testing.T) {
 		c.api.Unlock()
 		demand(true, api.OutcomeTainted, why, "FailedAndDeleted")
 	}
-	if !c.leader.fencer.Budget.Spend("other", "other", time.Now()) {
+	if c.leader.fencer.BudgetLeft() != 1 {
 		t.Error("a drill has spent the budget")
 	}
+	c.leader.fencer.Recall(&api.NodeEpitaph{Record: api.NodeRecord{NodeName: "other", Acted: new(metav1.Now())}})
 	demand(true, api.OutcomeAnnotated, "budget", "Annotated")
 	c.api.Lock()
 	c.api.Put("configmaps", &corev1.ConfigMap{ObjectMeta: metav1.ObjectMeta{Namespace: "epitaph-system", Name: api.PauseConfigMap}})

@@ -1,18 +1,14 @@
-// Package app wires the aggregator's parts together, and runs them.
 package app
 
 import (
-	"context"
-	"errors"
-	"log/slog"
-	"sync/atomic"
-	"time"
+	"cmp"
 
-	corev1 "k8s.io/api/core/v1"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/util/wait"
+	"google.golang.org/grpc"
 
+	"epitaph.dev/epitaph/aggregator/internal/agents"
 	"epitaph.dev/epitaph/aggregator/internal/announce"
+	"epitaph.dev/epitaph/aggregator/internal/callers"
+	"epitaph.dev/epitaph/aggregator/internal/drill"
 	"epitaph.dev/epitaph/aggregator/internal/election"
 	"epitaph.dev/epitaph/aggregator/internal/fencing"
 	"epitaph.dev/epitaph/aggregator/internal/ingest"
@@ -25,170 +21,172 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/remedy"
 	"epitaph.dev/epitaph/aggregator/internal/retries"
 	"epitaph.dev/epitaph/aggregator/internal/server"
+	"epitaph.dev/epitaph/aggregator/internal/server/auth"
 	"epitaph.dev/epitaph/aggregator/internal/server/certs"
 	"epitaph.dev/epitaph/aggregator/internal/verdict/cause"
 	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	"epitaph.dev/epitaph/aggregator/internal/watch"
 	"epitaph.dev/epitaph/aggregator/internal/webhooks"
-	"epitaph.dev/epitaph/internal/apiretry"
-	"epitaph.dev/epitaph/internal/program"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-// Aggregator is one replica. Its parts are listed in the order in which they are made.
-type Aggregator struct {
-	options Options
-	env     Environment
-	metrics metrics
-	clients clients
-	ready   atomic.Bool
-
-	issuer    *certs.Issuer
-	cache     *kube.Cache
-	election  *election.Election
-	hub       *watch.Hub
-	sessions  *ingest.Sessions
-	lastGasps *lastgasp.Receiver
-
-	announcer *announce.Announcer
-	retries   *retries.Ledger
-	peers     *peers.Peers
-	webhooks  *webhooks.Server
-	fencer    *fencing.Fencer
-	panics    *nodedeath.Panics
-	nodes     *nodedeath.Monitor
-	pods      *podcontroller.Controller
-	remedies  *remedy.Controller
-	watchers  *watch.Service
-
-	// agentsBackBy is set before the pods' controller runs.
-	agentsBackBy time.Time
-}
-
-// New returns an aggregator that has yet to make a request.
-func New(options Options, env Environment) (_ *Aggregator, err error) {
-	a := &Aggregator{options: options, env: env, metrics: newMetrics(env.Registry), hub: watch.NewHub(), sessions: &ingest.Sessions{}}
-	a.hub.Cluster = options.ClusterName
-	a.clients, err = newClients(env.API, a.metrics.requests)
+// addCluster makes the parts that know the cluster, the other replica and the agents.
+func (a *Aggregator) addCluster() (err error) {
+	o := a.options
+	a.clients, err = newClients(a.env.API, o.Namespace, a.metrics.requests)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	a.issuer = &certs.Issuer{
-		Client: a.clients.upkeep, Namespace: options.Namespace, Names: options.Names, Replaced: func() { a.sessions.SendKeys(a.bootKeys) },
-	}
+	a.issuer = &certs.Issuer{Client: a.clients.upkeep, Namespace: o.Namespace, Names: o.Names}
 	a.cache, err = kube.NewCache(a.clients.pods, kube.Options{
-		PodLabels:  options.RecordLabels,
+		PodLabels:  o.RecordLabels,
 		JobLabels:  []string{cause.KueueLabel},
 		PodIndexes: []kube.PodIndex{nodedeath.SilentPods, nodedeath.LostPods, remedy.LoopingPods, remedy.UnevictedPods},
 		KeepEvent:  evidence.IsEvidence,
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
-	a.election, err = election.New(a.clients.upkeep, options.Namespace, options.Names.Of(wire.Service), env.Network.PeerAddress())
+	a.election, err = election.New(a.clients.upkeep, o.Namespace, o.Names.Of(wire.Service), a.env.Network.PeerAddress())
 	if err != nil {
-		return nil, err
+		return err
 	}
-	a.lastGasps = lastgasp.NewReceiver(lastgasp.Cluster{
-		NodesAt: a.cache.NodesAt, Node: a.cache.Node, Keys: a.bootKeys,
-	}, a.metrics.datagrams)
-	a.lastGasps.Delivered = a.sessions.Delivered
-	return a, a.cache.OnNodeChange(a.forgetNode)
-}
-
-// Ready says why the aggregator cannot serve yet, or returns nil.
-func (a *Aggregator) Ready() error {
-	if !a.ready.Load() {
-		return errors.New("waiting for the caches")
-	}
+	a.callers = callers.NewNotes()
+	a.leader = peers.NewLeader(a.election, a.issuer, a.env.Network, a.callers)
+	a.sessions = agents.NewSessions()
+	a.lastGasps = lastgasp.NewReceiver(a.cache, a.issuer, a.sessions.Delivered, a.metrics.datagrams)
 	return nil
 }
 
-// Run does what every replica does: it fills its cache, and listens to the agents and the kernels. The rest waits for
-// the leader's Lease.
-func (a *Aggregator) Run(ctx context.Context) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	// "Already exists" means that the other replica made the authority first.
-	err := apiretry.If(apierrors.IsAlreadyExists, func() error { return a.issuer.Refresh(ctx) })
-	if err != nil {
-		return err
-	}
-	if err := a.cache.Start(ctx); err != nil {
-		return err
-	}
-	a.addControllers()
-	defer a.pods.Close()
-	defer a.peers.Close()
-	handlers := a.handlers()
-	a.addGauges()
-
-	a.ready.Store(true)
-	defer a.ready.Store(false)
-	return program.RunAll(ctx, a.issuer.Run, a.panics.Run, a.hub.Run, a.announcer.Events.Run,
-		func(ctx context.Context) error { return a.env.Network.Serve(ctx, handlers) },
-		func(ctx context.Context) error { return a.election.Run(ctx, a.lead) })
-}
-
-func (a *Aggregator) lead(ctx context.Context) error {
+// addOutputs makes the parts that store verdicts and tell of them.
+func (a *Aggregator) addOutputs() {
 	o := a.options
-	slog.Info("leading", "on-panic", o.Policy.Mode, "remedies", o.Remedies)
-	// The agents come back within their longest pause, and then as fast as a busy API server reviews their tokens.
-	const longestPause, slowReview = 25 * time.Second, 20 * time.Millisecond
-	a.agentsBackBy = time.Now().Add(longestPause + time.Duration(a.cache.NodeCount())*slowReview)
-	podTrimmer := &podrecords.Trimmer{Client: a.clients.events, MaxAge: o.PodRecordAge, MaxCount: o.PodRecords, Lost: a.metrics.lostRecords}
-	nodeTrimmer := &nodedeath.Trimmer{
-		Cache: a.cache, Client: a.clients.events, MaxAge: o.NodeRecordAge, MaxCount: o.NodeRecords, BudgetWindow: o.Budget.Window,
+	a.hub = watch.NewHub(o.ClusterName)
+	a.retries = retries.NewLedger(o.FreeRetries)
+	a.announcer = &announce.Announcer{
+		Cluster:       o.ClusterName,
+		Namespace:     o.Namespace,
+		Deployment:    o.Names.Of(wire.Service),
+		Cache:         a.cache,
+		Labels:        o.RecordLabels,
+		Events:        announce.NewEventWriter(a.clients.events, a.metrics.droppedEvents),
+		Log:           a.env.DeathLog,
+		Hub:           a.hub,
+		NameNeighbors: o.NameNeighbors,
+		Counters:      a.metrics.announced,
 	}
-	return program.RunAll(ctx,
-		a.panics.Lead, a.pods.Run, a.nodes.Run, a.remedies.Run, podTrimmer.Run, nodeTrimmer.Run,
-		a.keepDrainable, a.webhooks.Publish, a.reportPause,
-		func(ctx context.Context) error { return a.retries.Run(ctx, a.clients.pods, o.Namespace) })
-}
-
-func (a *Aggregator) agentSynced(node string) bool {
-	return time.Now().After(a.agentsBackBy) || a.sessions.Synced(node)
-}
-
-func (a *Aggregator) bootKeys(node, bootID string) *epitaphv1.BootKeys {
-	return a.issuer.Root().BootKeys(node, bootID)
-}
-
-func (a *Aggregator) forgetNode(before, now *corev1.Node) {
-	if now == nil {
-		a.sessions.Forget(before.Name)
-		a.lastGasps.Forget(before.Name)
+	a.records = &podrecords.Store{
+		Client: a.clients.pods, Labels: o.RecordLabels, MaxAge: o.PodRecordAge, Refused: a.metrics.refusedRecords,
+		Lost: a.metrics.lostRecords,
+	}
+	if o.LastWords {
+		a.records.LastWords = podrecords.NewLastWordsPolicy()
 	}
 }
 
-// paused asks the API server each time, so that the switch needs no cache to be current.
-func (a *Aggregator) paused(ctx context.Context) (bool, error) {
-	return a.clients.panics.Paused(ctx, a.options.Namespace)
-}
-
-// reportPause keeps the metric current, so that a pause is not forgotten.
-func (a *Aggregator) reportPause(ctx context.Context) error {
-	const interval = 30 * time.Second
-	wait.UntilWithContext(ctx, func(ctx context.Context) {
-		ctx, cancel := context.WithTimeout(ctx, interval)
-		defer cancel()
-		paused, err := a.clients.events.Paused(ctx, a.options.Namespace)
-		switch {
-		case err != nil: // the metric keeps its value
-		case paused:
-			a.metrics.paused.Set(1)
-		default:
-			a.metrics.paused.Set(0)
-		}
-	}, interval)
-	return nil
-}
-
-func (a *Aggregator) dialLeader() (server.Connection, error) {
-	address := a.election.LeaderAddress()
-	if address == "" {
-		return nil, server.ErrNoLeaderAddress
+func (a *Aggregator) addNodeControllers() {
+	a.fencer = fencing.New(fencing.Config{
+		Policy:    a.options.Policy,
+		Budget:    a.options.Budget,
+		Titus:     a.options.Titus,
+		Client:    a.clients.panics,
+		Cache:     a.cache,
+		Agents:    a.sessions,
+		Announcer: a.announcer,
+		Network:   a.env.Network,
+	})
+	a.panics = nodedeath.NewPanics(nodedeath.PanicConfig{
+		Client:     a.clients.panics,
+		Cache:      a.cache,
+		Fencer:     a.fencer,
+		PodRecords: a.records,
+		Announcer:  a.announcer,
+		Retries:    a.retries,
+		Leader:     a.leader,
+		LastGasps:  a.lastGasps,
+		Agents:     a.sessions,
+		Outcomes:   a.metrics.panics,
+		OverBudget: a.metrics.overBudget,
+		Latency:    a.metrics.panicLatency,
+		Stuck:      a.metrics.stuckPanics,
+	})
+	a.nodes = &nodedeath.Monitor{
+		Cache:       a.cache,
+		Client:      a.clients.pods,
+		Announcer:   a.announcer,
+		Agents:      a.sessions,
+		Retries:     a.retries,
+		Callers:     a.callers,
+		SilentNodes: a.metrics.silentNodes,
 	}
-	return a.env.Network.DialPeer(address, a.issuer.PeerConfig())
+}
+
+func (a *Aggregator) addPodControllers() {
+	a.pods = podcontroller.New(podcontroller.Config{
+		Cache:         a.cache,
+		Client:        a.clients.pods,
+		Records:       a.records,
+		Announcer:     a.announcer,
+		Titus:         a.options.Titus,
+		NameNeighbors: a.options.NameNeighbors,
+		Agents:        a.sessions,
+		Retries:       a.retries,
+		Callers:       a.callers,
+		Panics:        a.panics,
+		Latency:       a.metrics.verdictLatency,
+		Hub:           a.hub,
+		Overflows:     a.metrics.dropped.WithLabelValues("overflow"),
+	})
+	a.remedies = remedy.New(remedy.Config{
+		Options:   a.options.Remedies,
+		Titus:     a.options.Titus,
+		Cache:     a.cache,
+		Client:    a.clients.evictions,
+		Announcer: a.announcer,
+		Pods:      a.pods,
+		Agents:    a.sessions,
+	})
+}
+
+// addServices makes what answers on the ports.
+func (a *Aggregator) addServices() {
+	o := a.options
+	a.webhooks = &webhooks.Server{
+		Options: o.Webhooks, Names: o.Names, Client: a.clients.events, Cache: a.cache, Issuer: a.issuer, Leader: a.leader,
+	}
+	reviewer := auth.NewReviewer(a.clients.reviews, o.Namespace, cmp.Or(o.AgentAccount, o.Names.Of(wire.Agent)))
+	watchers := &watch.Service{
+		Hub:      a.hub,
+		Client:   a.clients.reviews,
+		Reviewer: reviewer,
+		Leader:   a.leader,
+		Gaps:     a.metrics.gaps,
+		Slots:    watch.NewSlots(),
+	}
+	streams := &ingest.Service{
+		Reviewer:  reviewer,
+		Sessions:  a.sessions,
+		Cache:     a.cache,
+		Election:  a.election,
+		Pods:      a.pods,
+		Nodes:     a.nodes,
+		LastGasps: a.lastGasps,
+		Issuer:    a.issuer,
+		Announcer: a.announcer,
+		Remedies:  a.remedies,
+		Dropped:   a.metrics.dropped,
+	}
+	drills := drill.New(drill.Config{Reviewer: reviewer, Sessions: a.sessions, Cache: a.cache, Fencer: a.fencer, Leader: a.leader})
+	register := func(to grpc.ServiceRegistrar) {
+		epitaphv1.RegisterAgentServiceServer(to, streams)
+		epitaphv1.RegisterWatchServiceServer(to, watchers)
+		epitaphv1.RegisterNodeServiceServer(to, ingest.NewInspector(reviewer, a.sessions, a.cache))
+		epitaphv1.RegisterDrillServiceServer(to, drills)
+		epitaphv1.RegisterPeerServiceServer(to, &peers.Service{Issuer: a.issuer, Callers: a.callers, Panics: a.panics})
+	}
+	a.handlers = server.Handlers{
+		TLS: a.issuer.TLSConfig(), Register: register, LastGasps: a.lastGasps, Panic: a.panics.Report, Webhooks: a.webhooks,
+	}
+	a.addGauges(watchers.Slots)
 }

@@ -11,12 +11,13 @@ import (
 	"google.golang.org/grpc/status"
 	corev1 "k8s.io/api/core/v1"
 
-	"epitaph.dev/epitaph/aggregator/internal/announce"
+	"epitaph.dev/epitaph/aggregator/internal/agents"
 	"epitaph.dev/epitaph/aggregator/internal/fencing"
-	"epitaph.dev/epitaph/aggregator/internal/ingest"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
+	"epitaph.dev/epitaph/aggregator/internal/peers"
 	"epitaph.dev/epitaph/aggregator/internal/server"
 	"epitaph.dev/epitaph/aggregator/internal/server/auth"
+	"epitaph.dev/epitaph/aggregator/internal/watch"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -30,12 +31,11 @@ const (
 // Config has the parts that a drill asks.
 type Config struct {
 	Reviewer *auth.Reviewer
-	Sessions *ingest.Sessions
+	Sessions *agents.Sessions
 	Cache    *kube.Cache
 	Fencer   *fencing.Fencer
 	// Only the leader knows the budget, so a standby passes the call on.
-	Leads      func() bool
-	DialLeader func() (server.Connection, error)
+	Leader *peers.Leader
 }
 
 // Service implements epitaphv1.DrillServiceServer.
@@ -60,8 +60,8 @@ func (s *Service) Drill(ctx context.Context, request *epitaphv1.DrillRequest) (r
 		return nil, status.Errorf(codes.ResourceExhausted, "%d drills are under way; try again", maxDrills)
 	}
 	defer s.running.Release(1)
-	if !s.Leads() {
-		err = server.Forward(ctx, s.DialLeader, func(ctx context.Context, leader server.Connection) (err error) {
+	if !s.Leader.IsSelf() {
+		err = s.Leader.Forward(ctx, func(ctx context.Context, leader server.Connection) (err error) {
 			response, err = epitaphv1.NewDrillServiceClient(leader).Drill(ctx, request)
 			return err
 		})
@@ -101,24 +101,20 @@ func (s *Service) test(ctx context.Context, node string) *epitaphv1.DrillRespons
 }
 
 func (s *Service) addPlan(ctx context.Context, response *epitaphv1.DrillResponse, node *corev1.Node) error {
-	plan, err := s.Fencer.Plan(ctx, node, true, "")
+	plan, err := s.Fencer.Rehearse(ctx, node)
 	if err != nil {
 		return err
 	}
-	left := s.Fencer.Budget.Left()
-	if plan.Destroys() && left == 0 {
-		plan = fencing.OverBudget
-	}
 	response.Outcome = string(plan.Outcome)
 	response.OutcomeReason = plan.Why
-	response.BudgetLeft = uint32(left)
+	response.BudgetLeft = uint32(s.Fencer.BudgetLeft())
 
 	pods, err := s.Fencer.ListPods(ctx, node.Name)
 	pods = slices.DeleteFunc(pods, wire.Finished)
 	for _, pod := range pods[:min(len(pods), maxPods)] {
 		response.Pods = append(response.Pods, &epitaphv1.DrilledPod{
 			Pod:      &epitaphv1.PodRef{Uid: string(pod.UID), Namespace: pod.Namespace, Name: pod.Name},
-			Workload: announce.Workload(pod.Name, s.Cache.Owner(pod), nil),
+			Workload: watch.Workload(pod.Name, s.Cache.Owner(pod), nil),
 			Action:   plan.ActionOn(pod),
 		})
 	}

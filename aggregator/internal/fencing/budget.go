@@ -4,17 +4,28 @@ import (
 	"maps"
 	"sync"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 )
 
-// Budget bounds how many nodes are fenced in a Window: Percent of the fleet, at least one and at most Max. Each action
+// budget bounds how many nodes are fenced in a Window: Percent of the fleet, at least one and at most Max. Each action
 // is in its record before it begins, and a new leader reads the records first.
-type Budget struct {
+type budget struct {
 	BudgetLimits
-	NodeCount  func() int
-	NodeExists func(node string) bool
+	fleet fleet
 
 	mu    sync.Mutex
 	spent map[string]action // by the record's name
+}
+
+// fleet is the cache of Nodes.
+type fleet interface {
+	NodeCount() int
+	Node(name string) *corev1.Node
+}
+
+func newBudget(limits BudgetLimits, fleet fleet) *budget {
+	return &budget{BudgetLimits: limits, fleet: fleet, spent: map[string]action{}}
 }
 
 // BudgetLimits are what the operator sets.
@@ -28,22 +39,15 @@ type action struct {
 	at   time.Time
 }
 
-// Restore counts an action that an earlier leader has recorded.
-func (b *Budget) Restore(record, node string, at time.Time) {
+// restore counts an action that an earlier leader has recorded.
+func (b *budget) restore(record, node string, at time.Time) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.add(record, action{node, at})
+	b.spent[record] = action{node, at}
 }
 
-func (b *Budget) add(record string, a action) {
-	if b.spent == nil {
-		b.spent = map[string]action{}
-	}
-	b.spent[record] = a
-}
-
-// Spend reports whether there is room to fence a node, and takes it. A record that is counted already needs no more.
-func (b *Budget) Spend(record, node string, now time.Time) bool {
+// spend reports whether there is room to fence a node, and takes it. A record that is counted already needs no more.
+func (b *budget) spend(record, node string, now time.Time) bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	left := b.left(now)
@@ -51,25 +55,25 @@ func (b *Budget) Spend(record, node string, now time.Time) bool {
 	if !counted && left == 0 {
 		return false
 	}
-	b.add(record, action{node, now})
+	b.spent[record] = action{node, now}
 	return true
 }
 
-// Left is how many more nodes may be fenced now.
-func (b *Budget) Left() int {
+// leftNow is how many more nodes may be fenced now.
+func (b *budget) leftNow() int {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return b.left(time.Now())
 }
 
-func (b *Budget) left(now time.Time) int {
+func (b *budget) left(now time.Time) int {
 	maps.DeleteFunc(b.spent, func(_ string, a action) bool { return now.Sub(a.at) >= b.Window })
-	fleet := b.NodeCount()
+	nodes := b.fleet.NodeCount()
 	for _, a := range b.spent {
-		if !b.NodeExists(a.node) { // deleting nodes must not shrink the budget
-			fleet++
+		if b.fleet.Node(a.node) == nil { // deleting nodes must not shrink the budget
+			nodes++
 		}
 	}
-	allowed := min(max(fleet*b.Percent/100, 1), b.Max)
+	allowed := min(max(nodes*b.Percent/100, 1), b.Max)
 	return max(allowed-len(b.spent), 0)
 }

@@ -42,13 +42,6 @@ func SignIn(err error) SignOfLife {
 	return sign
 }
 
-// Agents reaches the nodes' agents over their streams.
-type Agents interface {
-	// Challenge asks for a sign of life, and does not wait.
-	Challenge(node string)
-	AnsweredSince(node string, since time.Time) bool
-}
-
 // Challenge keeps asking a node for a sign of life, from before the first destructive step until after the last.
 // Those steps run under its context, which ends at the first sign, and also when the node's Lease cannot be read:
 // silence means nothing while the API server is away.
@@ -136,7 +129,7 @@ func kubeletAddresses(node *corev1.Node) []string {
 func (ch *Challenge) dial(address string) {
 	ctx, cancel := context.WithTimeout(ch.ctx, dialTimeout)
 	defer cancel()
-	err := ch.fencer.DialKubelet(ctx, address)
+	err := ch.fencer.Network.DialKubelet(ctx, address)
 	switch {
 	case err == nil:
 		ch.cancel(SignOfLife("its kubelet's port accepted a connection"))

@@ -14,6 +14,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"epitaph.dev/epitaph/aggregator/internal/agents"
 	"epitaph.dev/epitaph/aggregator/internal/announce"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
@@ -29,18 +30,32 @@ const (
 	removeTimeout = 3 * time.Second
 )
 
-// Fencer fences dead nodes.
-type Fencer struct {
+// KubeletDialer opens a TCP connection and closes it again.
+type KubeletDialer interface {
+	DialKubelet(ctx context.Context, address string) error
+}
+
+// Config is what a Fencer works with.
+type Config struct {
 	Policy    Policy
-	Budget    *Budget
+	Budget    BudgetLimits
 	Titus     bool
 	Client    *apiclient.Client
 	Cache     *kube.Cache
-	Agents    Agents
+	Agents    *agents.Sessions
 	Announcer *announce.Announcer
-	// DialKubelet opens a TCP connection and closes it again.
-	DialKubelet func(ctx context.Context, address string) error
-	Paused      func(context.Context) (bool, error)
+	Network   KubeletDialer
+}
+
+// Fencer fences dead nodes.
+type Fencer struct {
+	Config
+	budget *budget
+}
+
+// New returns a Fencer with its whole budget.
+func New(config Config) *Fencer {
+	return &Fencer{Config: config, budget: newBudget(config.Budget, config.Cache)}
 }
 
 // Target is a node whose death is recorded.
@@ -60,9 +75,38 @@ type Target struct {
 	keepsPods bool
 }
 
-// Plan says what the policy allows now. life is what the challenge has found, if anything. It spends no budget.
-func (f *Fencer) Plan(ctx context.Context, node *corev1.Node, trusted bool, life SignOfLife) (Plan, error) {
-	paused, err := f.Paused(ctx)
+// Plan says what to do about the death in a record, and spends the budget on a plan that destroys. life is what the
+// challenge has found, if anything.
+func (f *Fencer) Plan(ctx context.Context, record string, node *corev1.Node, trusted bool, life SignOfLife) (Plan, error) {
+	plan, err := f.allowed(ctx, node, trusted, life)
+	if err == nil && plan.Destroys() && !f.budget.spend(record, node.Name, time.Now()) {
+		return OverBudget, nil
+	}
+	return plan, err
+}
+
+// Rehearse says what Plan would, after a proven panic and silence. It spends nothing.
+func (f *Fencer) Rehearse(ctx context.Context, node *corev1.Node) (Plan, error) {
+	plan, err := f.allowed(ctx, node, true, "")
+	if err == nil && plan.Destroys() && f.BudgetLeft() == 0 {
+		return OverBudget, nil
+	}
+	return plan, err
+}
+
+// BudgetLeft is how many more nodes may be fenced now.
+func (f *Fencer) BudgetLeft() int { return f.budget.leftNow() }
+
+// Recall counts what an earlier leader has spent on a record.
+func (f *Fencer) Recall(stored *api.NodeEpitaph) {
+	if acted := stored.Record.Acted; acted != nil {
+		f.budget.restore(stored.Name, stored.Record.NodeName, acted.Time)
+	}
+}
+
+// allowed says what the policy allows now, whatever the budget.
+func (f *Fencer) allowed(ctx context.Context, node *corev1.Node, trusted bool, life SignOfLife) (Plan, error) {
+	paused, err := f.Client.Paused(ctx)
 	if err != nil {
 		return Plan{}, err
 	}
@@ -116,7 +160,7 @@ func (f *Fencer) cordonAndRecheck(ctx context.Context, t *Target, plan Plan) err
 	if err := f.markNode(ctx, t, api.PanickedTaint); err != nil {
 		return err
 	}
-	current, err := f.Plan(ctx, t.Node, t.Trusted, "")
+	current, err := f.allowed(ctx, t.Node, t.Trusted, "")
 	if err != nil {
 		return err
 	}

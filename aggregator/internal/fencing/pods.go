@@ -86,7 +86,7 @@ func (f *Fencer) Sweep(ctx context.Context, t *Target) error {
 	if err != nil {
 		return err
 	}
-	paused, err := f.Paused(ctx)
+	paused, err := f.Client.Paused(ctx)
 	if err != nil || paused {
 		return err
 	}

@@ -100,17 +100,23 @@ func TestWithTaintTouchesOnlyOurs(t *testing.T) {
 	}
 }
 
+type shrinking struct {
+	was     int
+	deleted *int
+}
+
+func (s shrinking) NodeCount() int         { return s.was - *s.deleted }
+func (shrinking) Node(string) *corev1.Node { return nil }
+
 func TestBudget(t *testing.T) {
 	for fleet, want := range map[int]int{3: 1, 19: 1, 20: 2, 100: 10, 5000: 20} {
 		deleted := 0
-		b := Budget{BudgetLimits: BudgetLimits{
-			Percent: 10, Max: 20, Window: time.Minute,
-		}, NodeCount: func() int { return fleet - deleted }, NodeExists: func(string) bool { return false }}
+		b := newBudget(BudgetLimits{Percent: 10, Max: 20, Window: time.Minute}, shrinking{fleet, &deleted})
 		now := time.Unix(0, 0)
-		for b.Spend(fmt.Sprint(deleted), "node", now) {
+		for b.spend(fmt.Sprint(deleted), "node", now) {
 			deleted++
 		}
-		if deleted != want || !b.Spend("0", "node", now) || !b.Spend("later", "node", now.Add(time.Minute)) {
+		if deleted != want || !b.spend("0", "node", now) || !b.spend("later", "node", now.Add(time.Minute)) {
 			t.Errorf("of %d nodes, %d were admitted, want %d", fleet, deleted, want)
 		}
 	}

@@ -3,13 +3,9 @@ package ingest
 import (
 	"google.golang.org/protobuf/reflect/protoreflect"
 
-	"epitaph.dev/epitaph/internal/text"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
-
-// maxNameBytes holds a process's 15 bytes, all escaped.
-const maxNameBytes = 64
 
 // identifier fits UIDs, boot and container IDs, and the names of volumes and signals.
 func identifier(s string) bool {
@@ -27,72 +23,69 @@ func identifier(s string) bool {
 type eventRule struct {
 	// aboutPod demands a pod. An event of any other kind must name none.
 	aboutPod bool
-	// clean escapes and bounds the free text, and reports whether the rest is valid. It is nil for a kind that only the
-	// aggregator may make.
-	clean func(*epitaphv1.Event) bool
+	// valid reports whether all but the free text is. It is nil for a kind that only the aggregator may make.
+	valid func(*epitaphv1.Event) bool
+	// textBytes bounds each of its strings.
+	textBytes int
 }
 
-// eventRules has a row for each kind of event. A test fails for a kind that has none, and for any text field that its
-// row lets through unchecked.
+const nameBytes, fileBytes, lineBytes = 128, wire.MaxFileNameBytes, 512
+
+// eventRules has a row for each kind of event. A test fails for a kind that has none.
 var eventRules = map[protoreflect.Name]eventRule{
-	"container_exit":     {aboutPod: true, clean: func(e *epitaphv1.Event) bool { return cleanExit(e.GetContainerExit()) }},
-	"process_oom":        {aboutPod: true, clean: func(e *epitaphv1.Event) bool { return cleanOOM(e.GetProcessOom()) }},
-	"storage_overrun":    {aboutPod: true, clean: func(e *epitaphv1.Event) bool { return cleanUse(e.GetStorageOverrun()) }},
-	"storage_warning":    {aboutPod: true, clean: func(e *epitaphv1.Event) bool { return cleanUse(e.GetStorageWarning()) }},
-	"memory_warning":     {aboutPod: true, clean: func(e *epitaphv1.Event) bool { return cleanMemoryWarning(e.GetMemoryWarning()) }},
-	"filesystem_warning": {clean: func(e *epitaphv1.Event) bool { return cleanWarning(e.GetFilesystemWarning()) }},
-	"kernel_report":      {clean: func(e *epitaphv1.Event) bool { return cleanKernelReport(e.GetKernelReport()) }},
-	"signal_crossing":    {clean: func(e *epitaphv1.Event) bool { return identifier(e.GetSignalCrossing().GetSignal()) }},
-	"loss":               {clean: func(e *epitaphv1.Event) bool { return identifier(e.GetLoss().GetWhere()) }},
+	"container_exit":     {true, func(e *epitaphv1.Event) bool { return validExit(e.GetContainerExit()) }, nameBytes},
+	"process_oom":        {true, func(e *epitaphv1.Event) bool { return validOOM(e.GetProcessOom()) }, nameBytes},
+	"storage_overrun":    {true, func(e *epitaphv1.Event) bool { return validUse(e.GetStorageOverrun()) }, fileBytes},
+	"storage_warning":    {true, func(e *epitaphv1.Event) bool { return validUse(e.GetStorageWarning()) }, fileBytes},
+	"memory_warning":     {true, func(e *epitaphv1.Event) bool { return identifier(e.GetMemoryWarning().GetContainer()) }, nameBytes},
+	"filesystem_warning": {false, func(e *epitaphv1.Event) bool { return validWarning(e.GetFilesystemWarning()) }, fileBytes},
+	"kernel_report":      {false, func(e *epitaphv1.Event) bool { return identifier(e.GetKernelReport().GetCause()) }, lineBytes},
+	"signal_crossing":    {false, func(e *epitaphv1.Event) bool { return identifier(e.GetSignalCrossing().GetSignal()) }, nameBytes},
+	"loss":               {false, func(e *epitaphv1.Event) bool { return identifier(e.GetLoss().GetWhere()) }, nameBytes},
 	"pod_verdict":        {},
 	"node_verdict":       {},
 	"remedy":             {},
 }
 
-// clean reports whether an agent may send this event, and escapes and bounds its free text.
+// clean reports whether an agent may send this event, and escapes and bounds its text.
 func clean(event *epitaphv1.Event) bool {
 	if event.GetKind() == nil || event.Time != nil && !event.GetTime().IsValid() {
 		return false
 	}
-	rule := eventRules[event.ProtoReflect().WhichOneof(wire.EventKinds).Name()]
-	if rule.clean == nil || !rule.clean(event) {
+	kind := event.ProtoReflect().WhichOneof(wire.EventKinds)
+	rule := eventRules[kind.Name()]
+	if rule.valid == nil || !rule.valid(event) {
 		return false
 	}
+	trimFacts(event.GetContainerExit().GetFacts())
+	wire.CleanStrings(event.ProtoReflect().Get(kind).Message().Interface(), rule.textBytes)
 	if rule.aboutPod {
 		return cleanRef(event.GetPod())
 	}
 	return event.Pod == nil
 }
 
-func cleanExit(exit *epitaphv1.ContainerExit) bool {
-	cleanNames(exit.GetProcess())
-	for _, signal := range []*epitaphv1.Signal{exit.GetFatalSignal(), exit.GetStopSignal()} {
-		cleanNames(signal.GetSender(), signal.GetOomKill().GetVictim())
-	}
-	for _, child := range []*epitaphv1.ChildDeath{exit.GetChildDeath(), exit.GetChildOom(), exit.GetChildCrash()} {
-		cleanNames(child.GetProcess(), child.GetSender(), child.GetOomKill().GetVictim())
-	}
-	cleanFacts(exit.GetFacts())
+func validExit(exit *epitaphv1.ContainerExit) bool {
 	return identifier(exit.GetContainerId()) && optional(exit.GetContainer())
 }
 
-func cleanOOM(oom *epitaphv1.ProcessOOM) bool {
-	cleanNames(oom.GetKill().GetVictim())
+func validOOM(oom *epitaphv1.ProcessOOM) bool {
 	return identifier(oom.GetSource()) && optional(oom.GetContainerId())
 }
 
-func cleanKernelReport(r *epitaphv1.KernelReport) bool {
-	for _, name := range []*string{&r.Function, &r.Module, &r.Task, &r.Signature, &r.Device} {
-		*name = text.Clean(*name, 192)
+// trimFacts bounds their lists, and drops what is the aggregator's own to find. An exit is worth more than its details, so
+// it is never refused for them.
+func trimFacts(facts *epitaphv1.Facts) {
+	const maxSamples, maxFileMounts = 32, 3
+	if facts == nil {
+		return
 	}
-	r.Message = text.Clean(r.GetMessage(), 512)
-	return identifier(r.GetCause())
-}
-
-func cleanNames(processes ...*epitaphv1.Process) {
-	for _, process := range processes {
-		if process != nil {
-			process.Name = text.Clean(process.GetName(), maxNameBytes)
-		}
+	facts.Obstacle = nil
+	facts.Bystander = nil
+	facts.UnhandledSignal = ""
+	if use := facts.GetMemory(); use != nil {
+		use.EarlierImage = ""
+		use.Samples = use.GetSamples()[:min(len(use.GetSamples()), maxSamples)]
+		use.Files = use.GetFiles()[:min(len(use.GetFiles()), maxFileMounts)]
 	}
 }

@@ -3,7 +3,6 @@ package ingest
 import (
 	"slices"
 
-	"epitaph.dev/epitaph/internal/text"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -29,8 +28,7 @@ func cleanRef(ref *epitaphv1.PodRef) bool {
 	return identifier(ref.GetUid())
 }
 
-func cleanUse(use *epitaphv1.StorageUse) bool {
-	use.LargestFile = text.Clean(use.GetLargestFile(), wire.MaxFileNameBytes)
+func validUse(use *epitaphv1.StorageUse) bool {
 	return optional(use.GetVolume()) && optional(use.GetContainer()) && use.GetLimitBytes() > 0 &&
 		amounts(use.GetUsedBytes(), use.GetDeletedOpenBytes(), use.GetLargestFileBytes())
 }
@@ -41,37 +39,33 @@ func every[T any](all []T, ok func(T) bool) bool {
 
 func diskResource(name string) bool { return name == wire.Disk || name == wire.Inodes }
 
-func cleanWarning(w *epitaphv1.FilesystemWarning) bool {
+func validWarning(w *epitaphv1.FilesystemWarning) bool {
 	return identifier(w.GetFilesystem()) &&
 		diskResource(w.GetResource()) &&
 		(w.GetCause() == wire.CauseLevel || w.GetCause() == wire.CauseForecast) &&
 		w.GetCapacity() > 0 && w.GetAvailable() >= 0 &&
-		len(w.GetGrowers()) <= wire.MaxGrowers && every(w.GetGrowers(), cleanGrower) &&
+		len(w.GetGrowers()) <= wire.MaxGrowers && every(w.GetGrowers(), validGrower) &&
 		len(w.GetEvictionOrder()) <= wire.MaxEvictionOrder && every(w.GetEvictionOrder(), cleanRef)
 }
 
-func cleanGrower(grower *epitaphv1.Grower) bool {
-	for _, file := range grower.GetFiles() {
-		file.Name = text.Clean(file.GetName(), wire.MaxFileNameBytes)
-		if !validPlace(file.GetPlace()) {
-			return false
-		}
-	}
-	return cleanRef(grower.GetPod()) && len(grower.GetFiles()) <= wire.MaxGrowingFiles
+func validGrower(grower *epitaphv1.Grower) bool {
+	inAPlace := func(file *epitaphv1.GrowingFile) bool { return validPlace(file.GetPlace()) }
+	return cleanRef(grower.GetPod()) && len(grower.GetFiles()) <= wire.MaxGrowingFiles && every(grower.GetFiles(), inAPlace)
 }
 
 var resources = []string{wire.Memory, wire.Disk, wire.Inodes, wire.PIDs}
 
-// cleanStatus leaves the overruns, which are events, to clean.
+// cleanStatus is clean for a status. Its overruns are events, which are still to be checked as such.
 func cleanStatus(report *epitaphv1.Status) bool {
+	wire.CleanStrings(report, fileBytes)
 	return len(report.GetOverruns()) <= wire.MaxOverruns &&
-		len(report.GetPressures()) <= len(resources) && every(report.GetPressures(), cleanPressure) &&
-		len(report.GetThreats()) <= wire.MaxThreats && every(report.GetThreats(), cleanThreat)
+		len(report.GetPressures()) <= len(resources) && every(report.GetPressures(), validPressure) &&
+		len(report.GetThreats()) <= wire.MaxThreats && every(report.GetThreats(), validThreat)
 }
 
-func cleanPressure(p *epitaphv1.Pressure) bool {
+func validPressure(p *epitaphv1.Pressure) bool {
 	for uid, holding := range p.GetPods() {
-		if !identifier(uid) || !cleanHolding(holding) {
+		if !identifier(uid) || !validHolding(holding) {
 			return false
 		}
 	}
@@ -80,8 +74,8 @@ func cleanPressure(p *epitaphv1.Pressure) bool {
 		len(p.GetPods()) <= wire.MaxPressurePods
 }
 
-func cleanThreat(t *epitaphv1.Threat) bool {
-	if t.GetPodUid() != "" && (!identifier(t.GetPodUid()) || !cleanHolding(t.GetPodHolding())) {
+func validThreat(t *epitaphv1.Threat) bool {
+	if t.GetPodUid() != "" && (!identifier(t.GetPodUid()) || !validHolding(t.GetPodHolding())) {
 		return false
 	}
 	return identifier(t.GetFilesystem()) &&
@@ -91,11 +85,9 @@ func cleanThreat(t *epitaphv1.Threat) bool {
 		amounts(t.GetPodGrowth().GetAmount(), t.GetPodGrowth().GetPerSecond())
 }
 
-func cleanHolding(h *epitaphv1.Holding) bool {
+func validHolding(h *epitaphv1.Holding) bool {
 	if h == nil {
 		return false
 	}
-	h.File = text.Clean(h.GetFile(), wire.MaxFileNameBytes)
-	cleanNames(h.GetHolder())
 	return amounts(h.GetHeld(), h.GetGrew(), h.GetDeletedOpen()) && h.GetRequest() >= 0 && (h.GetPlace() == nil || validPlace(h.GetPlace()))
 }

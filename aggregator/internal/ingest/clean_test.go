@@ -108,7 +108,7 @@ func TestEveryKindOfEventAndEveryTextInItIsChecked(t *testing.T) {
 				event.Pod = &epitaphv1.PodRef{Uid: "uid", Namespace: "namespace", Name: "name"}
 			}
 			fill(event.ProtoReflect().Mutable(kind).Message())
-			if rule.clean != nil {
+			if rule.valid != nil {
 				demandEachTextChecked(t, event, clean)
 			} else if clean(event) {
 				t.Error("an agent may send it")

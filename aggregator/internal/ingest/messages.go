@@ -1,6 +1,7 @@
 package ingest
 
 import (
+	"epitaph.dev/epitaph/aggregator/internal/agents"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/lastgasp"
 	"epitaph.dev/epitaph/aggregator/internal/remedy"
@@ -10,18 +11,18 @@ import (
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-func (s *Service) handle(from *session, request *epitaphv1.ReportRequest) {
-	s.Sessions.noteMessage(from, request.GetAnswer() != nil)
+func (s *Service) handle(from *agents.Session, request *epitaphv1.ReportRequest) {
+	s.Sessions.NoteMessage(from, request.GetAnswer() != nil)
 	switch kind := request.GetKind().(type) {
 	case *epitaphv1.ReportRequest_Heartbeat, *epitaphv1.ReportRequest_Answer:
 	case *epitaphv1.ReportRequest_Event:
 		s.handleSpooled(from, kind.Event)
 	case *epitaphv1.ReportRequest_Findings:
-		from.takeFindings(kind.Findings)
+		from.TakeFindings(kind.Findings)
 	case *epitaphv1.ReportRequest_PreviousBoot:
 		s.handlePreviousBoot(from, kind.PreviousBoot)
 	case *epitaphv1.ReportRequest_Registration:
-		s.register(from, kind.Registration.GetNetconsole(), kind.Registration.GetCoverage())
+		s.register(from, kind.Registration)
 	case *epitaphv1.ReportRequest_Status:
 		s.handleStatus(from, kind.Status)
 	default:
@@ -29,22 +30,22 @@ func (s *Service) handle(from *session, request *epitaphv1.ReportRequest) {
 	}
 }
 
-func (s *Service) handlePreviousBoot(from *session, previous *epitaphv1.PreviousBoot) {
-	if !identifier(previous.GetBootId()) || previous.GetBootId() == from.bootID || !previous.GetEnded().IsValid() {
+func (s *Service) handlePreviousBoot(from *agents.Session, previous *epitaphv1.PreviousBoot) {
+	if !identifier(previous.GetBootId()) || previous.GetBootId() == from.BootID || !previous.GetEnded().IsValid() {
 		s.Dropped.WithLabelValues("malformed").Inc()
 		return
 	}
-	if s.leads() {
+	if s.Election.Leads() {
 		previous.PstoreLog = lastgasp.CleanLog(previous.GetPstoreLog())
 		previous.KdumpLog = lastgasp.CleanLog(previous.GetKdumpLog())
-		s.Rebooted(from.node, previous)
+		s.Nodes.ReportBoot(from.Node, previous)
 	}
 }
 
 // handleSpooled does nothing on a standby. The agent sends its whole spool again to a new leader.
-func (s *Service) handleSpooled(from *session, entry *epitaphv1.SequencedEvent) {
+func (s *Service) handleSpooled(from *agents.Session, entry *epitaphv1.SequencedEvent) {
 	switch {
-	case !s.leads():
+	case !s.Election.Leads():
 	case entry.GetGone() != nil:
 		s.handleTombstone(from, entry.GetSequence(), entry.GetGone())
 	case entry.GetLogTail() != nil:
@@ -55,42 +56,42 @@ func (s *Service) handleSpooled(from *session, entry *epitaphv1.SequencedEvent) 
 }
 
 // handleEvent acknowledges even what it drops, which the agent would otherwise send for ever.
-func (s *Service) handleEvent(from *session, sequence uint64, event *epitaphv1.Event) {
+func (s *Service) handleEvent(from *agents.Session, sequence uint64, event *epitaphv1.Event) {
 	key, ok := s.validate(from, event)
 	if !ok {
-		from.ack(sequence)
+		from.Ack(sequence)
 		return
 	}
-	first := s.Sessions.isNew(from, sequence)
+	first := s.Sessions.IsNew(from, sequence)
 	if first {
 		s.Announcer.AgentEvent(event) // before the verdict that it leads to
 	}
 	switch {
 	case event.GetContainerExit() != nil:
-		s.Pods.AddExit(key, event.GetContainerExit(), event.GetTime().AsTime(), sequence, func() { from.ack(sequence) })
+		s.Pods.AddExit(key, event.GetContainerExit(), event.GetTime().AsTime(), sequence, func() { from.Ack(sequence) })
 		return
 	case event.GetStorageOverrun() != nil:
-		s.Pods.AddOverrunEvent(key, event.GetStorageOverrun(), sequence, func() { from.ack(sequence) })
+		s.Pods.AddOverrunEvent(key, event.GetStorageOverrun(), sequence, func() { from.Ack(sequence) })
 		return
 	case event.GetProcessOom() != nil:
 		oom := evidence.OOM{Time: event.GetTime().AsTime(), ProcessOOM: event.GetProcessOom()}
 		if first {
 			s.Pods.WarnOfOOM(key, oom)
 		}
-		s.Pods.AddOOM(key, oom, sequence, func() { from.ack(sequence) })
+		s.Pods.AddOOM(key, oom, sequence, func() { from.Ack(sequence) })
 		return
 	}
-	from.ack(sequence)
+	from.Ack(sequence)
 }
 
-func (s *Service) handleLogTail(from *session, sequence uint64, tail *epitaphv1.LogTail) {
-	ack := func() { from.ack(sequence) }
+func (s *Service) handleLogTail(from *agents.Session, sequence uint64, tail *epitaphv1.LogTail) {
+	ack := func() { from.Ack(sequence) }
 	if !cleanLogTail(tail) {
 		s.Dropped.WithLabelValues("malformed").Inc()
 		ack()
 		return
 	}
-	s.Pods.AddLogTail(kube.PodKey{Node: from.node, UID: tail.GetPodUid()}, tail, ack)
+	s.Pods.AddLogTail(kube.PodKey{Node: from.Node, UID: tail.GetPodUid()}, tail, ack)
 }
 
 // cleanLogTail bounds, escapes and masks the words again. It reports false for a tail that is of no use.
@@ -103,15 +104,15 @@ func cleanLogTail(tail *epitaphv1.LogTail) bool {
 	return true
 }
 
-func (s *Service) handleTombstone(from *session, sequence uint64, gone *epitaphv1.GonePod) {
-	ack := func() { from.ack(sequence) }
+func (s *Service) handleTombstone(from *agents.Session, sequence uint64, gone *epitaphv1.GonePod) {
+	ack := func() { from.Ack(sequence) }
 	pod, history, err := podstate.ReadTombstone(gone)
 	if err != nil || !identifier(gone.GetUid()) {
 		s.Dropped.WithLabelValues("malformed").Inc()
 		ack()
 		return
 	}
-	if node, exists := s.Cache.NodeOf(pod); pod.Spec.NodeName != from.node || exists && node != from.node {
+	if node, exists := s.Cache.NodeOf(pod); pod.Spec.NodeName != from.Node || exists && node != from.Node {
 		s.Dropped.WithLabelValues("foreign").Inc()
 		ack()
 		return
@@ -119,13 +120,12 @@ func (s *Service) handleTombstone(from *session, sequence uint64, gone *epitaphv
 	s.Pods.AddTombstone(kube.KeyOf(pod), pod, history, ack)
 }
 
-func (s *Service) handleStatus(from *session, report *epitaphv1.Status) {
-	s.register(from, report.GetNetconsole(), report.GetCoverage()) // from an agent that sends no Registration
+func (s *Service) handleStatus(from *agents.Session, report *epitaphv1.Status) {
 	if !cleanStatus(report) {
 		s.Dropped.WithLabelValues("malformed").Inc()
 		return
 	}
-	if !s.leads() {
+	if !s.Election.Leads() {
 		report.Overruns = nil
 		report.Pressures = nil
 		report.Threats = nil
@@ -137,29 +137,29 @@ func (s *Service) handleStatus(from *session, report *epitaphv1.Status) {
 			disks.Overruns = append(disks.Overruns, remedy.Overrun{UID: key.UID, StorageUse: event.GetStorageOverrun()})
 		}
 	}
-	s.Remedies.SetDiskReport(from.node, disks)
+	s.Remedies.SetDiskReport(from.Node, disks)
 	for _, pressure := range report.GetPressures() {
-		s.Pods.AddPressure(from.node, pressure)
+		s.Pods.AddPressure(from.Node, pressure)
 	}
 }
 
 // validate checks an event, and replaces what it says of its node and its pod with what the aggregator knows.
-func (s *Service) validate(from *session, event *epitaphv1.Event) (kube.PodKey, bool) {
+func (s *Service) validate(from *agents.Session, event *epitaphv1.Event) (kube.PodKey, bool) {
 	if !clean(event) {
 		s.Dropped.WithLabelValues("malformed").Inc()
 		return kube.PodKey{}, false
 	}
-	key := kube.PodKey{Node: from.node, UID: event.GetPod().GetUid()}
-	if s.Pods.NamePod(from.node, event.GetPod()) || event.GetNode() != "" && event.GetNode() != from.node {
+	key := kube.PodKey{Node: from.Node, UID: event.GetPod().GetUid()}
+	if s.Pods.NamePod(from.Node, event.GetPod()) || event.GetNode() != "" && event.GetNode() != from.Node {
 		s.Dropped.WithLabelValues("foreign").Inc()
 		return kube.PodKey{}, false
 	}
-	event.Node = from.node
+	event.Node = from.Node
 	for _, ref := range event.GetFilesystemWarning().GetEvictionOrder() {
-		s.Pods.NamePod(from.node, ref)
+		s.Pods.NamePod(from.Node, ref)
 	}
 	for _, grower := range event.GetFilesystemWarning().GetGrowers() {
-		s.Pods.NamePod(from.node, grower.GetPod())
+		s.Pods.NamePod(from.Node, grower.GetPod())
 	}
 	return key, true
 }

@@ -11,12 +11,16 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"epitaph.dev/epitaph/aggregator/internal/agents"
 	"epitaph.dev/epitaph/aggregator/internal/announce"
+	"epitaph.dev/epitaph/aggregator/internal/election"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/lastgasp"
+	"epitaph.dev/epitaph/aggregator/internal/nodedeath"
 	"epitaph.dev/epitaph/aggregator/internal/podcontroller"
 	"epitaph.dev/epitaph/aggregator/internal/remedy"
 	"epitaph.dev/epitaph/aggregator/internal/server/auth"
+	"epitaph.dev/epitaph/aggregator/internal/server/certs"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -32,14 +36,14 @@ type Service struct {
 	epitaphv1.UnimplementedAgentServiceServer
 
 	Reviewer *auth.Reviewer
-	Sessions *Sessions
+	Sessions *agents.Sessions
 	Cache    *kube.Cache
-	// Leading is closed once this aggregator leads. Until then it takes only keys and signs of life.
-	Leading   <-chan struct{}
+	// Until it is won, the service takes only registrations and signs of life.
+	Election  *election.Election
 	Pods      *podcontroller.Controller
-	Rebooted  func(node string, previous *epitaphv1.PreviousBoot)
+	Nodes     *nodedeath.Monitor
 	LastGasps *lastgasp.Receiver
-	Keys      func(node, bootID string) *epitaphv1.BootKeys
+	Issuer    *certs.Issuer
 	Announcer *announce.Announcer
 	Remedies  *remedy.Controller
 	// Dropped counts messages by reason: "malformed" or "foreign".
@@ -75,21 +79,21 @@ func (s *Service) Report(stream stream) error {
 	if err := s.checkHello(node, hello); err != nil {
 		return err
 	}
-	session := s.Sessions.open(node, hello.GetBootId(), hello.GetSpoolId(), arrived)
-	defer s.Sessions.close(session)
-	s.LastGasps.Boot(node, session.bootID)
+	session := s.Sessions.Open(node, hello.GetBootId(), hello.GetSpoolId(), arrived)
+	defer s.Sessions.Close(session)
+	s.LastGasps.Boot(node, session.BootID)
 	go func() { broken <- s.listen(stream, session) }()
 
-	welcome := &epitaphv1.Welcome{Keys: s.Keys(node, session.bootID)}
+	welcome := &epitaphv1.Welcome{Keys: s.Issuer.Root().BootKeys(node, session.BootID)}
 	err = stream.Send(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Welcome{Welcome: welcome}})
-	for leading := s.Leading; err == nil; {
+	for leading := s.Election.Won(); err == nil; {
 		select {
 		case <-leading:
 			leading = nil
 			err = stream.Send(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Lead{Lead: &epitaphv1.Lead{}}})
-		case <-session.wake:
+		case <-session.Wake():
 			err = flush(stream, session)
-		case <-session.replaced:
+		case <-session.Replaced():
 			err = status.Error(codes.Aborted, "the node has a newer stream, or its Node was deleted")
 		case err := <-broken:
 			return err
@@ -106,7 +110,7 @@ func (s *Service) receive(stream stream) (*epitaphv1.ReportRequest, error) {
 	return request, err
 }
 
-func (s *Service) listen(stream stream, from *session) error {
+func (s *Service) listen(stream stream, from *agents.Session) error {
 	pace := rate.NewLimiter(messagesPerSecond, messageBurst)
 	for {
 		request, err := s.receive(stream)
@@ -134,20 +138,11 @@ func (s *Service) checkHello(node string, hello *epitaphv1.Hello) error {
 	return nil
 }
 
-func flush(stream stream, session *session) error {
-	for _, response := range session.outbox() {
+func flush(stream stream, session *agents.Session) error {
+	for _, response := range session.Outbox() {
 		if err := stream.Send(response); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func (s *Service) leads() bool {
-	select {
-	case <-s.Leading:
-		return true
-	default:
-		return false
-	}
 }

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"slices"
 	"strings"
+
+	"epitaph.dev/epitaph/internal/kmsgrecord"
 )
 
 // maxPartials bounds the records of one sender that wait for fragments. A kernel sends one record at a time.
@@ -13,27 +15,32 @@ const maxPartials = 2
 type fragments []*partial
 
 type partial struct {
-	header  string
-	body    []byte // a datagram has no zero bytes, so these mark what is missing
-	missing int
+	priority         kmsgrecord.Priority
+	sequence, micros uint64
+	body             []byte // a datagram has no zero bytes, so these mark what is missing
+	missing          int
 }
 
 // add returns a record's body once it is whole.
 func (f *fragments) add(d datagram) (string, bool) {
-	if d.total == 0 {
-		return d.body, true
+	if d.Total == 0 {
+		return d.Body, true
 	}
-	i := slices.IndexFunc(*f, func(p *partial) bool { return p.header == d.header && len(p.body) == d.total })
+	i := slices.IndexFunc(*f, func(p *partial) bool {
+		return p.sequence == d.Sequence && p.micros == d.Micros && p.priority == d.Priority && len(p.body) == d.Total
+	})
 	if i < 0 {
 		if len(*f) == maxPartials {
 			*f = slices.Delete(*f, 0, 1)
 		}
 		i = len(*f)
-		*f = append(*f, &partial{header: strings.Clone(d.header), body: make([]byte, d.total), missing: d.total})
+		*f = append(*f, &partial{
+			priority: d.Priority, sequence: d.Sequence, micros: d.Micros, body: make([]byte, d.Total), missing: d.Total,
+		})
 	}
 	p := (*f)[i]
-	p.missing -= bytes.Count(p.body[d.offset:d.offset+len(d.body)], []byte{0})
-	copy(p.body[d.offset:], d.body)
+	p.missing -= bytes.Count(p.body[d.Offset:d.Offset+len(d.Body)], []byte{0})
+	copy(p.body[d.Offset:], d.Body)
 	if p.missing > 0 {
 		return "", false
 	}

@@ -1,46 +1,73 @@
 package lastgasp
 
 import (
+	"bytes"
 	"crypto/subtle"
-	"fmt"
 	"net/netip"
-	"slices"
-	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/version"
 
+	"epitaph.dev/epitaph/aggregator/internal/server/certs"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-// Cluster is what lets a proof be checked with no word from the node's agent.
-type Cluster struct {
-	NodesAt func(netip.Addr) []string
+// Nodes is the aggregator's cache of them.
+type Nodes interface {
+	NodesAt(netip.Addr) []string
 	// Node returns nil where there is none.
-	Node func(name string) *corev1.Node
-	Keys func(node, bootID string) *epitaphv1.BootKeys
+	Node(name string) *corev1.Node
+}
+
+// Authority has the secret from which each boot's keys are derived. It can be replaced at any time.
+type Authority interface {
+	Root() certs.Root
+}
+
+// cluster is what lets a proof be checked with no word from the node's agent.
+type cluster struct {
+	Nodes
+	Authority
 }
 
 // reportedBoot is the one in the Node's status.
-func (c *Cluster) reportedBoot(name string) string {
+func (c *cluster) reportedBoot(name string) string {
 	if node := c.Node(name); node != nil {
 		return node.Status.NodeInfo.BootID
 	}
 	return ""
 }
 
-// presumedPort is the derived source port, for a Node whose kernel is too old for userdata. It is zero for any other.
-func (c *Cluster) presumedPort(name, bootID string) uint16 {
+// lacksUserdata holds for a Node whose kernel is known to be too old for it.
+func (c *cluster) lacksUserdata(name string) bool {
 	node := c.Node(name)
-	if node == nil || bootID == "" {
-		return 0
+	if node == nil {
+		return false
 	}
-	var major, minor int
-	_, err := fmt.Sscanf(node.Status.NodeInfo.KernelVersion, "%d.%d", &major, &minor)
-	hasUserdata := major > 6 || major == 6 && minor >= 9
-	if err != nil || hasUserdata {
-		return 0
+	release, err := version.ParseGeneric(node.Status.NodeInfo.KernelVersion)
+	return err == nil && release.LessThan(version.MajorMinor(6, 9))
+}
+
+// deriveKeys brings the sender's keys up to date with the authority. New keys have had no wrong guess.
+func (s *sender) deriveKeys() {
+	root := s.cluster.Root()
+	if s.bootID == "" || bytes.Equal(root, s.root) {
+		return
 	}
-	return uint16(c.Keys(name, bootID).GetSourcePort())
+	s.root = root
+	s.keys = root.BootKeys(s.node, s.bootID)
+	s.portGuessed = false
+}
+
+// port is the one that the kernel sends from, or zero where it sends nothing.
+func (s *sender) port() uint16 {
+	switch {
+	case s.unarmed:
+		return 0
+	case s.portIsSecret:
+		return uint16(s.keys.GetSourcePort())
+	}
+	return uint16(s.keys.GetUserdataPort())
 }
 
 // mayBeIn reports whether the node can be in a boot: the sender's, or a later one that so far only its kubelet has named.
@@ -58,22 +85,22 @@ func (s *sender) confirmBoot(bootID string) {
 	s.bootConfirmed = true
 }
 
-// acceptSecret reports whether a secret from userdata is the registered one, or the one derived for the node's boot.
-// A derived one confirms that boot.
+// acceptSecret reports whether a secret from userdata is that of the node's boot, and then confirms that boot.
 func (s *sender) acceptSecret(secret string) bool {
 	if secret == "" {
 		return false
 	}
-	same := func(known string) bool { return subtle.ConstantTimeCompare([]byte(secret), []byte(known)) == 1 }
-	if same(s.secret) {
-		return true
+	matches := func(keys *epitaphv1.BootKeys) bool {
+		return subtle.ConstantTimeCompare([]byte(secret), []byte(keys.GetSecret())) == 1
 	}
-	for _, bootID := range slices.Compact([]string{s.bootID, s.cluster.reportedBoot(s.node)}) {
-		if s.mayBeIn(bootID) && same(s.cluster.Keys(s.node, bootID).GetSecret()) {
-			s.confirmBoot(bootID)
-			s.secret = strings.Clone(secret)
-			return true
+	bootID := s.bootID
+	if !matches(s.keys) {
+		bootID = s.cluster.reportedBoot(s.node)
+		if bootID == s.bootID || !s.mayBeIn(bootID) || !matches(s.cluster.Root().BootKeys(s.node, bootID)) {
+			return false
 		}
 	}
-	return false
+	s.confirmBoot(bootID)
+	s.portIsSecret = false
+	return true
 }

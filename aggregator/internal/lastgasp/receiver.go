@@ -2,7 +2,6 @@ package lastgasp
 
 import (
 	"errors"
-	"math"
 	"net/netip"
 	"slices"
 	"sync"
@@ -14,18 +13,13 @@ import (
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-// minSecretBytes is what the agent's 128 bits take in base32.
-const minSecretBytes, maxSecretBytes = 26, 200
-
-// ErrForeignAddress refuses a key for another node's address.
+// ErrForeignAddress refuses a target at another node's address.
 var ErrForeignAddress = errors.New("the address belongs to another node")
 
 // Receiver holds one sender for each Node. A datagram from any other address costs no memory.
 type Receiver struct {
-	// Delivered, if set, gets each test that carried its proof. It must not wait.
-	Delivered func(node, token string)
-
-	cluster Cluster
+	cluster   cluster
+	delivered func(node, token string)
 	// No count tells right ports from wrong ones: a pod that can read the metrics could search for the port with it.
 	accepted, malformed, unknown, unsigned prometheus.Counter
 
@@ -35,9 +29,11 @@ type Receiver struct {
 }
 
 // NewReceiver counts datagrams in a vector with one label: "accepted", "malformed", "unknown_sender" or "bad_signature".
-func NewReceiver(cluster Cluster, datagrams *prometheus.CounterVec) *Receiver {
+// It passes each test that carried its proof to delivered, which must not wait.
+func NewReceiver(nodes Nodes, authority Authority, delivered func(node, token string), datagrams *prometheus.CounterVec) *Receiver {
 	return &Receiver{
-		cluster:   cluster,
+		cluster:   cluster{nodes, authority},
+		delivered: delivered,
 		accepted:  datagrams.WithLabelValues("accepted"),
 		malformed: datagrams.WithLabelValues("malformed"),
 		unknown:   datagrams.WithLabelValues("unknown_sender"),
@@ -59,16 +55,11 @@ func (s *Receiver) Boot(node, bootID string) {
 	s.byNode[node].bootConfirmed = true
 }
 
-// Register sets the key of a node's present boot.
-func (s *Receiver) Register(node, bootID string, key *epitaphv1.NetconsoleKey) error {
-	address, err := netip.ParseAddr(key.GetSourceAddress())
+// Register says how netconsole sends in a node's present boot.
+func (s *Receiver) Register(node, bootID string, target *epitaphv1.NetconsoleTarget) error {
+	address, err := netip.ParseAddr(target.GetSourceAddress())
 	if err != nil {
 		return errors.New("the source address is no IP address")
-	}
-	port := key.GetSourcePort()
-	secret := key.GetSecret()
-	if port == 0 || port > math.MaxUint16 || secret != "" && (len(secret) < minSecretBytes || len(secret) > maxSecretBytes) {
-		return errors.New("the port or the secret is out of range")
 	}
 	address = address.Unmap().WithZone("")
 	if owners := s.cluster.NodesAt(address); len(owners) > 0 && !slices.Contains(owners, node) {
@@ -82,10 +73,9 @@ func (s *Receiver) Register(node, bootID string, key *epitaphv1.NetconsoleKey) e
 		return errors.New("the node is in another boot by now")
 	}
 	s.unlist(sender)
-	sender.portGuessed = sender.portGuessed && sender.port == uint16(port)
 	sender.address = address
-	sender.port = uint16(port)
-	sender.secret = secret
+	sender.portIsSecret = !target.GetUserdata()
+	sender.unarmed = false
 	s.byAddress[address] = sender
 	return nil
 }
@@ -95,7 +85,7 @@ func (s *Receiver) Unarmed(node string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if sender := s.byNode[node]; sender != nil && !sender.address.IsValid() {
-		sender.port = 0
+		sender.unarmed = true
 	}
 }
 
@@ -132,7 +122,7 @@ func (s *Receiver) unlist(old *sender) {
 	}
 }
 
-// Armed counts the nodes that have registered a key.
+// Armed counts the nodes that have registered a target.
 func (s *Receiver) Armed() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -178,15 +168,9 @@ func (s *Receiver) Receive(packet []byte, from netip.AddrPort) (Panic, bool) {
 	found, ok := sender.receive(d, from.Port(), len(s.byNode))
 	if token := sender.pendingTest; token != "" {
 		sender.pendingTest = ""
-		s.deliver(sender.node, token)
+		s.delivered(sender.node, token)
 	}
 	return found, ok
-}
-
-func (s *Receiver) deliver(node, token string) {
-	if s.Delivered != nil {
-		s.Delivered(node, token)
-	}
 }
 
 func (s *Receiver) senderAt(address netip.Addr) *sender {

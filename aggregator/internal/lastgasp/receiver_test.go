@@ -8,15 +8,19 @@ import (
 	"testing"
 	"unicode/utf8"
 
+	"epitaph.dev/epitaph/aggregator/internal/server/certs"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-const (
-	secret   = "ABCDEFGHIJKLMNOPQRSTUVWXYZ"
+const gasp = "Kernel panic - not syncing: Fatal exception\n"
+
+var (
+	bootKeys = root.BootKeys("n", "boot")
+	secret   = bootKeys.GetSecret()
 	userdata = " epitaph=" + secret + "\n"
-	port     = 40000
-	gasp     = "Kernel panic - not syncing: Fatal exception\n"
+	// port is the secret without userdata.
+	port, userdataPort = uint16(bootKeys.GetSourcePort()), uint16(bootKeys.GetUserdataPort())
 )
 
 var address = netip.MustParseAddr("192.0.2.1")
@@ -29,7 +33,7 @@ func newSenders(tb testing.TB, secret string) *Receiver {
 }
 
 func register(tb testing.TB, s *Receiver, secret string) {
-	if err := s.Register("n", "boot", &epitaphv1.NetconsoleKey{SourceAddress: address.String(), SourcePort: port, Secret: secret}); err != nil {
+	if err := s.Register("n", "boot", &epitaphv1.NetconsoleTarget{SourceAddress: address.String(), Userdata: secret != ""}); err != nil {
 		tb.Fatal(err)
 	}
 }
@@ -51,6 +55,7 @@ func TestProof(t *testing.T) {
 		"release, caller and sysdata":          {secret, 1, "6.12.1-x,0,5,9,-,caller=T1;" + gasp + " cpu=1\n" + userdata + " msgid=4\n", api.ProofUserdata},
 		"the port":                             {"", port, "0,5,9,-;" + gasp, api.ProofSourcePort},
 		"the port, where it is not the secret": {secret, port, "0,5,9,-;" + gasp, api.ProofNone},
+		"the port of a kernel with userdata":   {secret, userdataPort, "0,5,9,-;" + gasp, api.ProofNone},
 		"a wrong port":                         {"", port + 1, "0,5,9,-;" + gasp, api.ProofNone},
 		"an empty secret":                      {"", port + 1, "0,5,9,-;" + gasp + " epitaph=\n", api.ProofNone},
 		"a prefix of the secret":               {secret, port, "0,5,9,-;" + gasp + " epitaph=ABC\n", api.ProofNone},
@@ -88,7 +93,7 @@ func TestANewBootEndsTheSecret(t *testing.T) {
 	if got := s.send(port, "0,5,9,-;"+gasp+userdata); got != api.ProofNone {
 		t.Errorf("got %q", got)
 	}
-	if err := s.Register("n", "boot", &epitaphv1.NetconsoleKey{SourceAddress: address.String(), SourcePort: port, Secret: secret}); err == nil {
+	if err := s.Register("n", "boot", &epitaphv1.NetconsoleTarget{SourceAddress: address.String(), Userdata: secret != ""}); err == nil {
 		t.Error("the earlier boot registered again")
 	}
 }
@@ -108,11 +113,11 @@ func TestFragmentsInAnyOrderAmongForgeries(t *testing.T) {
 		last := len(pieces) - 1
 		for i, piece := range pieces[:last] {
 			s.send(1, fmt.Sprintf("0,%d,9,-,ncfrag=0/%d;forged", i, len(body)))
-			if got := s.send(port, piece) + s.send(port, piece); got != "" {
+			if got := s.send(userdataPort, piece) + s.send(userdataPort, piece); got != "" {
 				t.Fatalf("a panic after %d of %d fragments", i+1, len(pieces))
 			}
 		}
-		if got := s.send(port, pieces[last]); got != api.ProofUserdata {
+		if got := s.send(userdataPort, pieces[last]); got != api.ProofUserdata {
 			t.Fatalf("got %q from %q", got, pieces)
 		}
 	}
@@ -176,5 +181,23 @@ func BenchmarkReceive(b *testing.B) {
 	b.ReportAllocs()
 	for b.Loop() {
 		s.Receive(packet, from)
+	}
+}
+
+func TestANewAuthorityEndsTheOldKeys(t *testing.T) {
+	for proof, secret := range map[api.Proof]string{api.ProofUserdata: secret, api.ProofSourcePort: ""} {
+		s := newSenders(t, secret)
+		send := func(keys *epitaphv1.BootKeys) api.Proof {
+			if proof == api.ProofUserdata {
+				return s.send(1, "0,5,9,-;"+gasp+" epitaph="+keys.GetSecret()+"\n")
+			}
+			return s.send(uint16(keys.GetSourcePort()), "0,5,9,-;"+gasp)
+		}
+		before := send(bootKeys)
+		replaced := certs.Root("another secret")
+		s.cluster.Authority = fixedRoot(replaced)
+		if now, old := send(replaced.BootKeys("n", "boot")), send(bootKeys); before != proof || now != proof || old != api.ProofNone {
+			t.Errorf("got %q, and then %q for the new keys and %q for the old", before, now, old)
+		}
 	}
 }

@@ -6,10 +6,13 @@ import (
 	"regexp"
 	"strings"
 
+	"epitaph.dev/epitaph/aggregator/internal/server/certs"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/kernellog"
+	"epitaph.dev/epitaph/internal/kmsgrecord"
 	"epitaph.dev/epitaph/internal/text"
 	"epitaph.dev/epitaph/internal/wire"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 const (
@@ -54,15 +57,20 @@ func (p Panic) Weight() int {
 
 // sender is one boot of one node. It holds at most about 210 KiB, and next to nothing while the node is quiet.
 type sender struct {
-	cluster      *Cluster
+	cluster      *cluster
 	node, bootID string
 	// earlierBoot is an earlier boot, which the Node may still show.
 	earlierBoot string
 	// bootConfirmed says that the node's agent, or a proof, has given the boot. Otherwise it is only the Node's.
 	bootConfirmed bool
 	address       netip.Addr // invalid until the agent has registered
-	port          uint16     // zero where none is registered or presumed
-	secret        string
+	// keys are derived from root. They are nil while the boot is unknown.
+	keys *epitaphv1.BootKeys
+	root certs.Root
+	// portIsSecret is for a kernel without userdata. Until the agent has registered, the kernel's version decides.
+	portIsSecret bool
+	// unarmed says that the node has no netconsole.
+	unarmed bool
 	// portGuessed is set once a panic line or an oops has come from the wrong port. A port has only 16 bits, so one guess is all
 	// that anyone gets.
 	portGuessed bool
@@ -71,7 +79,7 @@ type sender struct {
 	// pendingTest is the token of a test line that has yet to be confirmed to the agent.
 	pendingTest string
 
-	// What comes from the registered port is kept apart, so that a flood from other ports cannot push it out.
+	// What comes from the kernel's port is kept apart, so that a flood from other ports cannot push it out.
 	fragments, strayFragments fragments
 	lines                     lines
 	proven, unproven          tail
@@ -80,19 +88,22 @@ type sender struct {
 	relayed string
 }
 
-func newSender(cluster *Cluster, node, bootID string) *sender {
-	return &sender{
-		cluster: cluster, node: node, bootID: bootID, port: cluster.presumedPort(node, bootID),
+func newSender(cluster *cluster, node, bootID string) *sender {
+	s := &sender{
+		cluster: cluster, node: node, bootID: bootID, portIsSecret: cluster.lacksUserdata(node),
 		proven: tail{limit: provenLogBytes}, unproven: tail{limit: unprovenLogBytes},
 	}
+	s.deriveKeys()
+	return s
 }
 
 // receive logs a datagram, and returns the panic that it completes, if any.
 func (s *sender) receive(d datagram, port uint16, senders int) (Panic, bool) {
+	s.deriveKeys()
 	if !d.extended {
-		return s.receiveBasic(d.body)
+		return s.receiveBasic(d.Body)
 	}
-	rightPort := s.port != 0 && port == s.port
+	rightPort := s.port() != 0 && port == s.port()
 	assembly := &s.strayFragments
 	if rightPort {
 		assembly = &s.fragments
@@ -107,7 +118,7 @@ func (s *sender) receive(d datagram, port uint16, senders int) (Panic, bool) {
 	switch {
 	case s.acceptSecret(secret):
 		proof, log = api.ProofUserdata, &s.proven
-	case s.secret == "" && rightPort && !s.portGuessed:
+	case s.portIsSecret && rightPort && !s.portGuessed:
 		proof, log = api.ProofSourcePort, &s.proven
 	}
 	if token, isTest := strings.CutPrefix(line, wire.TestLine); isTest {
@@ -116,7 +127,7 @@ func (s *sender) receive(d datagram, port uint16, senders int) (Panic, bool) {
 		}
 		return Panic{}, false
 	}
-	byKernel := d.byKernel()
+	byKernel := d.Priority.ByKernel()
 	message, isPanic := panicMessage(line)
 	isOops := byKernel && !isPanic && kernellog.BeginsOops(line)
 	s.dying = s.dying || proof != api.ProofNone && (isOops || isPanic && byKernel)
@@ -126,10 +137,10 @@ func (s *sender) receive(d datagram, port uint16, senders int) (Panic, bool) {
 		s.proven.setLimit(min(max(fleetLogBytes/senders, unprovenLogBytes), provenLogBytes))
 	}
 	log.add(d.appendStamp(make([]byte, 0, 40)), s.redact(line, maxLineBytes))
-	if !isOops && (!isPanic || d.priority != 0) {
+	if !isOops && (!isPanic || d.Priority != 0) {
 		return Panic{}, false
 	}
-	s.portGuessed = s.portGuessed || s.port != 0 && !rightPort
+	s.portGuessed = s.portGuessed || s.port() != 0 && !rightPort
 	message = strings.Clone(s.redact(message, MaxMessageBytes))
 	return Panic{s.node, s.bootID, proof, message, isOops}, !isOops || proof != api.ProofNone
 }
@@ -137,7 +148,7 @@ func (s *sender) receive(d datagram, port uint16, senders int) (Panic, bool) {
 func (s *sender) receiveBasic(body string) (found Panic, ok bool) {
 	for _, line := range s.lines.add(body) {
 		s.unproven.add(nil, s.redact(line, maxLineBytes))
-		if !strings.Contains(line, kernellog.PanicPrefix) {
+		if !strings.Contains(line, kmsgrecord.PanicPrefix) {
 			continue
 		}
 		if message, isPanic := panicMessage(basicPrefix.ReplaceAllString(line, "")); isPanic {
@@ -156,7 +167,7 @@ func (s *sender) provenLog() string {
 	}
 	logs := []string{string(s.proven.kept()), signed, s.relayed}
 	for _, log := range logs {
-		if strings.Contains(log, kernellog.PanicPrefix) {
+		if strings.Contains(log, kmsgrecord.PanicPrefix) {
 			return log
 		}
 	}
@@ -179,8 +190,8 @@ func (s *sender) redact(line string, limit int) string {
 	if strings.Contains(line, "local port ") {
 		line = portLine.ReplaceAllString(line, "local port [redacted]")
 	}
-	if s.secret != "" {
-		line = strings.ReplaceAll(line, s.secret, "[redacted]")
+	if secret := s.keys.GetSecret(); secret != "" {
+		line = strings.ReplaceAll(line, secret, "[redacted]")
 	}
 	return text.Clean(line, limit)
 }

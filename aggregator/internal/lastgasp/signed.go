@@ -28,7 +28,7 @@ func (s *Receiver) receiveFrame(packet []byte) (found Panic, valid bool) {
 		return Panic{}, false
 	}
 	sender := s.senderOf(claimed.Node)
-	frame, err := gaspframe.Open(packet, s.cluster.Keys(claimed.Node, claimed.BootID).GetSigningKey())
+	frame, err := gaspframe.Open(packet, s.cluster.Root().BootKeys(claimed.Node, claimed.BootID).GetSigningKey())
 	if err != nil || !sender.mayBeIn(frame.BootID) {
 		s.unsigned.Inc()
 		return Panic{}, false
@@ -37,7 +37,7 @@ func (s *Receiver) receiveFrame(packet []byte) (found Panic, valid bool) {
 	sender.confirmBoot(frame.BootID)
 	switch gasp := &sender.signed; frame.Kind {
 	case gaspframe.Test:
-		s.deliver(sender.node, text.Clean(string(frame.Text), maxTokenBytes))
+		s.delivered(sender.node, text.Clean(string(frame.Text), maxTokenBytes))
 	case gaspframe.Log:
 		gasp.addPiece(frame)
 	case gaspframe.Panic:
@@ -87,8 +87,8 @@ func (s *sender) signedLog() (log string, complete bool) {
 	records, complete := s.signed.records()
 	kept := tail{limit: provenLogBytes}
 	for line := range strings.Lines(string(records)) {
-		if d, err := parse(line[:min(len(line)-1, maxDatagramBytes)]); err == nil && d.extended && !isTestLine(d.body) {
-			kept.add(d.appendStamp(nil), s.redact(d.body, maxLineBytes))
+		if d, err := parse(line[:min(len(line)-1, maxDatagramBytes)]); err == nil && d.extended && !isTestLine(d.Body) {
+			kept.add(d.appendStamp(nil), s.redact(d.Body, maxLineBytes))
 		}
 	}
 	return string(kept.kept()), complete

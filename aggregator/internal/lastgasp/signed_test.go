@@ -27,12 +27,18 @@ var root = certs.Root("the secret of the aggregators in these tests")
 // freshSenders know of the Node "n" only what its status says.
 func freshSenders(bootID, kernel string) (*Receiver, *corev1.NodeSystemInfo) {
 	node := &corev1.Node{Status: corev1.NodeStatus{NodeInfo: corev1.NodeSystemInfo{BootID: bootID, KernelVersion: kernel}}}
-	return NewReceiver(Cluster{
-		NodesAt: func(at netip.Addr) []string { return map[netip.Addr][]string{address: {"n"}}[at] },
-		Node:    func(name string) *corev1.Node { return map[string]*corev1.Node{"n": node}[name] },
-		Keys:    root.BootKeys,
-	}, prometheus.NewCounterVec(prometheus.CounterOpts{Name: "datagrams"}, []string{"result"})), &node.Status.NodeInfo
+	datagrams := prometheus.NewCounterVec(prometheus.CounterOpts{Name: "datagrams"}, []string{"result"})
+	return NewReceiver(oneNode{node}, fixedRoot(root), func(string, string) {}, datagrams), &node.Status.NodeInfo
 }
+
+type oneNode struct{ node *corev1.Node }
+
+func (o oneNode) NodesAt(at netip.Addr) []string { return map[netip.Addr][]string{address: {"n"}}[at] }
+func (o oneNode) Node(name string) *corev1.Node  { return map[string]*corev1.Node{"n": o.node}[name] }
+
+type fixedRoot certs.Root
+
+func (f fixedRoot) Root() certs.Root { return certs.Root(f) }
 
 func sealerOf(node, bootID string) *gaspframe.Sealer {
 	return gaspframe.NewSealer(node, bootID, root.BootKeys(node, bootID).GetSigningKey())
@@ -75,7 +81,7 @@ func TestProofWithNoWordFromTheAgent(t *testing.T) {
 	}
 }
 
-// signedInClear is a frame as agents sent them before frames were sealed.
+// signedInClear is a frame from an agent of 377a3b1, as an upgrade meets them.
 func signedInClear(kind gaspframe.Kind, text string) string {
 	body := string([]byte{byte(kind), 0, 1}) + "\x01n\x04boot" + text
 	frame := binary.BigEndian.AppendUint16([]byte("\x00EG1"), uint16(6+len(body)+sha256.Size))
@@ -88,7 +94,7 @@ func signedInClear(kind gaspframe.Kind, text string) string {
 // It comes from the node's address and netconsole's port, where a line of text would prove a panic.
 func TestAnOlderAgentsFrameIsNeitherAPanicNorATest(t *testing.T) {
 	s, _ := freshSenders("boot", "6.1.0")
-	s.Delivered = func(_, token string) { t.Errorf("confirmed %q", token) }
+	s.delivered = func(_, token string) { t.Errorf("confirmed %q", token) }
 	port := uint16(root.BootKeys("n", "boot").GetSourcePort())
 	for _, frame := range []string{
 		signedInClear(gaspframe.Test, "1 0 udp"),
@@ -109,9 +115,9 @@ func TestAnOlderAgentsFrameIsNeitherAPanicNorATest(t *testing.T) {
 func TestAPresumedPortGetsOneGuessAtMost(t *testing.T) {
 	derivedPort := uint16(root.BootKeys("n", "boot").GetSourcePort())
 	for name, before := range map[string]func(*Receiver){
-		"a wrong guess":       func(s *Receiver) { s.send(derivedPort+1, "0,5,9,-;"+gasp) },
-		"no netconsole":       func(s *Receiver) { s.Boot("n", "boot"); s.Unarmed("n") },
-		"a registered secret": func(s *Receiver) { s.Boot("n", "boot"); register(t, s, secret) },
+		"a wrong guess": func(s *Receiver) { s.send(derivedPort+1, "0,5,9,-;"+gasp) },
+		"no netconsole": func(s *Receiver) { s.Boot("n", "boot"); s.Unarmed("n") },
+		"userdata":      func(s *Receiver) { s.Boot("n", "boot"); register(t, s, secret) },
 	} {
 		s, _ := freshSenders("boot", "6.1.0")
 		before(s)

@@ -43,7 +43,7 @@ func TestAFloodHidesNoOtherNodesLastGasp(t *testing.T) {
 	}
 
 	s := newSenders(t, secret)
-	if err := s.Register("n", "boot", &epitaphv1.NetconsoleKey{SourceAddress: "127.0.0.3", SourcePort: port, Secret: secret}); err != nil {
+	if err := s.Register("n", "boot", &epitaphv1.NetconsoleTarget{SourceAddress: "127.0.0.3", Userdata: true}); err != nil {
 		t.Fatal(err)
 	}
 	ctx, stop := context.WithCancel(t.Context())

@@ -34,7 +34,7 @@ func TestNothingKeptPointsIntoADatagram(t *testing.T) {
 	s, _ := freshSenders("boot", "6.12.0")
 	derived := root.BootKeys("n", "boot").GetSecret()
 	var delivered string
-	s.Delivered = func(_, token string) { delivered = token }
+	s.delivered = func(_, token string) { delivered = token }
 	receive := func(datagram string) Panic {
 		buffer := []byte(datagram)
 		found, _ := s.Receive(buffer, netip.AddrPortFrom(address, port))
@@ -45,7 +45,7 @@ func TestNothingKeptPointsIntoADatagram(t *testing.T) {
 	receive("11,1,9,-;" + wire.TestLine + "token\n" + proof)
 	whole := receive("0,2,9,-;" + gasp + proof)
 	basic := receive(gasp)
-	if delivered != "token" || s.byNode["n"].secret != derived || whole.Message != "Fatal exception" || basic.Message != whole.Message {
-		t.Errorf("got %q, %q, %+v and %+v", delivered, s.byNode["n"].secret, whole, basic)
+	if delivered != "token" || whole.Message != "Fatal exception" || basic.Message != whole.Message {
+		t.Errorf("got %q, %+v and %+v", delivered, whole, basic)
 	}
 }

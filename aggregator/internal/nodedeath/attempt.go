@@ -182,12 +182,9 @@ func (a *attempt) act(ctx context.Context) error {
 	if err := a.rereadNode(ctx); err != nil {
 		return err
 	}
-	plan, err := a.Fencer.Plan(ctx, a.node, a.trusted(), a.life)
+	plan, err := a.Fencer.Plan(ctx, a.recordName(), a.node, a.trusted(), a.life)
 	if err != nil {
 		return err
-	}
-	if plan.Destroys() && !a.Fencer.Budget.Spend(a.recordName(), a.gasp.Node, time.Now()) {
-		plan = fencing.OverBudget
 	}
 	firstAction := a.stored == nil || a.stored.Record.Acted == nil
 	if err := a.record(ctx, pods, plan); err != nil {
@@ -238,7 +235,7 @@ func (a *attempt) fence(ctx context.Context, plan fencing.Plan, pods []*corev1.P
 	if a.life == "" {
 		return err
 	}
-	plan, err = a.Fencer.Plan(ctx, target.Node, a.trusted(), a.life)
+	plan, err = a.Fencer.Plan(ctx, a.recordName(), target.Node, a.trusted(), a.life)
 	if err != nil {
 		return err
 	}

@@ -84,7 +84,7 @@ func (a *attempt) describe(r *api.NodeRecord, pods []*corev1.Pod) {
 		r.ReasonCode = api.NodeKernelPanic
 	}
 	r.Reason = wording.Node(r)
-	setLog(r, a.KernelLog(a.gasp.Panic))
+	setLog(r, a.LastGasps.Log(a.gasp.Panic))
 	if bootOf(a.node) == a.gasp.BootID { // otherwise the pods are a later boot's
 		r.Time = metav1.NewTime(a.gasp.arrived)
 		setPods(r, a.Cache, pods, evidence.UnfinishedAt(a.gasp.arrived))
@@ -110,7 +110,7 @@ func (a *attempt) finish(ctx context.Context, plan fencing.Plan) error {
 	record.Record.Outcome = plan.Outcome
 	record.Record.OutcomeReason = plan.Why
 	a.writeDenials(&record.Record)
-	if log := a.KernelLog(a.gasp.Panic); log != "" { // more may have come since
+	if log := a.LastGasps.Log(a.gasp.Panic); log != "" { // more may have come since
 		setLog(&record.Record, log)
 	}
 	if err := a.store(ctx, record); err != nil {

@@ -56,7 +56,7 @@ func (m *Monitor) observeLease(n *nodeState, now time.Time) {
 	}
 	quiet := time.Since(n.lastRenewal)
 	overdue := quiet > kube.RenewalTimeout(lease)
-	n.silent = overdue && quiet < downFor && m.StreamingBoot(n.Name) == ""
+	n.silent = overdue && quiet < downFor && m.Agents.StreamingBoot(n.Name) == ""
 	if overdue {
 		n.steadySince = time.Time{}
 	}
@@ -86,5 +86,5 @@ func (m *Monitor) aliveIn(node, boot string, since time.Time) bool {
 	if n == nil || n.steadySince.IsZero() || !n.renewalBefore.After(since) || bootOf(n.Node) != boot {
 		return false
 	}
-	return m.StreamingBoot(node) == boot || time.Since(n.steadySince) > steadyFor
+	return m.Agents.StreamingBoot(node) == boot || time.Since(n.steadySince) > steadyFor
 }

@@ -5,12 +5,14 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+
+	"epitaph.dev/epitaph/aggregator/internal/agents"
 )
 
 func TestANewLeadersFirstLookIsNoRenewal(t *testing.T) {
 	died := time.Now()
 	n := &nodeState{Node: &corev1.Node{}}
-	m := &Monitor{nodes: map[string]*nodeState{"n": n}, StreamingBoot: func(string) string { return "" }}
+	m := &Monitor{nodes: map[string]*nodeState{"n": n}, Agents: agents.NewSessions()}
 	for i, want := range []bool{false, false, true} {
 		at := died.Add(time.Duration(i+1) * time.Second)
 		n.noteRenewal(at, at)

@@ -12,6 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"epitaph.dev/epitaph/aggregator/internal/agents"
 	"epitaph.dev/epitaph/aggregator/internal/announce"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/callers"
@@ -29,15 +30,13 @@ const (
 // Monitor follows the nodes that die without a last gasp, and those that come back. It destroys nothing. It looks at
 // every node each second, and holds a few words for each.
 type Monitor struct {
-	Cache     *kube.Cache
-	Client    *apiclient.Client
-	Announcer *announce.Announcer
-	Retries   *retries.Ledger
-	Callers   *callers.Notes
-	// StreamingBoot returns the boot ID of a node whose agent's stream works, or nothing.
-	StreamingBoot func(node string) string
-	Paused        func(context.Context) (bool, error)
-	SilentNodes   prometheus.Gauge
+	Cache       *kube.Cache
+	Client      *apiclient.Client
+	Announcer   *announce.Announcer
+	Retries     *retries.Ledger
+	Callers     *callers.Notes
+	Agents      *agents.Sessions
+	SilentNodes prometheus.Gauge
 
 	mu sync.Mutex
 	// endings are the boots that have yet to be recorded, by the record's name.

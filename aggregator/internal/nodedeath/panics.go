@@ -10,15 +10,17 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/semaphore"
 
+	"epitaph.dev/epitaph/aggregator/internal/agents"
 	"epitaph.dev/epitaph/aggregator/internal/announce"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/fencing"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/lastgasp"
+	"epitaph.dev/epitaph/aggregator/internal/peers"
 	"epitaph.dev/epitaph/aggregator/internal/podrecords"
 	"epitaph.dev/epitaph/aggregator/internal/retries"
+	"epitaph.dev/epitaph/internal/timers"
 	"epitaph.dev/epitaph/internal/watchdog"
-	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 const (
@@ -28,8 +30,7 @@ const (
 	// maxWaitingBoots bounds a node's lines that wait.
 	maxWaitingBoots = 4
 	// unprovenPause spaces the challenges that a stream of forged lines causes for one node.
-	unprovenPause      = 5 * time.Second
-	minRetry, maxRetry = 250 * time.Millisecond, 30 * time.Second
+	unprovenPause = 5 * time.Second
 	// priorityFor is how long other verdicts leave the API server to a panic. A node gets that once, when the budget is
 	// spent on it, so a sequence that keeps failing cannot starve them.
 	priorityFor = 2 * time.Second
@@ -45,12 +46,9 @@ type PanicConfig struct {
 	PodRecords *podrecords.Store
 	Announcer  *announce.Announcer
 	Retries    *retries.Ledger
-	// SendToLeader relays a last gasp, and KeepLog takes the log that came with a relayed one.
-	SendToLeader func(context.Context, *epitaphv1.RelayRequest) error
-	KeepLog      func(p lastgasp.Panic, log string)
-	// StreamingBoot returns the boot ID of a node whose agent's stream works, or nothing.
-	StreamingBoot func(node string) string
-	KernelLog     func(lastgasp.Panic) string
+	Leader     *peers.Leader
+	LastGasps  *lastgasp.Receiver
+	Agents     *agents.Sessions
 	// Outcomes counts panic lines by what came of them: a record's outcome, or "Dismissed".
 	Outcomes *prometheus.CounterVec
 	// OverBudget counts those that the budget left no room for.
@@ -119,7 +117,7 @@ func NewPanics(config PanicConfig) *Panics {
 func (c *Panics) Report(p lastgasp.Panic) { c.reportAt(p, time.Now()) }
 
 func (c *Panics) reportAt(p lastgasp.Panic, arrived time.Time) {
-	c.add(gasp{Panic: p, arrived: arrived, streamWorked: c.StreamingBoot(p.Node) != ""})
+	c.add(gasp{Panic: p, arrived: arrived, streamWorked: c.Agents.StreamingBoot(p.Node) != ""})
 }
 
 // UrgentUntil is when writes that can wait may go on. It is in the past unless a panicked node's pods are being failed.
@@ -244,7 +242,8 @@ func (c *Panics) handle(ctx context.Context, g gasp) {
 }
 
 func retryForever(ctx context.Context, log *slog.Logger, warning string, try func(context.Context) error) {
-	for pause := minRetry; ; pause = min(2*pause, maxRetry) {
+	backoff := timers.Backoff{First: 250 * time.Millisecond, Longest: 30 * time.Second}
+	for pause := backoff.First; ; pause = backoff.After(pause) {
 		err := try(ctx)
 		if err == nil || ctx.Err() != nil {
 			return

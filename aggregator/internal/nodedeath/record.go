@@ -19,6 +19,7 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/kernellog"
+	"epitaph.dev/epitaph/internal/kmsgrecord"
 	"epitaph.dev/epitaph/internal/text"
 )
 
@@ -54,9 +55,9 @@ func bootOf(node *corev1.Node) string { return node.Status.NodeInfo.BootID }
 func setLog(r *api.NodeRecord, log string) {
 	report := kernellog.Of(log)
 	if r.Inferred { // a panic line makes the report that of the last oops, and not of one that the kernel survived
-		report = kernellog.Of(log + "\n" + kernellog.PanicPrefix + "Fatal exception")
+		report = kernellog.Of(log + "\n" + kmsgrecord.PanicPrefix + "Fatal exception")
 	} else if !report.Panic { // the log has lost the line
-		report = kernellog.Of(log + "\n" + kernellog.PanicPrefix + r.Message)
+		report = kernellog.Of(log + "\n" + kmsgrecord.PanicPrefix + r.Message)
 	}
 	r.KernelLog = log
 	r.KernelRelease = cmp.Or(r.KernelRelease, report.Release)

@@ -45,12 +45,12 @@ func (c *Panics) startRelay(ctx context.Context, g gasp, log *slog.Logger) (stop
 func (c *Panics) relay(ctx context.Context, g gasp) error {
 	ctx, cancel := context.WithTimeout(ctx, relayTimeout)
 	defer cancel()
-	return c.SendToLeader(ctx, &epitaphv1.RelayRequest{
+	return c.Leader.SendLastGasp(ctx, &epitaphv1.RelayRequest{
 		Node:      g.Node,
 		BootId:    g.BootID,
 		Proof:     string(g.Proof),
 		Message:   g.Message,
-		KernelLog: c.KernelLog(g.Panic),
+		KernelLog: c.LastGasps.Log(g.Panic),
 		Age:       durationpb.New(time.Since(g.arrived)),
 	})
 }
@@ -70,7 +70,7 @@ func (c *Panics) TakeRelayed(request *epitaphv1.RelayRequest) error {
 	if !c.leads() {
 		return status.Error(codes.Unavailable, "this aggregator does not lead")
 	}
-	c.KeepLog(p, request.GetKernelLog())
+	c.LastGasps.KeepLog(p, request.GetKernelLog())
 	c.reportAt(p, time.Now().Add(-age))
 	return nil
 }

@@ -66,7 +66,7 @@ func (m *Monitor) markPods(ctx context.Context, n *nodeState) error {
 	if node == nil || bootOf(node) != bootOf(n.Node) {
 		return err
 	}
-	if paused, err := m.Paused(ctx); paused || err != nil {
+	if paused, err := m.Client.Paused(ctx); paused || err != nil {
 		return err
 	}
 	for _, pod := range pods {

@@ -30,9 +30,7 @@ func (c *Panics) Lead(ctx context.Context) error {
 
 func (c *Panics) resume(stored *api.NodeEpitaph) error {
 	r := &stored.Record
-	if r.Acted != nil {
-		c.Fencer.Budget.Restore(stored.Name, r.NodeName, r.Acted.Time)
-	}
+	c.Fencer.Recall(stored)
 	if r.Outcome == api.OutcomePending {
 		c.add(gasp{Panic: panicOf(r), arrived: r.Time.Time, resumed: true})
 	}

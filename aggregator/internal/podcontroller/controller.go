@@ -12,13 +12,16 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/util/workqueue"
 
+	"epitaph.dev/epitaph/aggregator/internal/agents"
 	"epitaph.dev/epitaph/aggregator/internal/announce"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/callers"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
+	"epitaph.dev/epitaph/aggregator/internal/nodedeath"
 	"epitaph.dev/epitaph/aggregator/internal/podrecords"
 	"epitaph.dev/epitaph/aggregator/internal/retries"
 	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
+	"epitaph.dev/epitaph/aggregator/internal/watch"
 	"epitaph.dev/epitaph/internal/watchdog"
 	"epitaph.dev/epitaph/internal/wire"
 )
@@ -40,12 +43,12 @@ type Config struct {
 	Retries              *retries.Ledger
 	Callers              *callers.Notes
 	Titus, NameNeighbors bool
-	// Overflow is told of evidence that found no room.
-	Overflow func(node string)
-	// AgentSynced reports whether a node's agent has had its chance to tell this leader what it knows.
-	AgentSynced func(node string) bool
-	// NotBefore holds back verdicts while a panic needs the API server. What must precede a pod's end does not wait.
-	NotBefore func() time.Time
+	Agents               *agents.Sessions
+	// Panics holds back verdicts while one needs the API server. What must precede a pod's end does not wait.
+	Panics *nodedeath.Panics
+	// Hub and Overflows are told of evidence that found no room.
+	Hub       *watch.Hub
+	Overflows prometheus.Counter
 	// Latency is from the last evidence of a pod's end to its stored verdict.
 	Latency prometheus.Observer
 }

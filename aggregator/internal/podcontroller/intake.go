@@ -26,18 +26,23 @@ func (c *Controller) addEvidence(key kube.PodKey, apply func(*podEvidence)) bool
 // addEvidenceAs is addEvidence for a pod that may have left the cache.
 func (c *Controller) addEvidenceAs(key kube.PodKey, class kube.PodClass, apply func(*podEvidence)) bool {
 	if !c.evidence.update(key, class, apply) {
-		c.Overflow(key.Node)
+		c.overflow(key.Node)
 		return false
 	}
 	c.queue.Add(key)
 	return true
 }
 
+func (c *Controller) overflow(node string) {
+	c.Overflows.Inc()
+	c.Hub.Lose(node)
+}
+
 // AddExit takes a container's exit, at a time by its node's clock.
 func (c *Controller) AddExit(key kube.PodKey, exit *epitaphv1.ContainerExit, at time.Time, sequence uint64, ack func()) {
 	added := c.addEvidence(key, func(e *podEvidence) {
 		if !e.addExit(&heldExit{exit, at, sequence, pendingAck{time.Now(), ack}}) {
-			c.Overflow(key.Node)
+			c.overflow(key.Node)
 		}
 	})
 	if !added {

@@ -46,13 +46,13 @@ func (c *Controller) write(ctx context.Context, s *snapshot) (wait time.Duration
 		return 0, nil
 	}
 
-	if v.Tentative && (s.progress.waitingSince.IsZero() || !c.AgentSynced(s.key.Node)) {
+	if v.Tentative && (s.progress.waitingSince.IsZero() || !c.Agents.Synced(s.key.Node)) {
 		s.progress.waitingSince = time.Now()
 		if !c.saveProgress(s) { // with nowhere to note the wait, it would never end
 			return 0, c.writeFinal(ctx, s, v)
 		}
 	}
-	wait = max(s.progress.delay(v, time.Now()), time.Until(c.NotBefore()))
+	wait = max(s.progress.delay(v, time.Now()), time.Until(c.Panics.UrgentUntil()))
 	if wait > 0 {
 		return wait, nil
 	}

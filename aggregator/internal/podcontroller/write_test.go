@@ -16,8 +16,8 @@ func TestDelay(t *testing.T) {
 		verdict  verdict.Verdict
 		want     time.Duration
 	}{
-		"a first restart":          {progress{}, verdict.Verdict{Stage: podstate.Restarted}, 0},
-		"the next one":             {lately, verdict.Verdict{Stage: podstate.Restarted}, 7 * time.Second},
+		"a first restart":          {progress{}, verdict.Verdict{Stage: podstate.Restarted, StoredVerdict: podstate.StoredVerdict{Restart: true}}, 0},
+		"the next one":             {lately, verdict.Verdict{Stage: podstate.Restarted, StoredVerdict: podstate.StoredVerdict{Restart: true}}, 7 * time.Second},
 		"the end of a crash loop":  {lately, verdict.Verdict{Stage: podstate.Ended}, 0},
 		"an end, evidence awaited": {lately, verdict.Verdict{Stage: podstate.Ended, Tentative: true}, 4 * time.Second},
 		"an end, evidence given up": {progress{waitingSince: now.Add(-time.Minute)}, verdict.Verdict{

@@ -185,7 +185,7 @@ func (w *world) shake(seed uint64) {
 	}
 	w.trimmerAPI.Before = fail
 	w.trimmerAPI.After = fail
-	w.trimmerAPI.BeforeEvent = func(ctx context.Context) error {
+	w.trimmerAPI.BeforeEvent = func(ctx context.Context, _ *fakeapi.Request) error {
 		if draw(20) == 0 {
 			select {
 			case <-ctx.Done():

@@ -69,7 +69,7 @@ func (w *world) must(err error) {
 }
 
 func (w *world) client(way *fakeapi.Client) *apiclient.Client {
-	client, err := apiclient.New(way.Config(), 1000)
+	client, err := apiclient.New(way.Config(), "epitaph-system", 1000)
 	w.must(err)
 	return client
 }

@@ -13,12 +13,14 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"epitaph.dev/epitaph/aggregator/internal/agents"
 	"epitaph.dev/epitaph/aggregator/internal/announce"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
+	"epitaph.dev/epitaph/aggregator/internal/podcontroller"
 	"epitaph.dev/epitaph/aggregator/internal/verdict/cause"
-	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	api "epitaph.dev/epitaph/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/timers"
 	"epitaph.dev/epitaph/internal/wire"
 )
 
@@ -29,9 +31,10 @@ const (
 	// maxTries in a round keeps a crowd of looping pods from delaying a disk's culprit.
 	maxTries   = 8
 	tryTimeout = 30 * time.Second
-	// The pause after a refusal doubles from the first figure to the second.
-	minPause, maxPause = 5 * time.Second, 5 * time.Minute
 )
+
+// refusalBackoff is the pause after a refusal.
+var refusalBackoff = timers.Backoff{First: 5 * time.Second, Longest: 5 * time.Minute}
 
 // Causes and Outcomes are the labels of the count of tries.
 var (
@@ -49,13 +52,12 @@ type Options struct {
 // Config is what a Controller works with.
 type Config struct {
 	Options
-	Titus         bool
-	Cache         *kube.Cache
-	Client        *apiclient.Client
-	Announcer     *announce.Announcer
-	Evidence      func(kube.PodKey) evidence.Evidence
-	StreamingBoot func(node string) string
-	Paused        func(context.Context) (bool, error)
+	Titus     bool
+	Cache     *kube.Cache
+	Client    *apiclient.Client
+	Announcer *announce.Announcer
+	Pods      *podcontroller.Controller
+	Agents    *agents.Sessions
 }
 
 // candidate is a pod, and a reason to evict it.
@@ -139,7 +141,7 @@ func (c *Controller) round(ctx context.Context) {
 	}
 	now := time.Now()
 	tries := 0
-	maps.DeleteFunc(c.nextTries, func(_ kube.PodKey, h nextTry) bool { return now.Sub(h.until) > maxPause })
+	maps.DeleteFunc(c.nextTries, func(_ kube.PodKey, h nextTry) bool { return now.Sub(h.until) > refusalBackoff.Longest })
 	maps.DeleteFunc(c.evictions, func(_ api.Workload, e eviction) bool { return now.Sub(e.at) > recoverWithin })
 	for _, cand := range c.candidates(now) {
 		if pod := c.Cache.Pod(cand.pod); pod != nil && c.due(cand.pod, now) && tries < maxTries {
@@ -160,7 +162,7 @@ func (c *Controller) candidates(now time.Time) (candidates []candidate) {
 	reports := maps.Clone(c.diskReports)
 	c.mu.Unlock()
 	for node, report := range reports {
-		if c.StreamingBoot(node) != "" {
+		if c.Agents.StreamingBoot(node) != "" {
 			candidates = append(candidates, report.candidates(node)...)
 		}
 	}
@@ -169,7 +171,7 @@ func (c *Controller) candidates(now time.Time) (candidates []candidate) {
 	}
 	for _, pod := range c.Cache.PodsIn(LoopingPods) {
 		if key := kube.KeyOf(pod); c.due(key, now) {
-			if cand, ok := looping(pod, c.Evidence(key)); ok {
+			if cand, ok := looping(pod, c.Pods.Evidence(key)); ok {
 				candidates = append(candidates, cand)
 			}
 		}
@@ -181,7 +183,7 @@ func (c *Controller) candidates(now time.Time) (candidates []candidate) {
 func (c *Controller) finishTry(pod *corev1.Pod, cand candidate, r result) {
 	h := nextTry{pause: c.nextTries[cand.pod].pause}
 	if r.outcome == refused {
-		h.pause = min(max(2*h.pause, minPause), maxPause)
+		h.pause = refusalBackoff.After(h.pause)
 		r.wait = h.pause
 	}
 	h.until = time.Now().Add(r.wait)

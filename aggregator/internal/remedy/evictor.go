@@ -61,9 +61,9 @@ func (c *Controller) try(ctx context.Context, pod *corev1.Pod, cand candidate) r
 	case err != nil:
 		return result{outcome: refused, why: err}
 	case c.DryRun:
-		return result{outcome: dryRun, wait: maxPause}
+		return result{outcome: dryRun, wait: refusalBackoff.Longest}
 	}
-	return result{outcome: evicted, wait: maxPause}
+	return result{outcome: evicted, wait: refusalBackoff.Longest}
 }
 
 func (c *Controller) evict(ctx context.Context, cached *corev1.Pod, cand candidate) error {
@@ -160,7 +160,7 @@ func (c *Controller) checkGuards(ctx context.Context, pod *corev1.Pod, siblings 
 	if cand.futile != "" {
 		return errors.New(cand.futile)
 	}
-	if paused, err := c.Paused(ctx); err != nil {
+	if paused, err := c.Client.Paused(ctx); err != nil {
 		return err
 	} else if paused {
 		return errors.New("the ConfigMap " + api.PauseConfigMap + " pauses all actions")

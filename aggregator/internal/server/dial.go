@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"net"
 
 	"google.golang.org/grpc"
@@ -15,9 +14,6 @@ type Connection interface {
 	grpc.ClientConnInterface
 	Close() error
 }
-
-// ErrNoLeaderAddress says that a standby cannot dial its leader.
-var ErrNoLeaderAddress = errors.New("the leader's address is not known; see --peer-ip")
 
 // DialPeer connects to another aggregator at its first call.
 func (*Ports) DialPeer(address string, config *tls.Config) (Connection, error) {

@@ -80,7 +80,7 @@ func Listen(ctx context.Context, addresses Addresses, registry prometheus.Regist
 		return nil, errors.Join(fmt.Errorf("--netconsole-address: %w", err), p.grpc.Close())
 	}
 	p.frames, err = program.Listen(ctx, "netconsole-address", p.datagrams.Address)
-	if err != nil { // an upgrade must not fail on a port that it did not need before
+	if err != nil { // UDP alone serves every node whose firewall allows it
 		slog.Warn("last gasps can come only by UDP", "error", err)
 	}
 	if addresses.Webhooks != "" {

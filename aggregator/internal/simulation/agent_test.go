@@ -118,10 +118,7 @@ func (g *lastGasp) Registration(wire.Aggregator) *epitaphv1.Registration {
 	g.m.w.do(func() {
 		keys := g.m.w.keysOf[g.boot]
 		if g.m.channel != bySignature && keys != nil {
-			registration.Netconsole = &epitaphv1.NetconsoleKey{SourceAddress: g.m.ip.String(), SourcePort: keys.GetSourcePort()}
-			if g.m.channel == byUserdata {
-				registration.Netconsole.Secret = keys.GetSecret()
-			}
+			registration.Target = &epitaphv1.NetconsoleTarget{SourceAddress: g.m.ip.String(), Userdata: g.m.channel == byUserdata}
 		}
 	})
 	return registration

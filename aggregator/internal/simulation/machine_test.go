@@ -13,7 +13,7 @@ import (
 
 	"epitaph.dev/epitaph/internal/fakeapi"
 	"epitaph.dev/epitaph/internal/gaspframe"
-	"epitaph.dev/epitaph/internal/kernellog"
+	"epitaph.dev/epitaph/internal/kmsgrecord"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -125,7 +125,7 @@ func (m *machine) panic(to ...*replica) {
 	}
 }
 
-const panicLine = "0,77,1500000,-;" + kernellog.PanicPrefix + "simulated\n"
+const panicLine = "0,77,1500000,-;" + kmsgrecord.PanicPrefix + "simulated\n"
 
 func (m *machine) sendProof(boot string, keys *epitaphv1.BootKeys, to ...*replica) {
 	switch m.channel {
@@ -134,7 +134,7 @@ func (m *machine) sendProof(boot string, keys *epitaphv1.BootKeys, to ...*replic
 		m.send(999, string(sealer.Append(nil, gaspframe.Panic, 0, 0, []byte("simulated"))), to...)
 		m.send(999, string(sealer.AppendLog(nil, []byte(panicLine))), to...)
 	case byUserdata:
-		m.send(keys.GetSourcePort(), panicLine+" "+wire.UserdataKey+"="+keys.GetSecret()+"\n", to...)
+		m.send(keys.GetUserdataPort(), panicLine+" "+wire.UserdataKey+"="+keys.GetSecret()+"\n", to...)
 	case bySourcePort:
 		m.send(keys.GetSourcePort(), panicLine, to...)
 	}
@@ -165,12 +165,12 @@ func (m *machine) forge() {
 	switch kind := w.random.IntN(5); {
 	case kind == 0 && m.channel != bySourcePort: // the right port, without the key
 		m.sendProof(m.boot, &epitaphv1.BootKeys{
-			SigningKey: []byte("wrong"), Secret: "wrong", SourcePort: m.keys.GetSourcePort(),
+			SigningKey: []byte("wrong"), Secret: "wrong", UserdataPort: m.keys.GetUserdataPort(),
 		}, w.replicas...)
 	case kind == 1 && w.keysOf[m.previous.GetBootId()] != nil && w.deaths[m.previous.GetBootId()].proven: // a replay
 		m.sendProof(m.previous.GetBootId(), w.keysOf[m.previous.GetBootId()], w.replicas...)
 	case kind == 2:
-		m.send(999, kernellog.PanicPrefix+"in the basic format\n", w.replicas...)
+		m.send(999, kmsgrecord.PanicPrefix+"in the basic format\n", w.replicas...)
 	case kind == 3: // a process's write to /dev/kmsg, which netconsole sends with the secret
 		m.send(m.keys.GetSourcePort(), "8"+panicLine[1:]+" "+wire.UserdataKey+"="+m.keys.GetSecret()+"\n", w.replicas...)
 	default:

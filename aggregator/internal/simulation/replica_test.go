@@ -36,6 +36,8 @@ type replica struct {
 	downUntil time.Time
 	// Until these times its requests hang, fail by chance or are slow, and its watches stand still.
 	cutUntil, flakyUntil, slowUntil, staleUntil time.Time
+	// onlyStale, if set, is the one resource whose watch stands still.
+	onlyStale string
 	// cutFromPeer keeps it from reaching the other replica.
 	cutFromPeer bool
 }
@@ -159,9 +161,14 @@ func (p *process) disturb(ctx context.Context, r *fakeapi.Request, answered bool
 	return err
 }
 
-func (p *process) beforeEvent(ctx context.Context) error {
+func (p *process) beforeEvent(ctx context.Context, r *fakeapi.Request) error {
 	var delay time.Duration
-	p.w.do(func() { delay = max(time.Until(p.staleUntil), time.Until(p.cutUntil)) })
+	p.w.do(func() {
+		delay = time.Until(p.cutUntil)
+		if p.onlyStale == "" || p.onlyStale == r.Resource {
+			delay = max(delay, time.Until(p.staleUntil))
+		}
+	})
 	return sleep(ctx, delay)
 }
 

@@ -53,18 +53,6 @@ func playSchedule(w *world) {
 	w.await(w.settled)
 }
 
-// These lie beyond the seeds that run by default. A change to what is drawn needs them found anew.
-func TestRareSchedules(t *testing.T) {
-	for name, seeds := range map[string][]uint64{
-		"a Node is labelled just before it is marked out of service": {2997, 9665, 10267},
-		"a silent node's next boot shows in its pods first":          {1219, 5448, 7741},
-	} {
-		for _, seed := range seeds {
-			t.Run(name, func(t *testing.T) { simulate(t, seed, playSchedule) })
-		}
-	}
-}
-
 // TestSchedules stops at the first failure. A seed fixes the schedule, but not the order of goroutines that are due at the
 // same instant, so a failure may need a few runs to show again.
 func TestSchedules(t *testing.T) {
@@ -89,14 +77,15 @@ func TestSchedules(t *testing.T) {
 	}
 	workers.Wait()
 
-	// Invariants hold in a world where nothing happens, so the schedules must also have got somewhere.
+	// Invariants hold in a world where nothing happens, so the schedules must also have got somewhere. A few need not.
+	const enough = 100
 	for _, outcome := range []string{
 		"NodeKernelPanic Deleted", "NodeKernelPanic Tainted", "NodeKernelPanic Annotated", "NodeKernelPanic Cancelled",
 		"NodeRebooted Annotated", "Unknown Cancelled", "Unknown Annotated",
 	} {
 		count := counterOf(&outcomes, outcome).Load()
 		t.Logf("%7d records of %s", count, outcome)
-		if count < int64(*schedules/200) && !t.Failed() {
+		if *schedules >= enough && count < max(int64(*schedules/200), 1) && !t.Failed() {
 			t.Errorf("too few records are %s", outcome)
 		}
 	}

@@ -66,7 +66,7 @@ func job(spec batchv1.JobSpec, conditions ...batchv1.JobCondition) piece {
 func logged(id string, scope epitaphv1.OOMScope, second int64) piece {
 	return func(e *evidence.Evidence) {
 		e.OOMs = append(e.OOMs, evidence.OOM{
-			time.Unix(second, 0), &epitaphv1.ProcessOOM{ContainerId: id, Source: "kmsg", Kill: &epitaphv1.OOMKill{Scope: scope}},
+			Time: time.Unix(second, 0), ProcessOOM: &epitaphv1.ProcessOOM{ContainerId: id, Source: "kmsg", Kill: &epitaphv1.OOMKill{Scope: scope}},
 		})
 	}
 }
@@ -206,7 +206,7 @@ func deaths() map[string]death {
 
 // start is what is known from the pod's own versions.
 func (d death) start() evidence.Evidence {
-	e := evidence.Evidence{NameNeighbors: true, Preemptor: func(uid string) evidence.Neighbor { return evidence.Neighbor{uid, "ns", "hog"} }}
+	e := evidence.Evidence{NameNeighbors: true, Preemptor: func(uid string) evidence.Neighbor { return evidence.Neighbor{UID: uid, Namespace: "ns", Name: "hog"} }}
 	if d.pod.DeletionTimestamp != nil {
 		e.DeletedAt = time.Unix(70, 0)
 	}

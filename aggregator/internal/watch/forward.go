@@ -9,7 +9,7 @@ import (
 
 // forward copies the leader's stream.
 func (s *Service) forward(request *epitaphv1.WatchRequest, stream epitaphv1.WatchService_WatchServer) error {
-	return server.Forward(stream.Context(), s.DialLeader, func(ctx context.Context, leader server.Connection) error {
+	return s.Leader.Forward(stream.Context(), func(ctx context.Context, leader server.Connection) error {
 		source, err := epitaphv1.NewWatchServiceClient(leader).Watch(ctx, request)
 		if err != nil {
 			return err

@@ -25,10 +25,8 @@ const eventField, cursorField = 1, 2
 
 // Hub is a log that each watcher reads at its own pace, so a slow one delays nobody and takes no memory.
 type Hub struct {
-	// Cluster goes into every event.
-	Cluster string
-
-	epoch string // tells this process's cursors from another's
+	cluster string // goes into every event
+	epoch   string // tells this process's cursors from another's
 
 	mu          sync.Mutex
 	ring        []*entry
@@ -46,14 +44,14 @@ type entry struct {
 }
 
 // NewHub returns an empty hub.
-func NewHub() *Hub {
-	return &Hub{epoch: rand.Text()[:10], ring: make([]*entry, maxEvents), lost: map[string]uint64{}}
+func NewHub(cluster string) *Hub {
+	return &Hub{cluster: cluster, epoch: rand.Text()[:10], ring: make([]*entry, maxEvents), lost: map[string]uint64{}}
 }
 
 // Publish never waits.
 func (h *Hub) Publish(event *epitaphv1.Event) {
 	e := &entry{topic: topicOf(event), at: time.Now()}
-	event.Cluster = h.Cluster
+	event.Cluster = h.cluster
 	if event.Time == nil {
 		event.Time = timestamppb.New(e.at)
 	}
@@ -83,6 +81,13 @@ func (h *Hub) Publish(event *epitaphv1.Event) {
 		close(h.grown)
 		h.grown = nil
 	}
+}
+
+// Published counts the events so far.
+func (h *Hub) Published() uint64 {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	return h.next
 }
 
 // Lose counts evidence from a node that the aggregator had to drop.

@@ -47,7 +47,7 @@ func follow(t *testing.T, hub *Hub, from cursor, take func(*epitaphv1.WatchRespo
 
 func TestACursorResumesWithNoLossAndNoRepeat(t *testing.T) {
 	const total = 3000
-	hub := NewHub()
+	hub := NewHub("")
 	random := rand.New(rand.NewPCG(1, 2))
 	at := hub.end()
 	next := 0
@@ -76,7 +76,7 @@ func TestACursorResumesWithNoLossAndNoRepeat(t *testing.T) {
 
 func TestWhoFallsBehindIsToldAndGoesOn(t *testing.T) {
 	for name, c := range map[string]struct{ events, padding int }{"by count": {maxEvents + 5, 0}, "by bytes": {maxBytes>>16 + 5, 1 << 16}} {
-		hub := NewHub()
+		hub := NewHub("")
 		start := hub.end()
 		for n := range c.events {
 			hub.Publish(numbered(n, c.padding))
@@ -91,7 +91,7 @@ func TestWhoFallsBehindIsToldAndGoesOn(t *testing.T) {
 }
 
 func TestLossesReachTheStream(t *testing.T) {
-	hub := NewHub()
+	hub := NewHub("")
 	start := hub.end()
 	hub.Lose("n")
 	hub.Publish(&epitaphv1.Event{Node: "n", Pod: &epitaphv1.PodRef{Name: "\xff"}})

@@ -9,7 +9,6 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"epitaph.dev/epitaph/aggregator/internal/announce"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -35,7 +34,7 @@ func verdictsSince(e *api.PodEpitaph, since time.Time) (verdicts []*api.PodEpita
 func (w *watcher) replay(ctx context.Context, since time.Time) error {
 	send := func(event *epitaphv1.Event, at metav1.Time) error {
 		event.Time = timestamppb.New(at.Time)
-		event.Cluster = w.Hub.Cluster
+		event.Cluster = w.Hub.cluster
 		if !w.passes(topicOf(event)) {
 			return nil
 		}
@@ -45,7 +44,7 @@ func (w *watcher) replay(ctx context.Context, since time.Time) error {
 	if among(w.kinds, "pod_verdict") {
 		err = w.Client.EachPodRecord(ctx, w.namespace, func(e *api.PodEpitaph) error {
 			for _, verdict := range verdictsSince(e, since) {
-				if err := send(announce.PodEvent(verdict), verdict.Record.Time); err != nil {
+				if err := send(podEvent(verdict), verdict.Record.Time); err != nil {
 					return err
 				}
 			}
@@ -57,7 +56,7 @@ func (w *watcher) replay(ctx context.Context, since time.Time) error {
 			if !storedSince(e, since) || e.Record.Outcome == api.OutcomePending {
 				return nil
 			}
-			return send(announce.NodeEvent(e), e.Record.Time)
+			return send(NodeEvent(e), e.Record.Time)
 		})
 	}
 	if _, isStatus := status.FromError(err); !isStatus {

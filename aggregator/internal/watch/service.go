@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
-	"epitaph.dev/epitaph/aggregator/internal/server"
+	"epitaph.dev/epitaph/aggregator/internal/peers"
 	"epitaph.dev/epitaph/aggregator/internal/server/auth"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -32,9 +32,8 @@ type Service struct {
 	Hub      *Hub
 	Client   *apiclient.Client
 	Reviewer *auth.Reviewer
-	Leads    func() bool
-	// DialLeader is for a standby, which passes its watchers on.
-	DialLeader func() (server.Connection, error)
+	// Leader is for a standby, which passes its watchers on.
+	Leader *peers.Leader
 	// Gaps counts them by reason.
 	Gaps  *prometheus.CounterVec
 	Slots *auth.Slots
@@ -58,7 +57,7 @@ func (s *Service) Watch(request *epitaphv1.WatchRequest, stream epitaphv1.WatchS
 		return err
 	}
 	defer release()
-	if !s.Leads() {
+	if !s.Leader.IsSelf() {
 		return s.forward(request, stream)
 	}
 	if err := stream.SendHeader(nil); err != nil {

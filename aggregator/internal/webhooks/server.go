@@ -18,6 +18,7 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/callers"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
+	"epitaph.dev/epitaph/aggregator/internal/peers"
 	"epitaph.dev/epitaph/aggregator/internal/server/certs"
 	"epitaph.dev/epitaph/internal/watchdog"
 	"epitaph.dev/epitaph/internal/wire"
@@ -43,8 +44,8 @@ type Server struct {
 	Client *apiclient.Client
 	Cache  *kube.Cache
 	Issuer *certs.Issuer
-	// Note gets each request to delete something, before the API server goes on with it.
-	Note func(context.Context, callers.Request)
+	// Leader gets each request to delete something, before the API server goes on with it.
+	Leader *peers.Leader
 }
 
 func (s *Server) path() string { return "/" + s.Issuer.Root().WebhookToken() }
@@ -75,7 +76,7 @@ func (s *Server) review(ctx context.Context, request *admissionv1.AdmissionReque
 		}
 	}
 	if deletion, ok := deletionIn(request); ok && s.NameCallers {
-		s.Note(ctx, deletion)
+		s.Leader.Note(ctx, deletion)
 	}
 	return response
 }

@@ -8,11 +8,12 @@ import (
 	"strconv"
 	"time"
 
+	"epitaph.dev/epitaph/internal/timers"
 	"epitaph.dev/epitaph/notifier/internal/notice"
 )
 
-// The pause after a failure doubles from minPause to maxPause.
-const minPause, maxPause = time.Second, time.Minute
+// failureBackoff is the pause after a failure.
+var failureBackoff = timers.Backoff{First: time.Second, Longest: time.Minute}
 
 // replica decides what one address gets next. It has one request under way at most, and no other replica waits for that.
 //
@@ -61,7 +62,7 @@ func (p *pause) holds(now time.Time) bool { return now.Before(p.until) }
 // extend begins the next pause, unless one still holds.
 func (p *pause) extend(now time.Time) {
 	if !p.holds(now) {
-		p.length = min(max(2*p.length, minPause), maxPause)
+		p.length = failureBackoff.After(p.length)
 		p.until = now.Add(p.length)
 	}
 }

@@ -7,13 +7,14 @@
 package epitaphv1
 
 import (
+	reflect "reflect"
+	sync "sync"
+	unsafe "unsafe"
+
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
-	reflect "reflect"
-	sync "sync"
-	unsafe "unsafe"
 )
 
 const (
@@ -427,9 +428,8 @@ func (x *Hello) GetSpoolId() string {
 
 // Welcome accepts a Hello. An agent has a stream to each aggregator, and sends its Status on all of them.
 type Welcome struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// An aggregator that gives these takes a Registration.
-	Keys          *BootKeys `protobuf:"bytes,1,opt,name=keys,proto3" json:"keys,omitempty"`
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Keys          *BootKeys              `protobuf:"bytes,1,opt,name=keys,proto3" json:"keys,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -474,12 +474,15 @@ func (x *Welcome) GetKeys() *BootKeys {
 // BootKeys prove one boot of one node. Every aggregator derives the same ones, so it needs no word from the node.
 type BootKeys struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Signs the last gasp from eBPF.
+	// Seals the last gasp from eBPF.
 	SigningKey []byte `protobuf:"bytes,1,opt,name=signing_key,json=signingKey,proto3" json:"signing_key,omitempty"`
 	// For netconsole's userdata.
 	Secret string `protobuf:"bytes,2,opt,name=secret,proto3" json:"secret,omitempty"`
 	// For netconsole on a kernel without userdata.
-	SourcePort    uint32 `protobuf:"varint,3,opt,name=source_port,json=sourcePort,proto3" json:"source_port,omitempty"`
+	SourcePort uint32 `protobuf:"varint,3,opt,name=source_port,json=sourcePort,proto3" json:"source_port,omitempty"`
+	// netconsole's source port on a kernel with userdata. It proves nothing, and keeps the kernel's fragments apart from a
+	// flood. It differs from source_port so that such a kernel's datagrams never reveal that one.
+	UserdataPort  uint32 `protobuf:"varint,4,opt,name=userdata_port,json=userdataPort,proto3" json:"userdata_port,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -535,13 +538,20 @@ func (x *BootKeys) GetSourcePort() uint32 {
 	return 0
 }
 
+func (x *BootKeys) GetUserdataPort() uint32 {
+	if x != nil {
+		return x.UserdataPort
+	}
+	return 0
+}
+
 // Registration says how the node's last gasp would come. It is sent on each new stream and whenever it changes, and
 // never waits for a disk.
 type Registration struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
+	state    protoimpl.MessageState `protogen:"open.v1"`
+	Coverage *Coverage              `protobuf:"bytes,2,opt,name=coverage,proto3" json:"coverage,omitempty"`
 	// Absent while netconsole is not armed.
-	Netconsole    *NetconsoleKey `protobuf:"bytes,1,opt,name=netconsole,proto3" json:"netconsole,omitempty"`
-	Coverage      *Coverage      `protobuf:"bytes,2,opt,name=coverage,proto3" json:"coverage,omitempty"`
+	Target        *NetconsoleTarget `protobuf:"bytes,3,opt,name=target,proto3" json:"target,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -576,18 +586,73 @@ func (*Registration) Descriptor() ([]byte, []int) {
 	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{5}
 }
 
-func (x *Registration) GetNetconsole() *NetconsoleKey {
-	if x != nil {
-		return x.Netconsole
-	}
-	return nil
-}
-
 func (x *Registration) GetCoverage() *Coverage {
 	if x != nil {
 		return x.Coverage
 	}
 	return nil
+}
+
+func (x *Registration) GetTarget() *NetconsoleTarget {
+	if x != nil {
+		return x.Target
+	}
+	return nil
+}
+
+// NetconsoleTarget is how the node's kernel sends to this aggregator.
+type NetconsoleTarget struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// It need not be an address that the Node lists.
+	SourceAddress string `protobuf:"bytes,1,opt,name=source_address,json=sourceAddress,proto3" json:"source_address,omitempty"`
+	// Without userdata, the source port is the secret.
+	Userdata      bool `protobuf:"varint,2,opt,name=userdata,proto3" json:"userdata,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *NetconsoleTarget) Reset() {
+	*x = NetconsoleTarget{}
+	mi := &file_epitaph_v1_agent_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *NetconsoleTarget) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*NetconsoleTarget) ProtoMessage() {}
+
+func (x *NetconsoleTarget) ProtoReflect() protoreflect.Message {
+	mi := &file_epitaph_v1_agent_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use NetconsoleTarget.ProtoReflect.Descriptor instead.
+func (*NetconsoleTarget) Descriptor() ([]byte, []int) {
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *NetconsoleTarget) GetSourceAddress() string {
+	if x != nil {
+		return x.SourceAddress
+	}
+	return ""
+}
+
+func (x *NetconsoleTarget) GetUserdata() bool {
+	if x != nil {
+		return x.Userdata
+	}
+	return false
 }
 
 // Lead says that this aggregator is the leader, now or from now on. Only then does it take events.
@@ -599,7 +664,7 @@ type Lead struct {
 
 func (x *Lead) Reset() {
 	*x = Lead{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[6]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -611,7 +676,7 @@ func (x *Lead) String() string {
 func (*Lead) ProtoMessage() {}
 
 func (x *Lead) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[6]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -624,7 +689,7 @@ func (x *Lead) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Lead.ProtoReflect.Descriptor instead.
 func (*Lead) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{6}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{7}
 }
 
 // Delivered says that a test has come by the path of a last gasp, with its proof.
@@ -637,7 +702,7 @@ type Delivered struct {
 
 func (x *Delivered) Reset() {
 	*x = Delivered{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[7]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -649,7 +714,7 @@ func (x *Delivered) String() string {
 func (*Delivered) ProtoMessage() {}
 
 func (x *Delivered) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[7]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -662,7 +727,7 @@ func (x *Delivered) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Delivered.ProtoReflect.Descriptor instead.
 func (*Delivered) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{7}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Delivered) GetToken() string {
@@ -688,7 +753,7 @@ type PreviousBoot struct {
 
 func (x *PreviousBoot) Reset() {
 	*x = PreviousBoot{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[8]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -700,7 +765,7 @@ func (x *PreviousBoot) String() string {
 func (*PreviousBoot) ProtoMessage() {}
 
 func (x *PreviousBoot) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[8]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -713,7 +778,7 @@ func (x *PreviousBoot) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PreviousBoot.ProtoReflect.Descriptor instead.
 func (*PreviousBoot) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{8}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *PreviousBoot) GetBootId() string {
@@ -757,7 +822,7 @@ type Inquiry struct {
 
 func (x *Inquiry) Reset() {
 	*x = Inquiry{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[9]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -769,7 +834,7 @@ func (x *Inquiry) String() string {
 func (*Inquiry) ProtoMessage() {}
 
 func (x *Inquiry) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[9]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -782,7 +847,7 @@ func (x *Inquiry) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Inquiry.ProtoReflect.Descriptor instead.
 func (*Inquiry) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{9}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Inquiry) GetId() uint64 {
@@ -816,7 +881,7 @@ type Findings struct {
 
 func (x *Findings) Reset() {
 	*x = Findings{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[10]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -828,7 +893,7 @@ func (x *Findings) String() string {
 func (*Findings) ProtoMessage() {}
 
 func (x *Findings) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[10]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -841,7 +906,7 @@ func (x *Findings) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Findings.ProtoReflect.Descriptor instead.
 func (*Findings) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{10}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Findings) GetId() uint64 {
@@ -871,7 +936,7 @@ type SequencedEvent struct {
 
 func (x *SequencedEvent) Reset() {
 	*x = SequencedEvent{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[11]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -883,7 +948,7 @@ func (x *SequencedEvent) String() string {
 func (*SequencedEvent) ProtoMessage() {}
 
 func (x *SequencedEvent) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[11]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -896,7 +961,7 @@ func (x *SequencedEvent) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SequencedEvent.ProtoReflect.Descriptor instead.
 func (*SequencedEvent) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{11}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *SequencedEvent) GetSequence() uint64 {
@@ -943,7 +1008,7 @@ type LogTail struct {
 
 func (x *LogTail) Reset() {
 	*x = LogTail{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[12]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -955,7 +1020,7 @@ func (x *LogTail) String() string {
 func (*LogTail) ProtoMessage() {}
 
 func (x *LogTail) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[12]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -968,7 +1033,7 @@ func (x *LogTail) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LogTail.ProtoReflect.Descriptor instead.
 func (*LogTail) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{12}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *LogTail) GetPodUid() string {
@@ -1019,7 +1084,7 @@ type GonePod struct {
 
 func (x *GonePod) Reset() {
 	*x = GonePod{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[13]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1031,7 +1096,7 @@ func (x *GonePod) String() string {
 func (*GonePod) ProtoMessage() {}
 
 func (x *GonePod) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[13]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1044,7 +1109,7 @@ func (x *GonePod) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GonePod.ProtoReflect.Descriptor instead.
 func (*GonePod) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{13}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GonePod) GetUid() string {
@@ -1099,7 +1164,7 @@ type Ack struct {
 
 func (x *Ack) Reset() {
 	*x = Ack{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[14]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1111,7 +1176,7 @@ func (x *Ack) String() string {
 func (*Ack) ProtoMessage() {}
 
 func (x *Ack) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[14]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1124,7 +1189,7 @@ func (x *Ack) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Ack.ProtoReflect.Descriptor instead.
 func (*Ack) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{14}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Ack) GetSequences() []uint64 {
@@ -1137,13 +1202,10 @@ func (x *Ack) GetSequences() []uint64 {
 // Status is the node's present state. It is sent on each new stream and whenever it changes.
 type Status struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// This and the coverage are only for an aggregator that takes no Registration.
-	Netconsole *NetconsoleKey `protobuf:"bytes,1,opt,name=netconsole,proto3" json:"netconsole,omitempty"`
 	// One storage_overrun for each limit that is passed now, at most 64.
 	Overruns []*Event `protobuf:"bytes,2,rep,name=overruns,proto3" json:"overruns,omitempty"`
 	// One for each resource that has an eviction threshold met now.
 	Pressures []*Pressure `protobuf:"bytes,3,rep,name=pressures,proto3" json:"pressures,omitempty"`
-	Coverage  *Coverage   `protobuf:"bytes,4,opt,name=coverage,proto3" json:"coverage,omitempty"`
 	// At most 4.
 	Threats       []*Threat `protobuf:"bytes,5,rep,name=threats,proto3" json:"threats,omitempty"`
 	unknownFields protoimpl.UnknownFields
@@ -1152,7 +1214,7 @@ type Status struct {
 
 func (x *Status) Reset() {
 	*x = Status{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[15]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1164,7 +1226,7 @@ func (x *Status) String() string {
 func (*Status) ProtoMessage() {}
 
 func (x *Status) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[15]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1177,14 +1239,7 @@ func (x *Status) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Status.ProtoReflect.Descriptor instead.
 func (*Status) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{15}
-}
-
-func (x *Status) GetNetconsole() *NetconsoleKey {
-	if x != nil {
-		return x.Netconsole
-	}
-	return nil
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *Status) GetOverruns() []*Event {
@@ -1197,13 +1252,6 @@ func (x *Status) GetOverruns() []*Event {
 func (x *Status) GetPressures() []*Pressure {
 	if x != nil {
 		return x.Pressures
-	}
-	return nil
-}
-
-func (x *Status) GetCoverage() *Coverage {
-	if x != nil {
-		return x.Coverage
 	}
 	return nil
 }
@@ -1235,7 +1283,7 @@ type Threat struct {
 
 func (x *Threat) Reset() {
 	*x = Threat{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[16]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1247,7 +1295,7 @@ func (x *Threat) String() string {
 func (*Threat) ProtoMessage() {}
 
 func (x *Threat) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[16]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1260,7 +1308,7 @@ func (x *Threat) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Threat.ProtoReflect.Descriptor instead.
 func (*Threat) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{16}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Threat) GetFilesystem() string {
@@ -1338,7 +1386,7 @@ type Growth struct {
 
 func (x *Growth) Reset() {
 	*x = Growth{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[17]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1350,7 +1398,7 @@ func (x *Growth) String() string {
 func (*Growth) ProtoMessage() {}
 
 func (x *Growth) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[17]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1363,7 +1411,7 @@ func (x *Growth) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Growth.ProtoReflect.Descriptor instead.
 func (*Growth) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{17}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *Growth) GetAmount() int64 {
@@ -1400,7 +1448,7 @@ type Pressure struct {
 
 func (x *Pressure) Reset() {
 	*x = Pressure{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[18]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1412,7 +1460,7 @@ func (x *Pressure) String() string {
 func (*Pressure) ProtoMessage() {}
 
 func (x *Pressure) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[18]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1425,7 +1473,7 @@ func (x *Pressure) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Pressure.ProtoReflect.Descriptor instead.
 func (*Pressure) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{18}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *Pressure) GetResource() string {
@@ -1484,7 +1532,7 @@ type Holding struct {
 
 func (x *Holding) Reset() {
 	*x = Holding{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[19]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1496,7 +1544,7 @@ func (x *Holding) String() string {
 func (*Holding) ProtoMessage() {}
 
 func (x *Holding) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[19]
+	mi := &file_epitaph_v1_agent_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1509,7 +1557,7 @@ func (x *Holding) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Holding.ProtoReflect.Descriptor instead.
 func (*Holding) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{19}
+	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Holding) GetHeld() int64 {
@@ -1566,69 +1614,6 @@ func (x *Holding) GetHolder() *Process {
 		return x.Holder
 	}
 	return nil
-}
-
-// NetconsoleKey tells this boot's kernel from anything else that can send UDP from the node's address.
-type NetconsoleKey struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	SourceAddress string                 `protobuf:"bytes,1,opt,name=source_address,json=sourceAddress,proto3" json:"source_address,omitempty"`
-	// It is the secret on kernels without userdata.
-	SourcePort uint32 `protobuf:"varint,2,opt,name=source_port,json=sourcePort,proto3" json:"source_port,omitempty"`
-	// The value of the userdata entry "epitaph". Empty on kernels without userdata.
-	Secret        string `protobuf:"bytes,3,opt,name=secret,proto3" json:"secret,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *NetconsoleKey) Reset() {
-	*x = NetconsoleKey{}
-	mi := &file_epitaph_v1_agent_proto_msgTypes[20]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *NetconsoleKey) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*NetconsoleKey) ProtoMessage() {}
-
-func (x *NetconsoleKey) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_agent_proto_msgTypes[20]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use NetconsoleKey.ProtoReflect.Descriptor instead.
-func (*NetconsoleKey) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{20}
-}
-
-func (x *NetconsoleKey) GetSourceAddress() string {
-	if x != nil {
-		return x.SourceAddress
-	}
-	return ""
-}
-
-func (x *NetconsoleKey) GetSourcePort() uint32 {
-	if x != nil {
-		return x.SourcePort
-	}
-	return 0
-}
-
-func (x *NetconsoleKey) GetSecret() string {
-	if x != nil {
-		return x.Secret
-	}
-	return ""
 }
 
 // Heartbeat comes every 5 s.
@@ -1735,18 +1720,20 @@ const file_epitaph_v1_agent_proto_rawDesc = "" +
 	"\aboot_id\x18\x02 \x01(\tR\x06bootId\x12\x19\n" +
 	"\bspool_id\x18\x03 \x01(\tR\aspoolId\"3\n" +
 	"\aWelcome\x12(\n" +
-	"\x04keys\x18\x01 \x01(\v2\x14.epitaph.v1.BootKeysR\x04keys\"s\n" +
+	"\x04keys\x18\x01 \x01(\v2\x14.epitaph.v1.BootKeysR\x04keys\"\x9d\x01\n" +
 	"\bBootKeys\x12$\n" +
 	"\vsigning_key\x18\x01 \x01(\fB\x03\x80\x01\x01R\n" +
 	"signingKey\x12\x1b\n" +
 	"\x06secret\x18\x02 \x01(\tB\x03\x80\x01\x01R\x06secret\x12$\n" +
 	"\vsource_port\x18\x03 \x01(\rB\x03\x80\x01\x01R\n" +
-	"sourcePort\"{\n" +
-	"\fRegistration\x129\n" +
-	"\n" +
-	"netconsole\x18\x01 \x01(\v2\x19.epitaph.v1.NetconsoleKeyR\n" +
-	"netconsole\x120\n" +
-	"\bcoverage\x18\x02 \x01(\v2\x14.epitaph.v1.CoverageR\bcoverage\"\x06\n" +
+	"sourcePort\x12(\n" +
+	"\ruserdata_port\x18\x04 \x01(\rB\x03\x80\x01\x01R\fuserdataPort\"|\n" +
+	"\fRegistration\x120\n" +
+	"\bcoverage\x18\x02 \x01(\v2\x14.epitaph.v1.CoverageR\bcoverage\x124\n" +
+	"\x06target\x18\x03 \x01(\v2\x1c.epitaph.v1.NetconsoleTargetR\x06targetJ\x04\b\x01\x10\x02\"U\n" +
+	"\x10NetconsoleTarget\x12%\n" +
+	"\x0esource_address\x18\x01 \x01(\tR\rsourceAddress\x12\x1a\n" +
+	"\buserdata\x18\x02 \x01(\bR\buserdata\"\x06\n" +
 	"\x04Lead\"!\n" +
 	"\tDelivered\x12\x14\n" +
 	"\x05token\x18\x01 \x01(\tR\x05token\"\x95\x01\n" +
@@ -1785,15 +1772,11 @@ const file_epitaph_v1_agent_proto_rawDesc = "" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"#\n" +
 	"\x03Ack\x12\x1c\n" +
-	"\tsequences\x18\x01 \x03(\x04R\tsequences\"\x86\x02\n" +
-	"\x06Status\x129\n" +
-	"\n" +
-	"netconsole\x18\x01 \x01(\v2\x19.epitaph.v1.NetconsoleKeyR\n" +
-	"netconsole\x12-\n" +
+	"\tsequences\x18\x01 \x03(\x04R\tsequences\"\xa5\x01\n" +
+	"\x06Status\x12-\n" +
 	"\boverruns\x18\x02 \x03(\v2\x11.epitaph.v1.EventR\boverruns\x122\n" +
-	"\tpressures\x18\x03 \x03(\v2\x14.epitaph.v1.PressureR\tpressures\x120\n" +
-	"\bcoverage\x18\x04 \x01(\v2\x14.epitaph.v1.CoverageR\bcoverage\x12,\n" +
-	"\athreats\x18\x05 \x03(\v2\x12.epitaph.v1.ThreatR\athreats\"\xda\x02\n" +
+	"\tpressures\x18\x03 \x03(\v2\x14.epitaph.v1.PressureR\tpressures\x12,\n" +
+	"\athreats\x18\x05 \x03(\v2\x12.epitaph.v1.ThreatR\athreatsJ\x04\b\x01\x10\x02J\x04\b\x04\x10\x05\"\xda\x02\n" +
 	"\x06Threat\x12\x1e\n" +
 	"\n" +
 	"filesystem\x18\x01 \x01(\tR\n" +
@@ -1829,12 +1812,7 @@ const file_epitaph_v1_agent_proto_rawDesc = "" +
 	"\x05place\x18\x05 \x01(\v2\x11.epitaph.v1.PlaceR\x05place\x12!\n" +
 	"\fdeleted_open\x18\x06 \x01(\x03R\vdeletedOpen\x12\x12\n" +
 	"\x04file\x18\a \x01(\tR\x04file\x12+\n" +
-	"\x06holder\x18\b \x01(\v2\x13.epitaph.v1.ProcessR\x06holder\"y\n" +
-	"\rNetconsoleKey\x12%\n" +
-	"\x0esource_address\x18\x01 \x01(\tR\rsourceAddress\x12$\n" +
-	"\vsource_port\x18\x02 \x01(\rB\x03\x80\x01\x01R\n" +
-	"sourcePort\x12\x1b\n" +
-	"\x06secret\x18\x03 \x01(\tB\x03\x80\x01\x01R\x06secret\"\v\n" +
+	"\x06holder\x18\b \x01(\v2\x13.epitaph.v1.ProcessR\x06holder\"\v\n" +
 	"\tHeartbeat\"\v\n" +
 	"\tChallenge2S\n" +
 	"\fAgentService\x12C\n" +
@@ -1860,21 +1838,21 @@ var file_epitaph_v1_agent_proto_goTypes = []any{
 	(*Welcome)(nil),               // 3: epitaph.v1.Welcome
 	(*BootKeys)(nil),              // 4: epitaph.v1.BootKeys
 	(*Registration)(nil),          // 5: epitaph.v1.Registration
-	(*Lead)(nil),                  // 6: epitaph.v1.Lead
-	(*Delivered)(nil),             // 7: epitaph.v1.Delivered
-	(*PreviousBoot)(nil),          // 8: epitaph.v1.PreviousBoot
-	(*Inquiry)(nil),               // 9: epitaph.v1.Inquiry
-	(*Findings)(nil),              // 10: epitaph.v1.Findings
-	(*SequencedEvent)(nil),        // 11: epitaph.v1.SequencedEvent
-	(*LogTail)(nil),               // 12: epitaph.v1.LogTail
-	(*GonePod)(nil),               // 13: epitaph.v1.GonePod
-	(*Ack)(nil),                   // 14: epitaph.v1.Ack
-	(*Status)(nil),                // 15: epitaph.v1.Status
-	(*Threat)(nil),                // 16: epitaph.v1.Threat
-	(*Growth)(nil),                // 17: epitaph.v1.Growth
-	(*Pressure)(nil),              // 18: epitaph.v1.Pressure
-	(*Holding)(nil),               // 19: epitaph.v1.Holding
-	(*NetconsoleKey)(nil),         // 20: epitaph.v1.NetconsoleKey
+	(*NetconsoleTarget)(nil),      // 6: epitaph.v1.NetconsoleTarget
+	(*Lead)(nil),                  // 7: epitaph.v1.Lead
+	(*Delivered)(nil),             // 8: epitaph.v1.Delivered
+	(*PreviousBoot)(nil),          // 9: epitaph.v1.PreviousBoot
+	(*Inquiry)(nil),               // 10: epitaph.v1.Inquiry
+	(*Findings)(nil),              // 11: epitaph.v1.Findings
+	(*SequencedEvent)(nil),        // 12: epitaph.v1.SequencedEvent
+	(*LogTail)(nil),               // 13: epitaph.v1.LogTail
+	(*GonePod)(nil),               // 14: epitaph.v1.GonePod
+	(*Ack)(nil),                   // 15: epitaph.v1.Ack
+	(*Status)(nil),                // 16: epitaph.v1.Status
+	(*Threat)(nil),                // 17: epitaph.v1.Threat
+	(*Growth)(nil),                // 18: epitaph.v1.Growth
+	(*Pressure)(nil),              // 19: epitaph.v1.Pressure
+	(*Holding)(nil),               // 20: epitaph.v1.Holding
 	(*Heartbeat)(nil),             // 21: epitaph.v1.Heartbeat
 	(*Challenge)(nil),             // 22: epitaph.v1.Challenge
 	nil,                           // 23: epitaph.v1.GonePod.LostIdsEntry
@@ -1889,51 +1867,49 @@ var file_epitaph_v1_agent_proto_goTypes = []any{
 }
 var file_epitaph_v1_agent_proto_depIdxs = []int32{
 	2,  // 0: epitaph.v1.ReportRequest.hello:type_name -> epitaph.v1.Hello
-	11, // 1: epitaph.v1.ReportRequest.event:type_name -> epitaph.v1.SequencedEvent
-	15, // 2: epitaph.v1.ReportRequest.status:type_name -> epitaph.v1.Status
+	12, // 1: epitaph.v1.ReportRequest.event:type_name -> epitaph.v1.SequencedEvent
+	16, // 2: epitaph.v1.ReportRequest.status:type_name -> epitaph.v1.Status
 	21, // 3: epitaph.v1.ReportRequest.heartbeat:type_name -> epitaph.v1.Heartbeat
 	22, // 4: epitaph.v1.ReportRequest.answer:type_name -> epitaph.v1.Challenge
-	8,  // 5: epitaph.v1.ReportRequest.previous_boot:type_name -> epitaph.v1.PreviousBoot
-	10, // 6: epitaph.v1.ReportRequest.findings:type_name -> epitaph.v1.Findings
+	9,  // 5: epitaph.v1.ReportRequest.previous_boot:type_name -> epitaph.v1.PreviousBoot
+	11, // 6: epitaph.v1.ReportRequest.findings:type_name -> epitaph.v1.Findings
 	5,  // 7: epitaph.v1.ReportRequest.registration:type_name -> epitaph.v1.Registration
 	3,  // 8: epitaph.v1.ReportResponse.welcome:type_name -> epitaph.v1.Welcome
-	14, // 9: epitaph.v1.ReportResponse.ack:type_name -> epitaph.v1.Ack
+	15, // 9: epitaph.v1.ReportResponse.ack:type_name -> epitaph.v1.Ack
 	22, // 10: epitaph.v1.ReportResponse.challenge:type_name -> epitaph.v1.Challenge
-	6,  // 11: epitaph.v1.ReportResponse.lead:type_name -> epitaph.v1.Lead
-	7,  // 12: epitaph.v1.ReportResponse.delivered:type_name -> epitaph.v1.Delivered
-	9,  // 13: epitaph.v1.ReportResponse.inquiry:type_name -> epitaph.v1.Inquiry
+	7,  // 11: epitaph.v1.ReportResponse.lead:type_name -> epitaph.v1.Lead
+	8,  // 12: epitaph.v1.ReportResponse.delivered:type_name -> epitaph.v1.Delivered
+	10, // 13: epitaph.v1.ReportResponse.inquiry:type_name -> epitaph.v1.Inquiry
 	4,  // 14: epitaph.v1.ReportResponse.keys:type_name -> epitaph.v1.BootKeys
 	4,  // 15: epitaph.v1.Welcome.keys:type_name -> epitaph.v1.BootKeys
-	20, // 16: epitaph.v1.Registration.netconsole:type_name -> epitaph.v1.NetconsoleKey
-	25, // 17: epitaph.v1.Registration.coverage:type_name -> epitaph.v1.Coverage
+	25, // 16: epitaph.v1.Registration.coverage:type_name -> epitaph.v1.Coverage
+	6,  // 17: epitaph.v1.Registration.target:type_name -> epitaph.v1.NetconsoleTarget
 	26, // 18: epitaph.v1.PreviousBoot.ended:type_name -> google.protobuf.Timestamp
 	27, // 19: epitaph.v1.Findings.state:type_name -> epitaph.v1.NodeState
 	28, // 20: epitaph.v1.SequencedEvent.event:type_name -> epitaph.v1.Event
-	13, // 21: epitaph.v1.SequencedEvent.gone:type_name -> epitaph.v1.GonePod
-	12, // 22: epitaph.v1.SequencedEvent.log_tail:type_name -> epitaph.v1.LogTail
+	14, // 21: epitaph.v1.SequencedEvent.gone:type_name -> epitaph.v1.GonePod
+	13, // 22: epitaph.v1.SequencedEvent.log_tail:type_name -> epitaph.v1.LogTail
 	26, // 23: epitaph.v1.GonePod.deleted_at:type_name -> google.protobuf.Timestamp
 	23, // 24: epitaph.v1.GonePod.lost_ids:type_name -> epitaph.v1.GonePod.LostIdsEntry
-	20, // 25: epitaph.v1.Status.netconsole:type_name -> epitaph.v1.NetconsoleKey
-	28, // 26: epitaph.v1.Status.overruns:type_name -> epitaph.v1.Event
-	18, // 27: epitaph.v1.Status.pressures:type_name -> epitaph.v1.Pressure
-	25, // 28: epitaph.v1.Status.coverage:type_name -> epitaph.v1.Coverage
-	16, // 29: epitaph.v1.Status.threats:type_name -> epitaph.v1.Threat
-	29, // 30: epitaph.v1.Threat.time_left:type_name -> google.protobuf.Duration
-	17, // 31: epitaph.v1.Threat.growth:type_name -> epitaph.v1.Growth
-	17, // 32: epitaph.v1.Threat.pod_growth:type_name -> epitaph.v1.Growth
-	19, // 33: epitaph.v1.Threat.pod_holding:type_name -> epitaph.v1.Holding
-	24, // 34: epitaph.v1.Pressure.pods:type_name -> epitaph.v1.Pressure.PodsEntry
-	29, // 35: epitaph.v1.Holding.over:type_name -> google.protobuf.Duration
-	30, // 36: epitaph.v1.Holding.place:type_name -> epitaph.v1.Place
-	31, // 37: epitaph.v1.Holding.holder:type_name -> epitaph.v1.Process
-	19, // 38: epitaph.v1.Pressure.PodsEntry.value:type_name -> epitaph.v1.Holding
-	0,  // 39: epitaph.v1.AgentService.Report:input_type -> epitaph.v1.ReportRequest
-	1,  // 40: epitaph.v1.AgentService.Report:output_type -> epitaph.v1.ReportResponse
-	40, // [40:41] is the sub-list for method output_type
-	39, // [39:40] is the sub-list for method input_type
-	39, // [39:39] is the sub-list for extension type_name
-	39, // [39:39] is the sub-list for extension extendee
-	0,  // [0:39] is the sub-list for field type_name
+	28, // 25: epitaph.v1.Status.overruns:type_name -> epitaph.v1.Event
+	19, // 26: epitaph.v1.Status.pressures:type_name -> epitaph.v1.Pressure
+	17, // 27: epitaph.v1.Status.threats:type_name -> epitaph.v1.Threat
+	29, // 28: epitaph.v1.Threat.time_left:type_name -> google.protobuf.Duration
+	18, // 29: epitaph.v1.Threat.growth:type_name -> epitaph.v1.Growth
+	18, // 30: epitaph.v1.Threat.pod_growth:type_name -> epitaph.v1.Growth
+	20, // 31: epitaph.v1.Threat.pod_holding:type_name -> epitaph.v1.Holding
+	24, // 32: epitaph.v1.Pressure.pods:type_name -> epitaph.v1.Pressure.PodsEntry
+	29, // 33: epitaph.v1.Holding.over:type_name -> google.protobuf.Duration
+	30, // 34: epitaph.v1.Holding.place:type_name -> epitaph.v1.Place
+	31, // 35: epitaph.v1.Holding.holder:type_name -> epitaph.v1.Process
+	20, // 36: epitaph.v1.Pressure.PodsEntry.value:type_name -> epitaph.v1.Holding
+	0,  // 37: epitaph.v1.AgentService.Report:input_type -> epitaph.v1.ReportRequest
+	1,  // 38: epitaph.v1.AgentService.Report:output_type -> epitaph.v1.ReportResponse
+	38, // [38:39] is the sub-list for method output_type
+	37, // [37:38] is the sub-list for method input_type
+	37, // [37:37] is the sub-list for extension type_name
+	37, // [37:37] is the sub-list for extension extendee
+	0,  // [0:37] is the sub-list for field type_name
 }
 
 func init() { file_epitaph_v1_agent_proto_init() }

@@ -32,7 +32,7 @@ func TestAFleetsTokensWaitHereAndNotInTheAPIServer(t *testing.T) {
 			time.Sleep(reviewTimeout / 10) // so the last caller waits for many timeouts
 			return nil
 		}}
-		client, err := apiclient.New(slow.Config(), maxReviews)
+		client, err := apiclient.New(slow.Config(), "epitaph-system", maxReviews)
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -16,7 +16,7 @@ import (
 func TestNoCallerTakesEverySlot(t *testing.T) {
 	server := fakeapi.New()
 	server.Allow = func(authzv1.SubjectAccessReviewSpec) bool { return true }
-	client, err := apiclient.New((&fakeapi.Client{Server: server}).Config(), 1000)
+	client, err := apiclient.New((&fakeapi.Client{Server: server}).Config(), "epitaph-system", 1000)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -41,8 +41,6 @@ type Issuer struct {
 	Client    *apiclient.Client
 	Namespace string
 	Names     wire.Names
-	// Replaced is called when the authority has changed, and all derived keys with it.
-	Replaced func()
 
 	root      atomic.Pointer[Root]
 	authority atomic.Pointer[[]byte]
@@ -69,19 +67,23 @@ func (i *Issuer) Authority() []byte { return ptr.Deref(i.authority.Load(), nil) 
 // Root returns the secret that is derived from the present authority. Refresh must have succeeded once.
 func (i *Issuer) Root() Root { return *i.root.Load() }
 
-// Run refreshes until the context ends. Deleting the Secret therefore replaces the authority.
-func (i *Issuer) Run(ctx context.Context) error {
+// Run refreshes until the context ends. Deleting the Secret therefore replaces the authority, and all derived keys with it.
+func (i *Issuer) Run(ctx context.Context, replaced func(Root)) error {
 	for {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-time.After(checkInterval):
 		}
+		before := i.Root()
 		turn, done := watchdog.TurnWithTimeout(ctx, "certificates", checkInterval)
 		if err := i.Refresh(turn); err != nil && ctx.Err() == nil {
 			slog.Warn("keeping the present certificate", "error", err)
 		}
 		done()
+		if !bytes.Equal(i.Root(), before) {
+			replaced(i.Root())
+		}
 	}
 }
 
@@ -117,16 +119,12 @@ func (i *Issuer) Refresh(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	replaced := i.Authority() != nil && !bytes.Equal(certificate, i.Authority())
 	roots := x509.NewCertPool()
 	roots.AddCert(authority.Leaf)
 	i.authority.Store(&certificate)
 	i.roots.Store(roots)
 	i.serving.Store(serving)
 	i.root.Store(&root)
-	if replaced {
-		i.Replaced()
-	}
 	return nil
 }
 

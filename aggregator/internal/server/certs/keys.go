@@ -35,15 +35,17 @@ func (r Root) BootKeys(node, bootID string) *epitaphv1.BootKeys {
 		lowestPort = 6700
 	)
 	// netconsole's values keep their place in the output, since an armed kernel goes on sending them without its agent.
-	netconsole := r.derive("boot/"+node+"/"+bootID, unusedBytes+secretBytes+4)[unusedBytes:]
+	netconsole := r.derive("boot/"+node+"/"+bootID, unusedBytes+secretBytes+8)[unusedBytes:]
 	secret := netconsole[:secretBytes]
-	port := netconsole[secretBytes:]
+	port := func(at int) uint32 { return lowestPort + binary.BigEndian.Uint32(netconsole[at:])%(1<<16-lowestPort) }
 	// Each format of frames has its own key. An agent tests its channel again when its key changes, so it learns at once
 	// that an aggregator of another release cannot read it.
 	key := r.derive(gaspframe.Format+"/"+node+"/"+bootID, gaspframe.KeyBytes)
 	return &epitaphv1.BootKeys{
-		SigningKey: key, Secret: base32.StdEncoding.EncodeToString(secret),
-		SourcePort: lowestPort + binary.BigEndian.Uint32(port)%(1<<16-lowestPort),
+		SigningKey:   key,
+		Secret:       base32.StdEncoding.EncodeToString(secret),
+		SourcePort:   port(secretBytes),
+		UserdataPort: port(secretBytes + 4),
 	}
 }
 

@@ -1,0 +1,91 @@
+package report
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"epitaph.dev/epitaph/internal/report"
+
+	"epitaph.dev/epitaph/cli/internal/output"
+)
+
+// bar is a space for nothing, since a table puts a dash in an empty cell.
+func bar(value, most int) string {
+	const width = 20
+	if value == 0 {
+		return " "
+	}
+	return strings.Repeat("█", max(width*value/most, 1))
+}
+
+func sumCells(s report.Sum) []string {
+	return []string{fmt.Sprint(s.Deaths), report.Hours(s.CPUHours), report.Hours(s.MemoryGiBHours), report.Hours(s.GPUHours)}
+}
+
+var sumHeadings = []string{"DEATHS", "CPU HOURS", "GIB HOURS", "GPU HOURS"}
+
+func row(first, sums []string, last ...string) []string { return slices.Concat(first, sums, last) }
+
+func printReport(p *output.Printer, r report.Report) {
+	p.Line("%s in %s, from %s", output.Plural(r.Total.Deaths, "death"), r.Scope(), r.Period())
+	for _, sentence := range r.Incomplete {
+		p.Line("%s", sentence)
+	}
+	if r.Total.Deaths == 0 {
+		return
+	}
+	share := report.Percent(float64(r.Platform.Deaths), float64(r.Total.Deaths))
+	p.Line("")
+	p.Table([][]string{
+		row([]string{"FAULT"}, sumHeadings),
+		row([]string{"Any"}, sumCells(r.Total)),
+		row([]string{"The platform's (" + share + ")"}, sumCells(r.Platform)),
+	})
+
+	rows := [][]string{row([]string{"CODE", "FAULT"}, sumHeadings, " ")}
+	for _, c := range r.Causes {
+		rows = append(rows, row([]string{string(c.ReasonCode), string(c.Fault)}, sumCells(c.Sum), bar(c.Deaths, r.Causes[0].Deaths)))
+	}
+	p.Line("")
+	p.Table(rows)
+
+	rows = [][]string{{"DAY", "DEATHS", "THE PLATFORM'S", " "}}
+	for _, day := range r.Days {
+		rows = append(rows, []string{day.Date, fmt.Sprint(day.Deaths), fmt.Sprint(day.PlatformDeaths), bar(day.Deaths, r.WorstDay())})
+	}
+	p.Line("")
+	p.Table(rows)
+
+	printWorst(p, r)
+	printDeadlyNodes(p, r.Nodes)
+	p.Line("")
+	p.Line("The platform is a node, a neighbor or an operator.")
+	p.Line("%s", report.HoursExplained)
+}
+
+func printWorst(p *output.Printer, r report.Report) {
+	worst := r.Workloads
+	if !p.Wide() && len(worst) > report.WorstWorkloads {
+		p.Note("These are the worst %d of %d workloads; -o wide shows all.", report.WorstWorkloads, len(worst))
+		worst = worst[:report.WorstWorkloads]
+	}
+	rows := [][]string{row([]string{output.OnlyIf(r.Namespace == "", "NAMESPACE"), "WORKLOAD"}, sumHeadings, "MOSTLY", "TO CHANGE")}
+	for _, w := range worst {
+		rows = append(rows, row([]string{w.Namespace, w.Kind + "/" + w.Name}, sumCells(w.Sum), string(w.ReasonCode), w.Advice))
+	}
+	p.Line("")
+	p.Table(rows)
+}
+
+func printDeadlyNodes(p *output.Printer, nodes []report.Node) {
+	if len(nodes) == 0 {
+		return
+	}
+	rows := [][]string{{"NODE", "PODS THAT DIED", "ITS SHARE EXPLAINS"}}
+	for _, node := range nodes {
+		rows = append(rows, []string{node.Name, fmt.Sprint(node.Pods), fmt.Sprintf("%.1f", node.Expected)})
+	}
+	p.Line("")
+	p.Table(rows)
+}
