@@ -48,7 +48,8 @@ spec:
               valueFrom: {fieldRef: {apiVersion: v1, fieldPath: spec.nodeName}}
             - name: NODE_IP
               valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.hostIP}}
-            - {name: GOMEMLIMIT, value: 96MiB}
+            - name: EPITAPH_MEMORY_LIMIT
+              valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}
             # Huge pages would double a heap this small.
             - {name: GODEBUG, value: disablethp=1}
             - {name: GOMAXPROCS, value: "2"}

@@ -49,10 +49,10 @@ rules:
   # To read a Job's deadline and suspension, and to find each pod's top-level owner.
   - apiGroups: [batch]
     resources: [jobs]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   - apiGroups: [apps]
     resources: [replicasets]
-    verbs: [list, watch]
+    verbs: [get, list, watch]
   # To authenticate and authorize gRPC callers.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]

@@ -64,7 +64,8 @@ spec:
               valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.hostIP}}
             # Most of the heap is a long-lived cache, so collect garbage well before the heap doubles.
             - {name: GOGC, value: "40"}
-            - {name: GOMEMLIMIT, value: 900MiB}
+            - name: EPITAPH_MEMORY_LIMIT
+              valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}
             - name: EPITAPH_SERVICE
               valueFrom: {fieldRef: {apiVersion: v1, fieldPath: "metadata.annotations['epitaph.dev/service']"}}
           ports:

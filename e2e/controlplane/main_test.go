@@ -42,7 +42,7 @@ var defaultBudget = []string{"--budget-percent=10", "--budget-window=10m"}
 func startAggregator(t *testing.T, flags ...string) (stop func(syscall.Signal)) {
 	t.Helper()
 	stop = startReplica(t, metricsAddress, flags...)
-	lab.AwaitMetric(t, metricsAddress, "epitaph_leader", 1)
+	lab.AwaitMetric(t, metricsAddress, "epitaph_judging", 1)
 	return stop
 }
 

@@ -28,7 +28,10 @@ func (r *Request) selector() (func(Object) bool, error) {
 		var set fields.Set
 		switch o := object.(type) {
 		case *corev1.Pod:
-			set = fields.Set{"spec.nodeName": o.Spec.NodeName, "status.phase": string(o.Status.Phase)}
+			set = fields.Set{
+				"spec.nodeName": o.Spec.NodeName, "spec.serviceAccountName": o.Spec.ServiceAccountName,
+				"status.phase": string(o.Status.Phase),
+			}
 		case *api.PodEpitaph:
 			set = fields.Set{"record.podName": o.Record.PodName, "record.nodeName": o.Record.NodeName}
 		case *corev1.Event:

@@ -45,7 +45,9 @@ func IsEvent(reason string) bool {
 var (
 	noSecret    = regexp.MustCompile(`secrets? "[^"]*" not found|couldn't find key \S+ in Secret|non-existent secret key`)
 	noConfigMap = regexp.MustCompile(`configmaps? "[^"]*" not found|couldn't find key \S+ in ConfigMap|non-existent config key`)
-	oomAtStart  = regexp.MustCompile(`(?i)memory limit too low|OOM-killed|unable to set memory limit|minimum memory limit`)
+	// tornDown is what a mount fails with once the kubelet has stopped following the Secrets of a pod that is ending.
+	tornDown   = regexp.MustCompile(`object "[^"]*"/"[^"]*" not registered`)
+	oomAtStart = regexp.MustCompile(`(?i)memory limit too low|OOM-killed|unable to set memory limit|minimum memory limit`)
 )
 
 func of(reason, container, message string) *api.Obstacle {
@@ -102,7 +104,7 @@ type Event struct {
 // holdsAt rules out a failure that the kubelet soon got past. It repeats one that lasts, but after 25 only every 5 minutes.
 func (e Event) holdsAt(now time.Time) bool {
 	age := now.Sub(e.Last)
-	return IsEvent(e.Reason) && (age <= 30*time.Second || e.Count >= 3 && age <= 6*time.Minute)
+	return IsEvent(e.Reason) && !tornDown.MatchString(e.Message) && (age <= 30*time.Second || e.Count >= 3 && age <= 6*time.Minute)
 }
 
 // Find returns what kept a pod from running at some time, or nil. shown is what its status showed then. started reports

@@ -55,7 +55,7 @@ func LostIDs(before, now *corev1.Pod) map[string]string {
 	var lost map[string]string
 	statuses := Statuses(now)
 	for _, was := range Statuses(before) {
-		_, id, _ := strings.Cut(was.ContainerID, "://")
+		id := RuntimeID(was.ContainerID)
 		hasNoID := func(s corev1.ContainerStatus) bool { return s.Name == was.Name && s.ContainerID == "" }
 		if id != "" && slices.ContainsFunc(statuses, hasNoID) {
 			if lost == nil {
@@ -71,3 +71,12 @@ func LostIDs(before, now *corev1.Pod) map[string]string {
 func Statuses(pod *corev1.Pod) []corev1.ContainerStatus {
 	return slices.Concat(pod.Status.InitContainerStatuses, pod.Status.ContainerStatuses)
 }
+
+// RuntimeID takes the runtime's name off an ID from a pod's status.
+func RuntimeID(statusID string) string {
+	_, id, _ := strings.Cut(statusID, "://")
+	return id
+}
+
+// ShortID is a run's ID as a record has it.
+func ShortID(id string) string { return id[:min(len(id), 12)] }

@@ -2,6 +2,7 @@
 package program
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,7 +27,7 @@ func Main(flags *pflag.FlagSet, validate func() error, run func(context.Context)
 	level := slog.LevelInfo
 	flags.TextVar(&level, "log-level", level, "debug, info, warn or error")
 	versionOnly := flags.Bool("version", false, "print the version")
-	err := parse(flags, os.Args[1:], validate)
+	err := cmp.Or(parse(flags, os.Args[1:], validate), followMemoryLimit())
 	if *versionOnly {
 		fmt.Println(flags.Name(), version.String())
 		return

@@ -3,97 +3,20 @@ package agents
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	"epitaph.dev/epitaph/aggregator/internal/server/certs"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-const (
-	// maxAcks bounds the acknowledgements that wait for one stream. The agent replays an event whose own is dropped.
-	maxAcks = 8192
-	// ackDelay gathers them into one message.
-	ackDelay = 100 * time.Millisecond
-	// maxDelivered bounds the confirmations that wait. One test of both channels needs five.
-	maxDelivered = 8
-)
-
-// Session is one stream.
-type Session struct {
-	Node, BootID string
-
-	wake     chan struct{} // there is something to send
-	replaced chan struct{}
-
-	mu         sync.Mutex
-	acks       []uint64
-	challenged bool
-	delivered  []string
-	keys       *epitaphv1.BootKeys // after the authority has changed
-	inquiries  []*inquiry
-}
-
-func (s *Session) change(apply func()) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	apply()
-	select {
-	case s.wake <- struct{}{}:
-	default:
-	}
-}
-
-// Wake has a value whenever there is something to send.
-func (s *Session) Wake() <-chan struct{} { return s.wake }
-
-// Replaced is closed once the node has a newer stream, or its Node is deleted.
-func (s *Session) Replaced() <-chan struct{} { return s.replaced }
-
-// Ack releases an event from the agent's spool.
-func (s *Session) Ack(sequence uint64) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(s.acks) == 0 {
-		time.AfterFunc(ackDelay, func() { s.change(func() {}) })
-	}
-	if len(s.acks) < maxAcks {
-		s.acks = append(s.acks, sequence)
-	}
-}
-
-// Outbox takes all that waits to be sent.
-func (s *Session) Outbox() (responses []*epitaphv1.ReportResponse) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	add := func(response *epitaphv1.ReportResponse) { responses = append(responses, response) }
-	if s.challenged {
-		add(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Challenge{Challenge: &epitaphv1.Challenge{}}})
-	}
-	if len(s.acks) > 0 {
-		add(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Ack{Ack: &epitaphv1.Ack{Sequences: s.acks}}})
-	}
-	if s.keys != nil {
-		add(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Keys{Keys: s.keys}})
-	}
-	for _, token := range s.delivered {
-		add(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Delivered{Delivered: &epitaphv1.Delivered{Token: token}}})
-	}
-	for _, i := range s.inquiries {
-		if !i.sent {
-			i.sent = true
-			add(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Inquiry{Inquiry: i.Inquiry}})
-		}
-	}
-	s.acks = nil
-	s.challenged = false
-	s.delivered = nil
-	s.keys = nil
-	return responses
-}
-
 // Sessions knows the agents: one entry for each Node, and one stream for each entry.
 type Sessions struct {
+	leads atomic.Bool
+
 	mu         sync.Mutex
 	nodes      map[string]*agent
 	expectedBy time.Time
@@ -121,7 +44,8 @@ func (s *Sessions) with(node string, use func(*agent)) {
 }
 
 // Open takes the time at which the stream arrived. The node may have died during a slow review of its token.
-func (s *Sessions) Open(node, bootID, spoolID string, arrived time.Time) *Session {
+func (s *Sessions) Open(pod types.UID, hello *epitaphv1.Hello, arrived time.Time) *Session {
+	node, spoolID := hello.GetNode(), hello.GetSpoolId()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.nodes[node] == nil {
@@ -129,12 +53,12 @@ func (s *Sessions) Open(node, bootID, spoolID string, arrived time.Time) *Sessio
 	}
 	a := s.nodes[node]
 	if a.session != nil {
-		close(a.session.replaced)
+		a.session.ended.Store(true)
 	}
 	if a.spoolID != spoolID {
 		a.spoolID, a.published = spoolID, 0
 	}
-	a.session = &Session{Node: node, BootID: bootID, wake: make(chan struct{}, 1), replaced: make(chan struct{})}
+	a.session = &Session{Node: node, BootID: hello.GetBootId(), pod: pod, leads: s.leads.Load()}
 	a.opened = time.Now()
 	a.heard = time.Now()
 	if arrived.After(a.answered) {
@@ -145,6 +69,7 @@ func (s *Sessions) Open(node, bootID, spoolID string, arrived time.Time) *Sessio
 
 // Close notes the end of a stream.
 func (s *Sessions) Close(ended *Session) {
+	ended.ended.Store(true)
 	s.with(ended.Node, func(a *agent) {
 		if a.session == ended {
 			a.session = nil
@@ -177,7 +102,7 @@ func (s *Sessions) IsNew(from *Session, sequence uint64) (first bool) {
 func (s *Sessions) Forget(node string) {
 	s.with(node, func(a *agent) {
 		if a.session != nil {
-			close(a.session.replaced)
+			a.session.ended.Store(true)
 		}
 		delete(s.nodes, node)
 	})
@@ -228,11 +153,36 @@ func (s *Sessions) StreamingBoot(node string) (bootID string) {
 	return bootID
 }
 
-// ExpectBy says by when the agents will have connected to this leader, if they ever do.
-func (s *Sessions) ExpectBy(at time.Time) {
+// Lead tells every agent, now and later, that this aggregator takes events. The agents will have connected by that time, if
+// they ever do.
+func (s *Sessions) Lead(expectedBy time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.expectedBy = at
+	s.expectedBy = expectedBy
+	s.leads.Store(true)
+	for _, a := range s.nodes {
+		if to := a.session; to != nil {
+			a.opened = time.Now()
+			to.change(func() { to.leads = true })
+		}
+	}
+}
+
+// Leads reports whether Lead has been called.
+func (s *Sessions) Leads() bool { return s.leads.Load() }
+
+// AgentGone ends the stream of an agent whose pod has been deleted, after goneAfter.
+func (s *Sessions) AgentGone(pod types.UID) {
+	time.AfterFunc(goneAfter, func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		for _, a := range s.nodes {
+			if a.session != nil && a.session.pod == pod {
+				a.session.ended.Store(true)
+				a.session = nil
+			}
+		}
+	})
 }
 
 // Synced reports whether a node's agent has had its chance to tell this leader what it knows: its stream has been open

@@ -8,7 +8,6 @@ import (
 
 	"epitaph.dev/epitaph/aggregator/internal/podrecords"
 	"epitaph.dev/epitaph/aggregator/internal/verdict"
-	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	"epitaph.dev/epitaph/aggregator/internal/watch"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/podstate"
@@ -50,7 +49,7 @@ func (a *Announcer) Reworded(pod *corev1.Pod, owner *api.Owner, v verdict.Verdic
 	streamedVerdict := &epitaphv1.PodVerdict{
 		ReasonCode: string(v.Code), Reason: v.Reason, Caller: v.Caller, Fault: string(v.Fault),
 		Retryable: string(v.Retryable), Container: v.Container, Restart: v.Restart, Routine: v.Routine,
-		Advice: v.Advice, Facts: v.Facts, Run: evidence.ShortID(v.Run), Ended: timestamppb.New(v.Time),
+		Advice: v.Advice, Facts: v.Facts, Run: podstate.ShortID(v.Run), Ended: timestamppb.New(v.Time),
 	}
 	if !v.Routine {
 		streamedVerdict.Record = podrecords.Name(pod)

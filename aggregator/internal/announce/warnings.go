@@ -3,6 +3,8 @@ package announce
 import (
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	corev1 "k8s.io/api/core/v1"
 
 	"epitaph.dev/epitaph/aggregator/internal/verdict/wording"
@@ -39,7 +41,7 @@ func (a *Announcer) AgentEvent(event *epitaphv1.Event) {
 		event.Message = text.Clean(a.warning(event), maxMessageBytes)
 	}
 	if event.GetMessage() != "" && event.Pod != nil {
-		if pod := a.Cache.PodNamed(event.GetPod().GetNamespace(), event.GetPod().GetName()); pod != nil {
+		if pod := a.Cache.PodWithUID(types.UID(event.GetPod().GetUid())); pod != nil && pod.Name == event.GetPod().GetName() {
 			event.Workload = watch.Workload(pod.Name, a.Cache.Owner(pod), podstate.Labels(pod, a.Labels))
 		}
 	}

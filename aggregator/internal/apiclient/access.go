@@ -33,3 +33,8 @@ func (c *Client) Allowed(ctx context.Context, user authnv1.UserInfo, action auth
 	}
 	return review.Status.Allowed, nil
 }
+
+// SigningKeys returns the public keys of the service accounts' tokens, as a JSON Web Key Set. Every service account may read them.
+func (c *Client) SigningKeys(ctx context.Context) ([]byte, error) {
+	return c.builtIn.Discovery().RESTClient().Get().AbsPath("/openid/v1/jwks").SetHeader("Accept", "application/jwk-set+json").DoRaw(ctx)
+}

@@ -19,17 +19,19 @@ type Watch struct{ source *cache.ListWatch }
 
 // Watches feed the cache's informers.
 type Watches struct {
-	Pods, Nodes, NodeLeases, Volumes, Events, Jobs, ReplicaSets, NodeRecords Watch
+	Pods, Agents, Nodes, NodeLeases, Volumes, Events, Jobs, ReplicaSets, NodeRecords Watch
 }
 
 // Watches returns those of the whole cluster. eventSelector is a field selector for Events.
-func (c *Client) Watches(eventSelector string) Watches {
+func (c *Client) Watches(eventSelector, agentAccount string) Watches {
 	all := func(client cache.Getter, resource, namespace string) Watch {
 		return Watch{cache.NewListWatchFromClient(client, resource, namespace, fields.Everything())}
 	}
 	selectEvents := func(options *metav1.ListOptions) { options.FieldSelector = eventSelector }
+	ofAgents := fields.OneTermEqualSelector("spec.serviceAccountName", agentAccount)
 	return Watches{
 		Pods:        all(c.builtIn.CoreV1().RESTClient(), "pods", ""),
+		Agents:      Watch{cache.NewListWatchFromClient(c.builtIn.CoreV1().RESTClient(), "pods", c.namespace, ofAgents)},
 		Nodes:       all(c.builtIn.CoreV1().RESTClient(), "nodes", ""),
 		NodeLeases:  all(c.builtIn.CoordinationV1().RESTClient(), "leases", corev1.NamespaceNodeLease),
 		Volumes:     all(c.builtIn.CoreV1().RESTClient(), "persistentvolumes", ""),

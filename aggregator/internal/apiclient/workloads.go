@@ -3,6 +3,9 @@ package apiclient
 import (
 	"context"
 
+	appsv1 "k8s.io/api/apps/v1"
+	batchv1 "k8s.io/api/batch/v1"
+
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -44,4 +47,14 @@ func (c *Client) ReplicaOwner(ctx context.Context, namespace string, owner *meta
 	default:
 		return c.builtIn.CoreV1().ReplicationControllers(namespace).Get(ctx, owner.Name, metav1.GetOptions{})
 	}
+}
+
+// Job reads a Job.
+func (c *Client) Job(ctx context.Context, namespace, name string) (*batchv1.Job, error) {
+	return orNil(c.builtIn.BatchV1().Jobs(namespace).Get(ctx, name, metav1.GetOptions{}))
+}
+
+// ReplicaSet reads a ReplicaSet.
+func (c *Client) ReplicaSet(ctx context.Context, namespace, name string) (*appsv1.ReplicaSet, error) {
+	return orNil(c.builtIn.AppsV1().ReplicaSets(namespace).Get(ctx, name, metav1.GetOptions{}))
 }

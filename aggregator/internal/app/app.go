@@ -26,6 +26,7 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/remedy"
 	"epitaph.dev/epitaph/aggregator/internal/retries"
 	"epitaph.dev/epitaph/aggregator/internal/server"
+	"epitaph.dev/epitaph/aggregator/internal/server/auth"
 	"epitaph.dev/epitaph/aggregator/internal/server/certs"
 	"epitaph.dev/epitaph/aggregator/internal/watch"
 	"epitaph.dev/epitaph/aggregator/internal/webhooks"
@@ -44,6 +45,7 @@ type Aggregator struct {
 	issuer    *certs.Issuer
 	cache     *kube.Cache
 	election  *election.Election
+	reviewer  *auth.Reviewer
 	callers   *callers.Notes
 	leader    *peers.Leader
 	hub       *watch.Hub
@@ -71,13 +73,17 @@ func New(options Options, env Environment) (*Aggregator, error) {
 	a.addNodeControllers()
 	a.addPodControllers()
 	a.addServices()
-	return a, a.cache.OnNodeChange(a.forgetNode)
+	return a, errors.Join(a.cache.OnNodeChange(a.forgetNode), a.cache.OnAgentGone(a.sessions.AgentGone))
 }
 
-// Ready says why the aggregator cannot serve yet, or returns nil.
+// Ready says why the agents should not turn to this aggregator yet, or returns nil. A leader is ready as soon as it would
+// act on a panic. A standby waits for the pods too, so that a rollout does not stop the leader before that.
 func (a *Aggregator) Ready() error {
-	if !a.ready.Load() {
-		return errors.New("waiting for the caches")
+	switch {
+	case !a.ready.Load():
+		return errors.New("listing the nodes")
+	case !a.election.Leads() && !a.cache.IsListed():
+		return errors.New("listing the pods")
 	}
 	return nil
 }
@@ -86,6 +92,7 @@ func (a *Aggregator) Ready() error {
 // the leader's Lease.
 func (a *Aggregator) Run(ctx context.Context) error {
 	defer a.pods.Close()
+	defer a.nodes.Close()
 	defer a.leader.Close()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -94,12 +101,13 @@ func (a *Aggregator) Run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if err := a.cache.Start(ctx); err != nil {
+	a.reviewer.ReadKeys(ctx)
+	if err := a.cache.FollowNodes(ctx); err != nil {
 		return err
 	}
 	a.ready.Store(true)
 	defer a.ready.Store(false)
-	return program.RunAll(ctx, a.panics.Run, a.hub.Run, a.announcer.Events.Run,
+	return program.RunAll(ctx, a.cache.FollowPods, a.reviewer.Run, a.panics.Run, a.hub.Run, a.announcer.Events.Run,
 		func(ctx context.Context) error { return a.issuer.Run(ctx, a.sessions.SendKeys) },
 		func(ctx context.Context) error { return a.env.Network.Serve(ctx, a.handlers) },
 		func(ctx context.Context) error { return a.election.Run(ctx, a.lead) })
@@ -108,17 +116,27 @@ func (a *Aggregator) Run(ctx context.Context) error {
 func (a *Aggregator) lead(ctx context.Context) error {
 	o := a.options
 	slog.Info("leading", "on-panic", o.Policy.Mode, "remedies", o.Remedies)
-	// The agents come back within their longest pause, and then as fast as a busy API server reviews their tokens.
-	const longestPause, slowReview = 25 * time.Second, 20 * time.Millisecond
-	a.sessions.ExpectBy(time.Now().Add(longestPause + time.Duration(a.cache.NodeCount())*slowReview))
 	podTrimmer := &podrecords.Trimmer{Client: a.clients.events, MaxAge: o.PodRecordAge, MaxCount: o.PodRecords, Lost: a.metrics.lostRecords}
 	nodeTrimmer := &nodedeath.Trimmer{
 		Cache: a.cache, Client: a.clients.events, MaxAge: o.NodeRecordAge, MaxCount: o.NodeRecords, BudgetWindow: o.Budget.Window,
 	}
 	return program.RunAll(ctx,
-		a.panics.Lead, a.pods.Run, a.nodes.Run, a.remedies.Run, podTrimmer.Run, nodeTrimmer.Run,
+		a.panics.Lead, a.nodes.Run, a.judgePods, podTrimmer.Run, nodeTrimmer.Run,
 		a.keepDrainable, a.webhooks.Publish, a.reportPause,
 		func(ctx context.Context) error { return a.retries.Run(ctx, a.clients.pods, o.Namespace) })
+}
+
+// judgePods begins once the pods are listed. Until then the agents keep their events.
+func (a *Aggregator) judgePods(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return nil
+	case <-a.cache.Listed():
+	}
+	// The agents come back within their longest pause, and then as fast as a busy API server reviews their tokens.
+	const longestPause, slowReview = 25 * time.Second, 20 * time.Millisecond
+	a.sessions.Lead(time.Now().Add(longestPause + time.Duration(a.cache.NodeCount())*slowReview))
+	return program.RunAll(ctx, a.pods.Run, a.remedies.Run)
 }
 
 func (a *Aggregator) forgetNode(before, now *corev1.Node) {

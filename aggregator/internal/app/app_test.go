@@ -82,7 +82,7 @@ func newCluster(t *testing.T) *cluster {
 	})
 
 	c.leader = c.start()
-	c.await("a leader", c.leader.election.Leads)
+	c.await("a leader", c.leader.sessions.Leads)
 	c.standby = c.start()
 	c.await("the leader's address", func() bool { return c.standby.election.LeaderAddress() != "" })
 	c.roots = c.leader.issuer.PeerConfig().RootCAs

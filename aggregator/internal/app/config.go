@@ -70,7 +70,7 @@ func newClients(config *rest.Config, namespace string, requests *prometheus.Coun
 	all := clients{
 		pods:      client("pods", 200),
 		events:    client("events", 100),
-		reviews:   client("reviews", server.ConnectionsPerSecond),
+		reviews:   client("reviews", 500),
 		panics:    client("panics", 500),
 		evictions: client("evictions", 50),
 		upkeep:    client("upkeep", 10),

@@ -47,6 +47,15 @@ func (f metricFactory) gauge(name, help string, labels prometheus.Labels, value 
 	f.NewGaugeFunc(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: labels}, func() float64 { return float64(value()) })
 }
 
+func (f metricFactory) flag(name, help string, holds func() bool) {
+	f.gauge(name, help, nil, func() int {
+		if holds() {
+			return 1
+		}
+		return 0
+	})
+}
+
 func newMetrics(registry prometheus.Registerer) metrics {
 	f := metricFactory{promauto.With(registry)}
 	return metrics{
@@ -105,12 +114,9 @@ func newAnnounceCounters(registry prometheus.Registerer) announce.Counters {
 func (a *Aggregator) addGauges(watchers *auth.Slots) {
 	a.env.Registry.MustRegister(a.sessions)
 	f := metricFactory{promauto.With(a.env.Registry)}
-	f.gauge("epitaph_leader", "Whether this replica leads.", nil, func() int {
-		if a.election.Leads() {
-			return 1
-		}
-		return 0
-	})
+	f.flag("epitaph_leader", "Whether this replica leads.", a.election.Leads)
+	f.flag("epitaph_judging", "Whether this replica leads and has listed the pods, and so gives verdicts on them.", a.sessions.Leads)
+	f.gauge("epitaph_pods_held", "Pods that are in trouble or have evidence, and so are held whole.", nil, a.cache.WholePods)
 	f.gauge("epitaph_nodes", "Nodes in the cluster.", nil, a.cache.NodeCount)
 	f.gauge("epitaph_agents_connected", "Agents that have a stream.", nil, a.sessions.Connected)
 	f.gauge("epitaph_watchers", "Streams of the Watch.", nil, watchers.Taken)

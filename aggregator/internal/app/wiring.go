@@ -2,6 +2,9 @@ package app
 
 import (
 	"cmp"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"google.golang.org/grpc"
 
@@ -38,12 +41,16 @@ func (a *Aggregator) addCluster() (err error) {
 	if err != nil {
 		return err
 	}
+	agentAccount := cmp.Or(o.AgentAccount, o.Names.Of(wire.Agent))
 	a.issuer = &certs.Issuer{Client: a.clients.upkeep, Namespace: o.Namespace, Names: o.Names}
 	a.cache, err = kube.NewCache(a.clients.pods, kube.Options{
-		PodLabels:  o.RecordLabels,
-		JobLabels:  []string{cause.KueueLabel},
-		PodIndexes: []kube.PodIndex{nodedeath.SilentPods, nodedeath.LostPods, remedy.LoopingPods, remedy.UnevictedPods},
-		KeepEvent:  evidence.IsEvidence,
+		Namespace:    o.Namespace,
+		AgentAccount: agentAccount,
+		PodLabels:    o.RecordLabels,
+		JobLabels:    []string{cause.KueueLabel},
+		NeedPod:      []func(*corev1.Pod) time.Time{podcontroller.NeedsPod, o.Remedies.NeedsPod},
+		PodIndexes:   append([]kube.PodIndex{remedy.LoopingPods, remedy.UnevictedPods}, nodedeath.PodIndexes...),
+		KeepEvent:    evidence.IsEvidence,
 	})
 	if err != nil {
 		return err
@@ -52,6 +59,7 @@ func (a *Aggregator) addCluster() (err error) {
 	if err != nil {
 		return err
 	}
+	a.reviewer = auth.NewReviewer(a.clients.reviews, a.cache, o.Namespace, agentAccount)
 	a.callers = callers.NewNotes()
 	a.leader = peers.NewLeader(a.election, a.issuer, a.env.Network, a.callers)
 	a.sessions = agents.NewSessions()
@@ -111,7 +119,7 @@ func (a *Aggregator) addNodeControllers() {
 		Latency:    a.metrics.panicLatency,
 		Stuck:      a.metrics.stuckPanics,
 	})
-	a.nodes = &nodedeath.Monitor{
+	a.nodes = nodedeath.NewMonitor(nodedeath.MonitorConfig{
 		Cache:       a.cache,
 		Client:      a.clients.pods,
 		Announcer:   a.announcer,
@@ -119,7 +127,7 @@ func (a *Aggregator) addNodeControllers() {
 		Retries:     a.retries,
 		Callers:     a.callers,
 		SilentNodes: a.metrics.silentNodes,
-	}
+	})
 }
 
 func (a *Aggregator) addPodControllers() {
@@ -155,20 +163,18 @@ func (a *Aggregator) addServices() {
 	a.webhooks = &webhooks.Server{
 		Options: o.Webhooks, Names: o.Names, Client: a.clients.events, Cache: a.cache, Issuer: a.issuer, Leader: a.leader,
 	}
-	reviewer := auth.NewReviewer(a.clients.reviews, o.Namespace, cmp.Or(o.AgentAccount, o.Names.Of(wire.Agent)))
 	watchers := &watch.Service{
 		Hub:      a.hub,
 		Client:   a.clients.reviews,
-		Reviewer: reviewer,
+		Reviewer: a.reviewer,
 		Leader:   a.leader,
 		Gaps:     a.metrics.gaps,
 		Slots:    watch.NewSlots(),
 	}
 	streams := &ingest.Service{
-		Reviewer:  reviewer,
+		Reviewer:  a.reviewer,
 		Sessions:  a.sessions,
 		Cache:     a.cache,
-		Election:  a.election,
 		Pods:      a.pods,
 		Nodes:     a.nodes,
 		LastGasps: a.lastGasps,
@@ -177,11 +183,11 @@ func (a *Aggregator) addServices() {
 		Remedies:  a.remedies,
 		Dropped:   a.metrics.dropped,
 	}
-	drills := drill.New(drill.Config{Reviewer: reviewer, Sessions: a.sessions, Cache: a.cache, Fencer: a.fencer, Leader: a.leader})
+	drills := drill.New(drill.Config{Reviewer: a.reviewer, Sessions: a.sessions, Cache: a.cache, Fencer: a.fencer, Leader: a.leader})
 	register := func(to grpc.ServiceRegistrar) {
 		epitaphv1.RegisterAgentServiceServer(to, streams)
 		epitaphv1.RegisterWatchServiceServer(to, watchers)
-		epitaphv1.RegisterNodeServiceServer(to, ingest.NewInspector(reviewer, a.sessions, a.cache))
+		epitaphv1.RegisterNodeServiceServer(to, ingest.NewInspector(a.reviewer, a.sessions, a.cache))
 		epitaphv1.RegisterDrillServiceServer(to, drills)
 		epitaphv1.RegisterPeerServiceServer(to, &peers.Service{Issuer: a.issuer, Callers: a.callers, Panics: a.panics})
 	}

@@ -15,7 +15,7 @@ import (
 
 // ListPods reads a node's pods from the API server, in a state no older than this process has seen.
 func (f *Fencer) ListPods(ctx context.Context, node string) ([]*corev1.Pod, error) {
-	return f.Client.PodsOn(ctx, node, f.Cache.PodsVersion())
+	return f.Cache.ListPods(ctx, f.Client, node)
 }
 
 // failPods leaves out those that had finished before the panic. It goes on without a pod whose writes stay denied.

@@ -5,6 +5,8 @@ import (
 	"slices"
 	"sync"
 
+	"google.golang.org/grpc/codes"
+
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/status"
 
@@ -43,6 +45,9 @@ func (s *Inspector) Inspect(request *epitaphv1.InspectRequest, stream epitaphv1.
 		return err
 	}
 	defer release()
+	if !s.cache.IsListed() {
+		return status.Error(codes.Unavailable, "the aggregator has just started, and is still listing the pods")
+	}
 	nodes := request.GetNodes()
 	if len(nodes) == 0 {
 		for _, node := range s.cache.Nodes() {

@@ -35,7 +35,7 @@ func (s *Service) handlePreviousBoot(from *agents.Session, previous *epitaphv1.P
 		s.Dropped.WithLabelValues("malformed").Inc()
 		return
 	}
-	if s.Election.Leads() {
+	if s.Sessions.Leads() {
 		previous.PstoreLog = lastgasp.CleanLog(previous.GetPstoreLog())
 		previous.KdumpLog = lastgasp.CleanLog(previous.GetKdumpLog())
 		s.Nodes.ReportBoot(from.Node, previous)
@@ -45,7 +45,7 @@ func (s *Service) handlePreviousBoot(from *agents.Session, previous *epitaphv1.P
 // handleSpooled does nothing on a standby. The agent sends its whole spool again to a new leader.
 func (s *Service) handleSpooled(from *agents.Session, entry *epitaphv1.SequencedEvent) {
 	switch {
-	case !s.Election.Leads():
+	case !s.Sessions.Leads():
 	case entry.GetGone() != nil:
 		s.handleTombstone(from, entry.GetSequence(), entry.GetGone())
 	case entry.GetLogTail() != nil:
@@ -112,7 +112,7 @@ func (s *Service) handleTombstone(from *agents.Session, sequence uint64, gone *e
 		ack()
 		return
 	}
-	if node, exists := s.Cache.NodeOf(pod); pod.Spec.NodeName != from.Node || exists && node != from.Node {
+	if known := s.Cache.PodWithUID(pod.UID); pod.Spec.NodeName != from.Node || known != nil && known.Spec.NodeName != from.Node {
 		s.Dropped.WithLabelValues("foreign").Inc()
 		ack()
 		return
@@ -125,7 +125,7 @@ func (s *Service) handleStatus(from *agents.Session, report *epitaphv1.Status) {
 		s.Dropped.WithLabelValues("malformed").Inc()
 		return
 	}
-	if !s.Election.Leads() {
+	if !s.Sessions.Leads() {
 		report.Overruns = nil
 		report.Pressures = nil
 		report.Threats = nil

@@ -13,7 +13,6 @@ import (
 
 	"epitaph.dev/epitaph/aggregator/internal/agents"
 	"epitaph.dev/epitaph/aggregator/internal/announce"
-	"epitaph.dev/epitaph/aggregator/internal/election"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/lastgasp"
 	"epitaph.dev/epitaph/aggregator/internal/nodedeath"
@@ -36,10 +35,9 @@ type Service struct {
 	epitaphv1.UnimplementedAgentServiceServer
 
 	Reviewer *auth.Reviewer
-	Sessions *agents.Sessions
-	Cache    *kube.Cache
-	// Until it is won, the service takes only registrations and signs of life.
-	Election  *election.Election
+	// Until they have been told to lead, the service takes only registrations and signs of life.
+	Sessions  *agents.Sessions
+	Cache     *kube.Cache
 	Pods      *podcontroller.Controller
 	Nodes     *nodedeath.Monitor
 	LastGasps *lastgasp.Receiver
@@ -55,51 +53,45 @@ type stream = epitaphv1.AgentService_ReportServer
 // Report implements epitaphv1.AgentServiceServer.
 func (s *Service) Report(stream stream) error {
 	arrived := time.Now()
-	node, err := s.Reviewer.Node(stream.Context())
+	agent, err := s.Reviewer.Agent(stream.Context())
 	if err != nil {
 		return err
 	}
-	// Recv cannot be cancelled, but it ends when this function returns.
-	hellos := make(chan *epitaphv1.Hello, 1)
-	broken := make(chan error, 1)
-	go func() {
-		if request, err := s.receive(stream); err != nil {
-			broken <- err
-		} else {
-			hellos <- request.GetHello()
-		}
-	}()
-	var hello *epitaphv1.Hello
-	select {
-	case hello = <-hellos:
-	case err := <-broken:
-		return err
-	case <-time.After(helloTimeout):
-	}
-	if err := s.checkHello(node, hello); err != nil {
+	hello, err := s.awaitHello(stream)
+	if err != nil {
 		return err
 	}
-	session := s.Sessions.Open(node, hello.GetBootId(), hello.GetSpoolId(), arrived)
+	if err := s.checkHello(agent.Node, hello); err != nil {
+		return err
+	}
+	session := s.Sessions.Open(agent.Pod, hello, arrived)
 	defer s.Sessions.Close(session)
-	s.LastGasps.Boot(node, session.BootID)
-	go func() { broken <- s.listen(stream, session) }()
-
-	welcome := &epitaphv1.Welcome{Keys: s.Issuer.Root().BootKeys(node, session.BootID)}
-	err = stream.Send(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Welcome{Welcome: welcome}})
-	for leading := s.Election.Won(); err == nil; {
-		select {
-		case <-leading:
-			leading = nil
-			err = stream.Send(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Lead{Lead: &epitaphv1.Lead{}}})
-		case <-session.Wake():
-			err = flush(stream, session)
-		case <-session.Replaced():
-			err = status.Error(codes.Aborted, "the node has a newer stream, or its Node was deleted")
-		case err := <-broken:
-			return err
-		}
+	s.LastGasps.Boot(session.Node, session.BootID)
+	welcome := &epitaphv1.Welcome{Keys: s.Issuer.Root().BootKeys(session.Node, session.BootID)}
+	if err := stream.Send(&epitaphv1.ReportResponse{Kind: &epitaphv1.ReportResponse_Welcome{Welcome: welcome}}); err != nil {
+		return err
 	}
-	return err
+	session.SendOn(stream)
+	return s.listen(stream, session)
+}
+
+// awaitHello returns nil where none comes in time. Recv cannot be cancelled, but it ends with the call.
+func (s *Service) awaitHello(stream stream) (*epitaphv1.Hello, error) {
+	type received struct {
+		request *epitaphv1.ReportRequest
+		err     error
+	}
+	first := make(chan received, 1)
+	go func() {
+		request, err := s.receive(stream)
+		first <- received{request, err}
+	}()
+	select {
+	case r := <-first:
+		return r.request.GetHello(), r.err
+	case <-time.After(helloTimeout):
+		return nil, nil
+	}
 }
 
 func (s *Service) receive(stream stream) (*epitaphv1.ReportRequest, error) {
@@ -119,6 +111,9 @@ func (s *Service) listen(stream stream, from *agents.Session) error {
 		} else if err != nil {
 			return err
 		}
+		if from.Ended() {
+			return status.Error(codes.Aborted, "the node has a newer stream, or its Node or its agent's pod was deleted")
+		}
 		s.handle(from, request)
 		time.Sleep(pace.Reserve().Delay())
 	}
@@ -134,15 +129,6 @@ func (s *Service) checkHello(node string, hello *epitaphv1.Hello) error {
 		return status.Errorf(codes.PermissionDenied, "the token is for the node %s", node)
 	case s.Cache.Node(node) == nil:
 		return status.Errorf(codes.FailedPrecondition, "there is no Node named %s", node)
-	}
-	return nil
-}
-
-func flush(stream stream, session *agents.Session) error {
-	for _, response := range session.Outbox() {
-		if err := stream.Send(response); err != nil {
-			return err
-		}
 	}
 	return nil
 }

@@ -1,5 +1,5 @@
-// Package kube is the informers' cache of the cluster, whose size follows the cluster's. It holds no policy: its users
-// say which Events to keep and how to index pods.
+// Package kube is the aggregator's view of the cluster. It has every Node, and of a healthy pod only an outline. It holds no
+// policy: its users say which Events to keep and which pods they need whole.
 package kube
 
 import (
@@ -7,7 +7,9 @@ import (
 	"errors"
 	"net/netip"
 	"sync"
-	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/singleflight"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -24,14 +26,17 @@ const (
 	byKey     = "key"
 	byAddress = "address"
 	byNode    = "node"
-	byIndex   = "index"
 )
 
 // Options say what the cache keeps.
 type Options struct {
+	// Namespace is Epitaph's own, and AgentAccount the agents' service account.
+	Namespace, AgentAccount string
 	// PodLabels and JobLabels are the labels to keep.
 	PodLabels, JobLabels []string
-	// PodIndexes are those that PodsIn can look up.
+	// Each of NeedPod says until when it needs this version of a pod whole, or returns the zero time. It gets the pod untrimmed.
+	NeedPod []func(*corev1.Pod) time.Time
+	// PodIndexes are those that PodsIn can look up. A pod that matches one is held whole.
 	PodIndexes []PodIndex
 	// KeepEvent picks the Events to keep, among those about pods.
 	KeepEvent func(*corev1.Event) bool
@@ -40,32 +45,41 @@ type Options struct {
 // Cache holds trimmed objects, which nobody may change.
 type Cache struct {
 	options Options
+	client  *apiclient.Client
 
-	pods, nodes, volumes, jobs, replicaSets, leases, records cache.SharedIndexInformer
+	nodes, leases, records, volumes, agents, jobs, replicaSets cache.SharedIndexInformer
 
-	events      *eventStore
-	eventSource *cache.Reflector
+	pods                   *podStore
+	events                 *eventStore
+	podSource, eventSource *cache.Reflector
+	// listed is closed once the pods, their owners and their Events are.
+	listed  chan struct{}
+	loading singleflight.Group // by node
 
-	podsVersion   atomic.Pointer[string]
 	imagesRemoved sync.Map // by the name of a Node that exists
 	jobsShrunk    sync.Map // a time, by the UID of a Job that exists
+	earlyOwners   sync.Map // by UID, until the owners are listed
 }
 
 // NewCache returns an empty cache.
 func NewCache(client *apiclient.Client, options Options) (*Cache, error) {
-	c := &Cache{options: options}
-	watches := client.Watches(eventSelector)
-	c.pods = c.newPodInformer(watches.Pods)
-	c.leases = newInformer(watches.NodeLeases, &coordinationv1.Lease{}, trimLease, nil)
-	c.records = newInformer(watches.NodeRecords, &api.NodeEpitaph{}, trimRecord, cache.Indexers{byKey: index(lostUIDs)})
+	c := &Cache{options: options, client: client, listed: make(chan struct{})}
+	watches := client.Watches(eventSelector, options.AgentAccount)
 	c.nodes = newInformer(watches.Nodes, &corev1.Node{}, trimNode, cache.Indexers{byAddress: index(addresses)})
+	c.leases = newInformer(watches.NodeLeases, &coordinationv1.Lease{}, trimLease, nil)
+	c.records = newInformer(watches.NodeRecords, &api.NodeEpitaph{}, trimRecord, cache.Indexers{byKey: index(lostUIDs), byNode: index(deadNode)})
 	c.volumes = newInformer(watches.Volumes, &corev1.PersistentVolume{}, trimVolume, nil)
+	c.agents = newInformer(watches.Agents, &corev1.Pod{}, trimAgent, nil)
+	c.jobs = newInformer(watches.Jobs, &batchv1.Job{}, c.trimJob, nil)
+	c.replicaSets = newInformer(watches.ReplicaSets, &appsv1.ReplicaSet{}, trimReplicaSet, nil)
+
+	c.pods = newPodStore(options)
+	pods := watches.Pods.Shrunk(func(object runtime.Object) runtime.Object { return c.pods.versionOf(object.(*corev1.Pod)) })
+	c.podSource = cache.NewReflector(pods, &corev1.Pod{}, c.pods, 0)
 	c.events = newEventStore(c.trimEvent)
 	events := watches.Events.Shrunk(func(object runtime.Object) runtime.Object { return c.trimEvent(object.(*corev1.Event)) })
 	c.eventSource = cache.NewReflector(events, &corev1.Event{}, c.events, 0)
-	c.jobs = newInformer(watches.Jobs, &batchv1.Job{}, c.trimJob, nil)
-	c.replicaSets = newInformer(watches.ReplicaSets, &appsv1.ReplicaSet{}, trimReplicaSet, nil)
-	return c, errors.Join(c.followImages(), c.followParallelism(), c.pods.SetTransform(c.transformPod))
+	return c, errors.Join(c.followImages(), c.followParallelism())
 }
 
 // newInformer trims what is listed and what is watched. trim may get its own result again.
@@ -97,11 +111,38 @@ func addresses(node *corev1.Node) []string {
 	return all
 }
 
-// Start fills the cache, and keeps it current until the context ends.
-func (c *Cache) Start(ctx context.Context) error {
+// FollowNodes returns once the cache has all that a panic needs, and keeps that current until the context ends.
+func (c *Cache) FollowNodes(ctx context.Context) error {
+	return start(ctx, []cache.SharedIndexInformer{c.nodes, c.leases, c.records, c.volumes, c.agents})
+}
+
+// FollowPods lists the rest, which takes a minute in the largest clusters, and keeps it current. It returns when the context ends.
+func (c *Cache) FollowPods(ctx context.Context) error {
+	go c.podSource.RunWithContext(ctx)
 	go c.eventSource.RunWithContext(ctx)
-	synced := []cache.InformerSynced{c.events.hasSynced}
-	for _, informer := range []cache.SharedIndexInformer{c.pods, c.nodes, c.volumes, c.jobs, c.replicaSets, c.leases, c.records} {
+	if start(ctx, []cache.SharedIndexInformer{c.jobs, c.replicaSets}, c.pods.hasSynced, c.events.hasSynced) == nil {
+		close(c.listed)
+		c.earlyOwners.Clear()
+		c.pods.sweep(ctx)
+	}
+	return nil
+}
+
+// Listed is closed once the cache knows every pod.
+func (c *Cache) Listed() <-chan struct{} { return c.listed }
+
+// IsListed reports whether it does.
+func (c *Cache) IsListed() bool {
+	select {
+	case <-c.listed:
+		return true
+	default:
+		return false
+	}
+}
+
+func start(ctx context.Context, informers []cache.SharedIndexInformer, synced ...cache.InformerSynced) error {
+	for _, informer := range informers {
 		go informer.RunWithContext(ctx)
 		synced = append(synced, informer.HasSynced)
 	}

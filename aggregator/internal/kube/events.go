@@ -64,13 +64,32 @@ func (c *Cache) Events(pod *corev1.Pod) (events []*corev1.Event) {
 	return events
 }
 
-// OnEvent sets the function that is called for the pod of each new or repeated Event that is kept. It must not wait.
-func (c *Cache) OnEvent(about func(PodKey)) {
-	c.events.onChange(func(changed subject) {
-		for _, s := range c.podsWith(string(changed.uid)) {
-			if s.namespace() == changed.namespace {
-				about(PodKey{s.node.Value(), s.uidOnNode})
-			}
+// OnEvent sets the function that is called for each new or repeated Event that is kept, with its pod. It must not wait.
+func (c *Cache) OnEvent(about func(PodKey, *corev1.Event)) {
+	c.events.onChange(func(event *corev1.Event) {
+		for _, key := range c.pods.keysOf(subjectOf(event)) {
+			about(key, event)
 		}
 	})
+}
+
+// keysOf returns several only for a static pod, whose UID can be the same on several nodes.
+func (s *podStore) keysOf(pod subject) (keys []PodKey) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	add := func(uid types.UID) {
+		if s.outlines[uid].family.Value().namespace == pod.namespace {
+			keys = append(keys, s.keyOf(uid))
+		}
+	}
+	if _, exists := s.outlines[pod.uid]; exists {
+		add(pod.uid)
+		return keys
+	}
+	for key, uid := range s.mirrors {
+		if key.UID == string(pod.uid) {
+			add(uid)
+		}
+	}
+	return keys
 }

@@ -32,11 +32,11 @@ type eventStore struct {
 	synced    bool
 	byName    *fairmap.Map[string, *corev1.Event]
 	bySubject map[subject][]*corev1.Event // oldest first
-	changed   func(subject)
+	changed   func(*corev1.Event)
 }
 
 func newEventStore(trim func(*corev1.Event) *corev1.Event) *eventStore {
-	s := &eventStore{trim: trim, changed: func(subject) {}}
+	s := &eventStore{trim: trim, changed: func(*corev1.Event) {}}
 	s.clear()
 	return s
 }
@@ -58,7 +58,7 @@ func (s *eventStore) about(pod subject) []*corev1.Event {
 	return slices.Clone(s.bySubject[pod])
 }
 
-func (s *eventStore) onChange(changed func(subject)) {
+func (s *eventStore) onChange(changed func(*corev1.Event)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.changed = changed
@@ -109,7 +109,9 @@ func (s *eventStore) store(objects []any, replace bool) {
 	changed := s.changed
 	s.mu.Unlock()
 	for _, event := range events {
-		changed(subjectOf(event))
+		if event.Reason != "" {
+			changed(event)
+		}
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/apimachinery/pkg/runtime"
+
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/client-go/tools/cache"
@@ -72,14 +74,36 @@ func (c *Cache) NodeRecordsOf(pod *corev1.Pod) []*api.NodeEpitaph {
 	return indexed[*api.NodeEpitaph](c.records, byKey, string(pod.UID))
 }
 
-// OnNodeRecord calls a function for each pod in a NodeEpitaph that is new or has changed.
-func (c *Cache) OnNodeRecord(about func(PodKey)) error {
-	notify := func(object any) {
-		r := &object.(*api.NodeEpitaph).Record
-		for _, lost := range r.Pods {
-			about(PodKey{r.NodeName, string(lost.UID)})
-		}
+func deadNode(e *api.NodeEpitaph) []string { return []string{e.Record.NodeName} }
+
+// LatestNodeRecord returns a node's, or nil.
+func (c *Cache) LatestNodeRecord(node string) *api.NodeEpitaph {
+	records := indexed[*api.NodeEpitaph](c.records, byNode, node)
+	if len(records) == 0 {
+		return nil
 	}
-	_, err := c.records.AddEventHandler(cache.ResourceEventHandlerFuncs{AddFunc: notify, UpdateFunc: func(_, now any) { notify(now) }})
+	return slices.MaxFunc(records, func(a, b *api.NodeEpitaph) int { return a.Record.Time.Compare(b.Record.Time.Time) })
+}
+
+// OnNodeRecord calls a function for each NodeEpitaph, and again when it changes.
+func (c *Cache) OnNodeRecord(changed func(*api.NodeRecord)) error {
+	return onEach(c.records, func(e *api.NodeEpitaph) { changed(&e.Record) })
+}
+
+// OnNode calls a function with the name of each Node, and again when it changes.
+func (c *Cache) OnNode(changed func(name string)) error {
+	return onEach(c.nodes, func(node *corev1.Node) { changed(node.Name) })
+}
+
+// OnLease does the same for the nodes' Leases.
+func (c *Cache) OnLease(changed func(node string)) error {
+	return onEach(c.leases, func(lease *coordinationv1.Lease) { changed(lease.Name) })
+}
+
+func onEach[T runtime.Object](informer cache.SharedIndexInformer, changed func(T)) error {
+	_, err := informer.AddEventHandler(cache.ResourceEventHandlerFuncs{
+		AddFunc:    func(object any) { changed(object.(T)) },
+		UpdateFunc: func(_, object any) { changed(object.(T)) },
+	})
 	return err
 }

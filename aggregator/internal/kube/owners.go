@@ -1,7 +1,16 @@
 package kube
 
 import (
+	"cmp"
+	"context"
 	"time"
+
+	"golang.org/x/sync/errgroup"
+	appsv1 "k8s.io/api/apps/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -9,18 +18,74 @@ import (
 	"k8s.io/client-go/tools/cache"
 	"k8s.io/utils/ptr"
 
+	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/podstate"
 )
 
+// ownersAtOnce bounds the reads for one node.
+const ownersAtOnce = 16
+
 // Job returns the Job that owns a pod, or nil.
 func (c *Cache) Job(pod *corev1.Pod) *batchv1.Job {
-	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
-		if job := get[*batchv1.Job](c.jobs, pod.Namespace, owner.Name); job != nil && job.UID == owner.UID {
-			return job
+	job, _ := c.controller(c.jobs, pod).(*batchv1.Job)
+	return job
+}
+
+// controller returns a pod's if it is in that informer, or has been read early. Otherwise it returns nil.
+func (c *Cache) controller(informer cache.SharedIndexInformer, pod *corev1.Pod) metav1.Object {
+	reference := metav1.GetControllerOfNoCopy(pod)
+	if reference == nil {
+		return nil
+	}
+	early, _ := c.earlyOwners.Load(reference.UID) // first, since it is cleared once the informer has it
+	owner, _ := early.(metav1.Object)
+	if known := get[metav1.Object](informer, pod.Namespace, reference.Name); known != nil {
+		owner = known
+	}
+	if owner == nil || owner.GetUID() != reference.UID || owner.GetNamespace() != pod.Namespace {
+		return nil
+	}
+	return owner
+}
+
+// readOwners fetches the Jobs and ReplicaSets of some pods, where the cache has yet to list them.
+func (c *Cache) readOwners(ctx context.Context, client *apiclient.Client, pods []*corev1.Pod) error {
+	if c.IsListed() {
+		return nil
+	}
+	var group errgroup.Group
+	group.SetLimit(ownersAtOnce)
+	asked := sets.New[types.UID]()
+	for _, pod := range pods {
+		owner := podstate.Controller(pod)
+		if owner == nil || asked.Has(owner.UID) || len(validation.IsDNS1123Subdomain(owner.Name)) > 0 {
+			continue
+		}
+		asked.Insert(owner.UID)
+		group.Go(func() error { return c.readOwner(ctx, client, pod.Namespace, owner) })
+	}
+	return group.Wait()
+}
+
+// readOwner goes on without one that may not be read, so that a missing right cannot hold up a panic.
+func (c *Cache) readOwner(ctx context.Context, client *apiclient.Client, namespace string, owner *api.Owner) (err error) {
+	switch {
+	case podstate.IsJob(owner):
+		var job *batchv1.Job
+		if job, err = client.Job(ctx, namespace, owner.Name); job != nil {
+			c.earlyOwners.Store(job.UID, c.trimJob(job))
+		}
+	case owner.Kind == "ReplicaSet":
+		var set *appsv1.ReplicaSet
+		if set, err = client.ReplicaSet(ctx, namespace, owner.Name); set != nil {
+			c.earlyOwners.Store(set.UID, trimReplicaSet(set))
 		}
 	}
-	return nil
+	if apierrors.IsForbidden(err) {
+		return nil
+	}
+	return err
 }
 
 // followParallelism notes when a Job's is lowered. The Job then deletes pods, and keeps no trace of why.
@@ -56,14 +121,8 @@ func (c *Cache) Owner(pod *corev1.Pod) *api.Owner {
 	if owner == nil {
 		return nil
 	}
-	var above *metav1.OwnerReference
-	if job := c.Job(pod); job != nil {
-		above = metav1.GetControllerOfNoCopy(job)
-	} else if set := get[*metav1.PartialObjectMetadata](c.replicaSets, pod.Namespace, owner.Name); set != nil && set.UID == owner.UID {
-		above = metav1.GetControllerOfNoCopy(set)
-	}
-	if above != nil {
-		owner = above
+	if controller := cmp.Or(c.controller(c.jobs, pod), c.controller(c.replicaSets, pod)); controller != nil {
+		owner = cmp.Or(metav1.GetControllerOfNoCopy(controller), owner)
 	}
 	return podstate.OwnerOf(owner)
 }

@@ -1,16 +1,15 @@
 package kube
 
 import (
-	"slices"
+	"context"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
-	"k8s.io/client-go/tools/cache"
 
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	api "epitaph.dev/epitaph/api/v1alpha1"
-	"epitaph.dev/epitaph/internal/podstate"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -47,176 +46,161 @@ func ClassOf(pod *corev1.Pod) PodClass {
 	return class
 }
 
-// Class does not unpack the pod.
-func (c *Cache) Class(key PodKey) (class PodClass, exists bool) {
-	s, _ := c.find(key)
-	if s == nil {
-		return PodClass{}, false
+// PodChange is a new version of a pod, or its last.
+type PodChange struct {
+	// Before is nil the first time, and for a pod that is gone. It is an outline where the pod was healthy.
+	Before, Now *corev1.Pod
+	// Held says that the cache holds this version whole.
+	Held, Gone bool
+	// OnlyOutline says that Now is one: the pod was healthy, and was deleted while no watch ran.
+	OnlyOutline bool
+}
+
+// OnPodChange calls a function for each pod that is held whole, and then for each change of any bound pod. A pod that the
+// scheduler could not place is passed only once it is being deleted, and its key has no node. The function must not wait.
+func (c *Cache) OnPodChange(changed func(PodChange)) { c.pods.onChange(changed) }
+
+// Pod returns the pod with that key, or nil. Unless it is whole, it has only its names, controller, labels, priority, phase
+// and readiness.
+func (c *Cache) Pod(key PodKey) (pod *corev1.Pod, whole bool) {
+	c.pods.mu.RLock()
+	defer c.pods.mu.RUnlock()
+	if uid, found := c.pods.find(key); found {
+		return c.pods.pod(uid)
 	}
-	return PodClass{s.namespace(), s.controller(), s.runsForJob, s.template.Value().containers}, true
+	return nil, false
 }
 
-func (c *Cache) newPodInformer(pods apiclient.Watch) cache.SharedIndexInformer {
-	return newInformer(pods, &corev1.Pod{}, c.pack, cache.Indexers{
-		byKey:   index(func(s *storedPod) []string { return []string{bucket(s.uidOnNode)} }),
-		byNode:  index(func(s *storedPod) []string { return []string{s.node.Value()} }),
-		byIndex: index(func(s *storedPod) []string { return s.indexes }),
-	})
+// PodWithUID is Pod for the API server's UID, on any node.
+func (c *Cache) PodWithUID(uid types.UID) *corev1.Pod {
+	c.pods.mu.RLock()
+	defer c.pods.mu.RUnlock()
+	pod, _ := c.pods.pod(uid)
+	return pod
 }
 
-// transformPod packs the pods that a watch brings. Those of a list are packed already.
-func (c *Cache) transformPod(object any) (any, error) {
-	pod, ok := object.(*corev1.Pod)
-	if !ok {
-		return object, nil
-	}
-	c.podsVersion.Store(new(pod.ResourceVersion))
-	return c.pack(pod), nil
+// Want has a pod's next versions held whole for some minutes, and lets Load fetch its present one.
+func (c *Cache) Want(key PodKey) {
+	c.pods.mu.Lock()
+	defer c.pods.mu.Unlock()
+	c.pods.wanted[key] = time.Now().Add(wantedFor)
 }
 
-// PodsIn returns the pods that match one of Options.PodIndexes.
-func (c *Cache) PodsIn(index PodIndex) []*corev1.Pod {
-	return unpack(indexed[*storedPod](c.pods, byIndex, index.Name))
-}
-
-// OnPodChange calls a function for each bound pod, and again when it changes or goes. before is nil the first time. A pod
-// that the scheduler could not place is passed only once it is being deleted, and its key has no node.
-func (c *Cache) OnPodChange(changed func(before, now *corev1.Pod, gone bool)) error {
-	notify := func(before *corev1.Pod, object any, gone bool) {
-		s, ok := unwrap[*storedPod](object)
-		if !ok {
-			return
-		}
-		pod := s.unpack()
-		neverPlaced := (gone || pod.DeletionTimestamp != nil) && podstate.Condition(pod, corev1.PodScheduled).Status == corev1.ConditionFalse
-		if s.node.Value() != "" || neverPlaced {
-			changed(before, pod, gone)
-		}
-	}
-	_, err := c.pods.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		AddFunc:    func(object any) { notify(nil, object, false) },
-		DeleteFunc: func(object any) { notify(nil, object, true) },
-		UpdateFunc: func(old, object any) {
-			switch before, now := old.(*storedPod), object.(*storedPod); {
-			case before.uid != now.uid: // a relist found the name reused
-				notify(nil, before, true)
-				notify(nil, now, false)
-			case before.version != now.version:
-				notify(before.unpack(), now, false)
-			}
-		},
+// Load makes a node's wanted pods whole, in one request. One that is changing just now may stay an outline until the
+// stream has brought that change.
+func (c *Cache) Load(ctx context.Context, node string) error {
+	_, err, _ := c.loading.Do(node, func() (any, error) {
+		pods, err := c.client.PodsOn(ctx, node, c.podsVersion())
+		c.pods.fill(pods)
+		return nil, err
 	})
 	return err
 }
 
-// podsWith returns several only for a static pod, whose UID can be the same on several nodes.
-func (c *Cache) podsWith(uid string) []*storedPod {
-	return slices.DeleteFunc(indexed[*storedPod](c.pods, byKey, bucket(uid)), func(s *storedPod) bool { return s.uidOnNode != uid })
+// podsVersion is that of the last pod that a watch has brought, or "0". A list's own version can be ahead of the API
+// server's cache for as long as no pod changes.
+func (c *Cache) podsVersion() string {
+	c.pods.mu.RLock()
+	defer c.pods.mu.RUnlock()
+	return c.pods.version
 }
 
-// bucket is the end of a UID. An index takes 400 bytes for each of its keys, so pods are not indexed by their whole UID.
-func bucket(uid string) string { return uid[max(len(uid)-4, 0):] }
-
-func (c *Cache) find(key PodKey) (found *storedPod, elsewhere bool) {
-	for _, s := range c.podsWith(key.UID) {
-		if s.node.Value() == key.Node {
-			return s, false
-		}
-		elsewhere = elsewhere || string(s.uid) == key.UID
+// ListPods reads a node's pods from the API server, untrimmed and no older than this process has seen them. Their owners
+// are known afterwards, also before the cache is listed.
+func (c *Cache) ListPods(ctx context.Context, client *apiclient.Client, node string) ([]*corev1.Pod, error) {
+	pods, err := client.PodsOn(ctx, node, c.podsVersion())
+	if err != nil {
+		return nil, err
 	}
-	return nil, elsewhere
+	return pods, c.readOwners(ctx, client, pods)
 }
 
-// Pod returns the pod with that key, or nil.
-func (c *Cache) Pod(key PodKey) *corev1.Pod {
-	if s, _ := c.find(key); s != nil {
-		return s.unpack()
+// Class returns a pod's.
+func (c *Cache) Class(key PodKey) (class PodClass, exists bool) {
+	c.pods.mu.RLock()
+	defer c.pods.mu.RUnlock()
+	if uid, found := c.pods.find(key); found {
+		return c.pods.outlines[uid].class(), true
 	}
-	return nil
+	return PodClass{}, false
 }
 
 // NamePod fills in a reference to one of a node's pods. Where it is not known, elsewhere says whether it is another node's.
 func (c *Cache) NamePod(node string, ref *epitaphv1.PodRef) (known, elsewhere bool) {
-	s, elsewhere := c.find(PodKey{node, ref.GetUid()})
-	if s != nil {
-		ref.Uid = string(s.uid)
-		ref.Namespace = s.namespace()
-		ref.Name = s.name
+	c.pods.mu.RLock()
+	defer c.pods.mu.RUnlock()
+	uid, found := c.pods.find(PodKey{node, ref.GetUid()})
+	o, exists := c.pods.outlines[uid]
+	if !found {
+		return false, exists
 	}
-	return s != nil, elsewhere
+	_, _, ref.Name = o.identity()
+	ref.Uid = string(uid)
+	ref.Namespace = o.family.Value().namespace
+	return true, false
 }
 
-// PodNamed returns the pod of that name, or nil.
-func (c *Cache) PodNamed(namespace, name string) *corev1.Pod {
-	if s := get[*storedPod](c.pods, namespace, name); s != nil {
-		return s.unpack()
-	}
-	return nil
+// PodsIn returns the pods that match one of Options.PodIndexes. They are whole.
+func (c *Cache) PodsIn(index PodIndex) []*corev1.Pod {
+	return c.podsIn(index, func(string) bool { return true })
 }
 
-// NodesHosting returns the nodes that have a pod of the namespace. It looks at every pod of the cluster.
+// PodsInOn returns those of one node.
+func (c *Cache) PodsInOn(index PodIndex, node string) []*corev1.Pod {
+	return c.podsIn(index, func(own string) bool { return own == node })
+}
+
+func (c *Cache) podsIn(index PodIndex, onNode func(string) bool) (pods []*corev1.Pod) {
+	c.pods.mu.RLock()
+	defer c.pods.mu.RUnlock()
+	for uid := range c.pods.indexes[index.Name] {
+		if onNode(c.pods.outlines[uid].node.Value()) {
+			pods = append(pods, c.pods.whole[uid].packed.Pod())
+		}
+	}
+	return pods
+}
+
+// NodesHosting returns the nodes that have a pod of the namespace. It looks at every outline.
 func (c *Cache) NodesHosting(namespace string) map[string]bool {
+	c.pods.mu.RLock()
+	defer c.pods.mu.RUnlock()
 	nodes := map[string]bool{}
-	for _, object := range c.pods.GetStore().List() {
-		if s := object.(*storedPod); s.namespace() == namespace && s.node.Value() != "" {
-			nodes[s.node.Value()] = true
+	for _, o := range c.pods.outlines {
+		if o.family.Value().namespace == namespace && o.node.Value() != "" {
+			nodes[o.node.Value()] = true
 		}
 	}
 	return nodes
 }
 
-// NodeOf returns the node of the pod with this name and UID, if that pod exists.
-func (c *Cache) NodeOf(pod *corev1.Pod) (node string, ok bool) {
-	if s := get[*storedPod](c.pods, pod.Namespace, pod.Name); s != nil && s.uid == pod.UID {
-		return s.node.Value(), true
-	}
-	return "", false
-}
-
-// PodWithUID returns the pod that has it, or nil.
-func (c *Cache) PodWithUID(uid string) *corev1.Pod {
-	for _, s := range c.podsWith(uid) {
-		return s.unpack()
-	}
-	return nil
-}
-
-func unpack(all []*storedPod) []*corev1.Pod {
-	pods := make([]*corev1.Pod, len(all))
-	for i, s := range all {
-		pods[i] = s.unpack()
-	}
-	return pods
-}
-
-// PodsVersion is that of the last pod that a watch has brought, or "0". A list's own version can be ahead of the API
-// server's cache for as long as no pod changes.
-func (c *Cache) PodsVersion() string {
-	if version := c.podsVersion.Load(); version != nil {
-		return *version
-	}
-	return "0"
-}
-
-// PodsOn returns the pods that are bound to a node.
-func (c *Cache) PodsOn(node string) []*corev1.Pod {
-	return unpack(indexed[*storedPod](c.pods, byNode, node))
-}
-
-// PodsOf returns a workload's pods. It looks at every pod of the cluster, and unpacks only those.
+// PodsOf returns a workload's pods, as Pod does. It looks at every outline.
 func (c *Cache) PodsOf(w api.Workload) (pods []*corev1.Pod) {
-	belongs := map[types.UID]bool{} // by controller
-	for _, object := range c.pods.GetStore().List() {
-		s := object.(*storedPod)
-		if s.namespace() != w.Namespace || s.controller() == "" && (w.Kind != "Pod" || s.name != w.Name) {
+	c.pods.mu.RLock()
+	defer c.pods.mu.RUnlock()
+	belongs := map[api.Owner]bool{} // by controller
+	for uid, o := range c.pods.outlines {
+		if o.family.Value().namespace != w.Namespace {
 			continue
 		}
-		if _, known := belongs[s.controller()]; !known {
-			belongs[s.controller()] = c.Workload(s.unpack()) == w
+		controller := o.family.Value().controller
+		if _, _, name := o.identity(); controller == (api.Owner{}) && (w.Kind != "Pod" || name != w.Name) {
+			continue
 		}
-		if belongs[s.controller()] {
-			pods = append(pods, s.unpack())
+		if _, known := belongs[controller]; !known {
+			belongs[controller] = c.Workload(o.pod()) == w
+		}
+		if belongs[controller] {
+			pod, _ := c.pods.pod(uid)
+			pods = append(pods, pod)
 		}
 	}
 	return pods
+}
+
+// WholePods counts the pods that are held whole.
+func (c *Cache) WholePods() int {
+	c.pods.mu.RLock()
+	defer c.pods.mu.RUnlock()
+	return len(c.pods.whole)
 }

@@ -5,13 +5,11 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"maps"
 	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	"epitaph.dev/epitaph/aggregator/internal/verdict/wording"
@@ -62,56 +60,52 @@ func (m *Monitor) addEnding(e ending) {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.endings == nil {
-		m.endings = map[string]*ending{}
-	}
 	name := recordName(e.node.Name, e.bootID)
 	hasLog := m.endings[name] != nil && m.endings[name].saved.text != ""
 	if e.bootID != "" && len(m.endings) < maxEndings && !hasLog {
 		m.endings[name] = &e
+		m.queue.Add(e.node.Name)
 	}
 }
 
-func (m *Monitor) recordEndings(ctx context.Context) (failure error) {
+// recordEndings reports whether any of a node's has to wait.
+func (m *Monitor) recordEndings(ctx context.Context, node string) (waiting bool, failure error) {
+	due := map[string]*ending{}
 	m.mu.Lock()
-	due := maps.Clone(m.endings)
+	for name, e := range m.endings {
+		if e.node.Name == node {
+			due[name] = e
+		}
+	}
 	m.mu.Unlock()
 	for name, e := range due {
-		if time.Since(e.removed) < removalEventWithin {
-			continue
+		err := errPending
+		if time.Since(e.removed) >= removalEventWithin {
+			err = m.recordEnding(ctx, name, *e)
 		}
-		err := m.recordEnding(ctx, name, *e)
-		if errors.Is(err, errPending) {
-			continue
+		switch {
+		case errors.Is(err, errPending):
+			waiting = true
+		case err != nil:
+			failure = cmp.Or(failure, err)
+		default:
+			m.mu.Lock()
+			if m.endings[name] == e {
+				delete(m.endings, name)
+			}
+			m.mu.Unlock()
 		}
-		if err != nil {
-			failure = cmp.Or(failure, apiclient.IgnoreStale(err))
-			continue
-		}
-		m.mu.Lock()
-		if m.endings[name] == e {
-			delete(m.endings, name)
-		}
-		m.mu.Unlock()
 	}
-	return failure
+	return waiting, failure
 }
 
 // errPending keeps an ending until Panics has finished the boot's record, which may then still lack its pods.
 var errPending = errors.New("the record is pending")
 
-// podsOf asks the API server after a reboot, because the agent's report can be ahead of the cache.
-func (m *Monitor) podsOf(ctx context.Context, e ending) ([]*corev1.Pod, error) {
-	if e.removed.IsZero() {
-		return m.Client.PodsOn(ctx, e.node.Name, m.Cache.PodsVersion())
-	}
-	return m.Cache.PodsOn(e.node.Name), nil
-}
-
 // wholePods is for setSuspects. Without the pods, it convicts nobody.
 func (m *Monitor) wholePods(ctx context.Context, node string) func() []*corev1.Pod {
 	return func() []*corev1.Pod {
-		pods, err := m.Client.PodsOn(ctx, node, m.Cache.PodsVersion())
+		pods, err := m.Cache.ListPods(ctx, m.Client, node)
 		if err != nil {
 			slog.Warn("cannot tell where a dead node's workloads could run", "node", node, "error", err)
 		}
@@ -141,7 +135,7 @@ func (m *Monitor) recordEnding(ctx context.Context, name string, e ending) error
 	record := openRecord(stored, e.node, e.bootID, cmp.Or(e.booted, e.removed))
 	r := &record.Record
 	if len(r.Pods) == 0 {
-		pods, err := m.podsOf(ctx, e)
+		pods, err := m.Cache.ListPods(ctx, m.Client, e.node.Name)
 		if err != nil {
 			return err
 		}

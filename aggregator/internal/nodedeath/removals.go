@@ -6,7 +6,6 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 )
@@ -17,9 +16,6 @@ const removalEventWithin = time.Second
 func (m *Monitor) keepDeleter(node *corev1.Node) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if m.deleters == nil {
-		m.deleters = map[types.UID]string{}
-	}
 	m.deleters[node.UID] = m.Callers.OfNode(node)
 }
 

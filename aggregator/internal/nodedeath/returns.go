@@ -11,7 +11,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
 	"epitaph.dev/epitaph/aggregator/internal/verdict/wording"
@@ -23,36 +22,29 @@ import (
 // cleanUpFor is how long after a node's return the annotations of its death are looked for.
 const cleanUpFor = 10 * time.Minute
 
-// handleReturns undoes what no longer holds of the nodes that have returned.
-func (m *Monitor) handleReturns(ctx context.Context) (failures error) {
-	latest := map[string]*api.NodeEpitaph{} // by node
-	for _, e := range m.Cache.NodeRecords() {
-		if known := latest[e.Record.NodeName]; known == nil || e.Record.Time.After(known.Record.Time.Time) {
-			latest[e.Record.NodeName] = e
-		}
+// handleReturn undoes what no longer holds of a node that has returned. Its latest record may be nil.
+func (m *Monitor) handleReturn(ctx context.Context, n *nodeState, e *api.NodeEpitaph) error {
+	switch {
+	case slices.ContainsFunc(n.Spec.Taints, isRestoring):
+		return m.restoreLabels(ctx, n.Node)
+	case e == nil:
+		return m.untaint(ctx, n, &api.NodeRecord{})
+	case e.Record.Outcome == api.OutcomePending:
+		return nil
 	}
-	note := func(err error) { failures = errors.Join(failures, apiclient.IgnoreStale(err)) }
-	for name, n := range m.nodes {
-		switch e := latest[name]; {
-		case slices.ContainsFunc(n.Spec.Taints, isRestoring):
-			note(m.restoreLabels(ctx, n.Node))
-		case e == nil:
-			note(m.untaint(ctx, n, &api.NodeRecord{}))
-		case e.Record.Outcome != api.OutcomePending:
-			note(m.recordReturn(ctx, n, e))
-			note(m.unannotatePods(ctx, n, &e.Record))
-			note(m.unannotateNode(ctx, n, &e.Record))
-			note(m.untaint(ctx, n, &e.Record))
-		}
-	}
-	return failures
+	r := &e.Record
+	return errors.Join(m.recordReturn(ctx, n, e), m.unannotatePods(ctx, n, r), m.unannotateNode(ctx, n, r), m.untaint(ctx, n, r))
+}
+
+// mayBeWithdrawn holds for a death that is not certain.
+func mayBeWithdrawn(r *api.NodeRecord) bool {
+	return !r.Withdrawn() && (r.Inferred || r.ReasonCode == api.NodeLost || r.ReasonCode == api.Unknown)
 }
 
 // recordReturn notes a machine that has registered again, and withdraws an uncertain death of a boot that lives on.
 func (m *Monitor) recordReturn(ctx context.Context, n *nodeState, cached *api.NodeEpitaph) error {
 	r := &cached.Record
-	uncertain := r.Inferred || r.ReasonCode == api.NodeLost || r.ReasonCode == api.Unknown
-	withdraw := uncertain && !r.Withdrawn() && m.aliveIn(r.NodeName, r.BootID, r.Time.Time)
+	withdraw := mayBeWithdrawn(r) && m.aliveIn(n, r.BootID, r.Time.Time)
 	replaced := r.Returned == nil && r.NodeUID != n.UID
 	if !withdraw && !replaced {
 		return nil
@@ -94,36 +86,39 @@ func justReturned(r *api.NodeRecord) bool {
 	return r.Returned != nil && time.Since(r.Returned.Time) <= cleanUpFor
 }
 
+// awaitingPods have the verdict that they have ended with their node, and their kubelet has yet to say so.
+var awaitingPods = kube.PodIndex{Name: "awaiting", Match: podstate.AwaitsEndWithNode}
+
 // unannotatePods takes back the verdict that a pod has ended with its node, where the record is withdrawn.
 func (m *Monitor) unannotatePods(ctx context.Context, n *nodeState, r *api.NodeRecord) error {
 	if !r.Withdrawn() || !justReturned(r) {
 		return nil
 	}
-	for _, pod := range m.Cache.PodsOn(n.Name) {
+	for _, pod := range m.Cache.PodsInOn(awaitingPods, n.Name) {
 		death, _ := evidence.LatestDeath(pod, m.Cache.NodeRecordsOf(pod))
-		if !podstate.AwaitsEndWithNode(pod) || death != nil {
+		if death != nil {
 			continue
 		}
-		if err := m.Client.RemoveFromPod(ctx, pod, podstate.EndMarks(pod)); apiclient.IgnoreStale(err) != nil {
+		if err := m.Client.RemoveFromPod(ctx, pod, podstate.EndMarks(pod)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-// LostPods have the verdict NodeLost, and would be restarted if their machine registered again.
-var LostPods = kube.PodIndex{Name: "lost", Match: func(pod *corev1.Pod) bool {
+// lostPods have the verdict NodeLost, and would be restarted if their machine registered again.
+var lostPods = kube.PodIndex{Name: "lost", Match: func(pod *corev1.Pod) bool {
 	lost := podstate.Condition(pod, api.VerdictCondition).Reason == string(api.NodeLost) && podstate.AwaitsEndWithNode(pod)
 	return lost && pod.Spec.RestartPolicy != corev1.RestartPolicyNever
 }}
 
 // unannotateLostPods takes that verdict back once it has.
-func (m *Monitor) unannotateLostPods(ctx context.Context) (failure error) {
-	for _, pod := range m.Cache.PodsIn(LostPods) {
+func (m *Monitor) unannotateLostPods(ctx context.Context, n *nodeState) (failure error) {
+	for _, pod := range m.Cache.PodsInOn(lostPods, n.Name) {
 		death, _ := evidence.LatestDeath(pod, m.Cache.NodeRecordsOf(pod))
 		stillLost := death != nil && death.ReasonCode == api.NodeLost && death.Returned == nil
-		if m.nodes[pod.Spec.NodeName] != nil && !stillLost {
-			failure = cmp.Or(failure, apiclient.IgnoreStale(m.Client.RemoveFromPod(ctx, pod, podstate.EndMarks(pod))))
+		if !stillLost {
+			failure = cmp.Or(failure, m.Client.RemoveFromPod(ctx, pod, podstate.EndMarks(pod)))
 		}
 	}
 	return failure
@@ -146,11 +141,11 @@ func (m *Monitor) unannotateNode(ctx context.Context, n *nodeState, r *api.NodeR
 // not enough for that, because a dead node counts as Ready for most of a minute.
 func (m *Monitor) untaint(ctx context.Context, n *nodeState, latest *api.NodeRecord) error {
 	ready := kube.Condition(n.Node, corev1.NodeReady).Status == corev1.ConditionTrue
-	if !slices.ContainsFunc(n.Spec.Taints, api.IsOurs) || !ready || n.steadySince.IsZero() {
+	if !slices.ContainsFunc(n.Spec.Taints, api.IsOurs) || !ready || n.steadySince.IsZero() || !m.Cache.IsListed() {
 		return nil
 	}
-	for _, pod := range m.Cache.PodsOn(n.Name) {
-		if _, lost := entryOf(latest, pod); lost && !wire.Finished(pod) {
+	for _, lost := range latest.Pods {
+		if pod := m.Cache.PodWithUID(lost.UID); pod != nil && !wire.Finished(pod) {
 			return nil
 		}
 	}
@@ -159,7 +154,7 @@ func (m *Monitor) untaint(ctx context.Context, n *nodeState, latest *api.NodeRec
 	if err != nil {
 		return err
 	}
-	if own != nil && (own.Record.Outcome == api.OutcomePending || !m.aliveIn(n.Name, own.Record.BootID, own.Record.Time.Time)) {
+	if own != nil && (own.Record.Outcome == api.OutcomePending || !m.aliveIn(n, own.Record.BootID, own.Record.Time.Time)) {
 		return nil
 	}
 	others := slices.DeleteFunc(slices.Clone(n.Spec.Taints), api.IsOurs)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -21,8 +22,11 @@ import (
 // More silent nodes than this percentage point to the network or the control plane.
 const maxSilentPercent = 5
 
-// SilentPods are the unfinished pods that have the condition epitaph.dev/Retryable for their node's silence alone.
-var SilentPods = kube.PodIndex{Name: "silent", Match: func(pod *corev1.Pod) bool {
+// A silent node's pods are listed again when one changes, and otherwise at this interval.
+const markingInterval = 10 * time.Second
+
+// silentPods are the unfinished pods that have the condition epitaph.dev/Retryable for their node's silence alone.
+var silentPods = kube.PodIndex{Name: "silent", Match: func(pod *corev1.Pod) bool {
 	return !wire.Finished(pod) && retryableOf(pod).Reason == api.SilentReason
 }}
 
@@ -30,29 +34,33 @@ func retryableOf(pod *corev1.Pod) corev1.PodCondition {
 	return podstate.Condition(pod, api.RetryableCondition)
 }
 
-// markSilentNodes gives Jobs' pods the condition epitaph.dev/Retryable ahead of a reboot, because a rebooted kubelet
-// fails its pods before any verdict can come.
-func (m *Monitor) markSilentNodes(ctx context.Context) error {
-	var silent []*nodeState
-	for _, n := range m.nodes {
-		if n.silent {
-			silent = append(silent, n)
-		}
-	}
-	m.SilentNodes.Set(float64(len(silent)))
-	if len(silent) > max(len(m.nodes)*maxSilentPercent/100, 1) {
+func (m *Monitor) tooManySilent() bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.silent.Len() > max(len(m.nodes)*maxSilentPercent/100, 1)
+}
+
+// markPods gives a silent node's Jobs' pods the condition epitaph.dev/Retryable ahead of a reboot, because a rebooted
+// kubelet fails its pods before any verdict can come.
+func (m *Monitor) markPods(ctx context.Context, n *nodeState) error {
+	if !n.silent || time.Now().Before(n.nextMarking) || m.tooManySilent() {
 		return nil
 	}
-	for _, n := range silent {
-		if err := m.markPods(ctx, n); err != nil {
-			return fmt.Errorf("mark the pods of %s: %w", n.Name, err)
-		}
+	m.update(n.Name, func(n *nodeState) { n.nextMarking = time.Now().Add(markingInterval) })
+	err := m.mark(ctx, n)
+	if err != nil {
+		m.update(n.Name, func(n *nodeState) { n.nextMarking = time.Time{} })
+		return fmt.Errorf("mark the pods: %w", err)
 	}
 	return nil
 }
 
-func (m *Monitor) markPods(ctx context.Context, n *nodeState) error {
-	pods := m.podsToMark(ctx, n)
+func (m *Monitor) mark(ctx context.Context, n *nodeState) error {
+	all, err := m.Cache.ListPods(ctx, m.Client, n.Name)
+	if err != nil {
+		return err
+	}
+	pods := m.podsToMark(n, all)
 	if len(pods) == 0 {
 		return nil
 	}
@@ -61,7 +69,7 @@ func (m *Monitor) markPods(ctx context.Context, n *nodeState) error {
 	if lease == nil || lease.Spec.RenewTime == nil || !lease.Spec.RenewTime.Time.Equal(n.renewTime) {
 		return err
 	}
-	// The cache may show pods of the next boot before it shows that boot. Their condition would never be withdrawn.
+	// The list may have pods of a boot that the cache has yet to show. Their condition would never be withdrawn.
 	node, err := m.Client.Node(ctx, n.Name)
 	if node == nil || bootOf(node) != bootOf(n.Node) {
 		return err
@@ -78,7 +86,7 @@ func (m *Monitor) markPods(ctx context.Context, n *nodeState) error {
 		}}
 		err := m.Client.PatchPod(ctx, pod, apiclient.PodChange{Status: corev1.PodStatus{Conditions: conditions}, IfUnchanged: true})
 		if apiclient.IsDenied(err) {
-			n.denied = append(n.denied, pod.UID)
+			m.update(n.Name, func(n *nodeState) { n.denied = append(n.denied, pod.UID) })
 			m.Announcer.NotWritten(pod, err)
 		} else if apiclient.IgnoreStale(err) != nil {
 			return err
@@ -88,9 +96,7 @@ func (m *Monitor) markPods(ctx context.Context, n *nodeState) error {
 }
 
 // podsToMark leaves out the workloads that this reboot would make suspects, or that have had all their free retries.
-func (m *Monitor) podsToMark(ctx context.Context, n *nodeState) []*corev1.Pod {
-	node := n.Name
-	all := m.Cache.PodsOn(node)
+func (m *Monitor) podsToMark(n *nodeState, all []*corev1.Pod) []*corev1.Pod {
 	pods := slices.DeleteFunc(slices.Clone(all), func(pod *corev1.Pod) bool {
 		job := m.Cache.Job(pod)
 		unmarked := pod.Status.Phase == corev1.PodRunning && retryableOf(pod).Type == "" && !slices.Contains(n.denied, pod.UID)
@@ -99,9 +105,9 @@ func (m *Monitor) podsToMark(ctx context.Context, n *nodeState) []*corev1.Pod {
 	if len(pods) == 0 {
 		return nil
 	}
-	ifRebooted := &api.NodeRecord{NodeName: node, Time: metav1.Now(), ReasonCode: api.NodeRebooted, Signature: unexplained}
+	ifRebooted := &api.NodeRecord{NodeName: n.Name, Time: metav1.Now(), ReasonCode: api.NodeRebooted, Signature: unexplained}
 	setPods(ifRebooted, m.Cache, all, evidence.Unfinished)
-	setSuspects(ifRebooted, m.Cache, m.wholePods(ctx, node))
+	setSuspects(ifRebooted, m.Cache, func() []*corev1.Pod { return all })
 	return slices.DeleteFunc(pods, func(pod *corev1.Pod) bool {
 		return isSuspect(ifRebooted.Suspects, m.Cache.Workload(pod))
 	})
@@ -123,22 +129,19 @@ func readsRetryable(job *batchv1.Job) bool {
 }
 
 // silentBoot is the boot in which a pod's node fell silent. Where the pod does not say, that is the node's present one.
-func (m *Monitor) silentBoot(pod *corev1.Pod) string {
-	boot := podstate.Condition(pod, api.SilentBootCondition).Message
-	if n := m.nodes[pod.Spec.NodeName]; boot == "" && n != nil {
-		return bootOf(n.Node)
-	}
-	return boot
+func silentBoot(pod *corev1.Pod, n *nodeState) string {
+	return cmp.Or(podstate.Condition(pod, api.SilentBootCondition).Message, bootOf(n.Node))
 }
 
-// unmarkReturnedPods takes the condition back where the node has returned in the same boot.
-func (m *Monitor) unmarkReturnedPods(ctx context.Context) (failure error) {
-	for _, pod := range m.Cache.PodsIn(SilentPods) {
-		marked := retryableOf(pod).LastTransitionTime.Time
-		if !m.aliveIn(pod.Spec.NodeName, m.silentBoot(pod), marked) {
-			continue
+// unmarkPods takes the condition back where the node has returned in the same boot.
+func (m *Monitor) unmarkPods(ctx context.Context, n *nodeState) (failure error) {
+	if n.steadySince.IsZero() {
+		return nil
+	}
+	for _, pod := range m.Cache.PodsInOn(silentPods, n.Name) {
+		if m.aliveIn(n, silentBoot(pod, n), retryableOf(pod).LastTransitionTime.Time) {
+			failure = cmp.Or(failure, m.Client.RemoveFromPod(ctx, pod, podstate.SilenceMarks()))
 		}
-		failure = cmp.Or(failure, apiclient.IgnoreStale(m.Client.RemoveFromPod(ctx, pod, podstate.SilenceMarks())))
 	}
 	return failure
 }

@@ -27,6 +27,9 @@ const (
 // setSuspects names the workloads that chance does not explain among the deaths with the record's signature. pods
 // returns the dead node's, untrimmed, and is called only if there is a candidate.
 func setSuspects(r *api.NodeRecord, cache *kube.Cache, pods func() []*corev1.Pod) {
+	if !cache.IsListed() { // nobody knows yet how widely a workload runs. Its next death counts this one too.
+		return
+	}
 	pods = sync.OnceValue(pods)
 	r.Suspects, r.PossibleSuspects = suspects(r, cache.NodeRecords(), func(lost *api.LostPod) spread {
 		return spreadOf(lost, pods(), cache)

@@ -3,7 +3,6 @@ package podcontroller
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -81,9 +80,9 @@ func (c *Controller) Close() { c.queue.ShutDown() }
 
 // Run judges until the context ends.
 func (c *Controller) Run(ctx context.Context) error {
-	c.Cache.OnEvent(c.queue.Add)
-	err := errors.Join(c.Cache.OnPodChange(c.podChanged), c.Cache.OnNodeRecord(c.queue.Add))
-	if err != nil {
+	c.Cache.OnEvent(c.eventCame)
+	c.Cache.OnPodChange(c.podChanged)
+	if err := c.Cache.OnNodeRecord(c.nodeDied); err != nil {
 		return err
 	}
 	var running sync.WaitGroup
@@ -132,6 +131,14 @@ func (c *Controller) reconcile(ctx context.Context, key kube.PodKey) (again time
 	ctx, done := watchdog.TurnWithTimeout(ctx, "verdicts", reconcileTimeout)
 	defer done()
 	s := c.snapshot(key)
+	if s.outline {
+		if wait, err := c.load(ctx, s); err != nil || wait > 0 {
+			return wait, err
+		}
+		if s = c.snapshot(key); s.outline { // it is changing, and the stream will bring it
+			return statusWait, nil
+		}
+	}
 	if s.tombstoneWait > 0 {
 		return s.tombstoneWait, nil
 	}
@@ -170,5 +177,8 @@ func (c *Controller) release(s *snapshot) (again time.Duration) {
 		}
 		return again > 0
 	})
+	if again > 0 {
+		c.Cache.Want(s.key)
+	}
 	return again
 }

@@ -39,9 +39,9 @@ type evidenceStore struct {
 type tenant struct{ node, namespace string }
 
 type podEvidence struct {
-	tenant     tenant
-	containers int
-	updated    time.Time
+	tenant         tenant
+	containers     int
+	began, updated time.Time
 
 	exits         map[string]*heldExit    // by container ID
 	logTails      map[string]*heldLogTail // by container ID
@@ -144,7 +144,7 @@ func (s *evidenceStore) update(key kube.PodKey, class kube.PodClass, apply func(
 			return false
 		}
 		s.counts[owner]++
-		s.byPod[key] = &podEvidence{tenant: owner}
+		s.byPod[key] = &podEvidence{tenant: owner, began: time.Now()}
 	}
 	s.byPod[key].containers = max(s.byPod[key].containers, class.Containers)
 	s.byPod[key].updated = time.Now()

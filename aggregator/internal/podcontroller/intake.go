@@ -29,7 +29,7 @@ func (c *Controller) addEvidenceAs(key kube.PodKey, class kube.PodClass, apply f
 		c.overflow(key.Node)
 		return false
 	}
-	c.queue.Add(key)
+	c.lookAt(key)
 	return true
 }
 
@@ -85,7 +85,7 @@ func (c *Controller) AddOOM(key kube.PodKey, oom evidence.OOM, sequence uint64, 
 // WarnOfOOM tells a pod's owner of an OOM kill that its container may survive.
 func (c *Controller) WarnOfOOM(key kube.PodKey, oom evidence.OOM) {
 	// The other sources cannot tell a child from the main process.
-	if pod := c.Cache.Pod(key); pod != nil && oom.GetSource() == "ebpf" {
+	if pod, _ := c.Cache.Pod(key); pod != nil && oom.GetSource() == "ebpf" {
 		c.Announcer.WarnPod(pod, "ProcessOOMKilled", wording.ChildOOM(evidence.Join(pod, evidence.Evidence{}), oom))
 	}
 }
@@ -98,7 +98,7 @@ func (c *Controller) AddPressure(node string, pressure *epitaphv1.Pressure) {
 }
 
 func (c *Controller) addShare(key kube.PodKey, resource string, share evidence.Share) {
-	pod := c.Cache.Pod(key)
+	pod, _ := c.Cache.Pod(key)
 	if pod == nil {
 		return
 	}
@@ -159,7 +159,12 @@ func (c *Controller) lastSeen(key kube.PodKey) (pod podstate.Packed) {
 }
 
 // podChanged notes what the pod's later versions will no longer show.
-func (c *Controller) podChanged(before, now *corev1.Pod, gone bool) {
+func (c *Controller) podChanged(change kube.PodChange) {
+	before, now, gone := change.Before, change.Now, change.Gone
+	if change.OnlyOutline {
+		c.missedDeletion(now)
+		return
+	}
 	key := kube.KeyOf(now)
 	if key.Node == "" && !c.wasAwaited(now) {
 		return
@@ -177,7 +182,9 @@ func (c *Controller) podChanged(before, now *corev1.Pod, gone bool) {
 			return
 		}
 	}
-	c.queue.Add(key) // the API alone may give a verdict
+	if change.Held { // the API alone may give a verdict
+		c.queue.Add(key)
+	}
 }
 
 // wasAwaited reports whether the deletion of a pod that was never scheduled needs a verdict. Controllers delete such pods

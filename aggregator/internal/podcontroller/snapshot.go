@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"time"
 
+	"k8s.io/apimachinery/pkg/types"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
 
@@ -14,11 +16,14 @@ import (
 
 // snapshot is all that is known of one pod at one time.
 type snapshot struct {
-	key      kube.PodKey
-	pod      *corev1.Pod // nil where the API server has yet to show it
+	key kube.PodKey
+	pod *corev1.Pod // nil where the API server has yet to show it
+	// outline says that the pod is only that, and cannot be judged yet.
+	outline  bool
 	evidence evidence.Evidence
 	progress progress
-	updated  time.Time // when its last evidence came; zero where it has none
+	// These are when its first and its last evidence came. They are zero where it has none.
+	began, updated time.Time
 	// fromTombstone says that the pod is known only from its node. tombstoneWait is how much longer to wait for the API
 	// server's own version, which may be on its way.
 	fromTombstone bool
@@ -26,13 +31,14 @@ type snapshot struct {
 }
 
 func (c *Controller) snapshot(key kube.PodKey) *snapshot {
-	s := &snapshot{key: key, pod: c.Cache.Pod(key)}
+	cached, whole := c.Cache.Pod(key)
+	s := &snapshot{key: key, pod: cached}
 	var gone podstate.Packed
 	callerSought := false
 	c.evidence.visit(key, func(e *podEvidence) bool {
 		s.evidence = e.copy()
 		s.progress = e.progress
-		s.updated = e.updated
+		s.began, s.updated = e.began, e.updated
 		gone = e.lastSeen
 		callerSought = e.callerSought
 		if gone == nil && s.pod == nil && e.tombstone.pod != nil {
@@ -46,7 +52,9 @@ func (c *Controller) snapshot(key kube.PodKey) *snapshot {
 	if gone != nil {
 		s.pod = gone.Pod()
 	}
-	if s.pod != nil {
+	s.outline = cached != nil && !whole && gone == nil
+	s.evidence.LostIDs = fullIDs(s.evidence)
+	if s.pod != nil && !s.outline {
 		c.addClusterEvidence(&s.evidence, s.pod)
 		if s.pod.DeletionTimestamp != nil && !callerSought { // the cache is ahead of podChanged
 			s.evidence.Caller = c.Callers.OfPod(s.pod)
@@ -76,7 +84,7 @@ func (c *Controller) addClusterEvidence(e *evidence.Evidence, pod *corev1.Pod) {
 
 // preemptor checks an Event's claim, so that nobody can have another pod named or blamed by its UID.
 func (c *Controller) preemptor(victim *corev1.Pod, uid string) evidence.Neighbor {
-	pod := c.Cache.PodWithUID(uid)
+	pod := c.Cache.PodWithUID(types.UID(uid))
 	if pod == nil {
 		return evidence.Neighbor{}
 	}

@@ -83,6 +83,7 @@ func (p progress) delay(v verdict.Verdict, now time.Time) (wait time.Duration) {
 }
 
 func (c *Controller) saveProgress(s *snapshot) bool {
+	c.Cache.Want(s.key)
 	return c.evidence.update(s.key, kube.ClassOf(s.pod), func(e *podEvidence) { e.progress = s.progress })
 }
 

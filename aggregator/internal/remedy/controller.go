@@ -114,18 +114,17 @@ func (c *Controller) SetDiskReport(node string, report DiskReport) {
 // Run works until the context ends. With both remedies off it only takes back what an earlier leader left half done.
 func (c *Controller) Run(ctx context.Context) error {
 	if c.BackOff {
-		if err := c.Cache.OnPodChange(c.checkAnnotations); err != nil {
-			return err
-		}
+		c.Cache.OnPodChange(c.checkAnnotations)
 	}
 	wait.UntilWithContext(ctx, c.round, roundInterval)
 	return nil
 }
 
-func (c *Controller) checkAnnotations(before, pod *corev1.Pod, gone bool) {
+func (c *Controller) checkAnnotations(change kube.PodChange) {
+	before, pod := change.Before, change.Now
 	same := func(key string) bool { return before.Annotations[key] == pod.Annotations[key] }
 	unchanged := before != nil && asksForLimit(before) && same(api.MaxBackOffAnnotation) && same(api.CleanExitCodesAnnotation)
-	if gone || wire.Ending(pod) || !asksForLimit(pod) || unchanged {
+	if change.Gone || wire.Ending(pod) || !asksForLimit(pod) || unchanged {
 		return
 	}
 	if _, err := backOffLimitOf(pod); err != nil {
@@ -144,7 +143,7 @@ func (c *Controller) round(ctx context.Context) {
 	maps.DeleteFunc(c.nextTries, func(_ kube.PodKey, h nextTry) bool { return now.Sub(h.until) > refusalBackoff.Longest })
 	maps.DeleteFunc(c.evictions, func(_ api.Workload, e eviction) bool { return now.Sub(e.at) > recoverWithin })
 	for _, cand := range c.candidates(now) {
-		if pod := c.Cache.Pod(cand.pod); pod != nil && c.due(cand.pod, now) && tries < maxTries {
+		if pod, _ := c.Cache.Pod(cand.pod); pod != nil && c.due(cand.pod, now) && tries < maxTries {
 			tries++
 			c.finishTry(pod, cand, c.try(ctx, pod, cand))
 		}

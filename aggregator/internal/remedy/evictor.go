@@ -82,6 +82,9 @@ func (c *Controller) evict(ctx context.Context, cached *corev1.Pod, cand candida
 	if pod == nil || pod.ResourceVersion != cached.ResourceVersion || cand.version != "" && cand.version != pod.ResourceVersion {
 		return errNotYet
 	}
+	if pod.Status.Reason != "" { // an outline does not show it
+		return errExempt
+	}
 	if err := c.checkGuards(ctx, pod, siblings, cand); err != nil {
 		return err
 	}

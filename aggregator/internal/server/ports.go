@@ -26,13 +26,13 @@ import (
 	"epitaph.dev/epitaph/internal/wire"
 )
 
-// ConnectionsPerSecond is how fast a whole fleet of agents can connect. Each costs a handshake and a review of its token.
-const ConnectionsPerSecond = 500
+// connectionsPerSecond is how fast a whole fleet of agents can connect. Each costs a handshake.
+const connectionsPerSecond = 1000
 
 var (
 	// This is twice the largest cluster that Kubernetes supports. One address has room for all the watchers that the standby passes on.
 	openConnections = Bound{Total: 10_000, PerAddress: 160}
-	newConnections  = Bound{Total: ConnectionsPerSecond, PerAddress: 32}
+	newConnections  = Bound{Total: connectionsPerSecond, PerAddress: 32}
 	// An agent has at most one connection for its last gasp, which costs no handshake. Several nodes may be behind one NAT.
 	openLastGasps = Bound{Total: 10_000, PerAddress: 32}
 	newLastGasps  = Bound{Total: 5000, PerAddress: 32}

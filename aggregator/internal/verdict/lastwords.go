@@ -25,7 +25,7 @@ func lastWordsOf(p *evidence.Pod, d decision.Decision) (words *api.LastWords, ha
 		}
 		tail := p.LogTails[r.ID]
 		hadLog = hadLog || tail != nil
-		words = &api.LastWords{Container: r.Spec.Name, Run: evidence.ShortID(r.ID), Log: tail.GetLines(), Message: tail.GetMessage()}
+		words = &api.LastWords{Container: r.Spec.Name, Run: podstate.ShortID(r.ID), Log: tail.GetLines(), Message: tail.GetMessage()}
 		if podstate.Quotable(p.Pod, r.Spec) {
 			if words.Message == nil && r.Ended != nil && !r.StatusLost() {
 				words.Message = lastwords.Message(r.Ended.Message)

@@ -76,7 +76,7 @@ func peaks(e evidence.Evidence) (peaks []api.Peak) {
 }
 
 func (v Verdict) attempt(r evidence.Run) api.Attempt {
-	attempt := api.Attempt{ID: evidence.ShortID(r.ID), Number: r.Number()}
+	attempt := api.Attempt{ID: podstate.ShortID(r.ID), Number: r.Number()}
 	if r.Ended != nil && !r.Ended.FinishedAt.IsZero() {
 		attempt.Finished = &r.Ended.FinishedAt
 	}

@@ -2,6 +2,7 @@ package verdict
 
 import (
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -46,7 +47,7 @@ func (v Verdict) Recorded(r *api.PodRecord) (podstate.StoredVerdict, bool) {
 		return podstate.StoredVerdict{}, false
 	}
 	_, run := r.OwnRun()
-	sameDeath := r.Restart == v.Restart && (!r.Restart || run.ID == evidence.ShortID(v.Run))
+	sameDeath := r.Restart == v.Restart && (!r.Restart || run.ID == podstate.ShortID(v.Run))
 	improvable := r.APIOnly() || r.ReasonCode == api.Unknown
 	if !sameDeath || !v.Tentative && improvable {
 		return podstate.StoredVerdict{}, false
@@ -96,4 +97,16 @@ func (v Verdict) retryable(pod *corev1.Pod) []corev1.PodCondition {
 		reason = api.RetriesSpentReason
 	}
 	return []corev1.PodCondition{{Type: api.RetryableCondition, Status: status, Reason: reason, Message: v.Reason}}
+}
+
+// Due reports whether the API alone shows that a pod lacks a verdict, or is about to need one. Otherwise it returns when
+// the pod's last death was, which is zero where it has had none or nothing dates it.
+func Due(pod *corev1.Pod) (due bool, died time.Time) {
+	v, ok := Judge(pod, evidence.Evidence{})
+	if !ok {
+		return false, time.Time{}
+	}
+	stored := v.Predecessor(pod)
+	v.Digest = stored.Digest // other words need other evidence
+	return v.Stage == podstate.Failing || v.Stage == podstate.Ending || v.Supersedes(stored), v.Time
 }

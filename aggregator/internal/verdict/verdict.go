@@ -175,7 +175,7 @@ func subjectOf(p *evidence.Pod, c *cause.Cause) string {
 	if c.Stage != podstate.Restarted || c.Run.Ended == nil {
 		return string(p.UID)
 	}
-	return cmp.Or(evidence.ShortID(evidence.RuntimeID(c.Run.Ended.ContainerID)), c.Container)
+	return cmp.Or(podstate.ShortID(podstate.RuntimeID(c.Run.Ended.ContainerID)), c.Container)
 }
 
 // digestOf differs for two decisions whose words could differ.

@@ -43,7 +43,8 @@ spec:
               valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}}
             - name: EPITAPH_SERVICE
               valueFrom: {fieldRef: {apiVersion: v1, fieldPath: "metadata.annotations['epitaph.dev/service']"}}
-            - {name: GOMEMLIMIT, value: 100MiB}
+            - name: EPITAPH_MEMORY_LIMIT
+              valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}
           ports:
             - {name: health, containerPort: 9475}
           resources:

@@ -1,4 +1,4 @@
-// Package auth asks the API server who a gRPC caller is and what it may see. Its errors are gRPC statuses.
+// Package auth finds out who a gRPC caller is and what it may see. Its errors are gRPC statuses.
 package auth
 
 import (
@@ -6,7 +6,10 @@ import (
 	"log/slog"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
+
+	"k8s.io/apimachinery/pkg/types"
 
 	"golang.org/x/sync/semaphore"
 	"google.golang.org/grpc/codes"
@@ -30,10 +33,24 @@ const (
 	reviewTimeout = 15 * time.Second
 	// nodeClaim is set by the API server for a token that is bound to a pod, from Kubernetes 1.30.
 	nodeClaim = "authentication.kubernetes.io/node-name"
+	podClaim  = "authentication.kubernetes.io/pod-uid"
 )
+
+// AgentPods knows the pods of the agents' service account.
+type AgentPods interface {
+	IsAgent(name string, uid types.UID) bool
+}
+
+// Agent is a caller that speaks for a node.
+type Agent struct {
+	Node string
+	Pod  types.UID
+}
 
 // Reviewer checks callers.
 type Reviewer struct {
+	pods    AgentPods
+	keys    atomic.Pointer[signingKeys]
 	client  *apiclient.Client
 	agent   string
 	waiting *semaphore.Weighted
@@ -41,9 +58,10 @@ type Reviewer struct {
 }
 
 // NewReviewer returns a reviewer that takes the named service account for the agents'.
-func NewReviewer(client *apiclient.Client, namespace, agentAccount string) *Reviewer {
+func NewReviewer(client *apiclient.Client, pods AgentPods, namespace, agentAccount string) *Reviewer {
 	return &Reviewer{
 		client:  client,
+		pods:    pods,
 		agent:   "system:serviceaccount:" + namespace + ":" + agentAccount,
 		waiting: semaphore.NewWeighted(maxReviews),
 		sent:    semaphore.NewWeighted(maxSent),
@@ -55,10 +73,19 @@ func unavailable(err error) error {
 	return status.Error(codes.Unavailable, "the API server could not review the call")
 }
 
-// user returns the owner of the call's token.
+// tokenOf is empty for a call that has none.
+func tokenOf(ctx context.Context) string {
+	token, isBearer := strings.CutPrefix(strings.Join(metadata.ValueFromIncomingContext(ctx, "authorization"), ","), "Bearer ")
+	if !isBearer {
+		return ""
+	}
+	return token
+}
+
+// user asks the API server for the owner of the call's token.
 func (r *Reviewer) user(ctx context.Context) (authnv1.UserInfo, error) {
-	token, ok := strings.CutPrefix(strings.Join(metadata.ValueFromIncomingContext(ctx, "authorization"), ","), "Bearer ")
-	if !ok || token == "" {
+	token := tokenOf(ctx)
+	if token == "" {
 		return authnv1.UserInfo{}, status.Error(codes.Unauthenticated, `the call needs "authorization: Bearer TOKEN"`)
 	}
 	if !r.waiting.TryAcquire(1) {
@@ -81,19 +108,22 @@ func (r *Reviewer) user(ctx context.Context) (authnv1.UserInfo, error) {
 	return review.User, nil
 }
 
-// Node returns the node whose agent is calling.
-func (r *Reviewer) Node(ctx context.Context) (string, error) {
+// Agent returns the one that is calling.
+func (r *Reviewer) Agent(ctx context.Context) (Agent, error) {
+	if agent, valid := r.verify(tokenOf(ctx)); valid {
+		return agent, nil
+	}
 	user, err := r.user(ctx)
 	if err != nil {
-		return "", err
+		return Agent{}, err
 	}
 	if user.Username != r.agent {
-		return "", status.Errorf(codes.PermissionDenied, "%s is not the agents' service account", user.Username)
+		return Agent{}, status.Errorf(codes.PermissionDenied, "%s is not the agents' service account", user.Username)
 	}
 	if len(user.Extra[nodeClaim]) != 1 {
-		return "", status.Error(codes.PermissionDenied, "the token names no node; it must be bound to a pod, on Kubernetes 1.30 or later")
+		return Agent{}, status.Error(codes.PermissionDenied, "the token names no node; it must be bound to a pod, on Kubernetes 1.30 or later")
 	}
-	return user.Extra[nodeClaim][0], nil
+	return Agent{Node: user.Extra[nodeClaim][0], Pod: types.UID(strings.Join(user.Extra[podClaim], ""))}, nil
 }
 
 // MayWatch checks the caller's token, and its right to watch one namespace's deaths, or with an empty name all pods' and nodes'.

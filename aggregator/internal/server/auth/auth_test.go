@@ -36,13 +36,13 @@ func TestAFleetsTokensWaitHereAndNotInTheAPIServer(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		reviewer := NewReviewer(client, "epitaph", "agent")
+		reviewer := NewReviewer(client, nil, "epitaph", "agent")
 		ctx := metadata.NewIncomingContext(t.Context(), metadata.Pairs("authorization", "Bearer token"))
 
 		var agents sync.WaitGroup
 		for range maxReviews {
 			agents.Go(func() {
-				if node, err := reviewer.Node(ctx); node != "node1" {
+				if node, err := reviewer.Agent(ctx); node.Node != "node1" {
 					t.Errorf("got the node %q: %v", node, err)
 				}
 			})
@@ -51,7 +51,7 @@ func TestAFleetsTokensWaitHereAndNotInTheAPIServer(t *testing.T) {
 		if arrived.Load() != maxSent {
 			t.Errorf("%d reviews are at the API server", arrived.Load())
 		}
-		if _, err := reviewer.Node(ctx); status.Code(err) != codes.ResourceExhausted {
+		if _, err := reviewer.Agent(ctx); status.Code(err) != codes.ResourceExhausted {
 			t.Errorf("one more caller got %v", err)
 		}
 		close(answer)

@@ -20,7 +20,7 @@ func TestNoCallerTakesEverySlot(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	reviewer := NewReviewer(client, "epitaph", "agent")
+	reviewer := NewReviewer(client, nil, "epitaph", "agent")
 	slots := NewSlots(Share{Each: 1, All: 2}, Share{Each: 1, All: 2})
 	var releases []func()
 	call := func(user, namespace string, want codes.Code) {

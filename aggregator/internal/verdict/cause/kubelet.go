@@ -83,8 +83,7 @@ func kubeletsDisruption(p *evidence.Pod) (reason, message string) {
 // not count against what the kernel saw, and it earns a retry only where the kernel bears it out.
 func kubeletsEvent(p *evidence.Pod) *Cause {
 	event, ok := p.Latest(func(event evidence.Event) bool {
-		ends := slices.Contains([]string{"Evicted", "DeadlineExceeded", "Preempting"}, event.Reason)
-		return event.Source == kubelet && (ends || evidence.IsRejection(event.Reason) && wire.Finished(p.Pod))
+		return event.Source == kubelet && (EndsPod(event.Reason) || evidence.IsRejection(event.Reason) && wire.Finished(p.Pod))
 	})
 	if !ok || p.Status.Reason == string(api.NodeKernelPanic) || p.EndedBefore(event.First) {
 		return nil
@@ -160,3 +159,8 @@ func pastDeadline(p *evidence.Pod, caller, job string, began time.Time, seconds 
 }
 
 var lowOn = regexp.MustCompile(`^The node was low on resource: ([a-z-]+)\.`)
+
+// EndsPod holds for the reasons of the Events in which a kubelet says that it will end a pod that still looks healthy.
+func EndsPod(reason string) bool {
+	return slices.Contains([]string{"Evicted", "DeadlineExceeded", "Preempting"}, reason)
+}

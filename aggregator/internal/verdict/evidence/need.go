@@ -1,5 +1,7 @@
 package evidence
 
+import "epitaph.dev/epitaph/internal/podstate"
+
 // Need says whether a later verdict on a pod may depend on one container's exit.
 type Need int
 
@@ -23,7 +25,7 @@ func (p *Pod) NeedFor(id string) Need {
 	for _, r := range p.Runs {
 		last := r.Status.LastTerminationState.Terminated
 		switch {
-		case last != nil && RuntimeID(last.ContainerID) == id, r.ID == id && r.Ended != nil && goesOn && !r.FailsPod():
+		case last != nil && podstate.RuntimeID(last.ContainerID) == id, r.ID == id && r.Ended != nil && goesOn && !r.FailsPod():
 			return Used
 		case r.ID == id:
 			return Needed

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	api "epitaph.dev/epitaph/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/podstate"
 	"epitaph.dev/epitaph/internal/wire"
 )
 
@@ -31,7 +32,7 @@ func LatestDeath(pod *corev1.Pod, records []*api.NodeEpitaph) (latest *api.NodeR
 func Unfinished(pod *corev1.Pod) (ids []string, died bool) {
 	for _, r := range Join(pod, Evidence{}).Runs {
 		if r.Status.State.Running != nil {
-			ids = append(ids, ShortID(r.ID))
+			ids = append(ids, podstate.ShortID(r.ID))
 		}
 	}
 	return ids, !wire.Finished(pod)
@@ -55,7 +56,7 @@ func RanBefore(booted time.Time) func(*corev1.Pod) (ids []string, died bool) {
 	return func(pod *corev1.Pod) (ids []string, died bool) {
 		for _, r := range Join(pod, Evidence{}).Runs {
 			if running := r.Status.State.Running; running != nil && running.StartedAt.Time.Before(booted) && !wire.Finished(pod) {
-				ids = append(ids, ShortID(r.ID))
+				ids = append(ids, podstate.ShortID(r.ID))
 				continue
 			}
 			if r.Ended == nil {
@@ -65,7 +66,7 @@ func RanBefore(booted time.Time) func(*corev1.Pod) (ids []string, died bool) {
 				continue
 			}
 			if r.Ended.StartedAt.Time.Before(booted) && r.Ended.FinishedAt.After(booted.Add(-noticeWithin)) {
-				ids = append(ids, ShortID(r.ID))
+				ids = append(ids, podstate.ShortID(r.ID))
 			}
 		}
 		return ids, len(ids) > 0

@@ -37,7 +37,7 @@ func (p *Pod) addRuns(specs []corev1.Container, statuses []corev1.ContainerStatu
 		}
 		r := Run{Pod: p, Spec: &specs[i], Status: &statuses[j], Init: init, index: len(p.Runs)}
 		if r.Status.State.Waiting == nil {
-			r = r.With(cmp.Or(RuntimeID(r.Status.ContainerID), p.LostIDs[r.Spec.Name]), r.Status.State.Terminated)
+			r = r.With(cmp.Or(podstate.RuntimeID(r.Status.ContainerID), p.LostIDs[r.Spec.Name]), r.Status.State.Terminated)
 		}
 		p.Runs = append(p.Runs, r)
 	}

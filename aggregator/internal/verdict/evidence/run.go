@@ -30,7 +30,7 @@ type Run struct {
 // With returns another run of the same container.
 func (r Run) With(id string, ended *corev1.ContainerStateTerminated) Run {
 	if ended != nil {
-		id = cmp.Or(RuntimeID(ended.ContainerID), id)
+		id = cmp.Or(podstate.RuntimeID(ended.ContainerID), id)
 	}
 	r.ID = id
 	r.Ended = ended
@@ -56,15 +56,6 @@ func (r Run) Previous() Run {
 	}
 	return r.With(r.Pod.LostIDs[r.Spec.Name], last)
 }
-
-// RuntimeID takes the runtime's name off an ID from a pod's status.
-func RuntimeID(statusID string) string {
-	_, id, _ := strings.Cut(statusID, "://")
-	return id
-}
-
-// ShortID is a run's ID as a record has it.
-func ShortID(id string) string { return id[:min(len(id), 12)] }
 
 // Started reports whether the runtime has made the container.
 func (r Run) Started() bool { return r.ID != "" }
@@ -156,7 +147,7 @@ func (r Run) FailsPod() bool { return r.Over() && r.Code() != 0 && !r.Restarts()
 // DiedWithNode goes by the container's ID, so that no clock can put a later run down to an earlier death.
 func (r Run) DiedWithNode() bool {
 	endUnseen := r.Exit == nil && (r.Ended == nil || r.StatusLost())
-	return r.Pod.Death != nil && endUnseen && r.Started() && slices.Contains(r.Pod.Lost.Containers, ShortID(r.ID))
+	return r.Pod.Death != nil && endUnseen && r.Started() && slices.Contains(r.Pod.Lost.Containers, podstate.ShortID(r.ID))
 }
 
 // endedAlone reports whether the run ended for good without help from whatever began to stop the pod at that time.

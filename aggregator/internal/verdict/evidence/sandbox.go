@@ -59,6 +59,6 @@ func (r Run) killedWithNamespace() bool {
 func (p *Pod) lists(id string) bool {
 	return slices.ContainsFunc(podstate.Statuses(p.Pod), func(s corev1.ContainerStatus) bool {
 		last := s.LastTerminationState.Terminated
-		return RuntimeID(s.ContainerID) == id || p.LostIDs[s.Name] == id || last != nil && RuntimeID(last.ContainerID) == id
+		return podstate.RuntimeID(s.ContainerID) == id || p.LostIDs[s.Name] == id || last != nil && podstate.RuntimeID(last.ContainerID) == id
 	})
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
+	"epitaph.dev/epitaph/internal/podstate"
 	"epitaph.dev/epitaph/internal/text"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
@@ -27,7 +28,8 @@ func MemoryGrowing(w *epitaphv1.MemoryWarning) string {
 // ChildOOM tells of an OOM kill in a container that may live on.
 func ChildOOM(p *evidence.Pod, oom evidence.OOM) string {
 	where := "this pod"
-	if i := slices.IndexFunc(p.Runs, func(r evidence.Run) bool { return r.ID == oom.GetContainerId() }); i >= 0 {
+	id := podstate.ShortID(oom.GetContainerId()) // a healthy pod is known by no more
+	if i := slices.IndexFunc(p.Runs, func(r evidence.Run) bool { return podstate.ShortID(r.ID) == id }); i >= 0 {
 		where = `container "` + p.Runs[i].Spec.Name + `"`
 	}
 	return fmt.Sprintf("The kernel killed %s in %s for lack of memory. It was not the main process.", process(oom.GetKill().GetVictim()), where)
