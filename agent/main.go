@@ -4,8 +4,12 @@ package main
 import (
 	"context"
 	"errors"
+	"net/http/pprof"
 	"os"
+	"runtime"
 	"strings"
+
+	dto "github.com/prometheus/client_model/go"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
@@ -28,6 +32,7 @@ const (
 )
 
 func main() {
+	runtime.MemProfileRate = 0 // its tables would stay in memory
 	var o options
 	program.Main(o.flags(), o.validate, o.run)
 }
@@ -85,7 +90,10 @@ func (o *options) run(ctx context.Context) error {
 	ready := func() error { return n.board.Started("exits", "limits", "disk") }
 	dog, ctx := watchdog.New(ctx)
 	registry := metrics(n.events, n.board, disks, deaths.missedLogs, coverage.Metrics(gasp.coverage))
-	health := program.Health(registry, dog.Check, ready)
+	health := program.Health(together(registry, disks), dog.Check, ready)
+	if o.pprof {
+		health.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+	}
 
 	return program.RunAll(ctx,
 		n.events.Run, n.pods.Run, aggregators.Run, link.Run,
@@ -113,4 +121,13 @@ func metrics(events *spool.Spool, others ...prometheus.Collector) *prometheus.Re
 		return float64(count)
 	})
 	return registry
+}
+
+// together joins gatherers that share no name, without the second round of checks that prometheus.Gatherers makes.
+func together(first, second prometheus.Gatherer) prometheus.GathererFunc {
+	return func() ([]*dto.MetricFamily, error) {
+		some, firstErr := first.Gather()
+		more, secondErr := second.Gather()
+		return append(some, more...), errors.Join(firstErr, secondErr)
+	}
 }

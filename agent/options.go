@@ -19,6 +19,7 @@ import (
 const auto, on, off = "auto", "on", "off"
 
 type options struct {
+	pprof                                    bool
 	names                                    wire.Names
 	node, namespace, kubeconfig, tokenFile   string
 	hostRoot, kubeletRoot, podLogs, imageFS  string
@@ -64,6 +65,7 @@ func (o *options) flags() *pflag.FlagSet {
 	f.DurationVar(&o.hold, "last-gasp-hold", ebpfgasp.DefaultHold, "how long that may hold a dying kernel")
 	f.BoolVar(&o.podMetrics, "pod-metrics", true, "export series for each pod")
 	f.BoolVar(&o.lastWords, "last-words", true, "read the end of a container's log when it fails or is stopped")
+	f.BoolVar(&o.pprof, "pprof", false, "serve a CPU profile at /debug/pprof/profile on the health port")
 	f.BoolVar(&o.uninstall, "uninstall", false, "only remove the netconsole targets and the spool, and then stay ready")
 	program.Checked(f, &o.debugAddress, "debug-address", "127.0.0.1:9473",
 		"where to serve the debug pages, which have no authentication", program.ListenAddress)

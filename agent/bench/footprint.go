@@ -40,6 +40,8 @@ type footprint struct {
 	// RSS is the highest sample, and includes Maps and Senders. StartPeak is the kernel's high-water mark, without them.
 	RSS          float64 `json:"agent_rss_mib"`
 	Anonymous    float64 `json:"agent_anonymous_mib"`
+	Heap         float64 `json:"agent_heap_mib"`
+	LiveHeap     float64 `json:"agent_live_heap_mib"`
 	Maps         float64 `json:"agent_bpf_mib"`
 	Senders      float64 `json:"agent_senders_mib"`
 	StartPeak    float64 `json:"agent_start_peak_mib"`
@@ -48,6 +50,8 @@ type footprint struct {
 	PerFork      int64   `json:"instructions_per_fork"`
 	SyscallRatio float64 `json:"syscall_overhead_ratio"`
 	CreateRatio  float64 `json:"create_overhead_ratio"`
+	// Profile is for go tool pprof.
+	Profile []byte `json:"profile"`
 }
 
 // container makes a cgroup as a kubelet would, and returns a command that runs as the first process in it.
@@ -118,6 +122,28 @@ func get(path string) []byte {
 	}
 	defer response.Body.Close()
 	return must(io.ReadAll(response.Body))
+}
+
+// gauge reads one of the agent's metrics that has no labels.
+func gauge(name string) (value float64) {
+	_, rest, _ := strings.Cut(string(get("9472/metrics")), "\n"+name+" ")
+	must(fmt.Sscan(rest, &value))
+	return value
+}
+
+// profile comes after the quiet minutes, since it costs memory and CPU itself.
+func profile() []byte {
+	const seconds = 600
+	taken := make(chan []byte)
+	go func() { taken <- get(fmt.Sprint("9472/debug/pprof/profile?seconds=", seconds)) }()
+	for {
+		select {
+		case samples := <-taken:
+			return samples
+		case <-time.After(scrapeInterval):
+			get("9472/metrics")
+		}
+	}
 }
 
 // allWorking reports whether the last gasp is proven, every source works, and eBPF tracks every folder.
@@ -194,7 +220,8 @@ func measureFootprint() (f footprint) {
 
 	log.Print("starting the agent")
 	args := append(startPeers(pods),
-		"--node-name=bench", "--host-root=/", "--kubelet-root="+ext4Disk, "--pod-logs="+ext4Disk+"/logs", "--spool=/tmp/spool")
+		"--node-name=bench", "--host-root=/", "--kubelet-root="+ext4Disk, "--pod-logs="+ext4Disk+"/logs", "--spool=/tmp/spool",
+		"--pprof")
 	agent := exec.CommandContext(context.Background(), "/epitaph-agent", args...) //nolint:gosec // this program's own flags
 	agent.Stderr = os.Stderr
 	check(agent.Start())
@@ -223,6 +250,9 @@ func measureFootprint() (f footprint) {
 	}
 	f.Millicores = 1000 * (cpuTimeOf(processes) - spent).Seconds() / time.Since(began).Seconds()
 	f.StartPeak = sum(proc+"/status", "VmHWM") / 1024
+	f.LiveHeap = gauge("go_gc_heap_live_bytes") / (1 << 20)
+	f.Heap = (gauge("go_memstats_heap_sys_bytes") - gauge("go_memstats_heap_released_bytes")) / (1 << 20)
+	f.Profile = profile()
 	probed := forkLoop(pods[0].UID)
 	probedOpens := syscallLoop(pods[0].UID, "open")
 	probedCreates := syscallLoop(pods[0].UID, "create")

@@ -13,6 +13,8 @@ import (
 	"testing"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/resource"
+
 	"golang.org/x/net/ipv4"
 	"google.golang.org/protobuf/types/known/timestamppb"
 
@@ -26,13 +28,19 @@ func cpuSeconds(t *testing.T) float64 {
 	return lab.Metric(t, metricsAddress, "process_cpu_seconds_total")
 }
 
-func peakMiB(t *testing.T) (kib float64) {
+func peakMiB(t *testing.T) float64 { return statusMiB(t, "VmHWM") }
+
+func statusMiB(t *testing.T, field string) (kib float64) {
 	status, err := os.ReadFile(fmt.Sprint("/proc/", current.Process.Pid, "/status"))
 	lab.Check(t, err)
-	_, line, _ := strings.Cut(string(status), "VmHWM:")
+	_, line, _ := strings.Cut(string(status), field+":")
 	_, err = fmt.Sscan(line, &kib)
 	lab.Check(t, err)
 	return kib / 1024
+}
+
+func liveMiB(t *testing.T) float64 {
+	return lab.Metric(t, metricsAddress, "go_gc_heap_live_bytes") / (1 << 20)
 }
 
 // profile saves one beside the figures, for `go tool pprof`.
@@ -52,10 +60,12 @@ func freezeControllers(t *testing.T) {
 
 // useShippedEnvironment gives the aggregator the manifest's settings for Go's garbage collector.
 func useShippedEnvironment(t *testing.T) {
-	for _, name := range []string{"GOGC", "GOMEMLIMIT"} {
-		t.Setenv(name, lab.Run(t, "kubectl", "-n", lab.Namespace, "get", "deployment", "epitaph-aggregator", "-o",
-			`jsonpath={..env[?(@.name=="`+name+`")].value}`))
+	read := func(path string) string {
+		return lab.Run(t, "kubectl", "-n", lab.Namespace, "get", "deployment", "epitaph-aggregator", "-o", "jsonpath={"+path+"}")
 	}
+	limit := resource.MustParse(read("..limits.memory"))
+	t.Setenv("EPITAPH_MEMORY_LIMIT", fmt.Sprint(limit.Value()))
+	t.Setenv("GOGC", read(`..env[?(@.name=="GOGC")].value`))
 }
 
 // fleetRun is one aggregator's life in a fleet.
@@ -63,11 +73,16 @@ type fleetRun struct {
 	*fleet
 	size int
 	// paged keeps it from asking for streamed lists, which older API servers lack.
-	paged   bool
+	paged bool
+	// sparse gives it only a tenth of its pods.
+	sparse  bool
 	figures map[string]float64
 }
 
 func (r *fleetRun) name() string {
+	if r.sparse {
+		return fmt.Sprint(r.size, "_sparse")
+	}
 	if r.paged {
 		return fmt.Sprint(r.size, "_paged")
 	}
@@ -85,15 +100,25 @@ func TestMeasureFleet(t *testing.T) {
 	freezeControllers(t)
 	useShippedEnvironment(t)
 	f := &fleet{}
-	small, large, paged := &fleetRun{size: 500}, &fleetRun{size: 5000}, &fleetRun{size: 5000, paged: true}
-	for _, r := range []*fleetRun{small, large, paged} {
-		t.Log("growing to", r.size, "nodes")
+	small, sparse := &fleetRun{size: 500}, &fleetRun{size: 5000, sparse: true}
+	large, paged := &fleetRun{size: 5000}, &fleetRun{size: 5000, paged: true}
+	for _, r := range []*fleetRun{small, sparse, large, paged} {
+		t.Log("growing to", r.name())
+		if r.sparse {
+			f.setPods(t, f.members, false)
+		}
 		f.grow(t, r.size)
+		if r == small || r == large {
+			f.setPods(t, f.members, true)
+		}
 		r.fleet = f
 		r.figures = map[string]float64{}
 		passed := t.Run(r.name(), func(t *testing.T) {
 			r.measureStart(t)
 			r.measureQuiet(t)
+			if r.sparse {
+				return
+			}
 			r.measureFloods(t, token)
 			if !r.paged {
 				r.note(t, "panic_in_a_storm_s", measurePanicInAStorm(t))
@@ -108,43 +133,59 @@ func TestMeasureFleet(t *testing.T) {
 		}
 	}
 	worse := func(name string) float64 { return max(large.figures[name], paged.figures[name]) }
-	lab.Figure(t, "aggregator_rss_mib", worse("aggregator_rss_mib"))
-	lab.Figure(t, "reconnect_s", worse("reconnect_s"))
+	for _, name := range []string{
+		"aggregator_rss_mib", "aggregator_live_heap_mib", "aggregator_ready_s", "aggregator_listed_s", "aggregator_idle_millicores", "reconnect_s",
+	} {
+		lab.Figure(t, name, worse(name))
+	}
+	lab.Figure(t, "healthy_pods_rss_ratio", large.figures["aggregator_settled_mib"]/sparse.figures["aggregator_settled_mib"])
 	lab.Figure(t, "panic_under_load_s", max(worse("panic_in_a_storm_s"), worse("panic_while_reconnecting_s")))
 	lab.Figure(t, "cost_growth_ratio", small.figures["ingest_events_per_s"]/large.figures["ingest_events_per_s"])
 }
 
 func (r *fleetRun) measureStart(t *testing.T) {
 	t.Setenv("KUBE_FEATURE_WatchListClient", fmt.Sprint(!r.paged))
-	began := time.Now()
-	startAggregator(t, "--log-level=info", "--pprof")
-	r.note(t, "aggregator_start_s", time.Since(began).Seconds())
-	const podsPerPage = 500
-	reads := answers(t, `lane="pods"`, `method="get"`)
-	if paged := reads > float64(r.size*podsPerNode/podsPerPage); paged != r.paged {
-		t.Fatalf("the caches took %v requests; streamed lists need EPITAPH_LAB_STREAMING", reads)
-	}
-
-	var requests float64
+	// The victim's pods are made first, so that it panics while the aggregator is still listing.
 	victim := newNode(t)
-	r.note(t, "panic_while_reconnecting_s", victim.timePanic(t, func() {
+	victim.fill(t)
+	started := time.Now()
+	startReplica(t, metricsAddress, "--log-level=info", "--pprof")
+	lab.AwaitMetric(t, metricsAddress, "epitaph_leader", 1)
+	r.note(t, "aggregator_ready_s", time.Since(started).Seconds())
+
+	var began time.Time
+	r.note(t, "panic_while_reconnecting_s", victim.timeFilledPanic(t, func() {
 		began = time.Now()
-		requests = answers(t, `lane="reviews"`)
 		r.run(t)
 		time.Sleep(2 * time.Second)
 	}, func() { victim.panic(t) }).Seconds())
 	lab.AwaitMetric(t, metricsAddress, "epitaph_netconsole_nodes_armed", float64(r.size))
 	r.note(t, "reconnect_s", time.Since(began).Seconds())
-	r.note(t, "reconnect_api_requests", answers(t, `lane="reviews"`)-requests)
+	r.note(t, "reconnect_api_requests", answers(t, `lane="reviews"`, `method="post"`))
+
+	lab.AwaitMetric(t, metricsAddress, "epitaph_judging", 1)
+	r.note(t, "aggregator_listed_s", time.Since(started).Seconds())
+	const podsPerPage = 500
+	if reads := answers(t, `lane="pods"`, `method="get"`); !r.sparse && r.paged != (reads > float64(r.size*podsPerNode/podsPerPage)) {
+		t.Fatalf("the caches took %v requests; streamed lists need EPITAPH_LAB_STREAMING", reads)
+	}
 }
 
 func (r *fleetRun) measureQuiet(t *testing.T) {
+	if r.size > 500 { // the fleet's restarts, and the earlier panics' pods, have to become history first
+		lab.Eventually(t, func() error {
+			held := lab.Metric(t, metricsAddress, "epitaph_pods_held")
+			return lab.Unless(held < float64(r.size), "%v pods are held", held)
+		})
+	}
+	profile(t, "heap-"+r.name(), "heap?gc=1")
 	began := time.Now()
 	spent := cpuSeconds(t)
 	profile(t, "idle-"+r.name(), "profile?seconds=25")
 	r.note(t, "aggregator_idle_millicores", 1000*(cpuSeconds(t)-spent)/time.Since(began).Seconds())
-	profile(t, "heap-"+r.name(), "heap?gc=1")
+	r.note(t, "aggregator_settled_mib", statusMiB(t, "VmRSS"))
 	r.note(t, "aggregator_quiet_rss_mib", peakMiB(t))
+	r.note(t, "aggregator_quiet_live_heap_mib", liveMiB(t))
 	r.note(t, "aggregator_stacks_mib", lab.Metric(t, metricsAddress, "go_memstats_stack_inuse_bytes")/(1<<20))
 	calm := newNode(t)
 	r.note(t, "panic_in_a_quiet_fleet_s", calm.timePanic(t, func() {}, func() { calm.panic(t) }).Seconds())
@@ -171,6 +212,7 @@ func (r *fleetRun) measureFloods(t *testing.T, token string) {
 		return r.measureIngest(t, received, func(*member) []*epitaphv1.Event { return crossings })
 	})
 	profile(t, "flooded-heap-"+r.name(), "heap?gc=1")
+	r.note(t, "aggregator_live_heap_mib", liveMiB(t))
 }
 
 // subscribe counts the events that each subscriber gets.

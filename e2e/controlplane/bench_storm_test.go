@@ -114,9 +114,11 @@ func TestMeasureStorm(t *testing.T) {
 	job, err := lab.Client.BatchV1().Jobs("default").Get(t.Context(), "storm", metav1.GetOptions{})
 	lab.Check(t, err)
 	startAggregator(t, "--log-level=info")
-	s := newStorm(t, deaths, func(pod *corev1.Pod) {
+	ofJob := func(pod *corev1.Pod) {
 		pod.OwnerReferences = []metav1.OwnerReference{{APIVersion: "batch/v1", Kind: "Job", Name: job.Name, UID: job.UID, Controller: new(true)}}
-	})
+	}
+	measureSingleDeaths(t, ofJob)
+	s := newStorm(t, deaths, ofJob)
 	quiet := newNode(t)
 	agent := quiet.connect(t).keepBeating(t)
 	var others []*corev1.Pod
@@ -143,10 +145,34 @@ func TestMeasureStorm(t *testing.T) {
 		told := lab.Run(t, "kubectl", "-n", "bystander", "get", "events", "--field-selector=reason="+string(api.ContainerOOM), "-o", "name")
 		return lab.Unless(len(strings.Fields(told)) == bystanders, "the bystanders have the Events %q", told)
 	})
-	lab.AwaitMetric(t, metricsAddress, `epitaph_pod_verdicts_total{code="Crashed"}`, deaths)
+	lab.AwaitMetric(t, metricsAddress, `epitaph_pod_verdicts_total{code="Crashed"}`, deaths+singleDeaths)
 	t.Log("the bystanders waited", waits, "and the requests were", lab.Metrics(t, metricsAddress, "epitaph_api_requests_total"))
 	lab.Figure(t, "bystander_verdict_s", slices.Max(waits).Seconds())
 	lab.Figure(t, "api_requests_per_death", (answers(t)-requests)/(deaths+bystanders))
+}
+
+const singleDeaths = 10
+
+// measureSingleDeaths has each pod die alone on its node, and lets the aggregator learn of it from the agent first.
+func measureSingleDeaths(t *testing.T, ofJob func(*corev1.Pod)) {
+	var pods []*corev1.Pod
+	var agents []*agent
+	for range singleDeaths {
+		n := newNode(t)
+		pods = append(pods, n.runPod(t, "single", ofJob))
+		agents = append(agents, n.connect(t).keepBeating(t))
+	}
+	counted := func() float64 { return answers(t, `lane="pods"`) + answers(t, `lane="events"`) }
+	requests := counted()
+	for i, pod := range pods {
+		tail := &epitaphv1.LogTail{PodUid: string(pod.UID), ContainerId: containerID(pod), Lines: []string{"step 4711 of 9000 done"}}
+		agents[i].send(t, &epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Event{Event: &epitaphv1.SequencedEvent{Sequence: 1, LogTail: tail}}})
+		agents[i].report(t, 2, segfault(pod))
+		time.Sleep(300 * time.Millisecond) // as a kubelet would
+		setFailed(t, pod, 139)
+		agents[i].awaitAcks(t, 2, 1)
+	}
+	lab.Figure(t, "api_requests_per_single_death", (counted()-requests)/singleDeaths)
 }
 
 // timeOOMKill begins once the API server has taken the pod's final status, which it does no sooner for Epitaph's sake.

@@ -61,10 +61,18 @@ func follow(t *testing.T, resource, selector, version string) <-chan watch.Event
 
 // timePanic ends when the Node's deletion is seen, and then checks that every pod had been failed by then.
 func (n *node) timePanic(t *testing.T, prepare, lastGasp func()) time.Duration {
+	n.fill(t)
+	return n.timeFilledPanic(t, prepare, lastGasp)
+}
+
+func (n *node) fill(t *testing.T) {
 	n.setLeaseDuration(t, 40) // the kubelet's default
 	for i := range benchPods {
 		n.runPod(t, fmt.Sprint("work", i), kept)
 	}
+}
+
+func (n *node) timeFilledPanic(t *testing.T, prepare, lastGasp func()) time.Duration {
 	changes := follow(t, "nodes", "metadata.name="+n.name, lab.Node(t, n.name).ResourceVersion)
 	n.arm(t).keepBeating(t)
 	prepare()

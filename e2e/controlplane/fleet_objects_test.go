@@ -71,13 +71,38 @@ func padTo(size int, object interface {
 	}})
 }
 
-// objects returns a node, and its share of everything else.
+// inTheTenth holds for one pod that has restarted, one that has not, and the agent's.
+func inTheTenth(i int) bool { return i%10 == 9 }
+
+// otherPods returns those that are not in the tenth, or nil for each.
+func (m *member) otherPods(template *corev1.Pod, exist bool) stored {
+	objects := stored{}
+	m.exits = m.exits[:1]
+	for i := range podsPerNode {
+		if inTheTenth(i) {
+			continue
+		}
+		pod := m.pod(template, i)
+		key := "pods/" + pod.Namespace + "/" + pod.Name
+		objects[key] = nil
+		if exist {
+			objects[key] = pod
+			m.addExit(pod, i)
+		}
+	}
+	return objects
+}
+
+// objects returns a node, a tenth of its pods, and its share of everything else.
 func (m *member) objects(template *corev1.Pod) stored {
 	objects := stored{"minions/" + m.name: m.node(), "persistentvolumes/" + m.name: m.volume()}
 	m.lease(objects)
 	for i := range podsPerNode {
 		pod := m.pod(template, i)
-		objects["pods/"+pod.Namespace+"/"+pod.Name] = pod
+		if inTheTenth(i) {
+			objects["pods/"+pod.Namespace+"/"+pod.Name] = pod
+			m.addExit(pod, i)
+		}
 		if m.number%replicas == 0 {
 			current := pod.OwnerReferences[0].Name
 			objects["replicasets/"+pod.Namespace+"/"+current] = replicaSet(current, pod)
@@ -129,6 +154,7 @@ func (m *member) pod(template *corev1.Pod, i int) *corev1.Pod {
 		pod.Name = "agent-" + m.name
 		pod.Spec.ServiceAccountName = "epitaph-agent"
 	}
+	pod.UID = uidOf(pod.Name)
 	pod.Spec.NodeName = m.name
 	pod.Spec.Containers[0].Image = "registry.example/storefront/" + deployment + ":1.24.3"
 	pod.Status.StartTime = &pod.CreationTimestamp
@@ -140,17 +166,22 @@ func (m *member) pod(template *corev1.Pod, i int) *corev1.Pod {
 		})
 	}
 	if i < restartedPerNode {
-		m.addRestart(pod)
+		addRestart(pod)
 	}
 	padTo(podBytes, pod)
 	return pod
 }
 
-func (m *member) addRestart(pod *corev1.Pod) {
+func (m *member) addExit(pod *corev1.Pod, i int) {
+	if i < restartedPerNode {
+		exit := segfault(pod)
+		exit.GetContainerExit().ContainerId = hash(pod.Name + "before")
+		m.exits = append(m.exits, exit)
+	}
+}
+
+func addRestart(pod *corev1.Pod) {
 	id := hash(pod.Name + "before")
-	exit := segfault(pod)
-	exit.GetContainerExit().ContainerId = id
-	m.exits = append(m.exits, exit)
 	pod.Status.ContainerStatuses[0].LastTerminationState.Terminated = &corev1.ContainerStateTerminated{
 		ExitCode: 139, Reason: "Error", ContainerID: "containerd://" + id,
 	}

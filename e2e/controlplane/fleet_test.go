@@ -38,14 +38,18 @@ import (
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
-// putAll writes objects straight into the lab's etcd, which takes seconds where the API would take many minutes.
+// putAll writes objects straight into the lab's etcd, which takes seconds where the API would take many minutes. It deletes for nil.
 func putAll(objects map[string]runtime.Object) error {
 	type put struct {
 		Key   []byte `json:"key"`
-		Value []byte `json:"value"`
+		Value []byte `json:"value,omitempty"`
 	}
 	var puts []map[string]put
 	for key, object := range objects {
+		if object == nil {
+			puts = append(puts, map[string]put{"requestDeleteRange": {Key: []byte("/registry/" + key)}})
+			continue
+		}
 		kinds, _, err := scheme.Scheme.ObjectKinds(object)
 		if err != nil {
 			return err
@@ -99,9 +103,26 @@ func (m *member) lease(objects map[string]runtime.Object) {
 	}
 }
 
-func (f *fleet) grow(t *testing.T, size int) {
+func typical(t *testing.T) *corev1.Pod {
 	var template corev1.Pod
 	lab.Check(t, yaml.UnmarshalStrict(typicalPod, &template))
+	return &template
+}
+
+// setPods leaves each node with only a tenth of its pods, or gives it all again.
+func (f *fleet) setPods(t *testing.T, members []*member, all bool) {
+	template := typical(t)
+	var group errgroup.Group
+	group.SetLimit(4)
+	for _, m := range members {
+		group.Go(func() error { return putAll(m.otherPods(template, all)) })
+	}
+	lab.Check(t, group.Wait())
+}
+
+// grow adds nodes, each with a tenth of its pods.
+func (f *fleet) grow(t *testing.T, size int) {
+	template := typical(t)
 	var group errgroup.Group
 	group.SetLimit(4)
 	for n := len(f.members); n < size; n++ {
@@ -114,7 +135,7 @@ func (f *fleet) grow(t *testing.T, size int) {
 		m.leaseMeta = newMeta(corev1.NamespaceNodeLease, m.name)
 		f.members = append(f.members, m)
 		group.Go(func() error {
-			if err := putAll(m.objects(&template)); err != nil {
+			if err := putAll(m.objects(template)); err != nil {
 				return err
 			}
 			issued, err := lab.Client.CoreV1().ServiceAccounts(lab.Namespace).CreateToken(t.Context(),

@@ -14,6 +14,11 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
+
 	"k8s.io/client-go/util/keyutil"
 
 	"epitaph.dev/epitaph/e2e/lab"
@@ -39,4 +44,21 @@ func resigned(t *testing.T, token string, life time.Duration) string {
 	r, s, err := ecdsa.Sign(rand.Reader, key.(*ecdsa.PrivateKey), digest[:])
 	lab.Check(t, err)
 	return signed + "." + encoding.EncodeToString(append(r.FillBytes(make([]byte, 32)), s.FillBytes(make([]byte, 32))...))
+}
+
+func TestAnAgentConnectsWithoutAReviewUntilItsPodIsDeleted(t *testing.T) {
+	n := newNode(t)
+	startAggregator(t)
+	n.connect(t)
+	if reviews := answers(t, `lane="reviews"`, `method="post"`); reviews > 0 {
+		t.Errorf("it took %v reviews", reviews)
+	}
+	lab.Run(t, "kubectl", "-n", lab.Namespace, "patch", "pod", "agent-"+n.name, "-p", `{"metadata": {"finalizers": null}}`)
+	lab.Run(t, "kubectl", "-n", lab.Namespace, "delete", "pod", "agent-"+n.name, "--force")
+	lab.Eventually(t, func() error {
+		ctx, connection := lab.Dial(t, n.aggregator, n.token)
+		_, _, err := greet(ctx, epitaphv1.NewAgentServiceClient(connection), &epitaphv1.Hello{Node: n.name, BootId: "b", SpoolId: "s"})
+		time.Sleep(time.Second) // within the bound on new connections
+		return lab.Unless(status.Code(err) == codes.Unauthenticated, "got %v", err)
+	})
 }

@@ -69,7 +69,7 @@ func NewRegistry() *prometheus.Registry {
 }
 
 // Health serves /healthz, /readyz and /metrics. Each function says what is wrong, or returns nil.
-func Health(registry *prometheus.Registry, alive, ready func() error) *http.ServeMux {
+func Health(registry prometheus.Gatherer, alive, ready func() error) *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: 4, DisableCompression: true}))
 	mux.HandleFunc("GET /healthz", probe(alive))

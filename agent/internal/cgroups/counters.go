@@ -1,13 +1,14 @@
 package cgroups
 
 import (
-	"fmt"
+	"bytes"
 	"math"
-	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+
+	"epitaph.dev/epitaph/agent/internal/host"
 )
 
 // WorkingSet is a cgroup's memory use less its inactive file cache, which is what the kubelet counts as used.
@@ -86,31 +87,30 @@ func (t Tree) Memory(dir string) (Memory, error) {
 
 // Counters reads the named values from a file of "name value" lines.
 func Counters(dir, file string, wanted ...string) (map[string]int64, error) {
-	content, err := os.ReadFile(filepath.Join(dir, file))
-	if err != nil {
-		return nil, err
-	}
 	counters := map[string]int64{}
-	for line := range strings.Lines(string(content)) {
-		if name, value, ok := strings.Cut(line, " "); ok && slices.Contains(wanted, name) {
-			counters[name], _ = strconv.ParseInt(strings.TrimSpace(value), 10, 64)
+	err := host.ReadSmall(dir+"/"+file, func(content []byte) error {
+		for line := range bytes.Lines(content) {
+			name, value, _ := bytes.Cut(line, []byte{' '})
+			if i := slices.IndexFunc(wanted, func(w string) bool { return w == string(name) }); i >= 0 {
+				counters[wanted[i]], _ = strconv.ParseInt(string(bytes.TrimSpace(value)), 10, 64)
+			}
 		}
-	}
-	return counters, nil
+		return nil
+	})
+	return counters, err
 }
 
-func readNumber(dir, file string) (int64, error) {
-	content, err := os.ReadFile(filepath.Join(dir, file))
+func readNumber(dir, file string) (number int64, _ error) {
+	err := host.ReadSmall(dir+"/"+file, func(content []byte) (err error) {
+		value := string(bytes.TrimSpace(content))
+		number = math.MaxInt64
+		if value != "max" {
+			number, err = strconv.ParseInt(value, 10, 64)
+		}
+		return err
+	})
 	if err != nil {
 		return 0, err
-	}
-	value := strings.TrimSpace(string(content))
-	if value == "max" {
-		return math.MaxInt64, nil
-	}
-	number, err := strconv.ParseInt(value, 10, 64)
-	if err != nil {
-		return 0, fmt.Errorf("%s: %w", filepath.Join(dir, file), err)
 	}
 	return number, nil
 }

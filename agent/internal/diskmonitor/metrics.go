@@ -20,14 +20,6 @@ var (
 		wire.Disk:   newDesc("filesystem_headroom_bytes", "The space that is available above the kubelet's threshold.", "filesystem"),
 		wire.Inodes: newDesc("filesystem_headroom_inodes", "The inodes that are free above the kubelet's threshold.", "filesystem"),
 	}
-	// The labels have a prefix because Prometheus sets "namespace", "pod" and "container" to the agent's own.
-	bytesMetric = newDesc("pod_disk_bytes",
-		"What a pod holds in one place, deleted files included.", "pod_namespace", "pod_name", "kind", "name")
-	inodesMetric  = newDesc("pod_disk_inodes", "The inodes that it holds there.", "pod_namespace", "pod_name", "kind", "name")
-	deletedMetric = newDesc("pod_deleted_open_bytes",
-		"What a pod holds on disks in files that are deleted but open.", "pod_namespace", "pod_name")
-	limitMetric = newDesc("storage_limit_ratio",
-		"A pod's use against one of its limits.", "pod_namespace", "pod_name", "volume", "pod_container")
 	foldersMetric = newDesc("disk_folders", "Measured folders, by method.", "method")
 	auditsMetric  = newDesc("disk_audits_total", "Walks that checked a figure of eBPF.")
 	driftMetric   = newDesc("disk_drift_total", "What those walks corrected, without its sign.", "unit")
@@ -37,7 +29,7 @@ var (
 func (m *Monitor) Describe(to chan<- *prometheus.Desc) {
 	for _, metric := range []*prometheus.Desc{
 		spaceMetric, warningMetric, leftMetric, headroomMetrics[wire.Disk], headroomMetrics[wire.Inodes],
-		bytesMetric, inodesMetric, deletedMetric, limitMetric, foldersMetric, auditsMetric, driftMetric,
+		foldersMetric, auditsMetric, driftMetric,
 	} {
 		to <- metric
 	}
@@ -73,17 +65,6 @@ func (m *Monitor) Collect(to chan<- prometheus.Metric) {
 	for _, p := range report.Pods {
 		for _, f := range p.Folders {
 			methods[f.Method]++
-		}
-		if !m.PodMetrics {
-			continue
-		}
-		gauge(deletedMetric, float64(p.DeletedOpen.Bytes), p.Namespace, p.Name)
-		for at, held := range byPlace(p.UID, p.Folders) {
-			gauge(bytesMetric, float64(held.Bytes), p.Namespace, p.Name, at.kind, at.name)
-			gauge(inodesMetric, float64(held.Inodes), p.Namespace, p.Name, at.kind, at.name)
-		}
-		for _, l := range p.Limits {
-			gauge(limitMetric, l.Share, p.Namespace, p.Name, l.Volume, l.Container)
 		}
 	}
 	for method, count := range methods {

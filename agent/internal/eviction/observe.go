@@ -1,11 +1,10 @@
 package eviction
 
 import (
+	"bytes"
 	"errors"
-	"fmt"
 	"math"
-	"os"
-	"strings"
+	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -98,15 +97,12 @@ func pids(observed map[string]Observation) error {
 }
 
 // scan reads the number that follows the first occurrence of a mark in a file.
-func scan(file, mark string) (int64, error) {
-	content, err := os.ReadFile(file)
-	if err != nil {
-		return 0, err
-	}
-	_, rest, _ := strings.Cut(string(content), mark)
-	var number int64
-	if _, err := fmt.Sscan(rest, &number); err != nil {
-		return 0, fmt.Errorf("%s: %w", file, err)
-	}
-	return number, nil
+func scan(file, mark string) (number int64, _ error) {
+	err := host.ReadSmall(file, func(content []byte) (err error) {
+		_, rest, _ := bytes.Cut(content, []byte(mark))
+		digits, _, _ := bytes.Cut(bytes.TrimSpace(rest), []byte{' '})
+		number, err = strconv.ParseInt(string(digits), 10, 64)
+		return err
+	})
+	return number, err
 }

@@ -72,24 +72,11 @@ func TestASilentNodesNextBootShowsInItsPodsFirst(t *testing.T) {
 			fresh = w.addJobPod(m)
 			m.startContainer(fresh, nil)
 		})
-		w.await(func() error {
-			return unless(w.replicas[0].process.gauge("epitaph_nodes_silent") == 1, "the node is not taken for silent")
-		})
+		w.awaitMetric("epitaph_nodes_silent", 1)
 		time.Sleep(10 * time.Second)
 		w.do(func() {
 			marked := podstate.Condition(w.pod(fresh.Name), api.RetryableCondition)
 			w.demand(unless(marked.Type == "", "a pod of the next boot got %+v", marked))
 		})
 	})
-}
-
-func (p *process) gauge(name string) float64 {
-	families, err := p.registry.Gather()
-	p.w.demand(err)
-	for _, family := range families {
-		if family.GetName() == name {
-			return family.GetMetric()[0].GetGauge().GetValue()
-		}
-	}
-	return 0
 }

@@ -38,6 +38,8 @@ type replica struct {
 	cutUntil, flakyUntil, slowUntil, staleUntil time.Time
 	// onlyStale, if set, is the one resource whose watch stands still.
 	onlyStale string
+	// endsWatchOf has the next event of that resource lost, with its watch.
+	endsWatchOf string
 	// cutFromPeer keeps it from reaching the other replica.
 	cutFromPeer bool
 }
@@ -161,15 +163,19 @@ func (p *process) disturb(ctx context.Context, r *fakeapi.Request, answered bool
 	return err
 }
 
-func (p *process) beforeEvent(ctx context.Context, r *fakeapi.Request) error {
+func (p *process) beforeEvent(ctx context.Context, r *fakeapi.Request) (err error) {
 	var delay time.Duration
 	p.w.do(func() {
+		if p.endsWatchOf == r.Resource {
+			p.endsWatchOf = ""
+			err = errNetwork
+		}
 		delay = time.Until(p.cutUntil)
 		if p.onlyStale == "" || p.onlyStale == r.Resource {
 			delay = max(delay, time.Until(p.staleUntil))
 		}
 	})
-	return sleep(ctx, delay)
+	return cmp.Or(sleep(ctx, delay), err)
 }
 
 func (p *process) Serve(ctx context.Context, handlers server.Handlers) error {
