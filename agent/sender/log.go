@@ -39,7 +39,7 @@ func (l *kernelLog) add(record []byte) {
 
 // notePanic takes only priority 0, which no process can write: the kernel gives their lines a facility.
 func (l *kernelLog) notePanic(line []byte) {
-	record, _ := kmsgrecord.Parse(unsafe.String(unsafe.SliceData(line), len(line))) // a copy would allocate
+	record, _ := kmsgrecord.Parse(unsafe.String(unsafe.SliceData(line), len(line))) //nolint:gosec // a copy would allocate
 	message, isPanic := strings.CutPrefix(record.Body, kmsgrecord.PanicPrefix)
 	if isPanic && !l.panicked && record.Priority == 0 {
 		message = strings.TrimSpace(message)

@@ -44,7 +44,7 @@ type LastWords struct {
 	Log []string `json:"log,omitempty"`
 }
 
-// LastWordsKey, as a label or an annotation of a pod or a namespace, keeps Epitaph from storing its last words, unless its
+// LastWordsKey is a label or an annotation of a pod or a namespace. It keeps Epitaph from storing their last words, unless its
 // value is a plain yes.
 const LastWordsKey = "epitaph.dev/last-words"
 

@@ -101,7 +101,7 @@ func LeftAlone(labels map[string]string) bool {
 // PauseConfigMap pauses every action while it exists in Epitaph's namespace.
 const PauseConfigMap = "epitaph-pause"
 
-// RetriesConfigMap, in the same namespace, has the count of each Job's free retries.
+// RetriesConfigMap is in the same namespace, and has the count of each Job's free retries.
 const RetriesConfigMap = "epitaph-retries"
 
 // The reasons of the Events that the aggregator puts on its own Deployment.

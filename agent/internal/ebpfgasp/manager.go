@@ -22,9 +22,14 @@ import (
 	"epitaph.dev/epitaph/internal/wire"
 )
 
-// DefaultHold is several times a usual hold, for a sender whose CPU is busy in the kernel, or taken by the hypervisor.
-// MinHold has room for bpf.WakeInterval and the sending, and no more.
-const MinHold, DefaultHold, MaxHold = 50 * time.Millisecond, 100 * time.Millisecond, 2 * time.Second
+// The bounds on the hold.
+const (
+	// MinHold has room for bpf.WakeInterval and the sending, and no more.
+	MinHold = 50 * time.Millisecond
+	// DefaultHold is several times a usual hold, for a sender whose CPU is busy in the kernel, or taken by the hypervisor.
+	DefaultHold = 100 * time.Millisecond
+	MaxHold     = 2 * time.Second
+)
 
 const (
 	// checkInterval is how long a changed route or cpuset can go unnoticed. retryInterval is for a channel that is unproven.

@@ -25,19 +25,21 @@ func TestANodeIsLabelledJustBeforeItIsMarkedOutOfService(t *testing.T) {
 		for pass := range 10 {
 			story(t, fmt.Sprint(step, " ", pass), func(w *world, m *machine) {
 				labelled := false
-				label := func(*process, *fakeapi.Request) (time.Duration, error) {
+				label := func() {
 					if slices.ContainsFunc(m.node().Spec.Taints, outOfService) {
-						return 0, nil
+						return
 					}
 					labelled = true
 					if !slices.ContainsFunc(m.pods(), func(pod *corev1.Pod) bool { return !wire.Finished(pod) }) {
 						racesAfterThePodsFailed++
 					}
 					m.editNode(func(node *corev1.Node) { node.Labels = map[string]string{api.LeaveAloneLabel: "true"} })
-					return 0, nil
 				}
 				w.do(func() {
-					w.traps = []*trap{{step: step, pass: pass, spring: label}}
+					w.traps = []*trap{{step: step, pass: pass, spring: func(*process, *fakeapi.Request) (time.Duration, error) {
+						label()
+						return 0, nil
+					}}}
 					m.panic(w.replicas...)
 				})
 				w.await(func() error {

@@ -150,7 +150,7 @@ func (m *machine) addJobSetPod(namespace string) *corev1.Pod {
 }
 
 func TestAHostileTenant(t *testing.T) {
-	story(t, "poses as a neighbor's mirror", func(w *world, m *machine) {
+	story(t, "poses as a neighbor's mirror", func(w *world, _ *machine) {
 		var neighbors []*corev1.Pod
 		w.do(func() {
 			neighbors = w.pods()

@@ -93,7 +93,7 @@ func ingredients() []ingredient {
 		}},
 		{name: "daemon", pod: ownedBy("DaemonSet")},
 		{name: "suspect", slot: "suspect", piece: ofDeath(func(r *api.NodeRecord) { r.Suspects = suspects })},
-		{name: "two suspects", slot: "suspect", piece: ofDeath(func(r *api.NodeRecord) { r.Suspects = append(suspects[:1:1], api.Suspect{}) })},
+		{name: "two suspects", slot: "suspect", piece: ofDeath(func(r *api.NodeRecord) { r.Suspects = []api.Suspect{suspects[0], {}} })},
 		{name: "possible suspect", slot: "suspect", piece: ofDeath(func(r *api.NodeRecord) { r.PossibleSuspects = suspects })},
 		{name: "refused again", pod: func(p *corev1.Pod) {
 			if p.Status.ContainerStatuses[0].State.Terminated.Reason == "Unknown" {

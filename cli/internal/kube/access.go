@@ -15,24 +15,24 @@ import (
 // Epitaph's namespace has one that sees everything, and a team's namespace may have one that sees only that.
 const serviceAccount = "epitaph-cli"
 
-// access is a token for the aggregator.
-type access struct {
+// Access is a token for the aggregator.
+type Access struct {
 	token string
 	// team is the only namespace that it may see, or empty.
 	team string
 }
 
 // Access takes an operator's token or, failing that, the named team's.
-func (c *Cluster) Access(ctx context.Context, team string) (access, error) {
+func (c *Cluster) Access(ctx context.Context, team string) (Access, error) {
 	token, err := c.token(ctx, c.EpitaphNamespace, c.Names.Of(serviceAccount))
 	if !apierrors.IsForbidden(err) || team == "" {
-		return access{token: token}, c.WithInstallHint(err)
+		return Access{token: token}, c.WithInstallHint(err)
 	}
 	token, teamErr := c.token(ctx, team, serviceAccount)
 	if teamErr != nil {
-		return access{}, fmt.Errorf("%w\nor, for the namespace %s alone, for team access: see docs/cli.md", c.WithInstallHint(err), team)
+		return Access{}, fmt.Errorf("%w\nor, for the namespace %s alone, for team access: see docs/cli.md", c.WithInstallHint(err), team)
 	}
-	return access{token, team}, nil
+	return Access{token, team}, nil
 }
 
 func (c *Cluster) token(ctx context.Context, namespace, account string) (string, error) {

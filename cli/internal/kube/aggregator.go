@@ -33,7 +33,7 @@ func (c *Cluster) AddAddress(command *cobra.Command) {
 }
 
 // WithAggregator calls a function with a connection to the first replica that answers. Its context has the token.
-func (c *Cluster) WithAggregator(ctx context.Context, a access, use func(context.Context, *grpc.ClientConn) error) error {
+func (c *Cluster) WithAggregator(ctx context.Context, a Access, use func(context.Context, *grpc.ClientConn) error) error {
 	routes, err := c.routes(ctx, a)
 	if err != nil {
 		return err

@@ -20,7 +20,7 @@ func direct(address string) route {
 	return func(ctx context.Context) (net.Conn, error) { return new(net.Dialer).DialContext(ctx, "tcp", address) }
 }
 
-func (c *Cluster) routes(ctx context.Context, a access) (routes []route, err error) {
+func (c *Cluster) routes(ctx context.Context, a Access) (routes []route, err error) {
 	if c.address != "" {
 		return []route{direct(c.address)}, nil
 	}

@@ -57,7 +57,10 @@ type (
 )
 
 // The actions with which Volcano preempts.
-const VolcanoPreempt, VolcanoReclaim = "preempt", "reclaim"
+const (
+	VolcanoPreempt = "preempt"
+	VolcanoReclaim = "reclaim"
+)
 
 func byKueue(p *evidence.Pod) *Cause {
 	c := podstate.Condition(p.Pod, podstate.KueueCondition)
