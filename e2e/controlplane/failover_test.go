@@ -38,11 +38,11 @@ func TestTheStandbyHandlesThePanicOfTheLeadersNode(t *testing.T) {
 	kill := startPair(t)
 	watcher := lab.Watch(t, standbyIP, lab.WatcherToken(t, "through-the-standby", ""), "")
 	heardByBoth := newNode(t)
-	own := newNode(t)
-	alive := newNode(t)
+	own := newNode(t).onStandby()
+	alive := newNode(t).onStandby()
 	heardByBoth.arm(t)
-	for _, n := range []*node{heardByBoth, own, alive} {
-		n.onStandby().arm(t)
+	for _, n := range []*node{heardByBoth.onStandby(), own, alive} {
+		n.arm(t)
 	}
 	heardByBoth.panic(t)
 	heardByBoth.onStandby().panic(t)
@@ -51,10 +51,10 @@ func TestTheStandbyHandlesThePanicOfTheLeadersNode(t *testing.T) {
 
 	pod := own.runPod(t, "work", kept)
 	spared := alive.runPod(t, "work")
-	own.onStandby().arm(t)
+	own.arm(t)
 	kill()
-	own.onStandby().panic(t)
-	alive.onStandby().panic(t)
+	own.panic(t)
+	alive.panic(t)
 	alive.keepRenewingLease(t)
 	demandDeleted(t, own)
 	demandFailed(t, pod)

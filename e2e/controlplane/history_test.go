@@ -223,9 +223,12 @@ func TestABurstIsCountedAndLeavesNothingToTheGarbageCollector(t *testing.T) {
 	startAggregator(t, fmt.Sprint("--record-max-count=", limit))
 	awaitDeletions(steady + burst - limit)
 	awaitPlugin(t, want, "report", "-n", "burst", sums)
-	if records, words := names(t, "podepitaphs", "burst"), names(t, "podlastwords", "burst"); len(records) != limit-steady || !slices.Equal(records, words) {
-		t.Errorf("got the records %v, and the last words %v", records, words)
-	}
+	lab.Eventually(t, func() error { // the pods that earlier tests have left may get records too, and the burst makes room for them
+		records, words := names(t, "podepitaphs", "burst"), names(t, "podlastwords", "burst")
+		all := strings.Fields(lab.Run(t, "kubectl", "get", "podepitaphs", "-A", "-o", "name"))
+		right := len(all) <= limit && len(records) > 0 && slices.Equal(records, words)
+		return lab.Unless(right, "got %d in all, the records %v, and the last words %v", len(all), records, words)
+	})
 	if got := len(names(t, "podepitaphs", "steady")); got != steady {
 		t.Errorf("the steady namespace has %d records", got)
 	}
