@@ -166,7 +166,8 @@ func (r *fleetRun) measureStart(t *testing.T) {
 	lab.AwaitMetric(t, metricsAddress, "epitaph_judging", 1)
 	r.note(t, "aggregator_listed_s", time.Since(started).Seconds())
 	const podsPerPage = 500
-	if reads := answers(t, `lane="pods"`, `method="get"`); !r.sparse && r.paged != (reads > float64(r.size*podsPerNode/podsPerPage)) {
+	reads := answers(t, `lane="pods"`, `method="get"`) - benchPods // the victim's records are read too
+	if !r.sparse && r.paged != (reads > float64(r.size*podsPerNode/podsPerPage)) {
 		t.Fatalf("the caches took %v requests; streamed lists need EPITAPH_LAB_STREAMING", reads)
 	}
 }
