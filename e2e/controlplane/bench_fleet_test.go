@@ -99,7 +99,7 @@ func TestMeasureFleet(t *testing.T) {
 	token := lab.WatcherToken(t, "subscriber", "")
 	freezeControllers(t)
 	useShippedEnvironment(t)
-	f := &fleet{}
+	f := &fleet{restartVerdict: judgeOneRestart(t)}
 	small, sparse := &fleetRun{size: 500}, &fleetRun{size: 5000, sparse: true}
 	large, paged := &fleetRun{size: 5000}, &fleetRun{size: 5000, paged: true}
 	for _, r := range []*fleetRun{small, sparse, large, paged} {

@@ -6,8 +6,11 @@ import (
 	"crypto/sha256"
 	_ "embed"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
+	"syscall"
+	"testing"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -17,7 +20,6 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/uuid"
 
-	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/e2e/lab"
 	"epitaph.dev/epitaph/internal/podstate"
 )
@@ -166,7 +168,7 @@ func (m *member) pod(template *corev1.Pod, i int) *corev1.Pod {
 		})
 	}
 	if i < restartedPerNode {
-		addRestart(pod)
+		addRestart(pod, m.restartVerdict)
 	}
 	padTo(podBytes, pod)
 	return pod
@@ -180,17 +182,41 @@ func (m *member) addExit(pod *corev1.Pod, i int) {
 	}
 }
 
-func addRestart(pod *corev1.Pod) {
+func addRestart(pod *corev1.Pod, verdict *podstate.StoredVerdict) {
 	id := hash(pod.Name + "before")
+	pod.Status.ContainerStatuses[0].RestartCount = 1
 	pod.Status.ContainerStatuses[0].LastTerminationState.Terminated = &corev1.ContainerStateTerminated{
 		ExitCode: 139, Reason: "Error", ContainerID: "containerd://" + id,
 	}
-	stored := podstate.StoredVerdict{
-		Restart: true, Code: api.Crashed, Subject: id[:12], Basis: podstate.Basis{podstate.BasisExit(0)},
-		Reason: `Container "main" crashed: process "app\x1b" died of SIGSEGV from the kernel.`,
+	if verdict == nil {
+		return
 	}
+	stored := *verdict
+	stored.Subject = podstate.ShortID(id)
 	pod.Status.Conditions = append(pod.Status.Conditions, stored.Condition())
-	pod.Annotations[api.RestartReasonAnnotation] = stored.Reason
+	maps.Copy(pod.Annotations, stored.Annotations(pod, false))
+}
+
+// judgeOneRestart has an aggregator judge a pod like the fleet's, so that theirs can look as it would have left them.
+func judgeOneRestart(t *testing.T) *podstate.StoredVerdict {
+	stop := startAggregator(t)
+	defer stop(syscall.SIGTERM)
+	n := newNode(t)
+	a := n.connect(t)
+	m := &member{name: n.name}
+	pod := m.pod(typical(t), 0)
+	pod.Namespace = metav1.NamespaceDefault
+	m.addExit(pod, 0)
+	lab.Check(t, putAll(stored{"pods/default/" + pod.Name: pod}))
+	n.awaitCached(t, a)
+	a.report(t, 1, m.exits[0])
+	var verdict podstate.StoredVerdict
+	lab.AwaitPod(t, pod.Name, func(judged *corev1.Pod) bool {
+		verdict, _ = podstate.RestartVerdict(judged)
+		return verdict.Basis.Has(podstate.BasisExit(0))
+	})
+	lab.Check(t, putAll(stored{"pods/default/" + pod.Name: nil}))
+	return &verdict
 }
 
 func templateOf(pod *corev1.Pod) corev1.PodTemplateSpec {

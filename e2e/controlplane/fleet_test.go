@@ -33,6 +33,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"epitaph.dev/epitaph/e2e/lab"
+	"epitaph.dev/epitaph/internal/podstate"
 	"epitaph.dev/epitaph/internal/uplink"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
@@ -84,10 +85,13 @@ type member struct {
 	leaseMeta   metav1.ObjectMeta
 	exits       []*epitaphv1.Event
 	outbox      chan *epitaphv1.ReportRequest
+	// restartVerdict is what its restarted pods carry.
+	restartVerdict *podstate.StoredVerdict
 }
 
 type fleet struct {
 	members         []*member
+	restartVerdict  *podstate.StoredVerdict
 	sequence, acked atomic.Uint64
 }
 
@@ -132,6 +136,7 @@ func (f *fleet) grow(t *testing.T, size int) {
 			address: net.IPv4(127, 1, byte(n/250), byte(n%250+1)),
 			outbox:  make(chan *epitaphv1.ReportRequest, 16),
 		}
+		m.restartVerdict = f.restartVerdict
 		m.leaseMeta = newMeta(corev1.NamespaceNodeLease, m.name)
 		f.members = append(f.members, m)
 		group.Go(func() error {
