@@ -71,27 +71,20 @@ func useShippedEnvironment(t *testing.T) {
 // fleetRun is one aggregator's life in a fleet.
 type fleetRun struct {
 	*fleet
+	name string
 	size int
 	// paged keeps it from asking for streamed lists, which older API servers lack.
 	paged bool
 	// sparse gives it only a tenth of its pods.
-	sparse  bool
+	sparse bool
+	// cold has the agents connect while it is still listing, as when no replica was left. Otherwise they come as after a failover.
+	cold    bool
 	figures map[string]float64
-}
-
-func (r *fleetRun) name() string {
-	if r.sparse {
-		return fmt.Sprint(r.size, "_sparse")
-	}
-	if r.paged {
-		return fmt.Sprint(r.size, "_paged")
-	}
-	return fmt.Sprint(r.size)
 }
 
 func (r *fleetRun) note(t *testing.T, name string, value float64) {
 	r.figures[name] = value
-	lab.Figure(t, name+"_at_"+r.name(), value)
+	lab.Figure(t, name+"_at_"+r.name, value)
 }
 
 func TestMeasureFleet(t *testing.T) {
@@ -100,10 +93,13 @@ func TestMeasureFleet(t *testing.T) {
 	freezeControllers(t)
 	useShippedEnvironment(t)
 	f := &fleet{restartVerdict: judgeOneRestart(t)}
-	small, sparse := &fleetRun{size: 500}, &fleetRun{size: 5000, sparse: true}
-	large, paged := &fleetRun{size: 5000}, &fleetRun{size: 5000, paged: true}
-	for _, r := range []*fleetRun{small, sparse, large, paged} {
-		t.Log("growing to", r.name())
+	small := &fleetRun{name: "500", size: 500}
+	sparse := &fleetRun{name: "5000_sparse", size: 5000, sparse: true}
+	large := &fleetRun{name: "5000", size: 5000}
+	cold := &fleetRun{name: "5000_cold", size: 5000, cold: true}
+	paged := &fleetRun{name: "5000_paged", size: 5000, paged: true}
+	for _, r := range []*fleetRun{small, sparse, large, cold, paged} {
+		t.Log("growing to", r.name)
 		if r.sparse {
 			f.setPods(t, f.members, false)
 		}
@@ -113,14 +109,13 @@ func TestMeasureFleet(t *testing.T) {
 		}
 		r.fleet = f
 		r.figures = map[string]float64{}
-		passed := t.Run(r.name(), func(t *testing.T) {
+		t.Run(r.name, func(t *testing.T) {
 			r.measureStart(t)
-			r.measureQuiet(t)
-			if r.sparse {
-				return
+			if !r.cold && !r.paged {
+				r.measureQuiet(t)
 			}
-			r.measureFloods(t, token)
-			if !r.paged {
+			if r == small || r == large {
+				r.measureFloods(t, token)
 				r.note(t, "panic_in_a_storm_s", measurePanicInAStorm(t))
 			}
 			r.note(t, "aggregator_rss_mib", peakMiB(t))
@@ -128,9 +123,9 @@ func TestMeasureFleet(t *testing.T) {
 				t.Errorf("only %v agents are still connected", connected)
 			}
 		})
-		if !passed {
-			return
-		}
+	}
+	if t.Failed() {
+		return
 	}
 	worse := func(name string) float64 { return max(large.figures[name], paged.figures[name]) }
 	for _, name := range []string{
@@ -141,35 +136,64 @@ func TestMeasureFleet(t *testing.T) {
 	lab.Figure(t, "healthy_pods_rss_ratio", large.figures["aggregator_settled_mib"]/sparse.figures["aggregator_settled_mib"])
 	lab.Figure(t, "panic_under_load_s", max(worse("panic_in_a_storm_s"), worse("panic_while_reconnecting_s")))
 	lab.Figure(t, "cost_growth_ratio", small.figures["ingest_events_per_s"]/large.figures["ingest_events_per_s"])
+	lab.Figure(t, "cold_reconnect_s", cold.figures["reconnect_s"])
+	lab.Figure(t, "cold_panic_s", cold.figures["panic_while_reconnecting_s"])
+}
+
+// streamedLists counts the times that the API server has streamed all pods.
+func streamedLists(t *testing.T) (count float64) {
+	const series = `apiserver_watch_list_duration_seconds_count{group="",resource="pods",scope="cluster",version="v1"}`
+	if _, value, found := strings.Cut(lab.Run(t, "kubectl", "get", "--raw", "/metrics"), series); found {
+		_, err := fmt.Sscan(value, &count)
+		lab.Check(t, err)
+	}
+	return count
 }
 
 func (r *fleetRun) measureStart(t *testing.T) {
 	t.Setenv("KUBE_FEATURE_WatchListClient", fmt.Sprint(!r.paged))
-	// The victim's pods are made first, so that it panics while the aggregator is still listing.
+	r.renewLeases(t)
 	victim := newNode(t)
 	victim.fill(t)
+	stopRenewing := victim.keepRenewingLease(t)
+	streamed := streamedLists(t)
 	started := time.Now()
 	startReplica(t, metricsAddress, "--log-level=info", "--pprof")
 	lab.AwaitMetric(t, metricsAddress, "epitaph_leader", 1)
 	r.note(t, "aggregator_ready_s", time.Since(started).Seconds())
 
+	awaitListed := func() {
+		lab.AwaitMetric(t, metricsAddress, "epitaph_judging", 1)
+		r.note(t, "aggregator_listed_s", time.Since(started).Seconds())
+	}
+	if !r.cold {
+		awaitListed()
+	}
+	stopRenewing()
+	r.measureReconnect(t, victim)
+	if r.cold {
+		awaitListed()
+	}
+	if r.paged != (streamedLists(t) == streamed) {
+		t.Error("the pods were not listed in the way that was asked for; streamed lists need EPITAPH_LAB_STREAMING")
+	}
+}
+
+// measureReconnect has a node panic while the others connect.
+func (r *fleetRun) measureReconnect(t *testing.T, victim *node) {
 	var began time.Time
-	r.note(t, "panic_while_reconnecting_s", victim.timeFilledPanic(t, func() {
+	var saving sync.WaitGroup
+	defer saving.Wait()
+	connect := func() {
+		saving.Go(func() { profile(t, "reconnect-"+r.name, "profile?seconds=8") })
 		began = time.Now()
-		r.run(t)
+		r.connect(t)
 		time.Sleep(2 * time.Second)
-	}, func() { victim.panic(t) }).Seconds())
+	}
+	r.note(t, "panic_while_reconnecting_s", victim.timeFilledPanic(t, connect, func() { victim.panic(t) }).Seconds())
 	lab.AwaitMetric(t, metricsAddress, "epitaph_netconsole_nodes_armed", float64(r.size))
 	r.note(t, "reconnect_s", time.Since(began).Seconds())
 	r.note(t, "reconnect_api_requests", answers(t, `lane="reviews"`, `method="post"`))
-
-	lab.AwaitMetric(t, metricsAddress, "epitaph_judging", 1)
-	r.note(t, "aggregator_listed_s", time.Since(started).Seconds())
-	const podsPerPage = 500
-	reads := answers(t, `lane="pods"`, `method="get"`) - benchPods // the victim's records are read too
-	if !r.sparse && r.paged != (reads > float64(r.size*podsPerNode/podsPerPage)) {
-		t.Fatalf("the caches took %v requests; streamed lists need EPITAPH_LAB_STREAMING", reads)
-	}
 }
 
 func (r *fleetRun) measureQuiet(t *testing.T) {
@@ -179,10 +203,10 @@ func (r *fleetRun) measureQuiet(t *testing.T) {
 			return lab.Unless(held < float64(r.size), "%v pods are held", held)
 		})
 	}
-	profile(t, "heap-"+r.name(), "heap?gc=1")
+	profile(t, "heap-"+r.name, "heap?gc=1")
 	began := time.Now()
 	spent := cpuSeconds(t)
-	profile(t, "idle-"+r.name(), "profile?seconds=25")
+	profile(t, "idle-"+r.name, "profile?seconds=25")
 	r.note(t, "aggregator_idle_millicores", 1000*(cpuSeconds(t)-spent)/time.Since(began).Seconds())
 	r.note(t, "aggregator_settled_mib", statusMiB(t, "VmRSS"))
 	r.note(t, "aggregator_quiet_rss_mib", peakMiB(t))
@@ -195,7 +219,7 @@ func (r *fleetRun) measureQuiet(t *testing.T) {
 func (r *fleetRun) measureFloods(t *testing.T, token string) {
 	profiled := func(name string, measure func() float64) {
 		var saving sync.WaitGroup
-		saving.Go(func() { profile(t, name+"-"+r.name(), "profile?seconds=5") })
+		saving.Go(func() { profile(t, name+"-"+r.name, "profile?seconds=5") })
 		r.note(t, name, measure())
 		saving.Wait()
 	}
@@ -212,7 +236,7 @@ func (r *fleetRun) measureFloods(t *testing.T, token string) {
 	profiled("ingest_unjudged_per_s", func() float64 {
 		return r.measureIngest(t, received, func(*member) []*epitaphv1.Event { return crossings })
 	})
-	profile(t, "flooded-heap-"+r.name(), "heap?gc=1")
+	profile(t, "flooded-heap-"+r.name, "heap?gc=1")
 	r.note(t, "aggregator_live_heap_mib", liveMiB(t))
 }
 

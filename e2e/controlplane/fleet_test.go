@@ -156,9 +156,8 @@ func (f *fleet) grow(t *testing.T, size int) {
 	lab.Check(t, group.Wait())
 }
 
-// run renews each Lease every 10 s, and keeps each agent connected with the real one's pauses, until the test ends.
-func (f *fleet) run(t *testing.T) {
-	roots := lab.Authority(t)
+// renewLeases renews each every 10 s, until the test ends.
+func (f *fleet) renewLeases(t *testing.T) {
 	var running sync.WaitGroup
 	t.Cleanup(running.Wait)
 	second := 0
@@ -174,6 +173,13 @@ func (f *fleet) run(t *testing.T) {
 			}
 		}, time.Second)
 	})
+}
+
+// connect keeps each agent connected with the real one's pauses, until the test ends.
+func (f *fleet) connect(t *testing.T) {
+	roots := lab.Authority(t)
+	var running sync.WaitGroup
+	t.Cleanup(running.Wait)
 	for _, m := range f.members {
 		running.Go(func() {
 			for pause := uplink.Backoff.First; t.Context().Err() == nil; pause = uplink.Backoff.After(pause) {

@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/testutil"
 	"google.golang.org/protobuf/proto"
 
 	"epitaph.dev/epitaph/agent/internal/diskusage"
@@ -208,5 +210,25 @@ func TestTheLargestWarningFitsTheSpool(t *testing.T) {
 	shorten(w)
 	if proto.Size(w) > maxWarningBytes || len(w.GetGrowers()[0].GetFiles()) == 0 {
 		t.Errorf("got %d bytes: %v", proto.Size(w), w)
+	}
+}
+
+func TestEachPodsSeriesComeOnce(t *testing.T) {
+	m := New(Config{Ledger: &diskusage.Ledger{}, PodMetrics: true})
+	older := podWith(kube.Pod{Namespace: "shop", Name: "web-0"}, folder(wire.EmptyDir, "work", 7))
+	newer := podWith(kube.Pod{Namespace: "shop", Name: "web-0"}, folder(wire.EmptyDir, "work", 9))
+	newer.UID = "another"
+	m.pods = []pod{older, newer}
+	const want = `# HELP epitaph_agent_pod_disk_bytes What a pod holds in one place, deleted files included.
+# TYPE epitaph_agent_pod_disk_bytes gauge
+epitaph_agent_pod_disk_bytes{kind="emptyDir",name="work",pod_name="web-0",pod_namespace="shop"} 9
+`
+	// Gatherers makes the checks that Gather leaves out.
+	if err := testutil.GatherAndCompare(prometheus.Gatherers{m}, strings.NewReader(want), "epitaph_agent_pod_disk_bytes"); err != nil {
+		t.Error(err)
+	}
+	m.PodMetrics = false
+	if count, err := testutil.GatherAndCount(m); count != 0 || err != nil {
+		t.Errorf("got %d series and %v where they are turned off", count, err)
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"net"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -23,7 +25,7 @@ import (
 	api "epitaph.dev/epitaph/api/v1alpha1"
 )
 
-// Client has a rate limit of its own, so that one kind of work cannot delay another.
+// Client has a rate limit and a connection of its own, so that one kind of work cannot delay another.
 type Client struct {
 	// namespace is Epitaph's own.
 	namespace string
@@ -44,6 +46,9 @@ func New(config *rest.Config, namespace string, perSecond int) (*Client, error) 
 	config.QPS = float32(perSecond)
 	config.Burst = 2 * perSecond
 	config.UserAgent = cmp.Or(config.UserAgent, rest.DefaultKubernetesUserAgent())
+	if config.Dial == nil { // without one, client-go shares a connection, and an answer waits behind another client's lists
+		config.Dial = (&net.Dialer{Timeout: 30 * time.Second, KeepAlive: 30 * time.Second}).DialContext
+	}
 	transport, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, err

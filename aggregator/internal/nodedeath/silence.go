@@ -22,8 +22,11 @@ import (
 // More silent nodes than this percentage point to the network or the control plane.
 const maxSilentPercent = 5
 
-// A silent node's pods are listed again when one changes, and otherwise at this interval.
-const markingInterval = 10 * time.Second
+// A silent node's pods are listed again when one changes, and otherwise at an interval. It is longer where none is a Job's.
+const (
+	markingInterval     = 10 * time.Second
+	intervalWithoutJobs = 10 * time.Minute
+)
 
 // silentPods are the unfinished pods that have the condition epitaph.dev/Retryable for their node's silence alone.
 var silentPods = kube.PodIndex{Name: "silent", Match: func(pod *corev1.Pod) bool {
@@ -59,6 +62,13 @@ func (m *Monitor) mark(ctx context.Context, n *nodeState) error {
 	all, err := m.Cache.ListPods(ctx, m.Client, n.Name)
 	if err != nil {
 		return err
+	}
+	if !slices.ContainsFunc(all, func(pod *corev1.Pod) bool { return kube.ClassOf(pod).RunsForJob }) {
+		m.update(n.Name, func(n *nodeState) {
+			if !n.nextMarking.IsZero() { // otherwise a pod has changed meanwhile
+				n.nextMarking = time.Now().Add(intervalWithoutJobs)
+			}
+		})
 	}
 	pods := m.podsToMark(n, all)
 	if len(pods) == 0 {

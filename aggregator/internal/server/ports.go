@@ -155,8 +155,10 @@ func (p *Ports) serveFrames(ctx context.Context, h Handlers) error {
 
 // serveGRPC adds reflection and the health service, which need no token.
 func (p *Ports) serveGRPC(ctx context.Context, h Handlers) error {
+	bounded := &Listener{Listener: p.grpc, Open: openConnections, New: newConnections, Refused: p.refused.Inc}
+	listener, config := queueHandshakes(bounded, h.TLS)
 	server := grpc.NewServer(
-		grpc.Creds(credentials.NewTLS(h.TLS)),
+		grpc.Creds(credentials.NewTLS(config)),
 		grpc.ForceServerCodecV2(NewCodec()),
 		grpc.MaxRecvMsgSize(wire.MaxMessageBytes),
 		grpc.MaxHeaderListSize(16<<10),
@@ -175,5 +177,5 @@ func (p *Ports) serveGRPC(ctx context.Context, h Handlers) error {
 	grpc_health_v1.RegisterHealthServer(server, checks)
 	reflection.Register(server)
 	defer context.AfterFunc(ctx, server.Stop)()
-	return server.Serve(&Listener{Listener: p.grpc, Open: openConnections, New: newConnections, Refused: p.refused.Inc})
+	return server.Serve(listener)
 }
