@@ -2,11 +2,13 @@ package server
 
 import (
 	"crypto/tls"
+	"crypto/x509"
 	"net"
 	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"k8s.io/client-go/util/cert"
 )
@@ -39,6 +41,10 @@ func TestHandshakesTakeTurnsThatNoPeerCanKeep(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(certificate)
+	now := time.Now()
+	trusting := &tls.Config{RootCAs: roots, ServerName: "aggregator", Time: func() time.Time { return now }}
 	synctest.Test(t, func(t *testing.T) {
 		var begun, done atomic.Int32
 		compute, end := make(chan struct{}), make(chan struct{})
@@ -70,7 +76,7 @@ func TestHandshakesTakeTurnsThatNoPeerCanKeep(t *testing.T) {
 			synctest.Wait()
 		}
 		greet := func(c net.Conn) {
-			_ = tls.Client(c, &tls.Config{InsecureSkipVerify: true}).HandshakeContext(t.Context())
+			_ = tls.Client(c, trusting).HandshakeContext(t.Context())
 		}
 
 		call(func(c net.Conn) { _, _ = c.Write([]byte{22, 3, 1}) }) // a part of a ClientHello
