@@ -56,7 +56,7 @@ func TestAHitGetsItsNamesAndFigures(t *testing.T) {
 		{bpf.Hit{Kind: bpf.HitSeccomp, Subject: uint64(arch.X86_64.ID), Amount: 165}, "mount", "", 0},
 		{bpf.Hit{Kind: bpf.HitSeccomp, Subject: uint64(arch.X86_64.ID), Amount: 9999}, "number 9999", "", 0},
 		{bpf.Hit{Kind: bpf.HitArchitecture, Amount: uint64(elf.EM_AARCH64)}, "", "arm64", 0},
-		{bpf.Hit{Kind: bpf.HitInterpreter, Name: "run\x1b", Detail: "/bin/sh\r"}, `run\x1b`, `/bin/sh\r`, 0},
+		{bpf.Hit{Kind: bpf.HitInterpreter, Name: "run\x1b", Detail: "/bin/sh\r"}, `run\x1b`, `/bin/sh\x0d`, 0},
 	} {
 		got := describe(c.hit, bpf.Exit{}, container)
 		if got.GetKind() == "" || got.GetSubject() != c.subject || got.GetNeeds() != c.needs || got.GetLimit() != c.limit {
