@@ -86,7 +86,7 @@ func (n *node) watchDeaths() deaths {
 		FindTree:    n.findTree,
 		Pods:        n.pods.List,
 		Limits:      &limits.Watcher{FindTree: n.findTree, Source: n.board.Add("limits"), NoEBPF: !n.ebpf},
-		Usage:       &usage.Sampler{FindTree: n.findTree, Pods: n.pods.List, PodsChanged: n.pods.Changed, Emit: n.emit},
+		Usage:       &usage.Sampler{Root: n.root, FindTree: n.findTree, Pods: n.pods.List, PodsChanged: n.pods.Changed, Emit: n.emit},
 		Faults:      &nodefaults.Log{Root: n.root},
 		Logs:        n.newLogReader(missedLogs),
 	}

@@ -39,6 +39,11 @@ const (
 	HitInterpreter  = HitKind(limitsHitKindHIT_INTERPRETER)
 	HitFormat       = HitKind(limitsHitKindHIT_FORMAT)
 	HitCrash        = HitKind(limitsHitKindHIT_CRASH)
+
+	HitUserProcesses    = HitKind(limitsHitKindHIT_USER_PROCESSES)
+	HitLockedMemory     = HitKind(limitsHitKindHIT_LOCKED_MEMORY)
+	HitInotifyInstances = HitKind(limitsHitKindHIT_INOTIFY_INSTANCES)
+	HitInotifyWatches   = HitKind(limitsHitKindHIT_INOTIFY_WATCHES)
 )
 
 // Hit is the last time that a container ran into one kind of limit. Its time is on CLOCK_MONOTONIC.

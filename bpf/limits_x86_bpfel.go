@@ -45,48 +45,74 @@ type limitsHitKey struct {
 type limitsHitKind uint32
 
 const (
-	limitsHitKindHIT_NO_SPACE      limitsHitKind = 1
-	limitsHitKindHIT_QUOTA         limitsHitKind = 2
-	limitsHitKindHIT_READ_ONLY     limitsHitKind = 3
-	limitsHitKindHIT_OPEN_FILES    limitsHitKind = 4
-	limitsHitKindHIT_PROCESSES     limitsHitKind = 5
-	limitsHitKindHIT_FILE_SIZE     limitsHitKind = 6
-	limitsHitKindHIT_CPU_TIME      limitsHitKind = 7
-	limitsHitKindHIT_STACK         limitsHitKind = 8
-	limitsHitKindHIT_ADDRESS_SPACE limitsHitKind = 9
-	limitsHitKindHIT_SECCOMP       limitsHitKind = 10
-	limitsHitKindHIT_ARCHITECTURE  limitsHitKind = 11
-	limitsHitKindHIT_INTERPRETER   limitsHitKind = 12
-	limitsHitKindHIT_FORMAT        limitsHitKind = 13
-	limitsHitKindHIT_LOADER        limitsHitKind = 14
-	limitsHitKindHIT_CRASH         limitsHitKind = 15
+	limitsHitKindHIT_NO_SPACE          limitsHitKind = 1
+	limitsHitKindHIT_QUOTA             limitsHitKind = 2
+	limitsHitKindHIT_READ_ONLY         limitsHitKind = 3
+	limitsHitKindHIT_OPEN_FILES        limitsHitKind = 4
+	limitsHitKindHIT_PROCESSES         limitsHitKind = 5
+	limitsHitKindHIT_FILE_SIZE         limitsHitKind = 6
+	limitsHitKindHIT_CPU_TIME          limitsHitKind = 7
+	limitsHitKindHIT_STACK             limitsHitKind = 8
+	limitsHitKindHIT_ADDRESS_SPACE     limitsHitKind = 9
+	limitsHitKindHIT_SECCOMP           limitsHitKind = 10
+	limitsHitKindHIT_ARCHITECTURE      limitsHitKind = 11
+	limitsHitKindHIT_INTERPRETER       limitsHitKind = 12
+	limitsHitKindHIT_FORMAT            limitsHitKind = 13
+	limitsHitKindHIT_USER_PROCESSES    limitsHitKind = 14
+	limitsHitKindHIT_LOCKED_MEMORY     limitsHitKind = 15
+	limitsHitKindHIT_INOTIFY_INSTANCES limitsHitKind = 16
+	limitsHitKindHIT_INOTIFY_WATCHES   limitsHitKind = 17
+	limitsHitKindHIT_LOADER            limitsHitKind = 18
+	limitsHitKindHIT_CRASH             limitsHitKind = 19
 )
+
+type limitsPortKey struct {
+	_            structs.HostLayout
+	MemoryCgroup uint64
+	Port         uint64
+}
+
+type limitsPortNote struct {
+	_         structs.HostLayout
+	CgroupId  uint64
+	TimeNs    uint64
+	Error     uint32
+	Listeners uint32
+	Address   limitsAddress
+}
 
 // Names of all BPF objects in the ELF.
 //
 // Used for safe lookups in a Collection or CollectionSpec.
 const (
-	limitsMapAdding         = "adding"
-	limitsMapDropped        = "dropped"
-	limitsMapHits           = "hits"
-	limitsProgAddressSpace  = "address_space"
-	limitsProgCrashSite     = "crash_site"
-	limitsProgElfLoader     = "elf_loader"
-	limitsProgExecFailed    = "exec_failed"
-	limitsProgExt4Full      = "ext4_full"
-	limitsProgForkRefused   = "fork_refused"
-	limitsProgLimitSignal   = "limit_signal"
-	limitsProgLoader        = "loader"
-	limitsProgNewConnection = "new_connection"
-	limitsProgOpenFiles     = "open_files"
-	limitsProgOverQuota     = "over_quota"
-	limitsProgReadOnly      = "read_only"
-	limitsProgTableFull     = "table_full"
-	limitsProgTmpfsFull     = "tmpfs_full"
-	limitsProgTmpfsTooSmall = "tmpfs_too_small"
-	limitsProgXfsFull       = "xfs_full"
-	limitsVarPageShift      = "page_shift"
-	limitsVarPodParents     = "pod_parents"
+	limitsMapAdding            = "adding"
+	limitsMapDropped           = "dropped"
+	limitsMapFailedConnections = "failed_connections"
+	limitsMapHits              = "hits"
+	limitsMapListeners         = "listeners"
+	limitsProgAddressSpace     = "address_space"
+	limitsProgCrashSite        = "crash_site"
+	limitsProgElfLoader        = "elf_loader"
+	limitsProgExecFailed       = "exec_failed"
+	limitsProgExt4Full         = "ext4_full"
+	limitsProgFailedExit       = "failed_exit"
+	limitsProgForkRefused      = "fork_refused"
+	limitsProgInotifyInstances = "inotify_instances"
+	limitsProgInotifyWatches   = "inotify_watches"
+	limitsProgLimitSignal      = "limit_signal"
+	limitsProgLoader           = "loader"
+	limitsProgLockAllMemory    = "lock_all_memory"
+	limitsProgLockMemory       = "lock_memory"
+	limitsProgNewConnection    = "new_connection"
+	limitsProgOverQuota        = "over_quota"
+	limitsProgReadOnly         = "read_only"
+	limitsProgSocketState      = "socket_state"
+	limitsProgTableFull        = "table_full"
+	limitsProgTmpfsFull        = "tmpfs_full"
+	limitsProgTmpfsTooSmall    = "tmpfs_too_small"
+	limitsProgXfsFull          = "xfs_full"
+	limitsVarPageShift         = "page_shift"
+	limitsVarPodParents        = "pod_parents"
 )
 
 // loadLimits returns the embedded CollectionSpec for limits.
@@ -131,31 +157,38 @@ type limitsSpecs struct {
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type limitsProgramSpecs struct {
-	AddressSpace  *ebpf.ProgramSpec `ebpf:"address_space"`
-	CrashSite     *ebpf.ProgramSpec `ebpf:"crash_site"`
-	ElfLoader     *ebpf.ProgramSpec `ebpf:"elf_loader"`
-	ExecFailed    *ebpf.ProgramSpec `ebpf:"exec_failed"`
-	Ext4Full      *ebpf.ProgramSpec `ebpf:"ext4_full"`
-	ForkRefused   *ebpf.ProgramSpec `ebpf:"fork_refused"`
-	LimitSignal   *ebpf.ProgramSpec `ebpf:"limit_signal"`
-	Loader        *ebpf.ProgramSpec `ebpf:"loader"`
-	NewConnection *ebpf.ProgramSpec `ebpf:"new_connection"`
-	OpenFiles     *ebpf.ProgramSpec `ebpf:"open_files"`
-	OverQuota     *ebpf.ProgramSpec `ebpf:"over_quota"`
-	ReadOnly      *ebpf.ProgramSpec `ebpf:"read_only"`
-	TableFull     *ebpf.ProgramSpec `ebpf:"table_full"`
-	TmpfsFull     *ebpf.ProgramSpec `ebpf:"tmpfs_full"`
-	TmpfsTooSmall *ebpf.ProgramSpec `ebpf:"tmpfs_too_small"`
-	XfsFull       *ebpf.ProgramSpec `ebpf:"xfs_full"`
+	AddressSpace     *ebpf.ProgramSpec `ebpf:"address_space"`
+	CrashSite        *ebpf.ProgramSpec `ebpf:"crash_site"`
+	ElfLoader        *ebpf.ProgramSpec `ebpf:"elf_loader"`
+	ExecFailed       *ebpf.ProgramSpec `ebpf:"exec_failed"`
+	Ext4Full         *ebpf.ProgramSpec `ebpf:"ext4_full"`
+	FailedExit       *ebpf.ProgramSpec `ebpf:"failed_exit"`
+	ForkRefused      *ebpf.ProgramSpec `ebpf:"fork_refused"`
+	InotifyInstances *ebpf.ProgramSpec `ebpf:"inotify_instances"`
+	InotifyWatches   *ebpf.ProgramSpec `ebpf:"inotify_watches"`
+	LimitSignal      *ebpf.ProgramSpec `ebpf:"limit_signal"`
+	Loader           *ebpf.ProgramSpec `ebpf:"loader"`
+	LockAllMemory    *ebpf.ProgramSpec `ebpf:"lock_all_memory"`
+	LockMemory       *ebpf.ProgramSpec `ebpf:"lock_memory"`
+	NewConnection    *ebpf.ProgramSpec `ebpf:"new_connection"`
+	OverQuota        *ebpf.ProgramSpec `ebpf:"over_quota"`
+	ReadOnly         *ebpf.ProgramSpec `ebpf:"read_only"`
+	SocketState      *ebpf.ProgramSpec `ebpf:"socket_state"`
+	TableFull        *ebpf.ProgramSpec `ebpf:"table_full"`
+	TmpfsFull        *ebpf.ProgramSpec `ebpf:"tmpfs_full"`
+	TmpfsTooSmall    *ebpf.ProgramSpec `ebpf:"tmpfs_too_small"`
+	XfsFull          *ebpf.ProgramSpec `ebpf:"xfs_full"`
 }
 
 // limitsMapSpecs contains maps before they are loaded into the kernel.
 //
 // It can be passed ebpf.CollectionSpec.Assign.
 type limitsMapSpecs struct {
-	Adding  *ebpf.MapSpec `ebpf:"adding"`
-	Dropped *ebpf.MapSpec `ebpf:"dropped"`
-	Hits    *ebpf.MapSpec `ebpf:"hits"`
+	Adding            *ebpf.MapSpec `ebpf:"adding"`
+	Dropped           *ebpf.MapSpec `ebpf:"dropped"`
+	FailedConnections *ebpf.MapSpec `ebpf:"failed_connections"`
+	Hits              *ebpf.MapSpec `ebpf:"hits"`
+	Listeners         *ebpf.MapSpec `ebpf:"listeners"`
 }
 
 // limitsVariableSpecs contains global variables before they are loaded into the kernel.
@@ -186,16 +219,20 @@ func (o *limitsObjects) Close() error {
 //
 // It can be passed to loadLimitsObjects or ebpf.CollectionSpec.LoadAndAssign.
 type limitsMaps struct {
-	Adding  *ebpf.Map `ebpf:"adding"`
-	Dropped *ebpf.Map `ebpf:"dropped"`
-	Hits    *ebpf.Map `ebpf:"hits"`
+	Adding            *ebpf.Map `ebpf:"adding"`
+	Dropped           *ebpf.Map `ebpf:"dropped"`
+	FailedConnections *ebpf.Map `ebpf:"failed_connections"`
+	Hits              *ebpf.Map `ebpf:"hits"`
+	Listeners         *ebpf.Map `ebpf:"listeners"`
 }
 
 func (m *limitsMaps) Close() error {
 	return _LimitsClose(
 		m.Adding,
 		m.Dropped,
+		m.FailedConnections,
 		m.Hits,
+		m.Listeners,
 	)
 }
 
@@ -211,22 +248,27 @@ type limitsVariables struct {
 //
 // It can be passed to loadLimitsObjects or ebpf.CollectionSpec.LoadAndAssign.
 type limitsPrograms struct {
-	AddressSpace  *ebpf.Program `ebpf:"address_space"`
-	CrashSite     *ebpf.Program `ebpf:"crash_site"`
-	ElfLoader     *ebpf.Program `ebpf:"elf_loader"`
-	ExecFailed    *ebpf.Program `ebpf:"exec_failed"`
-	Ext4Full      *ebpf.Program `ebpf:"ext4_full"`
-	ForkRefused   *ebpf.Program `ebpf:"fork_refused"`
-	LimitSignal   *ebpf.Program `ebpf:"limit_signal"`
-	Loader        *ebpf.Program `ebpf:"loader"`
-	NewConnection *ebpf.Program `ebpf:"new_connection"`
-	OpenFiles     *ebpf.Program `ebpf:"open_files"`
-	OverQuota     *ebpf.Program `ebpf:"over_quota"`
-	ReadOnly      *ebpf.Program `ebpf:"read_only"`
-	TableFull     *ebpf.Program `ebpf:"table_full"`
-	TmpfsFull     *ebpf.Program `ebpf:"tmpfs_full"`
-	TmpfsTooSmall *ebpf.Program `ebpf:"tmpfs_too_small"`
-	XfsFull       *ebpf.Program `ebpf:"xfs_full"`
+	AddressSpace     *ebpf.Program `ebpf:"address_space"`
+	CrashSite        *ebpf.Program `ebpf:"crash_site"`
+	ElfLoader        *ebpf.Program `ebpf:"elf_loader"`
+	ExecFailed       *ebpf.Program `ebpf:"exec_failed"`
+	Ext4Full         *ebpf.Program `ebpf:"ext4_full"`
+	FailedExit       *ebpf.Program `ebpf:"failed_exit"`
+	ForkRefused      *ebpf.Program `ebpf:"fork_refused"`
+	InotifyInstances *ebpf.Program `ebpf:"inotify_instances"`
+	InotifyWatches   *ebpf.Program `ebpf:"inotify_watches"`
+	LimitSignal      *ebpf.Program `ebpf:"limit_signal"`
+	Loader           *ebpf.Program `ebpf:"loader"`
+	LockAllMemory    *ebpf.Program `ebpf:"lock_all_memory"`
+	LockMemory       *ebpf.Program `ebpf:"lock_memory"`
+	NewConnection    *ebpf.Program `ebpf:"new_connection"`
+	OverQuota        *ebpf.Program `ebpf:"over_quota"`
+	ReadOnly         *ebpf.Program `ebpf:"read_only"`
+	SocketState      *ebpf.Program `ebpf:"socket_state"`
+	TableFull        *ebpf.Program `ebpf:"table_full"`
+	TmpfsFull        *ebpf.Program `ebpf:"tmpfs_full"`
+	TmpfsTooSmall    *ebpf.Program `ebpf:"tmpfs_too_small"`
+	XfsFull          *ebpf.Program `ebpf:"xfs_full"`
 }
 
 func (p *limitsPrograms) Close() error {
@@ -236,13 +278,18 @@ func (p *limitsPrograms) Close() error {
 		p.ElfLoader,
 		p.ExecFailed,
 		p.Ext4Full,
+		p.FailedExit,
 		p.ForkRefused,
+		p.InotifyInstances,
+		p.InotifyWatches,
 		p.LimitSignal,
 		p.Loader,
+		p.LockAllMemory,
+		p.LockMemory,
 		p.NewConnection,
-		p.OpenFiles,
 		p.OverQuota,
 		p.ReadOnly,
+		p.SocketState,
 		p.TableFull,
 		p.TmpfsFull,
 		p.TmpfsTooSmall,

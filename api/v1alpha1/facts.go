@@ -17,6 +17,79 @@ const (
 	LimitArchitecture = "Architecture"
 	LimitInterpreter  = "Interpreter"
 	LimitFormat       = "Format"
+
+	LimitInodes           = "Inodes"
+	LimitUserProcesses    = "UserProcesses"
+	LimitLockedMemory     = "LockedMemory"
+	LimitInotifyInstances = "InotifyInstances"
+	LimitInotifyWatches   = "InotifyWatches"
+)
+
+// The classes of LoggedError.
+const (
+	ClassHeap               = "HeapExhausted"
+	ClassGPUMemory          = "GPUMemoryExhausted"
+	ClassMemoryRefused      = "MemoryRefused"
+	ClassNameNotResolved    = "NameNotResolved"
+	ClassConnectionRefused  = "ConnectionRefused"
+	ClassUnreachable        = "Unreachable"
+	ClassConnectionLost     = "ConnectionLost"
+	ClassAddressInUse       = "AddressInUse"
+	ClassTimeout            = "Timeout"
+	ClassTLS                = "TLS"
+	ClassCredentials        = "CredentialsRefused" //nolint:gosec // a class, and no credential
+	ClassPermission         = "PermissionDenied"
+	ClassFileNotFound       = "FileNotFound"
+	ClassLibraryNotFound    = "LibraryNotFound"
+	ClassCommandNotFound    = "CommandNotFound"
+	ClassBadFlag            = "BadFlag"
+	ClassLostLeadership     = "LostLeadership"
+	ClassUnhandledException = "UnhandledException"
+	ClassOther              = "Other"
+	ClassNoOutput           = "NoOutput"
+)
+
+// Classes lists them all. Nothing else of a log's text reaches a record.
+var Classes = []string{
+	ClassHeap, ClassGPUMemory, ClassMemoryRefused, ClassNameNotResolved, ClassConnectionRefused, ClassUnreachable, ClassConnectionLost,
+	ClassAddressInUse, ClassTimeout, ClassTLS, ClassCredentials, ClassPermission, ClassFileNotFound, ClassLibraryNotFound,
+	ClassCommandNotFound, ClassBadFlag, ClassLostLeadership, ClassUnhandledException, ClassOther, ClassNoOutput,
+}
+
+// The runtimes of a Heap.
+const (
+	RuntimeJVM    = "JVM"
+	RuntimeNode   = "Node"
+	RuntimeDotNet = ".NET"
+)
+
+// The kinds of FailedConnection.
+const (
+	ConnectionRefused     = "Refused"
+	ConnectionTimedOut    = "TimedOut"
+	ConnectionUnreachable = "Unreachable"
+	ConnectionReset       = "Reset"
+)
+
+// ConnectionKinds has, for each, the class of a logged error that tells the same.
+var ConnectionKinds = map[string]string{
+	ConnectionRefused: ClassConnectionRefused, ConnectionTimedOut: ClassTimeout,
+	ConnectionUnreachable: ClassUnreachable, ConnectionReset: ClassConnectionLost,
+}
+
+// The states of Activity, and what an idle container waits in.
+const (
+	ActivityIdle = "Idle"
+	ActivityBusy = "Busy"
+
+	WaitFilesystem = "Filesystem"
+	WaitFileLock   = "FileLock"
+	WaitConnection = "Connection"
+	WaitPipe       = "Pipe"
+	WaitInput      = "Input"
+	WaitThread     = "Thread"
+	WaitTimer      = "Timer"
+	WaitChild      = "Child"
 )
 
 // The kinds of Mount.
@@ -55,3 +128,11 @@ const (
 
 // EndOOM is a Bystander's End after an OOM kill.
 const EndOOM = "OOM"
+
+// Fingerprint is that of the error in the death's last words, or empty.
+func (r *PodRecord) Fingerprint() string {
+	if r.Facts == nil || r.Facts.Error == nil {
+		return ""
+	}
+	return r.Facts.Error.Fingerprint
+}

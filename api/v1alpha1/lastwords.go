@@ -40,8 +40,19 @@ type LastWords struct {
 	Run string `json:"run,omitempty"`
 	// The lines of the termination message.
 	Message []string `json:"message,omitempty"`
-	// The end of the log.
+	// The end of the log, and the lines of the error above that.
 	Log []string `json:"log,omitempty"`
+	// How long before the container's end each line of the log was written.
+	MillisecondsBefore []int64 `json:"millisecondsBefore,omitempty"`
+	// The line that says why it failed, and in brackets the program's own frame.
+	Headline string `json:"headline,omitempty"`
+}
+
+// AreEarlier reports whether they are of an earlier run than a record's latest.
+func (w *LastWords) AreEarlier(r *PodRecord) bool {
+	return slices.ContainsFunc(r.Containers, func(c ContainerRecord) bool {
+		return c.Name == w.Container && len(c.Attempts) > 0 && c.Attempts[len(c.Attempts)-1].ID != w.Run
+	})
 }
 
 // LastWordsKey is a label or an annotation of a pod or a namespace. It keeps Epitaph from storing their last words, unless its

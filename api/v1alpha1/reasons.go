@@ -59,11 +59,11 @@ var reasons = []ReasonInfo{
 	},
 	{
 		Code: ApplicationError, Fault: FaultWorkload, Retryable: RetryableUnknown,
-		Advice: "The program gave up by itself. Read its log.",
+		Advice: "The program chose this exit code. Start with its last words: kubectl epitaph why",
 	},
 	{
 		Code: Crashed, Fault: FaultWorkload, Retryable: RetryableUnknown,
-		Advice: "The program has a bug, or runs on a library or a CPU that it was not built for. Read its log, or take a core dump.",
+		Advice: "The program has a bug, or runs on a library or a CPU that it was not built for. Start with its last words, or take a core dump.",
 	},
 	{
 		Code: Killed, Fault: FaultOperator, Retryable: RetryableTrue, TitusCode: "killed",
@@ -93,7 +93,7 @@ var reasons = []ReasonInfo{
 	},
 	{
 		Code: DeadlineExceeded, Fault: FaultWorkload, Retryable: RetryableFalse, TitusCode: "killed",
-		Advice: "Raise activeDeadlineSeconds. If a helper kept the pod alive, make that a native sidecar.",
+		Advice: "See whether it was working or waiting. A longer activeDeadlineSeconds helps only one that works.",
 	},
 	{
 		Code: StorageLimitExceeded, Fault: FaultWorkload, Retryable: RetryableFalse, TitusCode: "evicted",
@@ -165,7 +165,7 @@ var reasons = []ReasonInfo{
 	},
 	{
 		Code: Unknown, Fault: FaultUnknown, Retryable: RetryableUnknown,
-		Advice: "Read the pod's log. If no agent saw the end, see: kubectl epitaph status",
+		Advice: "Start with the pod's last words or its log. If no agent saw the end, see: kubectl epitaph status",
 	},
 }
 

@@ -20,7 +20,13 @@ type Facts struct {
 	// The signal to stop, where the main process had no handler for it and so had to be killed.
 	UnhandledSignal string `json:"unhandledSignal,omitempty"`
 	// The grace period, where the preStop hook used it up.
-	PreStopSeconds int64 `json:"preStopSeconds,omitempty"`
+	PreStopSeconds int64             `json:"preStopSeconds,omitempty"`
+	Error          *LoggedError      `json:"error,omitempty"`
+	Heap           *Heap             `json:"heap,omitempty"`
+	Connection     *FailedConnection `json:"connection,omitempty"`
+	Activity       *Activity         `json:"activity,omitempty"`
+	// The addresses and TCP ports that the container listened on when it was asked to stop, at most 8.
+	Listening []string `json:"listening,omitempty"`
 }
 
 // FactsOf converts the stream's form, which may be nil.
@@ -38,6 +44,11 @@ func FactsOf(from *v1.Facts) *Facts {
 	to.Bystander = BystanderOf(from.Bystander)
 	to.UnhandledSignal = from.UnhandledSignal
 	to.PreStopSeconds = from.PreStopSeconds
+	to.Error = LoggedErrorOf(from.Error)
+	to.Heap = HeapOf(from.Heap)
+	to.Connection = FailedConnectionOf(from.Connection)
+	to.Activity = ActivityOf(from.Activity)
+	to.Listening = from.Listening
 	return to
 }
 
@@ -56,6 +67,161 @@ func (from *Facts) Proto() *v1.Facts {
 	to.Bystander = (*Bystander).Proto(from.Bystander)
 	to.UnhandledSignal = from.UnhandledSignal
 	to.PreStopSeconds = from.PreStopSeconds
+	to.Error = (*LoggedError).Proto(from.Error)
+	to.Heap = (*Heap).Proto(from.Heap)
+	to.Connection = (*FailedConnection).Proto(from.Connection)
+	to.Activity = (*Activity).Proto(from.Activity)
+	to.Listening = from.Listening
+	return to
+}
+
+// LoggedError is the error in a container's last words, without any of their text.
+type LoggedError struct {
+	// Such as NameNotResolved or UnhandledException. Later releases add classes.
+	Class string `json:"class,omitempty"`
+	// The same for the same error in another run. Absent for NoOutput.
+	Fingerprint        string `json:"fingerprint,omitempty"`
+	MillisecondsBefore int64  `json:"millisecondsBefore,omitempty"`
+	// For HeapExhausted: JVM, Node or .NET.
+	Runtime string `json:"runtime,omitempty"`
+}
+
+// LoggedErrorOf converts the stream's form, which may be nil.
+func LoggedErrorOf(from *v1.LoggedError) *LoggedError {
+	if from == nil {
+		return nil
+	}
+	to := &LoggedError{}
+	to.Class = from.Class
+	to.Fingerprint = from.Fingerprint
+	to.MillisecondsBefore = from.MillisecondsBefore
+	to.Runtime = from.Runtime
+	return to
+}
+
+// Proto returns the stream's form, or nil for nil.
+func (from *LoggedError) Proto() *v1.LoggedError {
+	if from == nil {
+		return nil
+	}
+	to := &v1.LoggedError{}
+	to.Class = from.Class
+	to.Fingerprint = from.Fingerprint
+	to.MillisecondsBefore = from.MillisecondsBefore
+	to.Runtime = from.Runtime
+	return to
+}
+
+// Heap is a runtime's, beside its container's memory limit.
+type Heap struct {
+	// JVM, Node or .NET.
+	Runtime string `json:"runtime,omitempty"`
+	// The size that the container's command or environment sets, and the share of the limit where it is set as that.
+	MaxBytes   int64 `json:"maxBytes,omitempty"`
+	MaxPercent int64 `json:"maxPercent,omitempty"`
+	LimitBytes int64 `json:"limitBytes,omitempty"`
+}
+
+// HeapOf converts the stream's form, which may be nil.
+func HeapOf(from *v1.Heap) *Heap {
+	if from == nil {
+		return nil
+	}
+	to := &Heap{}
+	to.Runtime = from.Runtime
+	to.MaxBytes = from.MaxBytes
+	to.MaxPercent = from.MaxPercent
+	to.LimitBytes = from.LimitBytes
+	return to
+}
+
+// Proto returns the stream's form, or nil for nil.
+func (from *Heap) Proto() *v1.Heap {
+	if from == nil {
+		return nil
+	}
+	to := &v1.Heap{}
+	to.Runtime = from.Runtime
+	to.MaxBytes = from.MaxBytes
+	to.MaxPercent = from.MaxPercent
+	to.LimitBytes = from.LimitBytes
+	return to
+}
+
+// FailedConnection is the last TCP connection that failed before a container's end, where none to that port then succeeded.
+type FailedConnection struct {
+	// Refused, TimedOut, Unreachable or Reset.
+	Kind string `json:"kind,omitempty"`
+	// The address and port that the program asked for.
+	Peer               string `json:"peer,omitempty"`
+	MillisecondsBefore int64  `json:"millisecondsBefore,omitempty"`
+}
+
+// FailedConnectionOf converts the stream's form, which may be nil.
+func FailedConnectionOf(from *v1.FailedConnection) *FailedConnection {
+	if from == nil {
+		return nil
+	}
+	to := &FailedConnection{}
+	to.Kind = from.Kind
+	to.Peer = from.Peer
+	to.MillisecondsBefore = from.MillisecondsBefore
+	return to
+}
+
+// Proto returns the stream's form, or nil for nil.
+func (from *FailedConnection) Proto() *v1.FailedConnection {
+	if from == nil {
+		return nil
+	}
+	to := &v1.FailedConnection{}
+	to.Kind = from.Kind
+	to.Peer = from.Peer
+	to.MillisecondsBefore = from.MillisecondsBefore
+	return to
+}
+
+// Activity is what a container was doing when it was asked to stop.
+type Activity struct {
+	// Idle or Busy.
+	State string `json:"state,omitempty"`
+	// How long it had been idle, or the time that its use of the CPU is averaged over.
+	Seconds    int64 `json:"seconds,omitempty"`
+	Millicores int64 `json:"millicores,omitempty"`
+	// Filesystem, FileLock, Connection, Pipe, Input, Thread, Timer or Child, and the process that waited so.
+	WaitsIn string `json:"waitsIn,omitempty"`
+	Process string `json:"process,omitempty"`
+	// How long it had not written to its log. Absent where that is not known.
+	SilentSeconds int64 `json:"silentSeconds,omitempty"`
+}
+
+// ActivityOf converts the stream's form, which may be nil.
+func ActivityOf(from *v1.Activity) *Activity {
+	if from == nil {
+		return nil
+	}
+	to := &Activity{}
+	to.State = from.State
+	to.Seconds = from.Seconds
+	to.Millicores = from.Millicores
+	to.WaitsIn = from.WaitsIn
+	to.Process = from.Process
+	to.SilentSeconds = from.SilentSeconds
+	return to
+}
+
+// Proto returns the stream's form, or nil for nil.
+func (from *Activity) Proto() *v1.Activity {
+	if from == nil {
+		return nil
+	}
+	to := &v1.Activity{}
+	to.State = from.State
+	to.Seconds = from.Seconds
+	to.Millicores = from.Millicores
+	to.WaitsIn = from.WaitsIn
+	to.Process = from.Process
+	to.SilentSeconds = from.SilentSeconds
 	return to
 }
 

@@ -3,6 +3,7 @@
 // takes their offsets from the running kernel's BTF.
 #pragma once
 
+typedef unsigned short u16;
 typedef unsigned int u32;
 typedef unsigned long long u64;
 typedef int s32;
@@ -22,6 +23,7 @@ enum { EEXIST = 17 };
 
 static void *(*const map_lookup)(void *map, const void *key) = (void *)1;
 static long (*const map_update)(void *map, const void *key, const void *value, u64 flags) = (void *)2;
+static long (*const map_delete)(void *map, const void *key) = (void *)3;
 static u64 (*const monotonic_ns)(void) = (void *)5;
 static u32 (*const current_cpu)(void) = (void *)8;
 static u64 (*const current_pid_tgid)(void) = (void *)14;
@@ -154,7 +156,21 @@ struct signal_struct {
 	struct thread_group_cputimer cputimer;
 };
 
+struct ucounts {
+	struct {
+		long long counter;
+	} rlimit[1];
+};
+
+struct cred {
+	struct {
+		u32 val;
+	} uid;
+	struct ucounts *ucounts;
+};
+
 struct task_struct {
+	struct cred *real_cred;
 	int tgid;
 	int exit_code;
 	u64 start_time;
@@ -215,6 +231,7 @@ struct fdtable {
 
 struct files_struct {
 	struct fdtable *fdt;
+	unsigned int next_fd;
 };
 
 struct cgroup_file {
@@ -261,6 +278,27 @@ struct dentry {
 	union {
 		struct hlist_node d_alias;
 	} d_u;
+};
+
+struct in6_addr {
+	unsigned char bytes[16];
+};
+
+struct sock_common {
+	u32 skc_daddr, skc_rcv_saddr;
+	u16 skc_dport, skc_num, skc_family;
+	struct in6_addr skc_v6_daddr, skc_v6_rcv_saddr;
+};
+
+struct sock {
+	struct sock_common __sk_common;
+	int sk_err;
+	u32 sk_max_ack_backlog;
+	struct mem_cgroup *sk_memcg;
+};
+
+struct inet_connection_sock {
+	unsigned char icsk_retransmits;
 };
 
 // Kernels whose union around d_alias has no name.

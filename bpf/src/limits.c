@@ -21,6 +21,10 @@ enum hit_kind {
 	HIT_ARCHITECTURE, // name of the program; amount is its ELF machine
 	HIT_INTERPRETER, // name of the program; detail is the interpreter
 	HIT_FORMAT, // name of the program
+	HIT_USER_PROCESSES, // amount
+	HIT_LOCKED_MEMORY, // amount
+	HIT_INOTIFY_INSTANCES,
+	HIT_INOTIFY_WATCHES,
 	// These two are no limits.
 	HIT_LOADER, // name of the last interpreter that an exec opened
 	HIT_CRASH, // name, device, generation and in subject the inode of the file; amount is the offset in it
@@ -81,3 +85,4 @@ INLINE void note_amount(enum hit_kind kind, u64 amount)
 #include "limits_exec.h"
 #include "limits_files.h"
 #include "limits_process.h"
+#include "limits_sockets.h"

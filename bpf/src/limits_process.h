@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: (GPL-2.0-only OR BSD-2-Clause)
 // A part of limits.c: resource limits, the PID limit, seccomp, and where a crash happened.
 
-enum { RLIMIT_CPU = 0, RLIMIT_FSIZE = 1, RLIMIT_STACK = 3, RLIMIT_NOFILE = 7, RLIMIT_AS = 9 };
+enum { RLIMIT_CPU = 0, RLIMIT_FSIZE = 1, RLIMIT_STACK = 3, RLIMIT_NPROC = 6, RLIMIT_NOFILE = 7, RLIMIT_MEMLOCK = 8, RLIMIT_AS = 9 };
 #define NO_LIMIT (~0ULL)
 #define RLIMIT(which) READ(READ(current_task(), signal), rlim[which].rlim_cur)
 
@@ -31,17 +31,13 @@ int address_space(struct pt_regs *regs)
 
 // EMFILE calls nothing, and a probe on every open would cost too much. But the kernel gives out the lowest free
 // descriptor, so a failing process that still has most of the highest ones open has had them all.
-SEC("raw_tp/sched_process_exit")
-int open_files(struct tracepoint_args *ctx)
+INLINE void check_open_files(struct task_struct *task)
 {
 	enum { HIGHEST = 8, MOST = 5 };
-	struct task_struct *task = (struct task_struct *)ctx->args[0];
-	if (!READ(task, exit_code))
-		return 0;
 	struct fdtable *table = READ(READ(task, files), fdt);
 	u64 limit = RLIMIT(RLIMIT_NOFILE);
 	if (limit < 2 * HIGHEST || READ(table, max_fds) < limit)
-		return 0;
+		return;
 	u64 highest[HIGHEST];
 	read_kernel(highest, sizeof(highest), READ(table, fd) + limit - HIGHEST);
 	int open = 0;
@@ -49,7 +45,68 @@ int open_files(struct tracepoint_args *ctx)
 		open += highest[i] != 0;
 	if (open >= MOST)
 		note_amount(HIT_OPEN_FILES, limit);
+}
+
+// Likewise for a fork that this limit refuses. It does not bind root, and the count is here since Linux 6.1.
+INLINE void check_user_processes(struct task_struct *task)
+{
+	if (!FIELD_EXISTS(struct ucounts, rlimit))
+		return;
+	u64 limit = RLIMIT(RLIMIT_NPROC);
+	struct cred *user = READ(task, real_cred);
+	u32 uid = 0;
+	read_kernel(&uid, sizeof(uid), &user->uid);
+	if (uid && limit && READ(READ(user, ucounts), rlimit[0].counter) >= limit)
+		note_amount(HIT_USER_PROCESSES, limit);
+}
+
+SEC("raw_tp/sched_process_exit")
+int failed_exit(struct tracepoint_args *ctx)
+{
+	struct task_struct *task = (struct task_struct *)ctx->args[0];
+	if (READ(task, exit_code)) {
+		check_open_files(task);
+		check_user_processes(task);
+	}
 	return 0;
+}
+
+enum { EPERM = 1, ENOMEM = 12, EMFILE = 24, ENOSPC = 28 };
+
+// The same error stands for a process that has no descriptor left.
+SEC("kretprobe/do_inotify_init")
+int inotify_instances(struct pt_regs *regs)
+{
+	if ((s32)RESULT(regs) == -EMFILE && READ(READ(current_task(), files), next_fd) < RLIMIT(RLIMIT_NOFILE))
+		note(HIT_INOTIFY_INSTANCES);
+	return 0;
+}
+
+SEC("kretprobe/sys_inotify_add_watch")
+int inotify_watches(struct pt_regs *regs)
+{
+	if ((s32)RESULT(regs) == -ENOSPC)
+		note(HIT_INOTIFY_WATCHES);
+	return 0;
+}
+
+INLINE int check_locking(s32 result)
+{
+	if ((result == -ENOMEM || result == -EPERM) && RLIMIT(RLIMIT_MEMLOCK) != NO_LIMIT)
+		note_amount(HIT_LOCKED_MEMORY, RLIMIT(RLIMIT_MEMLOCK));
+	return 0;
+}
+
+SEC("kretprobe/sys_mlock")
+int lock_memory(struct pt_regs *regs)
+{
+	return check_locking(RESULT(regs));
+}
+
+SEC("kretprobe/sys_mlockall")
+int lock_all_memory(struct pt_regs *regs)
+{
+	return check_locking(RESULT(regs));
 }
 
 // The stack grows down from the environment. A large frame can reach well beyond the limit.

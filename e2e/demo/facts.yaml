@@ -23,6 +23,6 @@ spec:
       image: lab.local/busybox:1
       command:
         - awk
-        - 'BEGIN { for (n = 1; ; n++) { kept[n] = sprintf("%1000000s", n); system("sleep 1") } }'
+        - 'BEGIN { for (n = 1; ; n++) { kept[n] = sprintf("%1000000s", n); system("sleep 2.5") } }'
       resources:
         limits: {memory: 48Mi}

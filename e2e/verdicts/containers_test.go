@@ -39,9 +39,9 @@ func demandNoTrace(t *testing.T, pod *corev1.Pod) {
 
 var containerScenarios = []scenario{
 	dies("chosen-137", "node1", "exit 137", api.ApplicationError, api.FaultWorkload,
-		`^Container "main" exited by itself with code 137, after \S+ m?s\.$`),
+		`^Container "main" exited by itself with code 137, after \S+ m?s\. It wrote no output at all\.$`),
 	dies("fifty-ms", "node2", "usleep 50000; exit 3", api.ApplicationError, api.FaultWorkload,
-		`exited by itself with code 3, after \S+ m?s\.$`),
+		`exited by itself with code 3, after \S+ m?s\. It wrote no output at all\.$`),
 	dies("wrapper", "node2", "("+lab.Overflow+"); exit $?", api.Crashed, api.FaultWorkload,
 		`died of SIGSEGV, and process "sh" passed that on as exit code 139\. The crash was at busybox`),
 	dies("init-crash", "node1", "true", api.Crashed, api.FaultWorkload, `^Init container "setup" crashed: process "sh" died of SIGSEGV`,

@@ -55,7 +55,7 @@ func prepared(script string) change {
 	}
 }
 
-const plainExit = `exited by itself with code 1, after [^ ]+( m?s)?\.$`
+const plainExit = `exited by itself with code 1, after [^ ]+( m?s)?\.( Its last error[^.]*\.| It wrote no output at all\.)?$`
 
 var limitScenarios = []scenario{
 	{"full-shm", "node1", func(t *testing.T, s scene) {
@@ -76,6 +76,16 @@ var limitScenarios = []scenario{
 		prepared(`head -c 200 /bin/busybox > program; printf '\267' | dd of=program bs=1 seek=18 conv=notrunc`)),
 	dies("no-interpreter", "node2", "", api.StartError, api.FaultWorkload, `needs the interpreter "/usr/bin/python3"`,
 		prepared(`echo '#!/usr/bin/python3' > program`)),
+	{"traceback", "node1", func(t *testing.T, s scene) {
+		pod := s.create(t, `nc 127.0.0.1 5432; printf 'Traceback (most recent call last):\n  File "etl.py", line 7\nKeyError: 1\n'; seq 50; exit 1`)
+		lab.AwaitRecord(t, pod, api.ApplicationError, api.FaultWorkload, `Its last error is an exception or a panic\.`)
+		awaitWhy(t, `^Pod .*\n  KeyError: 1 \[File "etl.py", line 7\]\n`, pod.Name)
+	}},
+	dies("hang", "node2", "echo waiting; mkfifo /tmp/lock; cat /tmp/lock; exit", api.DeadlineExceeded, api.FaultWorkload,
+		`had been idle for .*, and last wrote .* Its process "cat" was waiting for a pipe\.`, func(p *corev1.Pod) {
+			p.Spec.ActiveDeadlineSeconds = new(int64(120))
+			p.Spec.TerminationGracePeriodSeconds = new(int64(2))
+		}),
 	{"pid-limit", "node2", func(t *testing.T, s scene) {
 		pod := s.start(t, "touch /tmp/up; until [ -e /tmp/go ]; do sleep 1; done; for i in $(seq 40); do sleep 100 & done; wait")
 		onNode(t, pod.Name, "echo 30 > /sys/fs/cgroup/pids/kubepods/besteffort/pod"+string(pod.UID)+"/pids.max; touch /proc/$pid/root/tmp/go")

@@ -39,6 +39,7 @@ var kinds = map[string]schema.GroupVersionKind{
 	"persistentvolumes":               corev1.SchemeGroupVersion.WithKind("PersistentVolume"),
 	"pods":                            corev1.SchemeGroupVersion.WithKind("Pod"),
 	"secrets":                         corev1.SchemeGroupVersion.WithKind("Secret"),
+	"services":                        corev1.SchemeGroupVersion.WithKind("Service"),
 	"deployments":                     appsv1.SchemeGroupVersion.WithKind("Deployment"),
 	"replicasets":                     appsv1.SchemeGroupVersion.WithKind("ReplicaSet"),
 	"jobs":                            batchv1.SchemeGroupVersion.WithKind("Job"),

@@ -2,10 +2,11 @@
 package lastwords
 
 import (
-	"regexp"
+	"maps"
 	"slices"
 	"strings"
 
+	"epitaph.dev/epitaph/internal/headline"
 	"epitaph.dev/epitaph/internal/text"
 )
 
@@ -21,50 +22,82 @@ const (
 	// A line is masked before it is cut, so the cut cannot hide a secret's shape. Only its first maxMaskedBytes can be kept. The
 	// masking sees marginBytes beyond those, and marginLines beyond the lines that are kept.
 	maxMaskedBytes, marginBytes, marginLines = 4096, 1024, 2
-	// A long trace keeps its first lines, and its last ones, where Python names the error.
-	headLines, minTailLines = 12, 3
-	gap                     = "…"
+	// An error keeps some lines of its trace on each side, but only after the output's very last lines.
+	contextLines, minTailLines = 5, 3
+	gap                        = "…"
 )
 
 // Withheld stands in for the words of a container whose Secrets' values are not known.
 const Withheld = "[Epitaph withheld these words: it could not get the values of the container's Secrets, to mask them]"
 
 // Tail is Values.Tail for a reader that knows no values.
-func Tail(lines []string, trace, maxBytes int) []string { return Values{}.Tail(lines, trace, maxBytes) }
+func Tail(lines []string, maxBytes int) []string { return Values{}.Tail(lines, maxBytes) }
 
 // Message is Values.Message for a reader that knows no values.
 func Message(message string) []string { return Values{}.Message(message) }
 
-// Tail returns the last lines, escaped and masked, in at most that many bytes. If a stack trace begins at the index
-// trace, its head is kept too. Otherwise trace is negative.
-func (v Values) Tail(lines []string, trace, maxBytes int) []string {
-	first := max(len(lines)-MaxLines, 0)
-	var head []string
-	skipped := false
-	if trace >= 0 && trace < first {
-		head = v.clean(lines, trace, trace+headLines)
-		first = len(lines) - (MaxLines - headLines - 1)
-		skipped = true
+// Tail returns the last lines, escaped and masked, in at most that many bytes.
+func (v Values) Tail(lines []string, maxBytes int) []string {
+	kept, _ := v.Excerpt(lines, nil, maxBytes)
+	return kept
+}
+
+// Excerpt is Tail, and also keeps the lines of an error, which may be nil. It returns the index of each line that it keeps. A
+// line that marks a gap has that of the next.
+func (v Values) Excerpt(lines []string, found *headline.Finding, maxBytes int) (kept []string, indexes []int) {
+	var tail []int
+	for i := len(lines) - 1; i >= max(len(lines)-MaxLines, 0); i-- {
+		tail = append(tail, i)
 	}
-	tail := v.clean(lines, first, len(lines))
-	for size(head)+len(gap)+1+size(tail) > maxBytes && len(head)+len(tail) > 1 {
-		switch {
-		case first == trace && len(tail) > minTailLines: // the cut has reached the head of a short trace
-			head, tail = tail[:len(tail)-minTailLines], tail[len(tail)-minTailLines:]
-			trace = -1
-		case len(head) > 1 && len(tail) <= minTailLines:
-			head = head[:len(head)-1]
-			skipped = true
-		default:
-			tail = tail[1:]
-			first++
-			skipped = head != nil
+	essential, context := linesOf(found)
+	cleaned := v.cleanEach(lines, slices.Concat(tail, essential, context))
+
+	chosen := map[int]string{}
+	take := func(wanted []int) {
+		for _, i := range wanted {
+			if _, has := chosen[i]; has {
+				continue
+			}
+			chosen[i] = cleaned[i]
+			if with, _ := joinWithGaps(chosen); len(chosen) > 1 && (len(with) > MaxLines || size(with) > maxBytes) {
+				delete(chosen, i)
+				return
+			}
 		}
 	}
-	if skipped {
-		return slices.Concat(head, []string{gap}, tail)
+	take(essential)
+	take(tail[:min(len(tail), minTailLines)])
+	take(context)
+	take(tail)
+	return joinWithGaps(chosen)
+}
+
+// linesOf returns an error's lines, the most telling first.
+func linesOf(found *headline.Finding) (essential, context []int) {
+	if found == nil {
+		return nil, nil
 	}
-	return slices.Concat(head, tail)
+	essential = []int{found.Error}
+	if found.Frame >= 0 {
+		essential = append(essential, found.Frame)
+	}
+	context = []int{found.First}
+	for distance := 1; distance <= contextLines; distance++ {
+		context = append(context, min(found.Error+distance, found.Last), max(found.Error-distance, found.First))
+	}
+	return essential, context
+}
+
+func joinWithGaps(chosen map[int]string) (lines []string, indexes []int) {
+	for _, i := range slices.Sorted(maps.Keys(chosen)) {
+		if _, follows := chosen[i-1]; !follows && lines != nil {
+			lines = append(lines, gap)
+			indexes = append(indexes, i)
+		}
+		lines = append(lines, chosen[i])
+		indexes = append(indexes, i)
+	}
+	return lines, indexes
 }
 
 func size(lines []string) (bytes int) {
@@ -74,16 +107,30 @@ func size(lines []string) (bytes int) {
 	return bytes
 }
 
-var colors = regexp.MustCompile(`\x1b\[[0-9;]*[mK]`)
+// cleanEach cleans the lines with those indexes, each run of neighbors together.
+func (v Values) cleanEach(lines []string, indexes []int) map[int]string {
+	cleaned := map[int]string{}
+	for _, from := range slices.Sorted(slices.Values(indexes)) {
+		if _, done := cleaned[from]; done {
+			continue
+		}
+		to := from + 1
+		for slices.Contains(indexes, to) {
+			to++
+		}
+		for i, line := range v.clean(lines, from, to) {
+			cleaned[from+i] = line
+		}
+	}
+	return cleaned
+}
 
 // clean returns lines[from:to], masked and escaped.
 func (v Values) clean(lines []string, from, to int) []string {
 	first := max(from-marginLines, 0)
 	plain := slices.Clone(lines[first:min(to+marginLines, len(lines))])
 	for i, line := range plain {
-		line = strings.TrimRight(line, "\r")
-		line = line[strings.LastIndexByte(line, '\r')+1:] // a progress bar's last state
-		plain[i] = clip(colors.ReplaceAllString(line, ""), maxMaskedBytes+marginBytes)
+		plain[i] = clip(headline.Shown(line), maxMaskedBytes+marginBytes)
 	}
 	kept := v.mask(plain)[from-first : to-first]
 	for i, line := range kept {
@@ -92,32 +139,25 @@ func (v Values) clean(lines []string, from, to int) []string {
 	return kept
 }
 
-var (
-	// How Python, Go, Java, Rust, .NET, C++ and the sanitizers begin a trace.
-	traceHeading = regexp.MustCompile(`^(?:Traceback \(most recent call last\)|Fatal Python error|panic: |fatal error: |` +
-		`Exception in thread |thread '.*panicked|Unhandled exception|terminate called|==\d+==ERROR|# A fatal error)`)
-	// Java's and Node's loggers begin with any line, and Ruby with the error.
-	frame = regexp.MustCompile(`^\s+(?:at |from |\.\.\. \d+ (?:more|common))|^\s*(?:Caused by|Suppressed): `)
-)
-
-// TraceStart returns the index of the line that begins the last stack trace, or -1.
-func TraceStart(lines []string) int {
-	for i := len(lines) - 1; i >= 0; i-- {
-		framesFollow := i+1 < len(lines) && frame.MatchString(lines[i+1]) && !frame.MatchString(lines[i])
-		indented := strings.TrimLeft(lines[i], " \t") != lines[i]
-		if traceHeading.MatchString(lines[i]) || framesFollow && !indented {
-			return i
-		}
-	}
-	return -1
+// Headline returns an error's headline and its fingerprint, both made from masked text.
+func (v Values) Headline(lines []string, found *headline.Finding) (words, fingerprint string) {
+	essential, _ := linesOf(found)
+	cleaned := v.cleanEach(lines, essential)
+	line, frame := cleaned[found.Error], cleaned[found.Frame]
+	return headline.Of(line, frame), headline.Fingerprint(line, frame)
 }
 
-// Message is Tail for a termination message.
+// Message is Excerpt for a termination message.
 func (v Values) Message(message string) []string {
 	message = strings.Trim(message, "\r\n")
 	if message == "" {
 		return nil
 	}
 	lines := strings.Split(message, "\n")
-	return v.Tail(lines, TraceStart(lines), MessageBytes)
+	untimed := make([]headline.Line, len(lines))
+	for i, line := range lines {
+		untimed[i].Text = line
+	}
+	kept, _ := v.Excerpt(lines, headline.Find(untimed), MessageBytes)
+	return kept
 }

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"epitaph.dev/epitaph/internal/headline"
 	"epitaph.dev/epitaph/internal/text"
 )
 
@@ -16,24 +17,37 @@ func numbered(format string, count int) (lines []string) {
 	return lines
 }
 
-func TestTailKeepsTheHeadOfATraceAndTheEnd(t *testing.T) {
+func excerptOf(lines []string) []string {
+	untimed := make([]headline.Line, len(lines))
+	for i, line := range lines {
+		untimed[i].Text = line
+	}
+	kept, _ := Values{}.Excerpt(lines, headline.Find(untimed), MaxLogBytes)
+	return kept
+}
+
+func TestAnExcerptKeepsTheErrorAndTheEnd(t *testing.T) {
 	wide := strings.Repeat("x ", 150)
-	for name, trace := range map[string][]string{
-		"Go":             slices.Concat([]string{"panic: boom", "goroutine 1 [running]:"}, numbered("main.f%d()", 200)),
-		"Python":         slices.Concat([]string{"Traceback (most recent call last):"}, numbered(`  File "a.py", line %d`, 60), []string{"KeyError: 1"}),
-		"Java's logger":  slices.Concat([]string{"java.io.IOException: no"}, numbered("\tat a.B.c(B.java:%d)", 30), []string{"Caused by: x", "\tat y"}),
-		"short but wide": slices.Concat([]string{"panic: boom"}, numbered(wide+"%d", 12)),
-		"long and wide":  slices.Concat([]string{"panic: boom"}, numbered(wide+"%d", 40)),
+	python := slices.Concat([]string{"Traceback (most recent call last):"}, numbered(`  File "a.py", line %d`, 60))
+	const chained = "The above exception was the direct cause of the following exception:"
+	for want, trace := range map[string][]string{
+		"panic: boom":           slices.Concat([]string{"panic: boom", "goroutine 1 [running]:"}, numbered("main.f%d()", 200)),
+		"KeyError: 1":           slices.Concat(python, []string{"KeyError: 1", chained}, python, []string{"RuntimeError: no"}),
+		"Caused by: x":          slices.Concat([]string{"java.io.IOException: no", "\tat y", "Caused by: x"}, numbered("\tat a.B.c(B.java:%d)", 30)),
+		"unknown flag: --x":     slices.Concat([]string{"unknown flag: --x", "Usage:"}, numbered("  --option-%d", 70)),
+		"panic: short but wide": slices.Concat([]string{"panic: short but wide"}, numbered(wide+"%d", 12)),
 	} {
-		lines := slices.Concat(numbered("request %d", 50), trace)
-		got := Tail(lines, TraceStart(lines), MaxLogBytes)
+		got := excerptOf(slices.Concat(numbered("request %d", 50), trace))
 		last := strings.ReplaceAll(trace[len(trace)-1], "\t", "    ")
-		if got[0] != trace[0] || got[len(got)-1] != last || !slices.Contains(got, gap) || len(got) > MaxLines || size(got) > MaxLogBytes {
-			t.Errorf("%s: got %q", name, got)
+		if got[0] != trace[0] || !slices.Contains(got, want) || got[len(got)-1] != last || !slices.Contains(got, gap) {
+			t.Errorf("%s: got %q", want, got)
+		}
+		if len(got) > MaxLines || size(got) > MaxLogBytes || !slices.Equal(Tail(got, MaxLogBytes), got) {
+			t.Errorf("%s: %q is beyond its bounds", want, got)
 		}
 	}
 	plain := numbered("request %d", 50)
-	if got := Tail(plain, TraceStart(plain), MaxLogBytes); !slices.Equal(got, plain[30:]) {
+	if got := excerptOf(plain); !slices.Equal(got, plain[30:]) {
 		t.Errorf("got %q", got)
 	}
 }

@@ -97,7 +97,7 @@ func TestEveryLineOfAKeyIsMasked(t *testing.T) {
 			for _, line := range key[first:] {
 				lines = append(lines, prefix+line)
 			}
-			got := strings.Join(Tail(lines, -1, MaxLogBytes), "\n")
+			got := strings.Join(Tail(lines, MaxLogBytes), "\n")
 			if strings.Contains(got, "Ab3") || strings.Contains(got, "c2hv") || !strings.HasSuffix(got, prefix+"done") {
 				t.Errorf("got %s", got)
 			}

@@ -119,7 +119,7 @@ func TestAValueIsMaskedBeforeAnyCut(t *testing.T) {
 		"in color":                  {"\x1b[1mopen\x1b[0msesame"},
 		"before the first line":     append([]string{"ab", "open", "sesame"}, numbered("%d", MaxLines-1)...),
 	} {
-		got := strings.Join(v.Tail(lines, -1, MaxLogBytes), "\n")
+		got := strings.Join(v.Tail(lines, MaxLogBytes), "\n")
 		if strings.ContainsFunc(got, func(r rune) bool { return 'a' <= r && r <= 'z' }) || !strings.Contains(got, masked) {
 			t.Errorf("%s: got %q", name, got)
 		}
@@ -170,7 +170,7 @@ func BenchmarkTail(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
-				valuesOf(b, c.values...).Tail(c.lines, 10, MaxLogBytes)
+				valuesOf(b, c.values...).Tail(c.lines, MaxLogBytes)
 			}
 		})
 	}

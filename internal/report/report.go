@@ -71,6 +71,9 @@ type Workload struct {
 	ReasonCode api.ReasonCode `json:"reasonCode"`
 	Reason     string         `json:"reason,omitempty"`
 	Advice     string         `json:"advice"`
+	// Latest is the record that those are from, or nil. Headline is for the caller to read from its last words.
+	Latest   *api.PodEpitaph `json:"-"`
+	Headline string          `json:"headline,omitempty"`
 }
 
 // Day is in UTC.
@@ -199,6 +202,7 @@ func describe(group []deaths) Workload {
 		r := &d.of.Record
 		if r.ReasonCode == commonest.ReasonCode && r.Fault == commonest.Fault && r.Time.After(latest) {
 			latest = r.Time.Time
+			w.Latest = d.of
 			w.Reason = r.Reason
 			w.Advice = cmp.Or(r.Advice, r.GeneralAdvice())
 		}

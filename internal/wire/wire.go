@@ -38,6 +38,8 @@ const (
 	HeartbeatInterval = 5 * time.Second
 	// MaxMessageBytes bounds a gRPC message.
 	MaxMessageBytes = 256 << 10
+	// MaxListeners bounds the ports that an exit names.
+	MaxListeners = 8
 	// MaxOverruns bounds the overruns in one Status.
 	MaxOverruns = 64
 	// MaxThreats bounds the threats in it.

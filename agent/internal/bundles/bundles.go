@@ -38,7 +38,8 @@ var containerID = regexp.MustCompile(`^[0-9a-f]{64}$`)
 type Config struct {
 	Process struct {
 		// Env has the form NAME=value.
-		Env []string `json:"env"`
+		Env  []string `json:"env"`
+		Args []string `json:"args"`
 	} `json:"process"`
 	Mounts []struct {
 		// Source is on the node.

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"epitaph.dev/epitaph/agent/internal/host"
 )
@@ -55,10 +56,21 @@ func (t Tree) under(controller, dir string) string {
 	return filepath.Join(filepath.Dir(t.Root), controller, strings.TrimPrefix(dir, t.Root))
 }
 
-// Periods counts a cgroup's scheduling periods under a CPU limit, and those in which it was throttled.
-func (t Tree) Periods(dir string) (all, throttled int64, err error) {
-	stat, err := Counters(t.under("cpu", dir), "cpu.stat", "nr_periods", "nr_throttled")
-	return stat["nr_periods"], stat["nr_throttled"], err
+// CPU is a cgroup's use so far. Periods counts those under a CPU limit, and Throttled those in which it reached that.
+type CPU struct {
+	Used               time.Duration
+	Periods, Throttled int64
+}
+
+// CPU reads that. What a missing controller would count is zero.
+func (t Tree) CPU(dir string) CPU {
+	stat, _ := Counters(t.under("cpu", dir), "cpu.stat", "usage_usec", "nr_periods", "nr_throttled")
+	cpu := CPU{time.Duration(stat["usage_usec"]) * time.Microsecond, stat["nr_periods"], stat["nr_throttled"]}
+	if t.V1 {
+		nanoseconds, _ := readNumber(t.under("cpuacct", dir), "cpuacct.usage")
+		cpu.Used = time.Duration(nanoseconds)
+	}
+	return cpu
 }
 
 // Charged is all of a cgroup's memory. It is much cheaper to read than Memory.

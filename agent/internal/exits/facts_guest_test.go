@@ -113,6 +113,10 @@ func TestFacts(t *testing.T) {
 		"an architecture":      {programs + "/riscv; ", "Architecture 0 riscv riscv64"},
 		"Windows line ends":    {programs + "/windows; ", `Interpreter 0 windows /bin/sh\x0d`},
 		"a missing loader":     {programs + "/dynamic; ", "Interpreter 0 dynamic /*/ld-other*"},
+		"a user's processes":   {asProgram("forks"), "UserProcesses 4"},
+		"locked memory":        {asProgram("locks"), "LockedMemory 65536"},
+		"inotify's instances":  {asProgram("instances"), "InotifyInstances 128"},
+		"inotify's watches":    {"f=/proc/sys/fs/inotify/max_user_watches; n=$(cat $f); echo 2 > $f; " + asProgram("watches") + "echo $n > $f; ", "InotifyWatches *"},
 		"a script without #!":  {programs + "/plain; ", ""},
 		"a missing program":    {"/missing; /bin/true; ", ""},
 		"writes that succeed":  {"echo > " + memory + "/g; echo > " + ext4 + "/g; ls " + readOnly + "; ", ""},
@@ -128,6 +132,14 @@ func TestFacts(t *testing.T) {
 			}
 		})
 	}
+	t.Run("no inodes", func(t *testing.T) {
+		few := volume(t, "empty-dir", "-t tmpfs -o nr_inodes=5 none")
+		c := newContainer(t)
+		c.run(t, "cd "+few+"; touch 1 2 3 4 5 6")
+		if got := summarize(n.exitOf(t, c).GetFacts().GetLimit()); got != "Inodes 5 emptyDir work" {
+			t.Errorf("got %q", got)
+		}
+	})
 	t.Run("the PID limit", func(t *testing.T) {
 		c := newContainer(t)
 		guest.Sh(t, "echo 4 > %s/pids.max", c.cgroup)

@@ -44,6 +44,10 @@ func TestMain(m *testing.M) {
 	if os.Getenv("MAKE_A_FORBIDDEN_CALL") != "" {
 		makeForbiddenCall()
 	}
+	if run := testPrograms[os.Getenv("AS_PROGRAM")]; run != nil {
+		run()
+		os.Exit(1)
+	}
 	guest.Main(m)
 }
 

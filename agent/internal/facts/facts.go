@@ -2,6 +2,7 @@
 package facts
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"math"
@@ -19,6 +20,7 @@ import (
 	"epitaph.dev/epitaph/agent/internal/mounts"
 	"epitaph.dev/epitaph/agent/internal/nodefaults"
 	"epitaph.dev/epitaph/agent/internal/usage"
+	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/bpf"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
@@ -59,15 +61,28 @@ func (g *Gatherer) Add(ctx context.Context, raw bpf.Exit, event *epitaphv1.Event
 			exit.Container = c.Name
 		}
 	}
-	if g.Logs != nil && raw.Process.Name != "pause" {
-		started := event.GetTime().AsTime().Add(-exit.GetLifetime().AsDuration())
-		g.Logs.Exited(ctx, logtail.Exit{PodUID: e.pod.UID, ContainerID: exit.GetContainerId(), Started: started})
-	}
 	container := limits.Container{Mounts: e.mounts, ProcessLimit: e.processLimit, MountPaths: e.pod.MountPaths}
 	facts := &epitaphv1.Facts{
-		Memory: g.memory(e),
-		Limit:  g.Limits.Explain(raw, container),
-		Crash:  g.Limits.CrashSite(raw, container),
+		Memory:     g.memory(e),
+		Limit:      g.Limits.Explain(raw, container),
+		Crash:      g.Limits.CrashSite(raw, container),
+		Connection: g.Limits.Connection(raw),
+		Listening:  g.Limits.Listening(raw),
+	}
+	ended := event.GetTime().AsTime()
+	if g.Logs != nil && raw.Process.Name != "pause" {
+		started := ended.Add(-exit.GetLifetime().AsDuration())
+		reading := g.Logs.Exited(ctx, logtail.Exit{PodUID: e.pod.UID, ContainerID: exit.GetContainerId(), Started: started, Ended: ended})
+		exit.WordsFollow = reading && !e.pod.NoLastWords
+		config, _ := g.Logs.Bundles.Config(exit.GetContainerId()) // without it, no setting is known
+		facts.Heap = heapSetting(config.Process.Args, config.Process.Env)
+	}
+	if stop := exit.GetStopSignal(); stop != nil {
+		facts.Activity = g.Usage.Activity(exit.GetContainerId(), ended.Add(-stop.GetBeforeExit().AsDuration()))
+	}
+	// ext4 reports that as a lack of space.
+	if kind := facts.GetLimit().GetKind(); failed && (kind == "" || kind == api.LimitNoSpace || kind == api.LimitReadOnly) {
+		facts.Limit = cmp.Or(e.noInodes(), facts.GetLimit())
 	}
 	if percent := g.Usage.ThrottledPercent(exit.GetContainerId()); percent > 0 {
 		facts.Throttling = &epitaphv1.Throttling{Percent: percent}

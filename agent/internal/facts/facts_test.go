@@ -5,7 +5,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
+
+	"google.golang.org/protobuf/proto"
 
 	"golang.org/x/sys/unix"
 
@@ -96,5 +99,23 @@ func TestTheNodesOwnDisksAreNoPodsVolumes(t *testing.T) {
 	got := g.failure(g.locate(raw, eventOf(&epitaphv1.ContainerExit{}))).Volumes()
 	if !slices.Equal(got, []uint64{unix.Mkdev(8, 3), unix.Mkdev(8, 2)}) {
 		t.Errorf("got %x", got)
+	}
+}
+
+func TestAHeapsSetting(t *testing.T) {
+	for command, want := range map[string]*epitaphv1.Heap{
+		"java -jar a.jar":                        {Runtime: "JVM", MaxPercent: 75},
+		"sh -c java -Xmx1g -Xmx512M -jar a.jar":  {Runtime: "JVM", MaxBytes: 512 << 20},
+		"java -XX:MaxHeapSize=4096 -Xmx${HEAP}m": {Runtime: "JVM", MaxBytes: 4096},
+	} {
+		if got := heapSetting(strings.Fields(command), []string{"JAVA_TOOL_OPTIONS=-XX:MaxRAMPercentage=75.0"}); !proto.Equal(got, want) {
+			t.Errorf("%s: got %v", command, got)
+		}
+	}
+	if got := heapSetting(nil, []string{"NODE_OPTIONS=--max_old_space_size=64"}); got.GetRuntime() != "Node" || got.GetMaxBytes() != 64<<20 {
+		t.Errorf("got %v", got)
+	}
+	if got := heapSetting([]string{"java", "-Xms1g"}, nil); got != nil {
+		t.Errorf("got %v", got)
 	}
 }

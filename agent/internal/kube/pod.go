@@ -50,8 +50,8 @@ type Container struct {
 	Running   bool      `json:"running,omitempty"`
 	DiskLimit int64     `json:"diskLimit,omitempty"`
 	Started   time.Time `json:"-"`
-	// Probed says that a probe's failure would stop it.
-	Probed  bool    `json:"-"`
+	// Timed says that a probe or a deadline may stop it for being slow.
+	Timed   bool    `json:"-"`
 	Secrets Secrets `json:"-"`
 }
 
@@ -116,12 +116,13 @@ func podOf(full *corev1.Pod) Pod {
 }
 
 func containersOf(full *corev1.Pod, secretVolumes []SecretVolume) []Container {
+	mayHaveDeadline := full.Spec.RestartPolicy != corev1.RestartPolicyAlways || full.Spec.ActiveDeadlineSeconds != nil // a Job's is not in its pods
 	var containers []Container
 	for _, spec := range slices.Concat(full.Spec.InitContainers, full.Spec.Containers) {
 		containers = append(containers, Container{
 			Name:      spec.Name,
 			DiskLimit: spec.Resources.Limits.StorageEphemeral().Value(),
-			Probed:    spec.LivenessProbe != nil || spec.StartupProbe != nil,
+			Timed:     mayHaveDeadline || spec.LivenessProbe != nil || spec.StartupProbe != nil,
 			Secrets:   secretsOf(spec, secretVolumes),
 		})
 	}

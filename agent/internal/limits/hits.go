@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"debug/elf"
 	"fmt"
+	"os"
 	"path"
 	"runtime"
+	"strconv"
 	"strings"
 	"time"
 
@@ -37,6 +39,11 @@ var kinds = map[bpf.HitKind]string{
 	bpf.HitArchitecture: api.LimitArchitecture,
 	bpf.HitInterpreter:  api.LimitInterpreter,
 	bpf.HitFormat:       api.LimitFormat,
+
+	bpf.HitUserProcesses:    api.LimitUserProcesses,
+	bpf.HitLockedMemory:     api.LimitLockedMemory,
+	bpf.HitInotifyInstances: api.LimitInotifyInstances,
+	bpf.HitInotifyWatches:   api.LimitInotifyWatches,
 }
 
 // Container is what gives a hit its names and figures. The functions are called only where they are needed.
@@ -62,10 +69,10 @@ func (w *Watcher) Explain(exit bpf.Exit, c Container) *epitaphv1.LimitHit {
 	return describe(hit, exit, c)
 }
 
-// choose takes a read-only filesystem only where there is nothing else. Many programs try a write that they can do without.
+// choose takes a read-only filesystem or locked memory only where there is nothing else. Many programs try those, and do without.
 func choose(hits []bpf.Hit, exit bpf.Exit) (chosen bpf.Hit, ok bool) {
 	weight := func(hit bpf.Hit) int {
-		if hit.Kind == bpf.HitReadOnly {
+		if hit.Kind == bpf.HitReadOnly || hit.Kind == bpf.HitLockedMemory {
 			return 0
 		}
 		return 1
@@ -112,6 +119,10 @@ func describe(hit bpf.Hit, exit bpf.Exit, c Container) *epitaphv1.LimitHit {
 		described.Subject = text.Clean(mountPath(hit.Name, c.MountPaths), maxNameBytes)
 	case bpf.HitProcesses:
 		described.Limit = c.ProcessLimit()
+	case bpf.HitInotifyInstances:
+		described.Limit = inotifyLimit("max_user_instances")
+	case bpf.HitInotifyWatches:
+		described.Limit = inotifyLimit("max_user_watches")
 	case bpf.HitSeccomp:
 		described.Subject = systemCall(arch.AuditArch(hit.Subject), int(hit.Amount))
 	case bpf.HitArchitecture:
@@ -124,6 +135,13 @@ func describe(hit bpf.Hit, exit bpf.Exit, c Container) *epitaphv1.LimitHit {
 		described.Limit = int64(hit.Amount)
 	}
 	return described
+}
+
+// inotifyLimit is zero where it cannot be read.
+func inotifyLimit(name string) int64 {
+	content, _ := os.ReadFile("/proc/sys/fs/inotify/" + name)
+	limit, _ := strconv.ParseInt(strings.TrimSpace(string(content)), 10, 64)
+	return limit
 }
 
 // mountPath completes the last name of a mount point, where just one of the container's volumes has it.

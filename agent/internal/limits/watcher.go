@@ -1,4 +1,4 @@
-// Package limits tells which limit a container ran into before it failed, and where it crashed.
+// Package limits tells which limit a container ran into before it failed, where it crashed, and which connection failed.
 package limits
 
 import (

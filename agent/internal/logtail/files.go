@@ -10,26 +10,31 @@ import (
 	"strings"
 
 	"epitaph.dev/epitaph/agent/internal/host"
+	"epitaph.dev/epitaph/internal/headline"
 )
 
 const (
 	// linkFolder has the kubelet's link to each container's log, with the container's ID in its name. A pod's status
 	// would name the container too late.
 	linkFolder = "/var/log/containers"
-	// window is how much of a log's end is read.
-	window = 256 << 10
+	// window is how much of a log is read at a time. Each overlaps the one before, so that no trace is cut in both.
+	window, overlap = 256 << 10, 32 << 10
 )
 
 var errNoLog = errors.New("the kubelet has no link to this container's log")
 
 // logFile is a container's log, and the folder that it is in.
 type logFile struct {
-	folder, file    *os.File
+	folder *os.File
+	// files has the present one, and then the last rotated one if that has been opened.
+	files           []*os.File
 	container, name string
 }
 
-func (l logFile) close() {
-	_ = l.file.Close()
+func (l *logFile) close() {
+	for _, file := range l.files {
+		_ = file.Close()
+	}
 	_ = l.folder.Close()
 }
 
@@ -53,7 +58,7 @@ func (r *Reader) open(podUID, containerID string) (logFile, error) {
 	if err != nil {
 		return logFile{}, errors.Join(err, folder.Close())
 	}
-	return logFile{folder, file, names[1], names[2]}, nil
+	return logFile{folder, []*os.File{file}, names[1], names[2]}, nil
 }
 
 func (r *Reader) linkTarget(containerID string) (string, error) {
@@ -85,36 +90,41 @@ func end(file *os.File, bytes int64) (content string, cut bool, err error) {
 	return string(read), from > 0, err
 }
 
-// read begins in the last rotated file where the present one is short. The kubelet compresses only older ones.
-func (l logFile) read() ([]entry, error) {
-	log, cut, err := end(l.file, window)
-	if err != nil {
-		return nil, err
-	}
-	if rotated := l.lastRotated(); rotated != nil {
-		defer rotated.Close()
-		if !cut {
-			var before string
-			before, cut, err = end(rotated, window-int64(len(log)))
-			log = before + log
+// read returns the lines in a window that ends some bytes before the log does, and reports whether there is more before it. It
+// goes on into the last rotated file. The kubelet compresses only older ones.
+func (l *logFile) read(skipped int64) (lines []headline.Line, more bool, err error) {
+	var log string
+	left := int64(window)
+	for _, file := range l.files {
+		size := sizeOf(file)
+		to := max(size-skipped, 0)
+		from := max(to-left, 0)
+		part, err := io.ReadAll(io.NewSectionReader(file, from, to-from))
+		if err != nil {
+			return nil, false, err
 		}
+		log = string(part) + log
+		left -= to - from
+		skipped = max(skipped-size, 0)
+		more = more || from > 0
 	}
-	entries := parse(log)
-	if cut && len(entries) > 0 { // it may lack its beginning, and with that what marks a secret
-		entries = entries[1:]
+	if more { // its first line may lack its beginning, and with that what marks a secret
+		lines = parse(log)
+		return lines[min(len(lines), 1):], true, nil
 	}
-	return entries, err
+	return parse(log), false, nil
 }
 
-// lastRotated returns nil where there is none. Such a name ends in the time of the rotation.
-func (l logFile) lastRotated() *os.File {
+// addRotated opens the last rotated file, if there is one. Such a name ends in the time of the rotation.
+func (l *logFile) addRotated() {
 	names, _ := l.folder.Readdirnames(1000) // a folder that has gone has none
 	names = slices.DeleteFunc(names, func(name string) bool {
 		return !strings.HasPrefix(name, l.name+".") || strings.HasSuffix(name, ".gz") || strings.HasSuffix(name, ".tmp")
 	})
 	if len(names) == 0 {
-		return nil
+		return
 	}
-	file, _ := host.OpenRegular(l.folder, slices.Max(names)) // the present file is enough
-	return file
+	if file, err := host.OpenRegular(l.folder, slices.Max(names)); err == nil { // the present file is enough
+		l.files = append(l.files, file)
+	}
 }

@@ -8,7 +8,6 @@ import (
 	"errors"
 	"log/slog"
 	"os"
-	"strings"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -55,16 +54,17 @@ func New(r Reader) *Reader {
 // Exit is a container's end.
 type Exit struct {
 	PodUID, ContainerID string
-	Started             time.Time
+	Started, Ended      time.Time
 }
 
-// Exited sends a container's last words in a moment, if it has any. It does not wait.
-func (r *Reader) Exited(ctx context.Context, exit Exit) {
+// Exited sends a container's last words in a moment, also where it has none, unless its pod has opted out. It does not wait. It
+// reports false where too many are being read.
+func (r *Reader) Exited(ctx context.Context, exit Exit) bool {
 	select {
 	case r.waiting <- struct{}{}:
 	default:
 		r.Missed.Inc()
-		return
+		return false
 	}
 	go func() {
 		defer func() { <-r.waiting }()
@@ -72,9 +72,10 @@ func (r *Reader) Exited(ctx context.Context, exit Exit) {
 			r.Send(tail)
 		}
 	}()
+	return true
 }
 
-// tail returns nil where there is nothing to send.
+// tail returns nil after an opt-out.
 func (r *Reader) tail(ctx context.Context, exit Exit) *epitaphv1.LogTail {
 	if r.hasOptedOut(ctx, exit.PodUID) {
 		return nil
@@ -85,9 +86,9 @@ func (r *Reader) tail(ctx context.Context, exit Exit) *epitaphv1.LogTail {
 	}
 	r.parsing <- struct{}{}
 	defer func() { <-r.parsing }()
-	var entries []entry
+	var written output
 	if err == nil {
-		entries, err = log.read()
+		written, err = log.search()
 	}
 	if err != nil && !errors.Is(err, errNoLog) {
 		r.miss(exit, err)
@@ -95,11 +96,11 @@ func (r *Reader) tail(ctx context.Context, exit Exit) *epitaphv1.LogTail {
 	config, _ := r.Bundles.Config(exit.ContainerID) // only a container with Secrets in its environment cannot do without
 	file := findMessage(config, exit.PodUID)
 	message := r.readMessage(exit.PodUID, file)
-	if len(entries) == 0 && message == "" {
-		return nil
-	}
-
 	tail := &epitaphv1.LogTail{PodUid: exit.PodUID, ContainerId: exit.ContainerID}
+	if len(written.lines) == 0 && message == "" {
+		addWords(tail, written, "", lastwords.Values{}, exit.Ended)
+		return tail
+	}
 	container := cmp.Or(log.container, file.container)
 	values, err := r.Secrets.Values(secrets.Run{PodUID: exit.PodUID, Container: container, Started: exit.Started, Environment: config.Process.Env})
 	if err != nil {
@@ -107,11 +108,7 @@ func (r *Reader) tail(ctx context.Context, exit Exit) *epitaphv1.LogTail {
 		tail.Lines = []string{lastwords.Withheld}
 		return tail
 	}
-	tail.Message = values.Message(message)
-	tail.Lines = lastLines(entries, values, lastwords.MaxLogBytes-len(strings.Join(tail.GetMessage(), "\n")))
-	if len(tail.GetLines())+len(tail.GetMessage()) == 0 {
-		return nil
-	}
+	addWords(tail, written, message, values, exit.Ended)
 	return tail
 }
 
@@ -140,8 +137,8 @@ func (r *Reader) awaitLog(ctx context.Context, exit Exit) (logFile, error) {
 		return logFile{}, err
 	}
 	for range maxSettling {
-		before := sizeOf(log.file)
-		if !pause(ctx) || sizeOf(log.file) == before {
+		before := sizeOf(log.files[0])
+		if !pause(ctx) || sizeOf(log.files[0]) == before {
 			break
 		}
 	}

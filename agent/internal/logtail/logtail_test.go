@@ -17,6 +17,8 @@ import (
 	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/agent/internal/kube"
 	"epitaph.dev/epitaph/agent/internal/secrets"
+	api "epitaph.dev/epitaph/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/headline"
 	"epitaph.dev/epitaph/internal/lastwords"
 	"epitaph.dev/epitaph/internal/sources"
 	"epitaph.dev/epitaph/internal/spool"
@@ -77,7 +79,7 @@ func (n node) exit(t *testing.T, list pods, meanwhile func()) (tail *epitaphv1.L
 			Send:    func(tail *epitaphv1.LogTail) { sent <- tail },
 			Missed:  prometheus.NewCounter(prometheus.CounterOpts{Name: "n"}),
 		})
-		r.Exited(t.Context(), Exit{PodUID: "uid", ContainerID: id})
+		r.Exited(t.Context(), Exit{PodUID: "uid", ContainerID: id, Ended: time.Date(2026, 3, 3, 10, 0, 2, 123456789, time.UTC)})
 		synctest.Wait()
 		meanwhile()
 		select {
@@ -160,6 +162,7 @@ func TestTheLogAndTheMessageAreMaskedByValue(t *testing.T) {
 	n.write(t, folder+"0.log", stamp+"stdout P readable open\n"+stamp+"stdout F sesame\n")
 	n.link(t, folder+"0.log")
 	want.Lines = []string{"readable ***"}
+	want.MillisecondsBefore = []int64{2000}
 	if got := n.exit(t, podWith(password), func() {}); !proto.Equal(got, want) {
 		t.Errorf("got %v", got)
 	}
@@ -187,7 +190,7 @@ func TestAMessageBehindASymlinkIsNotRead(t *testing.T) {
 	n.bundle(t)
 	n.write(t, filepath.Dir(messagePath)+"/other", "private")
 	check(t, os.Symlink("other", string(n)+messagePath))
-	if got := n.exit(t, podWith(password), func() {}); got != nil {
+	if got := n.exit(t, podWith(password), func() {}); got.GetMessage() != nil || got.GetError() != nil {
 		t.Errorf("got %v", got)
 	}
 }
@@ -200,7 +203,7 @@ func TestTheLongestWordsFitTheSpool(t *testing.T) {
 	for width := 20; width < 400; width += 9 {
 		line := strings.Repeat(".", width) + "\n"
 		n.write(t, messagePath, strings.Repeat(line, 30))
-		n.write(t, folder+"0.log", strings.Repeat(stamp+"stdout F "+line, 30))
+		n.write(t, folder+"0.log", stamp+"stdout F panic: "+line+stamp+"stdout F \ta.go:1"+line+strings.Repeat(stamp+"stdout F "+line, 30))
 		tail := n.exit(t, podWith(password), func() {})
 		tail.PodUid = "6ec0bd7f-11c0-43da-975e-2a8ad9ebae0b"
 		events.AppendLogTail(tail)
@@ -210,19 +213,44 @@ func TestTheLongestWordsFitTheSpool(t *testing.T) {
 	}
 }
 
-func TestAnOldTraceIsNotTheEnd(t *testing.T) {
-	log := "2026-03-03T09:00:00Z stderr F panic: recovered\n" + strings.Repeat(stamp+"stdout F fine\n", 30)
-	if got := lastLines(parse(log), lastwords.Values{}, lastwords.MaxLogBytes); got[0] != "fine" {
-		t.Errorf("got %q", got)
+func TestTheErrorInALog(t *testing.T) {
+	goroutine := stamp + "stderr F goroutine 7 [select]:\n" + stamp + "stderr F main.idle()\n" + stamp + "stderr F \t/app/idle.go:3 +0x1\n"
+	dump := func(bytes int) string { return strings.Repeat(goroutine, bytes/len(goroutine)) }
+	const fatal = stamp + "stderr F fatal error: opensesame\n"
+	const found = "fatal error: *** [/app/idle.go:3 +0x1]"
+	for name, c := range map[string]struct{ rotated, log, class, headline string }{
+		"above many goroutines": {"", fatal + dump(1<<20), api.ClassUnhandledException, found},
+		"in the rotated file":   {dump(1000) + fatal + dump(300<<10), dump(300 << 10), api.ClassUnhandledException, found},
+		"beyond the bound":      {"", fatal + dump(maxWindows*window), "", ""},
+		"long before":           {"", "2026-03-03T09:00:00Z stderr F panic: recovered\n" + dump(1000), "", ""},
+		"no output":             {"", "", api.ClassNoOutput, ""},
+	} {
+		n := node(t.TempDir())
+		n.bundle(t)
+		n.write(t, folder+"0.log.20260303-100000", c.rotated)
+		n.write(t, folder+"0.log", c.log)
+		n.link(t, folder+"0.log")
+		got := n.exit(t, podWith(password), func() {})
+		if got.GetError().GetClass() != c.class || got.GetHeadline() != c.headline || (c.headline != "") != slices.Contains(got.GetLines(), "fatal error: ***") {
+			t.Errorf("%s: got %v", name, got)
+		}
+	}
+}
+
+func TestALogThatCannotBeReadIsNotCalledEmpty(t *testing.T) {
+	if got := node(t.TempDir()).exit(t, podWith(kube.Secrets{}), func() {}); got == nil || got.GetError() != nil {
+		t.Errorf("got %v", got)
 	}
 }
 
 func FuzzParse(f *testing.F) {
 	f.Add(stamp + "stdout P a\n" + stamp + "stderr F:x panic: \xff\n" + stamp + "stdout")
 	f.Fuzz(func(t *testing.T, log string) {
-		lines := lastLines(parse(log), lastwords.Values{}, lastwords.MaxLogBytes)
-		if len(lines) > lastwords.MaxLines || len(strings.Join(lines, "\n")) > lastwords.MaxLogBytes {
-			t.Errorf("got %q", lines)
+		lines := parse(log)
+		tail := &epitaphv1.LogTail{}
+		addWords(tail, output{lines: lines, found: headline.Find(lines)}, log, lastwords.Values{}, time.Time{})
+		if len(tail.GetLines()) > lastwords.MaxLines || proto.Size(tail) > lastwords.MaxLogBytes+100 {
+			t.Errorf("got %v", tail)
 		}
 	})
 }

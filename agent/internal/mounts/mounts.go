@@ -21,7 +21,9 @@ type Mount struct {
 	Kind, Name string
 	Device     uint64
 	InMemory   bool
-	point      string
+	// Local says that it is writable and of a kind that answers at once.
+	Local bool
+	point string
 }
 
 // Table is the node's mounts, as they concern one pod.
@@ -49,6 +51,7 @@ func Read(root host.Root, podUID string, containerIDs []string) Table {
 func classify(info *mountinfo.Info, podUID string, containerIDs []string) Mount {
 	point := info.Mountpoint
 	m := Mount{Kind: api.MountNode, Name: point, Device: host.Device(info), InMemory: info.FSType == "tmpfs", point: point}
+	m.Local = slices.Contains([]string{"tmpfs", "ext4", "xfs"}, info.FSType) && !strings.HasPrefix(info.Options, "ro")
 	_, volume, _ := strings.Cut(point, "/pods/"+podUID+"/volumes/")
 	plugin, name, isVolume := strings.Cut(volume, "/")
 	name, _, _ = strings.Cut(name, "/")

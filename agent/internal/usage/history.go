@@ -13,9 +13,11 @@ type sample struct {
 	at                 time.Time
 	bytes              int64
 	periods, throttled int64
+	// cpu is the time used so far, and zero where that is not sampled.
+	cpu, idleFor time.Duration
 }
 
-// history is one container's use, in about 4 KiB.
+// history is one container's use, in about 5 KiB.
 type history struct {
 	began time.Time
 	// life has the most bytes in each step since began. When it is full, its steps merge in pairs.

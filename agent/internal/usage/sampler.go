@@ -1,5 +1,5 @@
-// Package usage samples each running container's memory and throttling. It warns of a leak, and tells the story behind an
-// OOM kill.
+// Package usage samples each running container's memory and CPU. It warns of a leak, tells the story behind an OOM kill, and
+// says whether a container that was stopped had worked or waited.
 package usage
 
 import (
@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"epitaph.dev/epitaph/agent/internal/cgroups"
+	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/agent/internal/kube"
 	"epitaph.dev/epitaph/internal/timers"
 	"epitaph.dev/epitaph/internal/watchdog"
@@ -33,6 +34,7 @@ const (
 
 // Sampler holds a history for each running container, and for a minute after.
 type Sampler struct {
+	Root     host.Root
 	FindTree func() (cgroups.Tree, error)
 	Pods     func() []kube.Pod
 	// PodsChanged returns a channel that is closed at their next change.
@@ -52,6 +54,7 @@ type container struct {
 	charged        int64 // when the statistics were last read
 	due, warned    time.Time
 	limitsOutdated bool
+	wait           wait
 }
 
 // Run samples until the context ends.
@@ -114,6 +117,7 @@ func (s *Sampler) sampleDue(ctx context.Context) (next time.Time) {
 				continue
 			}
 			s.warn(c, now)
+			c.noteWait(s.Root, now)
 			c.due = timers.Next(c.interval(now))
 		}
 		if c.due.Before(next) {
@@ -154,8 +158,10 @@ func (c *container) sample(now time.Time) error {
 		c.readLimits()
 	}
 	taken := sample{at: now, bytes: c.memory.Total()}
-	if c.Probed {
-		taken.periods, taken.throttled, _ = c.tree.Periods(c.folder) // without the controller, nothing is throttled
+	if c.Timed {
+		cpu := c.tree.CPU(c.folder)
+		taken.cpu, taken.periods, taken.throttled = cpu.Used, cpu.Periods, cpu.Throttled
+		taken.idleFor = c.idleFor(taken)
 	}
 	c.add(taken)
 	return nil

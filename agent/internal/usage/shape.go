@@ -13,8 +13,10 @@ const (
 	// minSamples and minLife are the least that can show a shape. A container that is killed sooner never got going.
 	minSamples = 8
 	minLife    = 15 * time.Second
-	// A warning needs growth for warnAfter, that will reach the limit within warnWithin.
-	warnAfter, warnWithin = 90 * time.Second, 30 * time.Minute
+	// Growth for less than leakAfter cannot be told from a program that loads its data.
+	leakAfter = 90 * time.Second
+	// A warning needs a leak that will reach the limit within warnWithin.
+	warnWithin = 30 * time.Minute
 )
 
 // growth returns the bytes per second of use that has risen in each quarter of the samples' time, and at least half as
@@ -56,7 +58,7 @@ func (h *history) nearLimit(limit int64) bool {
 // forecast says how fast the use grows and when it will reach the limit, if that is worth a warning.
 func (h *history) forecast() (perSecond float64, left time.Duration, warn bool) {
 	perSecond = growth(h.recent)
-	if perSecond == 0 || !h.nearLimit(h.limit) || h.last().at.Sub(h.recent[0].at) < warnAfter {
+	if perSecond == 0 || !h.nearLimit(h.limit) || h.last().at.Sub(h.recent[0].at) < leakAfter {
 		return 0, 0, false
 	}
 	seconds := float64(max(h.limit-h.last().bytes, 0)) / perSecond
@@ -83,9 +85,14 @@ func (h *history) leak(limit int64) (perSecond float64) {
 
 // shape says how a container came to its limit. It has no name where the samples do not tell.
 func (h *history) shape(limit int64, lifetime time.Duration) (name string, usualBytes int64, perSecond float64) {
-	if lifetime < minLife {
+	name, usualBytes, perSecond = h.sampledShape(limit)
+	if lifetime < minLife || lifetime < leakAfter && usualBytes == 0 {
 		return api.ShapeTooSmall, 0, 0
 	}
+	return name, usualBytes, perSecond
+}
+
+func (h *history) sampledShape(limit int64) (name string, usualBytes int64, perSecond float64) {
 	if perSecond := h.leak(limit); perSecond > 0 && h.nearLimit(limit) {
 		return api.ShapeLeak, 0, perSecond
 	}

@@ -1,7 +1,12 @@
 package ingest
 
 import (
+	"regexp"
+	"slices"
+
 	"google.golang.org/protobuf/reflect/protoreflect"
+
+	api "epitaph.dev/epitaph/api/v1alpha1"
 
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
@@ -73,6 +78,17 @@ func validOOM(oom *epitaphv1.ProcessOOM) bool {
 	return identifier(oom.GetSource()) && optional(oom.GetContainerId())
 }
 
+var fingerprint = regexp.MustCompile(`^(?:[0-9a-f]{8})?$`)
+
+// validError holds where nothing but our own words and a hash would leave the last words.
+func validError(logged *epitaphv1.LoggedError) bool {
+	runtimes := []string{api.RuntimeJVM, api.RuntimeNode, api.RuntimeDotNet}
+	if logged.GetClass() != api.ClassHeap {
+		runtimes = []string{""}
+	}
+	return slices.Contains(api.Classes, logged.GetClass()) && slices.Contains(runtimes, logged.GetRuntime()) && fingerprint.MatchString(logged.GetFingerprint())
+}
+
 // trimFacts bounds their lists, and drops what is the aggregator's own to find. An exit is worth more than its details, so
 // it is never refused for them.
 func trimFacts(facts *epitaphv1.Facts) {
@@ -83,6 +99,8 @@ func trimFacts(facts *epitaphv1.Facts) {
 	facts.Obstacle = nil
 	facts.Bystander = nil
 	facts.UnhandledSignal = ""
+	facts.Error = nil
+	facts.Listening = facts.GetListening()[:min(len(facts.GetListening()), wire.MaxListeners)]
 	if use := facts.GetMemory(); use != nil {
 		use.EarlierImage = ""
 		use.Samples = use.GetSamples()[:min(len(use.GetSamples()), maxSamples)]

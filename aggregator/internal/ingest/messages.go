@@ -6,8 +6,10 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/lastgasp"
 	"epitaph.dev/epitaph/aggregator/internal/remedy"
 	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
+	"epitaph.dev/epitaph/internal/headline"
 	"epitaph.dev/epitaph/internal/lastwords"
 	"epitaph.dev/epitaph/internal/podstate"
+	"epitaph.dev/epitaph/internal/text"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -96,11 +98,18 @@ func (s *Service) handleLogTail(from *agents.Session, sequence uint64, tail *epi
 
 // cleanLogTail bounds, escapes and masks the words again. It reports false for a tail that is of no use.
 func cleanLogTail(tail *epitaphv1.LogTail) bool {
-	if !identifier(tail.GetPodUid()) || !identifier(tail.GetContainerId()) || len(tail.GetLines())+len(tail.GetMessage()) == 0 {
+	if !identifier(tail.GetPodUid()) || !identifier(tail.GetContainerId()) {
 		return false
 	}
-	tail.Lines = lastwords.Tail(tail.GetLines(), -1, lastwords.MaxLogBytes+lastwords.MaxLines)
-	tail.Message = lastwords.Tail(tail.GetMessage(), -1, lastwords.MessageBytes+lastwords.MaxLines)
+	tail.Lines = lastwords.Tail(tail.GetLines(), lastwords.MaxLogBytes+lastwords.MaxLines)
+	tail.Message = lastwords.Tail(tail.GetMessage(), lastwords.MessageBytes+lastwords.MaxLines)
+	if len(tail.GetMillisecondsBefore()) != len(tail.GetLines()) {
+		tail.MillisecondsBefore = nil
+	}
+	tail.Headline = text.Clean(lastwords.Tail([]string{tail.GetHeadline()}, headline.MaxBytes)[0], headline.MaxBytes)
+	if !validError(tail.GetError()) {
+		tail.Error = nil
+	}
 	return true
 }
 

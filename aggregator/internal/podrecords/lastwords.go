@@ -99,9 +99,17 @@ func fitWords(w api.LastWords) api.LastWords {
 		if encodedBytes(w) <= maxLastWordsBytes {
 			return w
 		}
+		if w.MillisecondsBefore != nil { // they would no longer match the lines
+			w.MillisecondsBefore = nil
+			continue
+		}
 		part := &w.Log
 		if encodedBytes(w.Message) > encodedBytes(w.Log) {
 			part = &w.Message
+		}
+		if *part == nil { // JSON takes six bytes for each "<"
+			w.Headline = ""
+			return w
 		}
 		lines := slices.DeleteFunc(slices.Clone(*part), func(line string) bool { return line == gap })
 		if len(lines) <= 1 {

@@ -138,6 +138,9 @@ func allDeaths() map[string]death {
 	for name, c := range factCases() {
 		all["fact: "+name] = death{pod: c.pod, exit: c.exit}
 	}
+	for name, c := range errorCases() {
+		all["error: "+name] = c.death
+	}
 	return all
 }
 

@@ -63,6 +63,10 @@ func ingredients() []ingredient {
 		{name: "Xid 31", slot: "fault", exit: fault + `cause: "gpu-fault" kind: "xid-31" tie: "process"}}`},
 		{name: "untied Xid", slot: "fault", exit: fault + `cause: "gpu-fault" kind: "xid-79"}}`},
 		{name: "conntrack", slot: "fault", exit: fault + `cause: "conntrack-full" tie: "packets"}}`},
+		{name: "refused", exit: `facts {connection {kind: "Refused" peer: "10.0.0.1:80" milliseconds_before: MILLIS}}`},
+		{name: "traceback", slot: "log", piece: loggedClass(api.ClassUnhandledException, "")},
+		{name: "no output", slot: "log", piece: loggedClass(api.ClassNoOutput, "")},
+		{name: "idle", exit: `facts {activity {state: "Idle" seconds: 50}}`},
 		{name: "throttling", exit: `facts {throttling {percent: 90}}`, pod: func(p *corev1.Pod) {
 			p.Spec.Containers[0].Resources.Limits["cpu"] = resource.MustParse("50m")
 		}},
@@ -209,7 +213,7 @@ func TestEveryPairOfFacts(t *testing.T) {
 	for p := range pairs(t) {
 		d := p.decide(t)
 		v := p.judge(t)
-		if d.Lead != nil && d.Lead.Strength < fact.Fair {
+		if d.Lead != nil && d.Lead.Strength < fact.Nearby {
 			t.Errorf("%s: %T leads", p, d.Lead.Detail)
 		}
 		if free := v.Retryable == api.RetryableTrue; free != v.Fault.IsOutside() {

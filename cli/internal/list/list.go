@@ -2,6 +2,7 @@
 package list
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/fields"
 
 	api "epitaph.dev/epitaph/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/text"
 
 	"epitaph.dev/epitaph/cli/internal/cmdline"
 	"epitaph.dev/epitaph/cli/internal/history"
@@ -60,8 +62,13 @@ func Command(c *kube.Cluster) *cobra.Command {
 			if err := output.SortBy(matching, order); err != nil {
 				return err
 			}
-			printDeaths(c, p, matching)
-			return nil
+			var words history.LastWords
+			if p.Format == "" || p.Wide() {
+				hasNoError := func(e api.PodEpitaph) bool { return e.Record.Fingerprint() == "" }
+				words, err = history.ReadLastWords(ctx, c, slices.DeleteFunc(slices.Clone(matching), hasNoError))
+			}
+			printDeaths(c, p, matching, words)
+			return err
 		}),
 	}
 	history.AddSince(command, &after, "only deaths since")
@@ -77,7 +84,7 @@ func Command(c *kube.Cluster) *cobra.Command {
 	return command
 }
 
-func printDeaths(c *kube.Cluster, p *output.Printer, all []api.PodEpitaph) {
+func printDeaths(c *kube.Cluster, p *output.Printer, all []api.PodEpitaph, words history.LastWords) {
 	if p.Structured() {
 		p.Encode(output.ListOf(all))
 		return
@@ -90,7 +97,10 @@ func printDeaths(c *kube.Cluster, p *output.Printer, all []api.PodEpitaph) {
 		p.Note("No deaths found %s.", c.InNamespace())
 		return
 	}
-	rows := [][]string{{output.OnlyIf(c.Namespace == "", "NAMESPACE"), "POD", "CODE", "FAULT", "RETRYABLE", "OWNER", "AGE", "+NODE", "+REASON"}}
+	anyError := slices.ContainsFunc(all, func(e api.PodEpitaph) bool { return errorOf(&e, words) != "" })
+	rows := [][]string{{
+		output.OnlyIf(c.Namespace == "", "NAMESPACE"), "POD", "CODE", "FAULT", "RETRYABLE", "OWNER", "AGE", "+NODE", output.OnlyIf(anyError, "ERROR"), "+REASON",
+	}}
 	for _, e := range all {
 		r := &e.Record
 		code := string(r.ReasonCode) + output.OnlyIf(r.Restart, "(restart)")
@@ -98,8 +108,18 @@ func printDeaths(c *kube.Cluster, p *output.Printer, all []api.PodEpitaph) {
 			code += "," + string(r.End.ReasonCode)
 		}
 		rows = append(rows, []string{
-			e.Namespace, r.PodName, code, string(r.Fault), string(r.Retryable), history.OwnerName(r.Owner), output.Age(r.Time.Time), r.NodeName, r.Reason,
+			e.Namespace, r.PodName, code, string(r.Fault), string(r.Retryable), history.OwnerName(r.Owner), output.Age(r.Time.Time), r.NodeName,
+			errorOf(&e, words), r.Reason,
 		})
 	}
 	p.Table(rows)
+}
+
+// errorOf is the beginning of a death's headline or, for whoever may not read that, its class.
+func errorOf(e *api.PodEpitaph, words history.LastWords) string {
+	const width = 80
+	if e.Record.Facts == nil || e.Record.Facts.Error == nil {
+		return ""
+	}
+	return cmp.Or(text.Clean(words.Headline(e), width), e.Record.Facts.Error.Class)
 }

@@ -42,7 +42,7 @@ func TestKubectlsFormats(t *testing.T) {
 			t.Fatal(err)
 		}
 		p := output.NewPrinter(command)
-		printDeaths(new(kube.Cluster), p, someRecords())
+		printDeaths(new(kube.Cluster), p, someRecords(), history.LastWords{})
 		if out.String() != want || p.Err != nil {
 			t.Errorf("%s: got %q, %v", args, &out, p.Err)
 		}
@@ -75,6 +75,6 @@ func TestSortingAndSelecting(t *testing.T) {
 
 func TestAListCarriesNoEscapeCode(t *testing.T) {
 	outputtest.DemandEscaped(t, func(p *output.Printer, _ string, pod api.PodEpitaph) {
-		printDeaths(new(kube.Cluster), p, []api.PodEpitaph{pod})
+		printDeaths(new(kube.Cluster), p, []api.PodEpitaph{pod}, history.LastWords{})
 	})
 }

@@ -81,7 +81,23 @@ func build(ctx context.Context, c *kube.Cluster, p *output.Printer, in report.In
 		r.Nodes = []report.Node{}
 		r.Incomplete = append(r.Incomplete, "Nodes are not compared, since that needs the right to list pods.")
 	}
-	return r, nil
+	return r, addHeadlines(ctx, c, r.Workloads)
+}
+
+func addHeadlines(ctx context.Context, c *kube.Cluster, workloads []report.Workload) error {
+	var withError []api.PodEpitaph
+	for _, w := range workloads {
+		if w.Latest != nil && w.Latest.Record.Fingerprint() != "" {
+			withError = append(withError, *w.Latest)
+		}
+	}
+	words, err := history.ReadLastWords(ctx, c, withError)
+	for i, w := range workloads {
+		if w.Latest != nil {
+			workloads[i].Headline = words.Headline(w.Latest)
+		}
+	}
+	return err
 }
 
 func placements(ctx context.Context, c *kube.Cluster, selector string) (all []report.Placement, err error) {

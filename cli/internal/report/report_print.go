@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"epitaph.dev/epitaph/internal/report"
+	"epitaph.dev/epitaph/internal/text"
 
 	"epitaph.dev/epitaph/cli/internal/output"
 )
@@ -70,9 +71,12 @@ func printWorst(p *output.Printer, r report.Report) {
 		p.Note("These are the worst %d of %d workloads; -o wide shows all.", report.WorstWorkloads, len(worst))
 		worst = worst[:report.WorstWorkloads]
 	}
-	rows := [][]string{row([]string{output.OnlyIf(r.Namespace == "", "NAMESPACE"), "WORKLOAD"}, sumHeadings, "MOSTLY", "TO CHANGE")}
+	const errorWidth = 60
+	errors := output.OnlyIf(slices.ContainsFunc(worst, func(w report.Workload) bool { return w.Headline != "" }), "ERROR")
+	rows := [][]string{row([]string{output.OnlyIf(r.Namespace == "", "NAMESPACE"), "WORKLOAD"}, sumHeadings, "MOSTLY", errors, "TO CHANGE")}
 	for _, w := range worst {
-		rows = append(rows, row([]string{w.Namespace, w.Kind + "/" + w.Name}, sumCells(w.Sum), string(w.ReasonCode), w.Advice))
+		names := []string{w.Namespace, w.Kind + "/" + w.Name}
+		rows = append(rows, row(names, sumCells(w.Sum), string(w.ReasonCode), text.Clean(w.Headline, errorWidth), w.Advice))
 	}
 	p.Line("")
 	p.Table(rows)

@@ -29,11 +29,10 @@ type explanation struct {
 	title string
 	pods  []api.PodEpitaph
 	nodes []api.NodeEpitaph
-	// words are those of the latest death of each cause. wordsDenied says that the user may not read some, and wordsCut
-	// that the rest were not tried.
-	words                 []api.PodLastWords
-	wordsDenied, wordsCut bool
-	living                []livingPod
+	// words are those of the latest death of each cause, and peers says what has the address of each one's failed connection.
+	words  history.LastWords
+	peers  map[string]string
+	living []livingPod
 	// unjudged says that a pod has failed and has no verdict, and trimmed that records of the subject may be gone.
 	unjudged, trimmed bool
 	// note is a further remark, for standard error.

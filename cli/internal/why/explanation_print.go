@@ -36,7 +36,7 @@ func (ex explanation) print(p *output.Printer) {
 			output.Items[runtime.Object]
 			LastWords []api.PodLastWords `json:"lastWords,omitempty"`
 			Living    []livingPod        `json:"living,omitempty"`
-		}{output.ListOf(objects), ex.words, ex.living})
+		}{output.ListOf(objects), ex.words.Found, ex.living})
 	case ex.title != "":
 		ex.summarize(p)
 	case len(ex.pods) > 0:
@@ -57,6 +57,9 @@ func timeAndAge(t time.Time) string {
 func (ex explanation) explainPod(p *output.Printer, e api.PodEpitaph) {
 	r := &e.Record
 	p.Line("Pod %s/%s: %s%s", e.Namespace, r.PodName, r.ReasonCode, output.OnlyIf(r.Restart, " (a restart)"))
+	if headline := ex.words.Headline(&e); headline != "" {
+		p.Line("  %s", headline)
+	}
 	p.Line("  %s", r.Reason)
 	p.Line("")
 	p.Field("When", timeAndAge(r.Time.Time))
@@ -90,6 +93,7 @@ func (ex explanation) explainDetails(p *output.Printer, e api.PodEpitaph) {
 	if end := r.End; end != nil {
 		p.Field("Then", fmt.Sprintf("%s, %s, retryable %s. %s", end.ReasonCode, timeAndAge(end.Time.Time), end.Retryable, end.Reason))
 	}
+	p.Field("Peer", ex.peers[peerOf(r)])
 	p.Field("To change", cmp.Or(r.Advice, r.GeneralAdvice()))
 	if r.Facts != nil && r.Facts.Memory != nil {
 		p.Field("Memory", drawMemory(r.Facts.Memory))
@@ -124,20 +128,21 @@ func explainTimeline(p *output.Printer, r *api.PodRecord) {
 	}
 }
 
-// groups has a workload's deaths of one cause together, the latest first. Workloads share a group only if their latest
+// groups has a workload's deaths of one cause and one error together, the latest first. Workloads share a group only if their latest
 // deaths have the same sentence.
 func (ex explanation) groups() [][]api.PodEpitaph {
 	type cause struct {
-		code     api.ReasonCode
-		fault    api.Fault
-		workload api.Workload
-		sentence string
+		code        api.ReasonCode
+		fault       api.Fault
+		workload    api.Workload
+		sentence    string
+		fingerprint string
 	}
 	latest := map[cause]string{}
 	return output.GroupBy(ex.pods, func(e api.PodEpitaph) cause {
-		own := cause{code: e.Record.ReasonCode, fault: e.Record.Fault, workload: history.WorkloadOf(e)}
+		own := cause{code: e.Record.ReasonCode, fault: e.Record.Fault, workload: history.WorkloadOf(e), fingerprint: e.Record.Fingerprint()}
 		latest[own] = cmp.Or(latest[own], e.Record.Reason)
-		return cause{code: own.code, fault: own.fault, sentence: latest[own]}
+		return cause{code: own.code, fault: own.fault, sentence: latest[own], fingerprint: own.fingerprint}
 	})
 }
 
@@ -158,6 +163,7 @@ func (ex explanation) summarize(p *output.Printer) {
 		nodes := output.Distinct(group, func(e api.PodEpitaph) string { return e.Record.NodeName })
 		p.Line("")
 		p.Line("%s: %s, fault %s, retryable %s", r.ReasonCode, output.Plural(len(group), "pod"), r.Fault, r.Retryable)
+		p.Field("Error", ex.words.Headline(&group[0]))
 		owners := output.Distinct(group, func(e api.PodEpitaph) string { return cmp.Or(history.OwnerName(e.Record.Owner), "none") })
 		p.Field("Owners", output.JoinFirst(owners, most))
 		p.Field("Pods", output.JoinFirst(pods, most))

@@ -52,6 +52,9 @@ func Command(c *kube.Cluster) *cobra.Command {
 			if err := addLastWords(ctx, c, &ex); err != nil {
 				return err
 			}
+			if !p.Structured() {
+				addPeers(ctx, c, &ex)
+			}
 			ex.print(p)
 			if withExitCode && ex.exitCode() != 0 {
 				return ex.exitCode()

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -13,6 +14,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -98,6 +100,7 @@ func (s *scene) why(what string) string {
 	}
 	if err == nil {
 		err = addLastWords(ctx, s.Cluster, &ex)
+		addPeers(ctx, s.Cluster, &ex)
 	}
 	if err != nil {
 		s.t.Fatal(err)
@@ -233,7 +236,7 @@ func TestWhysRequestsDoNotGrowWithTheDeaths(t *testing.T) {
 	demand := func(words int) {
 		t.Helper()
 		s.requests.Store(0)
-		if got := strings.Count(s.why("-l"), "goodbye"); got != words || s.requests.Load() > maxSingleReads+5 {
+		if got := strings.Count(s.why("-l"), "goodbye"); got != words || s.requests.Load() > 15 {
 			t.Errorf("in %q: got %d last words with %d requests", s.Namespace, got, s.requests.Load())
 		}
 	}
@@ -241,5 +244,32 @@ func TestWhysRequestsDoNotGrowWithTheDeaths(t *testing.T) {
 	s.Namespace = ""
 	demand(deaths)
 	s.denies = func(r *fakeapi.Request) bool { return r.Resource == "podlastwords" && r.Namespace == "" }
-	demand(maxSingleReads)
+	demand(10)
+}
+
+func TestTheHeadlineAndThePeer(t *testing.T) {
+	s := newScene(t)
+	for name, fingerprint := range map[string]string{"a": "1", "b": "1", "c": "2"} {
+		facts := &api.Facts{Error: &api.LoggedError{Fingerprint: fingerprint}, Connection: &api.FailedConnection{Peer: "10.96.0.7:5432"}}
+		s.server.Put("podepitaphs", &api.PodEpitaph{ObjectMeta: named(name), Record: api.PodRecord{
+			PodName: name, NodeName: "node", Owner: &api.Owner{Kind: "Job", Name: "export"}, ReasonCode: api.ApplicationError, Reason: "It exited.", HasLastWords: true, Facts: facts,
+		}})
+		s.server.Put("podlastwords", &api.PodLastWords{ObjectMeta: named(name), Words: api.LastWords{Headline: "KeyError " + fingerprint}})
+	}
+	s.server.Put("services", &corev1.Service{ObjectMeta: named("db"), Spec: corev1.ServiceSpec{ClusterIPs: []string{"10.96.0.7"}}})
+	demand := func(what, pattern string) {
+		t.Helper()
+		if got := s.why(what); !regexp.MustCompile(pattern).MatchString(got) {
+			t.Errorf("want %s, got %s", pattern, got)
+		}
+	}
+	demand("a", `^Pod team/a: ApplicationError\n  KeyError 1\n  It exited.\n(?s:.*)is now Service team/db, which has no ready endpoints\n`)
+	demand("node", `2 pods.*\n +Error: +KeyError 1\n`)
+	demand("node", `1 pod.*\n +Error: +KeyError 2\n`)
+
+	slice := &discoveryv1.EndpointSlice{ObjectMeta: named("db-1"), Endpoints: make([]discoveryv1.Endpoint, 1)}
+	slice.Labels[discoveryv1.LabelServiceName] = "db"
+	s.server.Put("endpointslices", slice)
+	s.denies = func(r *fakeapi.Request) bool { return r.Resource == "podlastwords" || r.Namespace == "" }
+	demand("a", `^Pod team/a: ApplicationError\n  It exited.\n(?s:.*)is now Service team/db\n`)
 }

@@ -285,6 +285,33 @@ spec:
                 description: Facts are the details behind a verdict's sentence. Each
                   is present only where it bears on the death.
                 properties:
+                  activity:
+                    description: Activity is what a container was doing when it was
+                      asked to stop.
+                    properties:
+                      millicores:
+                        format: int64
+                        type: integer
+                      process:
+                        type: string
+                      seconds:
+                        description: How long it had been idle, or the time that its
+                          use of the CPU is averaged over.
+                        format: int64
+                        type: integer
+                      silentSeconds:
+                        description: How long it had not written to its log. Absent
+                          where that is not known.
+                        format: int64
+                        type: integer
+                      state:
+                        description: Idle or Busy.
+                        type: string
+                      waitsIn:
+                        description: Filesystem, FileLock, Connection, Pipe, Input,
+                          Thread, Timer or Child, and the process that waited so.
+                        type: string
+                    type: object
                   bystander:
                     description: Bystander is another process or container of the
                       pod that crashed or ran out of memory first.
@@ -301,6 +328,21 @@ spec:
                         description: For a process beside the container's main one.
                         type: string
                     type: object
+                  connection:
+                    description: FailedConnection is the last TCP connection that
+                      failed before a container's end, where none to that port then
+                      succeeded.
+                    properties:
+                      kind:
+                        description: Refused, TimedOut, Unreachable or Reset.
+                        type: string
+                      millisecondsBefore:
+                        format: int64
+                        type: integer
+                      peer:
+                        description: The address and port that the program asked for.
+                        type: string
+                    type: object
                   crash:
                     description: CrashSite is the instruction at which a process crashed.
                     properties:
@@ -312,6 +354,44 @@ spec:
                         format: int64
                         type: integer
                       symbol:
+                        type: string
+                    type: object
+                  error:
+                    description: LoggedError is the error in a container's last words,
+                      without any of their text.
+                    properties:
+                      class:
+                        description: Such as NameNotResolved or UnhandledException.
+                          Later releases add classes.
+                        type: string
+                      fingerprint:
+                        description: The same for the same error in another run. Absent
+                          for NoOutput.
+                        type: string
+                      millisecondsBefore:
+                        format: int64
+                        type: integer
+                      runtime:
+                        description: 'For HeapExhausted: JVM, Node or .NET.'
+                        type: string
+                    type: object
+                  heap:
+                    description: Heap is a runtime's, beside its container's memory
+                      limit.
+                    properties:
+                      limitBytes:
+                        format: int64
+                        type: integer
+                      maxBytes:
+                        description: The size that the container's command or environment
+                          sets, and the share of the limit where it is set as that.
+                        format: int64
+                        type: integer
+                      maxPercent:
+                        format: int64
+                        type: integer
+                      runtime:
+                        description: JVM, Node or .NET.
                         type: string
                     type: object
                   limit:
@@ -361,6 +441,12 @@ spec:
                           call, or the program that could not be executed.
                         type: string
                     type: object
+                  listening:
+                    description: The addresses and TCP ports that the container listened
+                      on when it was asked to stop, at most 8.
+                    items:
+                      type: string
+                    type: array
                   memory:
                     description: MemoryUse is the story of an OOM kill. No figure
                       counts the page cache.

@@ -51,8 +51,13 @@ spec:
             properties:
               container:
                 type: string
+              headline:
+                description: The line that says why it failed, and in brackets the
+                  program's own frame.
+                type: string
               log:
-                description: The end of the log.
+                description: The end of the log, and the lines of the error above
+                  that.
                 items:
                   type: string
                 type: array
@@ -60,6 +65,13 @@ spec:
                 description: The lines of the termination message.
                 items:
                   type: string
+                type: array
+              millisecondsBefore:
+                description: How long before the container's end each line of the
+                  log was written.
+                items:
+                  format: int64
+                  type: integer
                 type: array
               run:
                 description: The beginning of the runtime's ID.

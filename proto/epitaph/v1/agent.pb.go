@@ -998,10 +998,15 @@ type LogTail struct {
 	// As the node knows it.
 	PodUid      string `protobuf:"bytes,1,opt,name=pod_uid,json=podUid,proto3" json:"pod_uid,omitempty"`
 	ContainerId string `protobuf:"bytes,2,opt,name=container_id,json=containerId,proto3" json:"container_id,omitempty"`
-	// The end of its log, escaped and masked. It may be empty if there is a message.
+	// The end of its log, escaped and masked. It may be empty.
 	Lines []string `protobuf:"bytes,3,rep,name=lines,proto3" json:"lines,omitempty"`
 	// Its termination message, escaped and masked.
-	Message       []string `protobuf:"bytes,4,rep,name=message,proto3" json:"message,omitempty"`
+	Message []string `protobuf:"bytes,4,rep,name=message,proto3" json:"message,omitempty"`
+	// How long before the exit each of the lines was written.
+	MillisecondsBefore []int64 `protobuf:"varint,5,rep,packed,name=milliseconds_before,json=millisecondsBefore,proto3" json:"milliseconds_before,omitempty"`
+	// The line that says why it failed, escaped and masked, and what may leave the last words of that.
+	Headline      string       `protobuf:"bytes,6,opt,name=headline,proto3" json:"headline,omitempty"`
+	Error         *LoggedError `protobuf:"bytes,7,opt,name=error,proto3" json:"error,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1060,6 +1065,27 @@ func (x *LogTail) GetLines() []string {
 func (x *LogTail) GetMessage() []string {
 	if x != nil {
 		return x.Message
+	}
+	return nil
+}
+
+func (x *LogTail) GetMillisecondsBefore() []int64 {
+	if x != nil {
+		return x.MillisecondsBefore
+	}
+	return nil
+}
+
+func (x *LogTail) GetHeadline() string {
+	if x != nil {
+		return x.Headline
+	}
+	return ""
+}
+
+func (x *LogTail) GetError() *LoggedError {
+	if x != nil {
+		return x.Error
 	}
 	return nil
 }
@@ -1695,7 +1721,7 @@ var File_epitaph_v1_agent_proto protoreflect.FileDescriptor
 const file_epitaph_v1_agent_proto_rawDesc = "" +
 	"\n" +
 	"\x16epitaph/v1/agent.proto\x12\n" +
-	"epitaph.v1\x1a\x16epitaph/v1/event.proto\x1a\x15epitaph/v1/node.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc1\x03\n" +
+	"epitaph.v1\x1a\x16epitaph/v1/event.proto\x1a\x16epitaph/v1/facts.proto\x1a\x15epitaph/v1/node.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xc1\x03\n" +
 	"\rReportRequest\x12)\n" +
 	"\x05hello\x18\x01 \x01(\v2\x11.epitaph.v1.HelloH\x00R\x05hello\x122\n" +
 	"\x05event\x18\x02 \x01(\v2\x1a.epitaph.v1.SequencedEventH\x00R\x05event\x12,\n" +
@@ -1754,12 +1780,15 @@ const file_epitaph_v1_agent_proto_rawDesc = "" +
 	"\bsequence\x18\x01 \x01(\x04R\bsequence\x12'\n" +
 	"\x05event\x18\x02 \x01(\v2\x11.epitaph.v1.EventR\x05event\x12'\n" +
 	"\x04gone\x18\x03 \x01(\v2\x13.epitaph.v1.GonePodR\x04gone\x12.\n" +
-	"\blog_tail\x18\x04 \x01(\v2\x13.epitaph.v1.LogTailR\alogTail\"u\n" +
+	"\blog_tail\x18\x04 \x01(\v2\x13.epitaph.v1.LogTailR\alogTail\"\xf1\x01\n" +
 	"\aLogTail\x12\x17\n" +
 	"\apod_uid\x18\x01 \x01(\tR\x06podUid\x12!\n" +
 	"\fcontainer_id\x18\x02 \x01(\tR\vcontainerId\x12\x14\n" +
 	"\x05lines\x18\x03 \x03(\tR\x05lines\x12\x18\n" +
-	"\amessage\x18\x04 \x03(\tR\amessage\"\xa0\x02\n" +
+	"\amessage\x18\x04 \x03(\tR\amessage\x12/\n" +
+	"\x13milliseconds_before\x18\x05 \x03(\x03R\x12millisecondsBefore\x12\x1a\n" +
+	"\bheadline\x18\x06 \x01(\tR\bheadline\x12-\n" +
+	"\x05error\x18\a \x01(\v2\x17.epitaph.v1.LoggedErrorR\x05error\"\xa0\x02\n" +
 	"\aGonePod\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x10\n" +
 	"\x03pod\x18\x02 \x01(\fR\x03pod\x12\x1a\n" +
@@ -1861,9 +1890,10 @@ var file_epitaph_v1_agent_proto_goTypes = []any{
 	(*timestamppb.Timestamp)(nil), // 26: google.protobuf.Timestamp
 	(*NodeState)(nil),             // 27: epitaph.v1.NodeState
 	(*Event)(nil),                 // 28: epitaph.v1.Event
-	(*durationpb.Duration)(nil),   // 29: google.protobuf.Duration
-	(*Place)(nil),                 // 30: epitaph.v1.Place
-	(*Process)(nil),               // 31: epitaph.v1.Process
+	(*LoggedError)(nil),           // 29: epitaph.v1.LoggedError
+	(*durationpb.Duration)(nil),   // 30: google.protobuf.Duration
+	(*Place)(nil),                 // 31: epitaph.v1.Place
+	(*Process)(nil),               // 32: epitaph.v1.Process
 }
 var file_epitaph_v1_agent_proto_depIdxs = []int32{
 	2,  // 0: epitaph.v1.ReportRequest.hello:type_name -> epitaph.v1.Hello
@@ -1889,27 +1919,28 @@ var file_epitaph_v1_agent_proto_depIdxs = []int32{
 	28, // 20: epitaph.v1.SequencedEvent.event:type_name -> epitaph.v1.Event
 	14, // 21: epitaph.v1.SequencedEvent.gone:type_name -> epitaph.v1.GonePod
 	13, // 22: epitaph.v1.SequencedEvent.log_tail:type_name -> epitaph.v1.LogTail
-	26, // 23: epitaph.v1.GonePod.deleted_at:type_name -> google.protobuf.Timestamp
-	23, // 24: epitaph.v1.GonePod.lost_ids:type_name -> epitaph.v1.GonePod.LostIdsEntry
-	28, // 25: epitaph.v1.Status.overruns:type_name -> epitaph.v1.Event
-	19, // 26: epitaph.v1.Status.pressures:type_name -> epitaph.v1.Pressure
-	17, // 27: epitaph.v1.Status.threats:type_name -> epitaph.v1.Threat
-	29, // 28: epitaph.v1.Threat.time_left:type_name -> google.protobuf.Duration
-	18, // 29: epitaph.v1.Threat.growth:type_name -> epitaph.v1.Growth
-	18, // 30: epitaph.v1.Threat.pod_growth:type_name -> epitaph.v1.Growth
-	20, // 31: epitaph.v1.Threat.pod_holding:type_name -> epitaph.v1.Holding
-	24, // 32: epitaph.v1.Pressure.pods:type_name -> epitaph.v1.Pressure.PodsEntry
-	29, // 33: epitaph.v1.Holding.over:type_name -> google.protobuf.Duration
-	30, // 34: epitaph.v1.Holding.place:type_name -> epitaph.v1.Place
-	31, // 35: epitaph.v1.Holding.holder:type_name -> epitaph.v1.Process
-	20, // 36: epitaph.v1.Pressure.PodsEntry.value:type_name -> epitaph.v1.Holding
-	0,  // 37: epitaph.v1.AgentService.Report:input_type -> epitaph.v1.ReportRequest
-	1,  // 38: epitaph.v1.AgentService.Report:output_type -> epitaph.v1.ReportResponse
-	38, // [38:39] is the sub-list for method output_type
-	37, // [37:38] is the sub-list for method input_type
-	37, // [37:37] is the sub-list for extension type_name
-	37, // [37:37] is the sub-list for extension extendee
-	0,  // [0:37] is the sub-list for field type_name
+	29, // 23: epitaph.v1.LogTail.error:type_name -> epitaph.v1.LoggedError
+	26, // 24: epitaph.v1.GonePod.deleted_at:type_name -> google.protobuf.Timestamp
+	23, // 25: epitaph.v1.GonePod.lost_ids:type_name -> epitaph.v1.GonePod.LostIdsEntry
+	28, // 26: epitaph.v1.Status.overruns:type_name -> epitaph.v1.Event
+	19, // 27: epitaph.v1.Status.pressures:type_name -> epitaph.v1.Pressure
+	17, // 28: epitaph.v1.Status.threats:type_name -> epitaph.v1.Threat
+	30, // 29: epitaph.v1.Threat.time_left:type_name -> google.protobuf.Duration
+	18, // 30: epitaph.v1.Threat.growth:type_name -> epitaph.v1.Growth
+	18, // 31: epitaph.v1.Threat.pod_growth:type_name -> epitaph.v1.Growth
+	20, // 32: epitaph.v1.Threat.pod_holding:type_name -> epitaph.v1.Holding
+	24, // 33: epitaph.v1.Pressure.pods:type_name -> epitaph.v1.Pressure.PodsEntry
+	30, // 34: epitaph.v1.Holding.over:type_name -> google.protobuf.Duration
+	31, // 35: epitaph.v1.Holding.place:type_name -> epitaph.v1.Place
+	32, // 36: epitaph.v1.Holding.holder:type_name -> epitaph.v1.Process
+	20, // 37: epitaph.v1.Pressure.PodsEntry.value:type_name -> epitaph.v1.Holding
+	0,  // 38: epitaph.v1.AgentService.Report:input_type -> epitaph.v1.ReportRequest
+	1,  // 39: epitaph.v1.AgentService.Report:output_type -> epitaph.v1.ReportResponse
+	39, // [39:40] is the sub-list for method output_type
+	38, // [38:39] is the sub-list for method input_type
+	38, // [38:38] is the sub-list for extension type_name
+	38, // [38:38] is the sub-list for extension extendee
+	0,  // [0:38] is the sub-list for field type_name
 }
 
 func init() { file_epitaph_v1_agent_proto_init() }
@@ -1918,6 +1949,7 @@ func file_epitaph_v1_agent_proto_init() {
 		return
 	}
 	file_epitaph_v1_event_proto_init()
+	file_epitaph_v1_facts_proto_init()
 	file_epitaph_v1_node_proto_init()
 	file_epitaph_v1_agent_proto_msgTypes[0].OneofWrappers = []any{
 		(*ReportRequest_Hello)(nil),

@@ -12,13 +12,14 @@
 package epitaphv1
 
 import (
+	reflect "reflect"
+	sync "sync"
+	unsafe "unsafe"
+
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
-	reflect "reflect"
-	sync "sync"
-	unsafe "unsafe"
 )
 
 const (
@@ -639,7 +640,9 @@ type ContainerExit struct {
 	// What else the node knows of this end. The verdict takes those that bear on it.
 	Facts *Facts `protobuf:"bytes,11,opt,name=facts,proto3" json:"facts,omitempty"`
 	// The container's name. Empty after a clean exit, and where the pod's status had yet to show this run.
-	Container     string `protobuf:"bytes,12,opt,name=container,proto3" json:"container,omitempty"`
+	Container string `protobuf:"bytes,12,opt,name=container,proto3" json:"container,omitempty"`
+	// The agent is reading its last words, and will send them apart.
+	WordsFollow   bool `protobuf:"varint,13,opt,name=words_follow,json=wordsFollow,proto3" json:"words_follow,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -756,6 +759,13 @@ func (x *ContainerExit) GetContainer() string {
 		return x.Container
 	}
 	return ""
+}
+
+func (x *ContainerExit) GetWordsFollow() bool {
+	if x != nil {
+		return x.WordsFollow
+	}
+	return false
 }
 
 // ProcessOOM is an OOM kill that no ContainerExit tells of: the container lives on, or the node has no eBPF.
@@ -2185,7 +2195,7 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"/\n" +
 	"\aProcess\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\rR\x03pid\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"\xab\x04\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\xce\x04\n" +
 	"\rContainerExit\x12!\n" +
 	"\fcontainer_id\x18\x01 \x01(\tR\vcontainerId\x12-\n" +
 	"\aprocess\x18\x02 \x01(\v2\x13.epitaph.v1.ProcessR\aprocess\x125\n" +
@@ -2202,7 +2212,8 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	" \x01(\v2\x16.epitaph.v1.ChildDeathR\n" +
 	"childCrash\x12'\n" +
 	"\x05facts\x18\v \x01(\v2\x11.epitaph.v1.FactsR\x05facts\x12\x1c\n" +
-	"\tcontainer\x18\f \x01(\tR\tcontainer\"p\n" +
+	"\tcontainer\x18\f \x01(\tR\tcontainer\x12!\n" +
+	"\fwords_follow\x18\r \x01(\bR\vwordsFollow\"p\n" +
 	"\n" +
 	"ProcessOOM\x12!\n" +
 	"\fcontainer_id\x18\x01 \x01(\tR\vcontainerId\x12'\n" +

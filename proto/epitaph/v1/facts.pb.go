@@ -39,9 +39,15 @@ type Facts struct {
 	// The signal to stop, where the main process had no handler for it and so had to be killed.
 	UnhandledSignal string `protobuf:"bytes,8,opt,name=unhandled_signal,json=unhandledSignal,proto3" json:"unhandled_signal,omitempty"`
 	// The grace period, where the preStop hook used it up.
-	PreStopSeconds int64 `protobuf:"varint,9,opt,name=pre_stop_seconds,json=preStopSeconds,proto3" json:"pre_stop_seconds,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	PreStopSeconds int64             `protobuf:"varint,9,opt,name=pre_stop_seconds,json=preStopSeconds,proto3" json:"pre_stop_seconds,omitempty"`
+	Error          *LoggedError      `protobuf:"bytes,10,opt,name=error,proto3" json:"error,omitempty"`
+	Heap           *Heap             `protobuf:"bytes,11,opt,name=heap,proto3" json:"heap,omitempty"`
+	Connection     *FailedConnection `protobuf:"bytes,12,opt,name=connection,proto3" json:"connection,omitempty"`
+	Activity       *Activity         `protobuf:"bytes,13,opt,name=activity,proto3" json:"activity,omitempty"`
+	// The addresses and TCP ports that the container listened on when it was asked to stop, at most 8.
+	Listening     []string `protobuf:"bytes,14,rep,name=listening,proto3" json:"listening,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Facts) Reset() {
@@ -137,6 +143,336 @@ func (x *Facts) GetPreStopSeconds() int64 {
 	return 0
 }
 
+func (x *Facts) GetError() *LoggedError {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *Facts) GetHeap() *Heap {
+	if x != nil {
+		return x.Heap
+	}
+	return nil
+}
+
+func (x *Facts) GetConnection() *FailedConnection {
+	if x != nil {
+		return x.Connection
+	}
+	return nil
+}
+
+func (x *Facts) GetActivity() *Activity {
+	if x != nil {
+		return x.Activity
+	}
+	return nil
+}
+
+func (x *Facts) GetListening() []string {
+	if x != nil {
+		return x.Listening
+	}
+	return nil
+}
+
+// LoggedError is the error in a container's last words, without any of their text.
+type LoggedError struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Such as NameNotResolved or UnhandledException. Later releases add classes.
+	Class string `protobuf:"bytes,1,opt,name=class,proto3" json:"class,omitempty"`
+	// The same for the same error in another run. Absent for NoOutput.
+	Fingerprint        string `protobuf:"bytes,2,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	MillisecondsBefore int64  `protobuf:"varint,3,opt,name=milliseconds_before,json=millisecondsBefore,proto3" json:"milliseconds_before,omitempty"`
+	// For HeapExhausted: JVM, Node or .NET.
+	Runtime       string `protobuf:"bytes,4,opt,name=runtime,proto3" json:"runtime,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LoggedError) Reset() {
+	*x = LoggedError{}
+	mi := &file_epitaph_v1_facts_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LoggedError) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LoggedError) ProtoMessage() {}
+
+func (x *LoggedError) ProtoReflect() protoreflect.Message {
+	mi := &file_epitaph_v1_facts_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LoggedError.ProtoReflect.Descriptor instead.
+func (*LoggedError) Descriptor() ([]byte, []int) {
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *LoggedError) GetClass() string {
+	if x != nil {
+		return x.Class
+	}
+	return ""
+}
+
+func (x *LoggedError) GetFingerprint() string {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return ""
+}
+
+func (x *LoggedError) GetMillisecondsBefore() int64 {
+	if x != nil {
+		return x.MillisecondsBefore
+	}
+	return 0
+}
+
+func (x *LoggedError) GetRuntime() string {
+	if x != nil {
+		return x.Runtime
+	}
+	return ""
+}
+
+// Heap is a runtime's, beside its container's memory limit.
+type Heap struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// JVM, Node or .NET.
+	Runtime string `protobuf:"bytes,1,opt,name=runtime,proto3" json:"runtime,omitempty"`
+	// The size that the container's command or environment sets, and the share of the limit where it is set as that.
+	MaxBytes      int64 `protobuf:"varint,2,opt,name=max_bytes,json=maxBytes,proto3" json:"max_bytes,omitempty"`
+	MaxPercent    int64 `protobuf:"varint,3,opt,name=max_percent,json=maxPercent,proto3" json:"max_percent,omitempty"`
+	LimitBytes    int64 `protobuf:"varint,4,opt,name=limit_bytes,json=limitBytes,proto3" json:"limit_bytes,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Heap) Reset() {
+	*x = Heap{}
+	mi := &file_epitaph_v1_facts_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Heap) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Heap) ProtoMessage() {}
+
+func (x *Heap) ProtoReflect() protoreflect.Message {
+	mi := &file_epitaph_v1_facts_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Heap.ProtoReflect.Descriptor instead.
+func (*Heap) Descriptor() ([]byte, []int) {
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *Heap) GetRuntime() string {
+	if x != nil {
+		return x.Runtime
+	}
+	return ""
+}
+
+func (x *Heap) GetMaxBytes() int64 {
+	if x != nil {
+		return x.MaxBytes
+	}
+	return 0
+}
+
+func (x *Heap) GetMaxPercent() int64 {
+	if x != nil {
+		return x.MaxPercent
+	}
+	return 0
+}
+
+func (x *Heap) GetLimitBytes() int64 {
+	if x != nil {
+		return x.LimitBytes
+	}
+	return 0
+}
+
+// FailedConnection is the last TCP connection that failed before a container's end, where none to that port then succeeded.
+type FailedConnection struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Refused, TimedOut, Unreachable or Reset.
+	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
+	// The address and port that the program asked for.
+	Peer               string `protobuf:"bytes,2,opt,name=peer,proto3" json:"peer,omitempty"`
+	MillisecondsBefore int64  `protobuf:"varint,3,opt,name=milliseconds_before,json=millisecondsBefore,proto3" json:"milliseconds_before,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *FailedConnection) Reset() {
+	*x = FailedConnection{}
+	mi := &file_epitaph_v1_facts_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *FailedConnection) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*FailedConnection) ProtoMessage() {}
+
+func (x *FailedConnection) ProtoReflect() protoreflect.Message {
+	mi := &file_epitaph_v1_facts_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use FailedConnection.ProtoReflect.Descriptor instead.
+func (*FailedConnection) Descriptor() ([]byte, []int) {
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *FailedConnection) GetKind() string {
+	if x != nil {
+		return x.Kind
+	}
+	return ""
+}
+
+func (x *FailedConnection) GetPeer() string {
+	if x != nil {
+		return x.Peer
+	}
+	return ""
+}
+
+func (x *FailedConnection) GetMillisecondsBefore() int64 {
+	if x != nil {
+		return x.MillisecondsBefore
+	}
+	return 0
+}
+
+// Activity is what a container was doing when it was asked to stop.
+type Activity struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Idle or Busy.
+	State string `protobuf:"bytes,1,opt,name=state,proto3" json:"state,omitempty"`
+	// How long it had been idle, or the time that its use of the CPU is averaged over.
+	Seconds    int64 `protobuf:"varint,2,opt,name=seconds,proto3" json:"seconds,omitempty"`
+	Millicores int64 `protobuf:"varint,3,opt,name=millicores,proto3" json:"millicores,omitempty"`
+	// Filesystem, FileLock, Connection, Pipe, Input, Thread, Timer or Child, and the process that waited so.
+	WaitsIn string `protobuf:"bytes,4,opt,name=waits_in,json=waitsIn,proto3" json:"waits_in,omitempty"`
+	Process string `protobuf:"bytes,5,opt,name=process,proto3" json:"process,omitempty"`
+	// How long it had not written to its log. Absent where that is not known.
+	SilentSeconds int64 `protobuf:"varint,6,opt,name=silent_seconds,json=silentSeconds,proto3" json:"silent_seconds,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Activity) Reset() {
+	*x = Activity{}
+	mi := &file_epitaph_v1_facts_proto_msgTypes[4]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Activity) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Activity) ProtoMessage() {}
+
+func (x *Activity) ProtoReflect() protoreflect.Message {
+	mi := &file_epitaph_v1_facts_proto_msgTypes[4]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Activity.ProtoReflect.Descriptor instead.
+func (*Activity) Descriptor() ([]byte, []int) {
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{4}
+}
+
+func (x *Activity) GetState() string {
+	if x != nil {
+		return x.State
+	}
+	return ""
+}
+
+func (x *Activity) GetSeconds() int64 {
+	if x != nil {
+		return x.Seconds
+	}
+	return 0
+}
+
+func (x *Activity) GetMillicores() int64 {
+	if x != nil {
+		return x.Millicores
+	}
+	return 0
+}
+
+func (x *Activity) GetWaitsIn() string {
+	if x != nil {
+		return x.WaitsIn
+	}
+	return ""
+}
+
+func (x *Activity) GetProcess() string {
+	if x != nil {
+		return x.Process
+	}
+	return ""
+}
+
+func (x *Activity) GetSilentSeconds() int64 {
+	if x != nil {
+		return x.SilentSeconds
+	}
+	return 0
+}
+
 // LimitHit is the last limit that a container ran into, shortly before it failed.
 type LimitHit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -161,7 +497,7 @@ type LimitHit struct {
 
 func (x *LimitHit) Reset() {
 	*x = LimitHit{}
-	mi := &file_epitaph_v1_facts_proto_msgTypes[1]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -173,7 +509,7 @@ func (x *LimitHit) String() string {
 func (*LimitHit) ProtoMessage() {}
 
 func (x *LimitHit) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_facts_proto_msgTypes[1]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -186,7 +522,7 @@ func (x *LimitHit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LimitHit.ProtoReflect.Descriptor instead.
 func (*LimitHit) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{1}
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *LimitHit) GetKind() string {
@@ -266,7 +602,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_epitaph_v1_facts_proto_msgTypes[2]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -278,7 +614,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_facts_proto_msgTypes[2]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -291,7 +627,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{2}
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Mount) GetKind() string {
@@ -345,7 +681,7 @@ type MemoryUse struct {
 
 func (x *MemoryUse) Reset() {
 	*x = MemoryUse{}
-	mi := &file_epitaph_v1_facts_proto_msgTypes[3]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -357,7 +693,7 @@ func (x *MemoryUse) String() string {
 func (*MemoryUse) ProtoMessage() {}
 
 func (x *MemoryUse) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_facts_proto_msgTypes[3]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -370,7 +706,7 @@ func (x *MemoryUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemoryUse.ProtoReflect.Descriptor instead.
 func (*MemoryUse) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{3}
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *MemoryUse) GetShape() string {
@@ -478,7 +814,7 @@ type CrashSite struct {
 
 func (x *CrashSite) Reset() {
 	*x = CrashSite{}
-	mi := &file_epitaph_v1_facts_proto_msgTypes[4]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -490,7 +826,7 @@ func (x *CrashSite) String() string {
 func (*CrashSite) ProtoMessage() {}
 
 func (x *CrashSite) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_facts_proto_msgTypes[4]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -503,7 +839,7 @@ func (x *CrashSite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CrashSite.ProtoReflect.Descriptor instead.
 func (*CrashSite) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{4}
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *CrashSite) GetFile() string {
@@ -544,7 +880,7 @@ type NodeFault struct {
 
 func (x *NodeFault) Reset() {
 	*x = NodeFault{}
-	mi := &file_epitaph_v1_facts_proto_msgTypes[5]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -556,7 +892,7 @@ func (x *NodeFault) String() string {
 func (*NodeFault) ProtoMessage() {}
 
 func (x *NodeFault) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_facts_proto_msgTypes[5]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -569,7 +905,7 @@ func (x *NodeFault) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeFault.ProtoReflect.Descriptor instead.
 func (*NodeFault) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{5}
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *NodeFault) GetCause() string {
@@ -621,7 +957,7 @@ type Obstacle struct {
 
 func (x *Obstacle) Reset() {
 	*x = Obstacle{}
-	mi := &file_epitaph_v1_facts_proto_msgTypes[6]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -633,7 +969,7 @@ func (x *Obstacle) String() string {
 func (*Obstacle) ProtoMessage() {}
 
 func (x *Obstacle) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_facts_proto_msgTypes[6]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -646,7 +982,7 @@ func (x *Obstacle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Obstacle.ProtoReflect.Descriptor instead.
 func (*Obstacle) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{6}
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *Obstacle) GetKind() string {
@@ -682,7 +1018,7 @@ type Throttling struct {
 
 func (x *Throttling) Reset() {
 	*x = Throttling{}
-	mi := &file_epitaph_v1_facts_proto_msgTypes[7]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -694,7 +1030,7 @@ func (x *Throttling) String() string {
 func (*Throttling) ProtoMessage() {}
 
 func (x *Throttling) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_facts_proto_msgTypes[7]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -707,7 +1043,7 @@ func (x *Throttling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Throttling.ProtoReflect.Descriptor instead.
 func (*Throttling) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{7}
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Throttling) GetPercent() int64 {
@@ -739,7 +1075,7 @@ type Bystander struct {
 
 func (x *Bystander) Reset() {
 	*x = Bystander{}
-	mi := &file_epitaph_v1_facts_proto_msgTypes[8]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -751,7 +1087,7 @@ func (x *Bystander) String() string {
 func (*Bystander) ProtoMessage() {}
 
 func (x *Bystander) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_facts_proto_msgTypes[8]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -764,7 +1100,7 @@ func (x *Bystander) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bystander.ProtoReflect.Descriptor instead.
 func (*Bystander) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{8}
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Bystander) GetContainer() string {
@@ -800,7 +1136,7 @@ var File_epitaph_v1_facts_proto protoreflect.FileDescriptor
 const file_epitaph_v1_facts_proto_rawDesc = "" +
 	"\n" +
 	"\x16epitaph/v1/facts.proto\x12\n" +
-	"epitaph.v1\"\xb9\x03\n" +
+	"epitaph.v1\"\x9c\x05\n" +
 	"\x05Facts\x12*\n" +
 	"\x05limit\x18\x01 \x01(\v2\x14.epitaph.v1.LimitHitR\x05limit\x12-\n" +
 	"\x06memory\x18\x02 \x01(\v2\x15.epitaph.v1.MemoryUseR\x06memory\x12+\n" +
@@ -813,7 +1149,40 @@ const file_epitaph_v1_facts_proto_rawDesc = "" +
 	"throttling\x123\n" +
 	"\tbystander\x18\a \x01(\v2\x15.epitaph.v1.BystanderR\tbystander\x12)\n" +
 	"\x10unhandled_signal\x18\b \x01(\tR\x0funhandledSignal\x12(\n" +
-	"\x10pre_stop_seconds\x18\t \x01(\x03R\x0epreStopSeconds\"\xfe\x01\n" +
+	"\x10pre_stop_seconds\x18\t \x01(\x03R\x0epreStopSeconds\x12-\n" +
+	"\x05error\x18\n" +
+	" \x01(\v2\x17.epitaph.v1.LoggedErrorR\x05error\x12$\n" +
+	"\x04heap\x18\v \x01(\v2\x10.epitaph.v1.HeapR\x04heap\x12<\n" +
+	"\n" +
+	"connection\x18\f \x01(\v2\x1c.epitaph.v1.FailedConnectionR\n" +
+	"connection\x120\n" +
+	"\bactivity\x18\r \x01(\v2\x14.epitaph.v1.ActivityR\bactivity\x12\x1c\n" +
+	"\tlistening\x18\x0e \x03(\tR\tlistening\"\x90\x01\n" +
+	"\vLoggedError\x12\x14\n" +
+	"\x05class\x18\x01 \x01(\tR\x05class\x12 \n" +
+	"\vfingerprint\x18\x02 \x01(\tR\vfingerprint\x12/\n" +
+	"\x13milliseconds_before\x18\x03 \x01(\x03R\x12millisecondsBefore\x12\x18\n" +
+	"\aruntime\x18\x04 \x01(\tR\aruntime\"\x7f\n" +
+	"\x04Heap\x12\x18\n" +
+	"\aruntime\x18\x01 \x01(\tR\aruntime\x12\x1b\n" +
+	"\tmax_bytes\x18\x02 \x01(\x03R\bmaxBytes\x12\x1f\n" +
+	"\vmax_percent\x18\x03 \x01(\x03R\n" +
+	"maxPercent\x12\x1f\n" +
+	"\vlimit_bytes\x18\x04 \x01(\x03R\n" +
+	"limitBytes\"k\n" +
+	"\x10FailedConnection\x12\x12\n" +
+	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
+	"\x04peer\x18\x02 \x01(\tR\x04peer\x12/\n" +
+	"\x13milliseconds_before\x18\x03 \x01(\x03R\x12millisecondsBefore\"\xb6\x01\n" +
+	"\bActivity\x12\x14\n" +
+	"\x05state\x18\x01 \x01(\tR\x05state\x12\x18\n" +
+	"\aseconds\x18\x02 \x01(\x03R\aseconds\x12\x1e\n" +
+	"\n" +
+	"millicores\x18\x03 \x01(\x03R\n" +
+	"millicores\x12\x19\n" +
+	"\bwaits_in\x18\x04 \x01(\tR\awaitsIn\x12\x18\n" +
+	"\aprocess\x18\x05 \x01(\tR\aprocess\x12%\n" +
+	"\x0esilent_seconds\x18\x06 \x01(\x03R\rsilentSeconds\"\xfe\x01\n" +
 	"\bLimitHit\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x18\n" +
 	"\aprocess\x18\x02 \x01(\tR\aprocess\x12\x12\n" +
@@ -882,33 +1251,41 @@ func file_epitaph_v1_facts_proto_rawDescGZIP() []byte {
 	return file_epitaph_v1_facts_proto_rawDescData
 }
 
-var file_epitaph_v1_facts_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_epitaph_v1_facts_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
 var file_epitaph_v1_facts_proto_goTypes = []any{
-	(*Facts)(nil),      // 0: epitaph.v1.Facts
-	(*LimitHit)(nil),   // 1: epitaph.v1.LimitHit
-	(*Mount)(nil),      // 2: epitaph.v1.Mount
-	(*MemoryUse)(nil),  // 3: epitaph.v1.MemoryUse
-	(*CrashSite)(nil),  // 4: epitaph.v1.CrashSite
-	(*NodeFault)(nil),  // 5: epitaph.v1.NodeFault
-	(*Obstacle)(nil),   // 6: epitaph.v1.Obstacle
-	(*Throttling)(nil), // 7: epitaph.v1.Throttling
-	(*Bystander)(nil),  // 8: epitaph.v1.Bystander
+	(*Facts)(nil),            // 0: epitaph.v1.Facts
+	(*LoggedError)(nil),      // 1: epitaph.v1.LoggedError
+	(*Heap)(nil),             // 2: epitaph.v1.Heap
+	(*FailedConnection)(nil), // 3: epitaph.v1.FailedConnection
+	(*Activity)(nil),         // 4: epitaph.v1.Activity
+	(*LimitHit)(nil),         // 5: epitaph.v1.LimitHit
+	(*Mount)(nil),            // 6: epitaph.v1.Mount
+	(*MemoryUse)(nil),        // 7: epitaph.v1.MemoryUse
+	(*CrashSite)(nil),        // 8: epitaph.v1.CrashSite
+	(*NodeFault)(nil),        // 9: epitaph.v1.NodeFault
+	(*Obstacle)(nil),         // 10: epitaph.v1.Obstacle
+	(*Throttling)(nil),       // 11: epitaph.v1.Throttling
+	(*Bystander)(nil),        // 12: epitaph.v1.Bystander
 }
 var file_epitaph_v1_facts_proto_depIdxs = []int32{
-	1, // 0: epitaph.v1.Facts.limit:type_name -> epitaph.v1.LimitHit
-	3, // 1: epitaph.v1.Facts.memory:type_name -> epitaph.v1.MemoryUse
-	4, // 2: epitaph.v1.Facts.crash:type_name -> epitaph.v1.CrashSite
-	5, // 3: epitaph.v1.Facts.node_fault:type_name -> epitaph.v1.NodeFault
-	6, // 4: epitaph.v1.Facts.obstacle:type_name -> epitaph.v1.Obstacle
-	7, // 5: epitaph.v1.Facts.throttling:type_name -> epitaph.v1.Throttling
-	8, // 6: epitaph.v1.Facts.bystander:type_name -> epitaph.v1.Bystander
-	2, // 7: epitaph.v1.LimitHit.mount:type_name -> epitaph.v1.Mount
-	2, // 8: epitaph.v1.MemoryUse.files:type_name -> epitaph.v1.Mount
-	9, // [9:9] is the sub-list for method output_type
-	9, // [9:9] is the sub-list for method input_type
-	9, // [9:9] is the sub-list for extension type_name
-	9, // [9:9] is the sub-list for extension extendee
-	0, // [0:9] is the sub-list for field type_name
+	5,  // 0: epitaph.v1.Facts.limit:type_name -> epitaph.v1.LimitHit
+	7,  // 1: epitaph.v1.Facts.memory:type_name -> epitaph.v1.MemoryUse
+	8,  // 2: epitaph.v1.Facts.crash:type_name -> epitaph.v1.CrashSite
+	9,  // 3: epitaph.v1.Facts.node_fault:type_name -> epitaph.v1.NodeFault
+	10, // 4: epitaph.v1.Facts.obstacle:type_name -> epitaph.v1.Obstacle
+	11, // 5: epitaph.v1.Facts.throttling:type_name -> epitaph.v1.Throttling
+	12, // 6: epitaph.v1.Facts.bystander:type_name -> epitaph.v1.Bystander
+	1,  // 7: epitaph.v1.Facts.error:type_name -> epitaph.v1.LoggedError
+	2,  // 8: epitaph.v1.Facts.heap:type_name -> epitaph.v1.Heap
+	3,  // 9: epitaph.v1.Facts.connection:type_name -> epitaph.v1.FailedConnection
+	4,  // 10: epitaph.v1.Facts.activity:type_name -> epitaph.v1.Activity
+	6,  // 11: epitaph.v1.LimitHit.mount:type_name -> epitaph.v1.Mount
+	6,  // 12: epitaph.v1.MemoryUse.files:type_name -> epitaph.v1.Mount
+	13, // [13:13] is the sub-list for method output_type
+	13, // [13:13] is the sub-list for method input_type
+	13, // [13:13] is the sub-list for extension type_name
+	13, // [13:13] is the sub-list for extension extendee
+	0,  // [0:13] is the sub-list for field type_name
 }
 
 func init() { file_epitaph_v1_facts_proto_init() }
@@ -922,7 +1299,7 @@ func file_epitaph_v1_facts_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_epitaph_v1_facts_proto_rawDesc), len(file_epitaph_v1_facts_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   13,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -63,7 +63,7 @@ func Decide(p *evidence.Pod, c *cause.Cause, facts []fact.Fact) Decision {
 	_, goesWithNode := fact.Find[fact.BelongsToNode](facts)
 	_, unseen := fact.Find[fact.Unseen](facts)
 	d.Routine = c.Routine || goesWithNode || c.Code == api.PlannedRestart && c.Stage == podstate.Restarted
-	d.Tentative = unseen || (c.Tentative || c.Code == api.Unknown) && !goesWithNode
+	d.Tentative = unseen || awaitsWords(p, c) && !d.Routine || (c.Tentative || c.Code == api.Unknown) && !goesWithNode
 	if foreign, ok := fact.Find[fact.ForeignReason](facts); ok && slices.Contains(openToTools, c.Code) {
 		d.Routine = false
 		if !c.Basis.Has(podstate.BasisCaller) { // an annotation is a claim, and the webhook has seen the request
@@ -82,17 +82,24 @@ func Decide(p *evidence.Pod, c *cause.Cause, facts []fact.Fact) Decision {
 	return d
 }
 
+// awaitsWords holds while last words are on their way that may name the error, or date the last output before a deadline.
+func awaitsWords(p *evidence.Pod, c *cause.Cause) bool {
+	over := c.Stage == podstate.Ended || c.Stage == podstate.Restarted
+	awaited := func(r evidence.Run) bool { return r.Exit.GetWordsFollow() && p.LogTails[r.ID] == nil }
+	return over && (!c.Outside || c.Code == api.DeadlineExceeded) && slices.ContainsFunc(c.Runs(p), awaited)
+}
+
 // openToTools are the codes that another tool's reason can explain.
 var openToTools = []api.ReasonCode{api.Deleted, api.EvictedByAPI, api.Unknown}
 
 // lead picks the strongest fact, and of those the nearest. One that would clear the workload must do more: it loses to a crash,
-// and to any nearer fact.
+// and to any nearer fact that is at least Fair.
 func lead(c *cause.Cause, facts []fact.Fact) (best *fact.Fact) {
-	candidates := slices.DeleteFunc(slices.Clone(facts), func(f fact.Fact) bool { return f.Strength < fact.Fair })
+	candidates := slices.DeleteFunc(slices.Clone(facts), func(f fact.Fact) bool { return f.Strength < fact.Nearby })
 	bystander, ok := fact.Find[fact.Bystander](facts)
 	crashed := c.Code == api.Crashed && !c.Blames.IsOutside() || ok && bystander.Crashed()
 	for _, f := range candidates {
-		nearer := func(other fact.Fact) bool { return other.Age < f.Age }
+		nearer := func(other fact.Fact) bool { return other.Age < f.Age && other.Strength >= fact.Fair }
 		if f.Blames.IsOutside() && (crashed || slices.ContainsFunc(candidates, nearer)) {
 			continue
 		}

@@ -2,6 +2,7 @@ package evidence
 
 import (
 	"regexp"
+	"strconv"
 	"strings"
 
 	"epitaph.dev/epitaph/internal/runtimeerror"
@@ -10,8 +11,26 @@ import (
 // ProbeFailure is a kind of failure from the list below. It is empty for any other.
 type ProbeFailure string
 
-// ProbeTimedOut is the kind that a lack of CPU can cause.
-const ProbeTimedOut ProbeFailure = "timed out"
+// The kinds that a lack of CPU can cause, and a server that does not listen.
+const (
+	ProbeTimedOut ProbeFailure = "timed out"
+	ProbeRefused  ProbeFailure = "connection refused"
+)
+
+var refusedDial = regexp.MustCompile(`\bdial tcp \S+:(\d{1,5}): connect: connection refused`)
+
+// RefusedPort reads the port from the output of a kubelet's probe that was refused. Otherwise it is zero.
+func RefusedPort(output string) uint16 {
+	match := refusedDial.FindStringSubmatch(output)
+	if match == nil {
+		return 0
+	}
+	port, err := strconv.ParseUint(match[1], 10, 16)
+	if err != nil {
+		return 0
+	}
+	return uint16(port)
+}
 
 // probeFailures are the kinds of a probe's failure, in the order in which they are tried. Only their words leave its output.
 var probeFailures = []struct {
@@ -20,7 +39,7 @@ var probeFailures = []struct {
 }{
 	{regexp.MustCompile(`^HTTP probe failed with statuscode: (\d{3})\b`), "HTTP $1"},
 	{regexp.MustCompile(`^service unhealthy \(responded with "(NOT_SERVING|UNKNOWN|SERVICE_UNKNOWN)"\)`), "gRPC $1"},
-	{regexp.MustCompile(`(?i)connection refused`), "connection refused"},
+	{regexp.MustCompile(`(?i)connection refused`), string(ProbeRefused)},
 	{regexp.MustCompile(`(?i)timed out|timeout|deadline exceeded`), string(ProbeTimedOut)},
 	{regexp.MustCompile(`(?i)connection reset|: EOF$`), "connection closed"},
 	{regexp.MustCompile(`(?i)no route to host|network is unreachable`), "unreachable"},

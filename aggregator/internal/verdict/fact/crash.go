@@ -89,10 +89,12 @@ func childCrash(r evidence.Run, c *cause.Cause) *Fact {
 	}
 	beforeStop := milliseconds(crash.GetMillisecondsBefore()) - r.Stop().GetBeforeExit().AsDuration()
 	stalled := c.Code == api.ProbeFailed || c.Code == api.DeadlineExceeded
+	check, _ := c.Detail.(cause.FailedCheck)
+	mayBeTheServer := check.Failure == evidence.ProbeRefused || c.Code == api.ProbeFailed && beforeStop <= probeFollowsWithin
 	switch {
 	case beforeStop < 0: // it is a part of the shutdown
 		return ofBystander(crash, Weak)
-	case failed(c) && beforeStop <= followsWithin, c.Code == api.ProbeFailed && beforeStop <= probeFollowsWithin:
+	case failed(c) && beforeStop <= followsWithin, mayBeTheServer:
 		return ofBystander(crash, Fair)
 	case stalled || beforeStop <= followsWithin:
 		return ofBystander(crash, Weak)

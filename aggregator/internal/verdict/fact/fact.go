@@ -34,6 +34,10 @@ const (
 	Weak Strength = iota
 	// Standing adds its blame and its advice, whichever fact leads.
 	Standing
+	// Nearby is trouble that the program may have got over, and Stated what it says or shows of itself. They lead only where
+	// the kernel has seen nothing firmer, and change no fault.
+	Nearby
+	Stated
 	// Fair leads if no fact is Strong. The fact that leads gives the advice.
 	Fair
 	Strong
@@ -54,6 +58,12 @@ var extractors = []func(*evidence.Pod, *cause.Cause) *Fact{
 	thenRejected,
 	belongsToNode,
 
+	loggedError,
+	stillInit,
+	activity,
+	wrongPort,
+	failedConnection,
+
 	killedAfterGrace,
 	slowStop,
 	obstacleOfStart,
@@ -65,6 +75,7 @@ var extractors = []func(*evidence.Pod, *cause.Cause) *Fact{
 	kernelMemory,
 	startedByExec,
 	resized,
+	heapAtLimit,
 
 	crashSite,
 	bystander,

@@ -19,6 +19,7 @@ type LimitHit struct {
 var LimitKinds = []string{
 	api.LimitNoSpace, api.LimitQuota, api.LimitReadOnly, api.LimitOpenFiles, api.LimitProcesses, api.LimitFileSize, api.LimitCPUTime,
 	api.LimitStack, api.LimitAddressSpace, api.LimitSeccomp, api.LimitArchitecture, api.LimitInterpreter, api.LimitFormat,
+	api.LimitInodes, api.LimitUserProcesses, api.LimitLockedMemory, api.LimitInotifyInstances, api.LimitInotifyWatches,
 }
 
 func limitHit(_ *evidence.Pod, c *cause.Cause) *Fact {
@@ -29,10 +30,14 @@ func limitHit(_ *evidence.Pod, c *cause.Cause) *Fact {
 	f := &Fact{Detail: LimitHit{Hit: hit}, Strength: Strong, Age: milliseconds(hit.GetMillisecondsBefore()), Recorded: &epitaphv1.Facts{Limit: hit}}
 	nodesDisk := hit.GetKind() == api.LimitNoSpace && hit.GetMount().GetKind() == api.MountNode
 	nodesProcesses := hit.GetKind() == api.LimitProcesses && hit.GetLimit() == 0
+	// These are counted for a user ID on the whole node.
+	shared := slices.Contains([]string{api.LimitUserProcesses, api.LimitInotifyInstances, api.LimitInotifyWatches}, hit.GetKind())
 	switch {
 	case hit.GetKind() == api.LimitReadOnly: // many programs try a write that they can do without, as Python does for its cache
 		f.Strength = Weak
-	case nodesDisk || nodesProcesses: // another pod may have used it up
+	case hit.GetKind() == api.LimitLockedMemory: // most programs only warn of it
+		f.Strength = Nearby
+	case nodesDisk || nodesProcesses || shared: // another pod may have used it up
 		f.Blames = api.FaultUnknown
 	}
 	return f

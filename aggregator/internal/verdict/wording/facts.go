@@ -31,6 +31,19 @@ func ofFact(f fact.Fact) words {
 		return says("The kubelet then refused to run it again (%s: %s).", d.Reason, quote(d.Message))
 	case fact.BelongsToNode:
 		return says("It belongs to that node, so this is routine.")
+	case fact.LoggedError:
+		return loggedError(d, f.Age)
+	case fact.StillInit:
+		return says(`Its init container "%s" had not finished.`, d.Container).
+			advises(`Find what init container "%s" was waiting for. The main containers never started.`, d.Container)
+	case fact.Activity:
+		return activity(d)
+	case fact.WrongPort:
+		return wrongPort(d)
+	case fact.FailedConnection:
+		return failedConnection(d.Connection, before)
+	case fact.HeapAtLimit:
+		return heapAtLimit(d)
 	case fact.KilledAfterGrace:
 		subject := cmp.Or(when(d.Container != "", `Container "`+d.Container+`"`), "It")
 		return says("%s did not exit, and was killed %s after %s.", subject, text.Duration(d.Waited), d.Signal)
@@ -62,6 +75,9 @@ func ofFact(f fact.Fact) words {
 	case fact.Bystander:
 		return bystander(d, before)
 	case fact.LimitHit:
+		if d.Hit.GetKind() == api.LimitInodes {
+			return noInodes(d.Hit)
+		}
 		w := limitHit(d.Hit)
 		return says(`Process "%s" %s, %s the end.`, d.Hit.GetProcess(), w.sentence, before).advises("%s", w.advice)
 	case fact.NodeFault:

@@ -39,6 +39,17 @@ func limitHit(hit *epitaphv1.LimitHit) words {
 		return says("overflowed its stack of %s", size).advises("Look for endless recursion, or raise `ulimit -s` from %s.", size)
 	case api.LimitAddressSpace:
 		return says("was refused memory at its limit of %s of address space", size).advises("Raise `ulimit -v` from %s.", size)
+	case api.LimitUserProcesses:
+		return says("failed while its user had the limit of %d processes and threads", limit).
+			advises("Raise `ulimit -u` from %d, or start fewer. It counts every pod on the node with the same runAsUser.", limit)
+	case api.LimitLockedMemory:
+		return says("could not lock memory, with a limit of %s", size).advises("Add the capability IPC_LOCK, or raise `ulimit -l` from %s.", size)
+	case api.LimitInotifyInstances:
+		return says(`was refused an inotify instance ("too many open files") at its user's limit of %d`, limit).
+			advises("Have the node's fs.inotify.max_user_instances raised. Every pod there with the same user ID shares it; `ulimit -n` does not help.")
+	case api.LimitInotifyWatches:
+		return says(`was refused an inotify watch ("no space left") at its user's limit of %d`, limit).
+			advises("Watch fewer files, or have the node's fs.inotify.max_user_watches raised. Every pod there with the same user ID shares it.")
 	case api.LimitSeccomp:
 		return says("was stopped by seccomp for the system call %s", subject).advises("Allow %s in the seccomp profile, or avoid that call.", subject)
 	}
@@ -79,6 +90,11 @@ func full(hit *epitaphv1.LimitHit) words {
 		return w.advises("Retry it, and see what filled the node: kubectl epitaph disk")
 	}
 	return w.advises("Write less there, or give it %s.", larger)
+}
+
+func noInodes(hit *epitaphv1.LimitHit) words {
+	return says("All %d inodes of %s were in use.", hit.GetLimit(), mountName(hit.GetMount())).
+		advises("Keep fewer files there, or give it a filesystem with more inodes. Free bytes do not help.")
 }
 
 func mountName(m *epitaphv1.Mount) string {

@@ -30,7 +30,7 @@ func ofCause(decided decision.Decision) words {
 	case cause.Pressure:
 		return says("%s", pressure(d))
 	case cause.Deadline:
-		return says("%s", deadline(d))
+		return deadline(d)
 	case cause.CriticalPod:
 		return says("Preempted by the kubelet, to make room for a critical pod.")
 	case cause.Shutdown:
@@ -75,17 +75,19 @@ func ofCause(decided decision.Decision) words {
 	return w
 }
 
-func deadline(d cause.Deadline) string {
+func deadline(d cause.Deadline) words {
 	whose := "The pod"
 	if d.Job != "" {
 		whose = `Job "` + d.Job + `"`
 	}
-	sentence := fmt.Sprintf("%s ran past its activeDeadlineSeconds of %d.", whose, d.Seconds)
-	if h := d.Holdout; h != nil {
-		sentence += fmt.Sprintf(` Container "%s" had exited with code %d, %s before the deadline, but container "%s" kept the pod alive; `+
-			"a native sidecar would not.", h.Done, h.DoneCode, text.Duration(h.DoneBefore), h.Container)
+	w := says("%s ran past its activeDeadlineSeconds of %d.", whose, d.Seconds)
+	h := d.Holdout
+	if h == nil {
+		return w
 	}
-	return sentence
+	return says(`%s Container "%s" had exited with code %d, %s before the deadline, but container "%s" kept the pod alive; a native sidecar would not.`,
+		w.sentence, h.Done, h.DoneCode, text.Duration(h.DoneBefore), h.Container).
+		advises(`If container "%s" is a helper, make it a native sidecar.`, h.Container)
 }
 
 func culprit(c evidence.Culprit) string {

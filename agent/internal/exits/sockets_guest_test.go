@@ -1,0 +1,122 @@
+//go:build guest
+
+package exits
+
+import (
+	"fmt"
+	"net"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"epitaph.dev/epitaph/agent/internal/guest"
+)
+
+// asProgram is a script's way to run one of the programs below.
+func asProgram(name string) string { return "AS_PROGRAM=" + name + " " + os.Args[0] + "; " }
+
+const (
+	testPort     = "127.0.0.1:5432"
+	deafPeer     = "192.0.2.2:80"
+	unprivileged = 54321
+)
+
+// resetPair connects to itself. One side then aborts, and the other reads that.
+func resetPair(serverAborts bool) {
+	listener, _ := net.Listen("tcp", testPort)
+	client, _ := net.Dial("tcp", testPort)
+	server, _ := listener.Accept()
+	aborts, reads := client, server
+	if serverAborts {
+		aborts, reads = server, client
+	}
+	_ = aborts.(*net.TCPConn).SetLinger(0)
+	_ = aborts.Close()
+	_, _ = reads.Read(make([]byte, 1))
+}
+
+// testPrograms each run into something. Their errors are what the tests are about.
+var testPrograms = map[string]func(){
+	"refused":    func() { _, _ = net.Dial("tcp", testPort) },
+	"refused6":   func() { _, _ = net.Dial("tcp", "[::1]:5432") },
+	"unanswered": func() { _, _ = net.DialTimeout("tcp", deafPeer, 2500*time.Millisecond) },
+	"reset":      func() { resetPair(true) },
+	"left":       func() { resetPair(false) },
+	"retried": func() {
+		_, _ = net.Dial("tcp", testPort)
+		listener, _ := net.Listen("tcp", testPort)
+		client, _ := net.Dial("tcp", testPort)
+		server, _ := listener.Accept()
+		_ = server.Close()
+		_ = client.Close()
+	},
+	"listens": func() {
+		closed, _ := net.Listen("tcp", ":7070")
+		_ = closed.Close()
+		local, _ := net.Listen("tcp4", "127.0.0.1:8080")
+		defer local.Close()
+		all, _ := net.Listen("tcp", ":9090")
+		defer all.Close()
+		_ = os.WriteFile(os.Getenv("UP"), nil, 0o600)
+		time.Sleep(time.Hour)
+	},
+	"forks": func() {
+		_ = syscall.Setuid(unprivileged)
+		_ = syscall.Exec("/bin/busybox", []string{"sh", "-c", "ulimit -u 4; for i in 1 2 3 4 5; do sleep 100 & done"}, os.Environ())
+	},
+	"locks": func() {
+		_ = unix.Setrlimit(unix.RLIMIT_MEMLOCK, &unix.Rlimit{Cur: 65536, Max: 65536})
+		_ = syscall.Setuid(unprivileged)
+		_ = unix.Mlock(make([]byte, 1<<20))
+	},
+	"instances": func() {
+		_ = syscall.Setuid(unprivileged)
+		for err := error(nil); err == nil; {
+			_, err = unix.InotifyInit1(0)
+		}
+	},
+	"watches": func() {
+		_ = syscall.Setuid(unprivileged)
+		instance, _ := unix.InotifyInit1(0)
+		for _, folder := range []string{"/", "/bin", "/etc", "/dev"} {
+			_, _ = unix.InotifyAddWatch(instance, folder, unix.IN_CREATE)
+		}
+	},
+}
+
+func TestConnections(t *testing.T) {
+	// The peer has a route and a neighbor's entry on a device that leads nowhere.
+	guest.Sh(t, `ip link set lo up; ip link add deaf type veth peer name deaf-peer; ip link set deaf up; ip link set deaf-peer up
+		ip address add 192.0.2.1/30 dev deaf; ip neighbor add 192.0.2.2 lladdr 02:00:00:00:00:02 dev deaf`)
+	t.Cleanup(func() { guest.Sh(t, "ip link delete deaf") })
+	n := startWithFacts(t)
+	for program, want := range map[string]string{
+		"refused": "Refused " + testPort, "refused6": "Refused [::1]:5432", "unanswered": "TimedOut " + deafPeer, "reset": "Reset " + testPort,
+		"retried": "", "left": "",
+	} {
+		t.Run(program, func(t *testing.T) {
+			c := newContainer(t)
+			c.run(t, asProgram(program)+"exit 1")
+			failed := n.exitOf(t, c).GetFacts().GetConnection()
+			if got := strings.TrimSpace(failed.GetKind() + " " + failed.GetPeer()); got != want {
+				t.Errorf("got %q, want %q", got, want)
+			}
+		})
+	}
+	t.Run("listens", func(t *testing.T) {
+		c := newContainer(t)
+		up := t.TempDir() + "/up"
+		command := c.start(t, 0, fmt.Sprintf("export UP=%s AS_PROGRAM=listens; exec %s", up, os.Args[0]))
+		awaitFile(t, up)
+		guest.Sh(t, "kill %d", command.Process.Pid)
+		reap(command)
+		if got := n.exitOf(t, c).GetFacts().GetListening(); !slices.Equal(got, []string{"127.0.0.1:8080", "[::]:9090"}) {
+			t.Errorf("got %q", got)
+		}
+	})
+}

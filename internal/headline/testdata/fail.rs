@@ -1,0 +1,3 @@
+fn main() {
+    std::fs::read("/absent").expect("settings");
+}
