@@ -19,7 +19,7 @@ func TestRealRuntimes(t *testing.T) {
 		"python3 fail.py import": `^LibraryNotFound: ModuleNotFoundError: No module named 'absent'`,
 		"python3 fail.py --x y":  `^BadFlag: fail.py: error: `,
 		"python3 -c 'x = ('":     `^Other: SyntaxError: `,
-		"python3 absent.py":      `^FileNotFound: python3: can't open file`,
+		"python3 absent.py":      `^FileNotFound: \S*python3: can't open file`,
 
 		"java Fail.java cause":                                    `^ConnectionRefused: java.net.ConnectException: Connection refused \[at Fail.fetch\(Fail.java:\d+\)\]$`,
 		"java -Xmx64m Fail.java heap":                             `^HeapExhausted: Exception in thread "main" java.lang.OutOfMemoryError: Java heap space`,
