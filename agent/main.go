@@ -72,7 +72,7 @@ func (o *options) run(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	link := n.newUplink(client, aggregators, state{n.board, gasp, disks, monitor})
+	link := n.newUplink(client, aggregators, state{n.board, gasp, disks, monitor, deaths.facts})
 	reporter := &kmsg.Reporter{Emit: n.emit, Source: n.board.Add("kmsg")}
 	pages := debug.Pages{
 		Node:     o.node,

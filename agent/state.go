@@ -8,6 +8,7 @@ import (
 
 	"epitaph.dev/epitaph/agent/internal/diskmonitor"
 	"epitaph.dev/epitaph/agent/internal/eviction"
+	"epitaph.dev/epitaph/agent/internal/facts"
 	"epitaph.dev/epitaph/internal/sources"
 	"epitaph.dev/epitaph/internal/version"
 	"epitaph.dev/epitaph/internal/wire"
@@ -20,6 +21,7 @@ type state struct {
 	gasp    *lastGasp
 	disks   *diskmonitor.Monitor
 	signals *eviction.Monitor
+	facts   *facts.Gatherer
 }
 
 func (s state) status() *epitaphv1.Status {
@@ -43,6 +45,7 @@ func (s state) inspect(inquiry *epitaphv1.Inquiry) *epitaphv1.NodeState {
 	if inquiry.GetDisk() {
 		found.Filesystems, found.Pods = s.disks.Uses()
 	}
+	found.Containers = s.facts.Living(inquiry.GetPodUid())
 	// Drop the smallest tenth of the pods until the message fits.
 	for len(found.GetPods()) > 0 && proto.Size(found) > wire.MaxMessageBytes-1024 {
 		kept := len(found.GetPods()) * 9 / 10

@@ -44,6 +44,7 @@ const (
 	HitLockedMemory     = HitKind(limitsHitKindHIT_LOCKED_MEMORY)
 	HitInotifyInstances = HitKind(limitsHitKindHIT_INOTIFY_INSTANCES)
 	HitInotifyWatches   = HitKind(limitsHitKindHIT_INOTIFY_WATCHES)
+	HitPortInUse        = HitKind(limitsHitKindHIT_PORT_IN_USE)
 )
 
 // Hit is the last time that a container ran into one kind of limit. Its time is on CLOCK_MONOTONIC.

@@ -8,7 +8,7 @@ import (
 )
 
 // FailedConnection is a container's last failure with one port of a peer, where none has succeeded since. Its time is on
-// CLOCK_MONOTONIC.
+// CLOCK_MONOTONIC. The error EPIPE stands for a peer that closed it without an answer just before.
 type FailedConnection struct {
 	Peer  netip.AddrPort
 	Error syscall.Errno

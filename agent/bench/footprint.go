@@ -50,6 +50,7 @@ type footprint struct {
 	PerFork      int64   `json:"instructions_per_fork"`
 	SyscallRatio float64 `json:"syscall_overhead_ratio"`
 	CreateRatio  float64 `json:"create_overhead_ratio"`
+	ConnectRatio float64 `json:"connect_overhead_ratio"`
 	// Profile is for go tool pprof.
 	Profile []byte `json:"profile"`
 }
@@ -256,12 +257,14 @@ func measureFootprint() (f footprint) {
 	probed := forkLoop(pods[0].UID)
 	probedOpens := syscallLoop(pods[0].UID, "open")
 	probedCreates := syscallLoop(pods[0].UID, "create")
+	probedConnects := syscallLoop(pods[0].UID, "connect")
 	check(agent.Process.Signal(syscall.SIGTERM))
 	check(agent.Wait())
 	bare := forkLoop(pods[0].UID)
 	f.ForkRatio = float64(probed) / float64(bare)
 	f.SyscallRatio = float64(probedOpens) / float64(syscallLoop(pods[0].UID, "open"))
 	f.CreateRatio = float64(probedCreates) / float64(syscallLoop(pods[0].UID, "create"))
+	f.ConnectRatio = float64(probedConnects) / float64(syscallLoop(pods[0].UID, "connect"))
 	f.PerFork = int64(bare) / forks
 	return f
 }

@@ -45,6 +45,8 @@ func main() {
 		runSyscalls(0)
 	case "create":
 		runSyscalls(os.O_CREATE)
+	case "connect":
+		runConnects()
 	default:
 		log.Panic("usage: bench populate|appends|crowded|footprint")
 	}

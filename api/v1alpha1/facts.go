@@ -23,6 +23,7 @@ const (
 	LimitLockedMemory     = "LockedMemory"
 	LimitInotifyInstances = "InotifyInstances"
 	LimitInotifyWatches   = "InotifyWatches"
+	LimitPortInUse        = "PortInUse"
 )
 
 // The classes of LoggedError.
@@ -69,18 +70,20 @@ const (
 	ConnectionTimedOut    = "TimedOut"
 	ConnectionUnreachable = "Unreachable"
 	ConnectionReset       = "Reset"
+	ConnectionClosed      = "Closed"
 )
 
 // ConnectionKinds has, for each, the class of a logged error that tells the same.
 var ConnectionKinds = map[string]string{
 	ConnectionRefused: ClassConnectionRefused, ConnectionTimedOut: ClassTimeout,
-	ConnectionUnreachable: ClassUnreachable, ConnectionReset: ClassConnectionLost,
+	ConnectionUnreachable: ClassUnreachable, ConnectionReset: ClassConnectionLost, ConnectionClosed: ClassConnectionLost,
 }
 
 // The states of Activity, and what an idle container waits in.
 const (
-	ActivityIdle = "Idle"
-	ActivityBusy = "Busy"
+	ActivityIdle      = "Idle"
+	ActivityBusy      = "Busy"
+	ActivityThrashing = "Thrashing"
 
 	WaitFilesystem = "Filesystem"
 	WaitFileLock   = "FileLock"

@@ -28,6 +28,7 @@ static u64 (*const monotonic_ns)(void) = (void *)5;
 static u32 (*const current_cpu)(void) = (void *)8;
 static u64 (*const current_pid_tgid)(void) = (void *)14;
 static struct task_struct *(*const current_task)(void) = (void *)35;
+static u64 (*const jiffies)(void) = (void *)118;
 static long (*const read_kernel)(void *to, u32 size, const void *from) = (void *)113;
 static long (*const read_kernel_string)(void *to, u32 size, const void *from) = (void *)115;
 static void *(*const ring_reserve)(void *ring, u64 size, u64 flags) = (void *)131;
@@ -299,6 +300,13 @@ struct sock {
 
 struct inet_connection_sock {
 	unsigned char icsk_retransmits;
+	struct {
+		u32 lrcvtime;
+	} icsk_ack;
+};
+
+struct tcp_sock {
+	u32 data_segs_in;
 };
 
 // Kernels whose union around d_alias has no name.

@@ -25,7 +25,9 @@ enum hit_kind {
 	HIT_LOCKED_MEMORY, // amount
 	HIT_INOTIFY_INSTANCES,
 	HIT_INOTIFY_WATCHES,
-	// These two are no limits.
+	HIT_PORT_IN_USE, // amount
+	// These are no limits.
+	HIT_PORT_WANTED, // amount
 	HIT_LOADER, // name of the last interpreter that an exec opened
 	HIT_CRASH, // name, device, generation and in subject the inode of the file; amount is the offset in it
 };

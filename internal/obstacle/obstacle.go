@@ -111,7 +111,7 @@ func (e Event) holdsAt(now time.Time) bool {
 // whether the named container, or with no name any, has ever run.
 func Find(pod *corev1.Pod, shown *api.Obstacle, events []Event, now time.Time, started func(container string) bool) *api.Obstacle {
 	if shown != nil && !started(shown.Container) {
-		return cmp.Or(MemoryLimit(pod, shown.Message, false), shown)
+		return cmp.Or(MemoryLimit(pod, shown.Message, needsMemory(shown)), shown)
 	}
 	if started("") {
 		return nil
@@ -122,7 +122,12 @@ func Find(pod *corev1.Pod, shown *api.Obstacle, events []Event, now time.Time, s
 	}
 	last := slices.MaxFunc(events, func(a, b Event) int { return cmp.Or(a.Last.Compare(b.Last), cmp.Compare(a.Message, b.Message)) })
 	found := of(last.Reason, "", last.Message)
-	return cmp.Or(MemoryLimit(pod, last.Message, found.Kind == api.ObstacleSandbox), found)
+	return cmp.Or(MemoryLimit(pod, last.Message, needsMemory(found)), found)
+}
+
+// needsMemory holds for the steps that the pod's limit binds. A token's volume is a tmpfs of that size.
+func needsMemory(o *api.Obstacle) bool {
+	return o.Kind == api.ObstacleSandbox || o.Kind == api.ObstacleMount || o.Kind == api.ObstacleConfig
 }
 
 // MemoryLimit returns the pod's lowest limit as the obstacle, where the runtime's message blames it. With orAbsurd, it also

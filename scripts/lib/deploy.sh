@@ -21,15 +21,26 @@ load() {
   for pid in "${loads[@]}"; do wait "$pid" || die "could not load the image"; done
 }
 
-# load_into NODE TAG: the archive goes over plain TCP, since an emulated guest takes as long to decrypt it as to import it.
 load_into() {
-  guest_ssh "$1" "timeout 600 busybox nc -l -p 9000 | timeout 600 ctr -n k8s.io images import - > /dev/null &&
-    ctr -n k8s.io images tag --force localhost/epitaph:dev localhost/epitaph:$2 > /dev/null && sync" < /dev/null &
-  await 120 "$1 to take the image" send_image "$1"
+  import_image "$1" "$state/image.tar"
+  guest_ssh "$1" "ctr -n k8s.io images tag --force localhost/epitaph:dev localhost/epitaph:$2 > /dev/null && sync" < /dev/null
+}
+
+load_runtimes() {
+  local archive
+  archive=$(runtimes_image)
+  say "Loading the image with Python, a JVM and Node into $1"
+  import_image "$1" "$archive"
+}
+
+# import_image NODE ARCHIVE: it goes over plain TCP, since an emulated guest takes as long to decrypt it as to import it.
+import_image() {
+  guest_ssh "$1" "timeout 600 busybox nc -l -p 9000 | timeout 600 ctr -n k8s.io images import - > /dev/null" < /dev/null &
+  await 120 "$1 to take the image" send_image "$1" "$2"
   wait $!
 }
 
-send_image() { in_lab bash -c "cat > /dev/tcp/$(guest_ip "$1")/9000" < "$state/image.tar" 2> /dev/null; }
+send_image() { in_lab bash -c "cat > /dev/tcp/$(guest_ip "$1")/9000" < "$2" 2> /dev/null; }
 
 # With two guests or more the aggregator is the shipped Deployment, cut to one pod on the last guest. With fewer it runs
 # on the host, so that the only guest can panic.

@@ -76,18 +76,23 @@ pack_disk() {
   quietly mkfs.ext4 -q -E lazy_itable_init=0,lazy_journal_init=0 -d "$1/root" "$1/out/disk.img" 4G
 }
 
-# lab.local/busybox:1 is both the sandbox image and the workloads' image.
-add_busybox_image() {
-  local dir=$1/busybox
+# pack_image FOLDER NAME ARCHIVE: makes an image of FOLDER/files, and adds busybox's commands where it has none.
+pack_image() {
+  local dir=$1
   mkdir -p "$dir"/files/{bin,tmp}
   chmod 1777 "$dir/files/tmp"
-  cp "$1/root/bin/busybox" "$dir/files/bin/"
   chroot "$dir/files" /bin/busybox --install -s /bin
   tar -C "$dir/files" -cf "$dir/layer.tar" .
   cat > "$dir/config.json" <<EOF
-{"architecture": "amd64", "os": "linux", "config": {"Env": ["PATH=/bin"], "Cmd": ["sleep", "2147483647"]},
+{"architecture": "amd64", "os": "linux", "config": {"Env": ["PATH=/bin:/usr/bin"], "Cmd": ["sleep", "2147483647"]},
  "rootfs": {"type": "layers", "diff_ids": ["sha256:$(sha256sum < "$dir/layer.tar" | cut -c1-64)"]}}
 EOF
-  echo '[{"Config": "config.json", "RepoTags": ["lab.local/busybox:1"], "Layers": ["layer.tar"]}]' > "$dir/manifest.json"
-  tar -C "$dir" -cf "$1/root/opt/busybox.tar" manifest.json config.json layer.tar
+  echo '[{"Config": "config.json", "RepoTags": ["'"$2"'"], "Layers": ["layer.tar"]}]' > "$dir/manifest.json"
+  tar -C "$dir" -cf "$3" manifest.json config.json layer.tar
+}
+
+# lab.local/busybox:1 is both the sandbox image and the workloads' image.
+add_busybox_image() {
+  install -D "$1/root/bin/busybox" "$1/busybox/files/bin/busybox"
+  pack_image "$1/busybox" lab.local/busybox:1 "$1/root/opt/busybox.tar"
 }

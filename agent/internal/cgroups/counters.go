@@ -73,6 +73,26 @@ func (t Tree) CPU(dir string) CPU {
 	return cpu
 }
 
+// MemoryStall is how long all of a cgroup's threads have waited for memory so far. It is zero where the kernel does not count that.
+func (t Tree) MemoryStall(dir string) time.Duration {
+	var microseconds int64
+	_ = host.ReadSmall(dir+"/memory.pressure", func(content []byte) (err error) {
+		_, full, _ := strings.Cut(string(content), "full ")
+		_, total, _ := strings.Cut(full, "total=")
+		microseconds, err = strconv.ParseInt(strings.TrimSpace(total), 10, 64)
+		return err
+	})
+	return time.Duration(microseconds) * time.Microsecond
+}
+
+// ThreadsFile lists a cgroup's threads.
+func (t Tree) ThreadsFile(dir string) string {
+	if t.V1 {
+		return dir + "/tasks"
+	}
+	return dir + "/cgroup.threads"
+}
+
 // Charged is all of a cgroup's memory. It is much cheaper to read than Memory.
 func (t Tree) Charged(dir string) (int64, error) {
 	if t.V1 {

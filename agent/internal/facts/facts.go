@@ -67,7 +67,6 @@ func (g *Gatherer) Add(ctx context.Context, raw bpf.Exit, event *epitaphv1.Event
 		Limit:      g.Limits.Explain(raw, container),
 		Crash:      g.Limits.CrashSite(raw, container),
 		Connection: g.Limits.Connection(raw),
-		Listening:  g.Limits.Listening(raw),
 	}
 	ended := event.GetTime().AsTime()
 	if g.Logs != nil && raw.Process.Name != "pause" {
@@ -78,7 +77,8 @@ func (g *Gatherer) Add(ctx context.Context, raw bpf.Exit, event *epitaphv1.Event
 		facts.Heap = heapSetting(config.Process.Args, config.Process.Env)
 	}
 	if stop := exit.GetStopSignal(); stop != nil {
-		facts.Activity = g.Usage.Activity(exit.GetContainerId(), ended.Add(-stop.GetBeforeExit().AsDuration()))
+		facts.Activity, facts.Shutdown = g.Usage.Activity(exit.GetContainerId(), ended.Add(-stop.GetBeforeExit().AsDuration()), ended)
+		facts.Listening = g.Limits.Listening(raw.CgroupID, raw.Stop.Time)
 	}
 	// ext4 reports that as a lack of space.
 	if kind := facts.GetLimit().GetKind(); failed && (kind == "" || kind == api.LimitNoSpace || kind == api.LimitReadOnly) {

@@ -15,13 +15,14 @@ import (
 
 // Pod is what the agent keeps of a pod.
 type Pod struct {
-	Namespace string          `json:"namespace"`
-	Name      string          `json:"name"`
-	UID       string          `json:"uid"` // as the node knows it
-	Phase     corev1.PodPhase `json:"phase"`
-	Finished  bool            `json:"-"`
-	Started   time.Time       `json:"started,omitzero"`
-	Priority  int32           `json:"priority"`
+	Namespace   string          `json:"namespace"`
+	Name        string          `json:"name"`
+	UID         string          `json:"uid"` // as the node knows it
+	Phase       corev1.PodPhase `json:"phase"`
+	Finished    bool            `json:"-"`
+	Terminating bool            `json:"-"`
+	Started     time.Time       `json:"started,omitzero"`
+	Priority    int32           `json:"priority"`
 	// Critical pods are never evicted.
 	Critical      bool  `json:"critical,omitempty"`
 	MemoryRequest int64 `json:"memoryRequest,omitempty"`
@@ -50,9 +51,7 @@ type Container struct {
 	Running   bool      `json:"running,omitempty"`
 	DiskLimit int64     `json:"diskLimit,omitempty"`
 	Started   time.Time `json:"-"`
-	// Timed says that a probe or a deadline may stop it for being slow.
-	Timed   bool    `json:"-"`
-	Secrets Secrets `json:"-"`
+	Secrets   Secrets   `json:"-"`
 }
 
 // EmptyDir is an emptyDir volume.
@@ -72,6 +71,7 @@ func podOf(full *corev1.Pod) Pod {
 		UID:           wire.PodUID(full),
 		Phase:         full.Status.Phase,
 		Finished:      wire.Finished(full),
+		Terminating:   full.DeletionTimestamp != nil,
 		MemoryRequest: requests.Memory().Value(),
 		DiskRequest:   requests.StorageEphemeral().Value(),
 		DiskLimit:     limits.StorageEphemeral().Value(),
@@ -116,13 +116,11 @@ func podOf(full *corev1.Pod) Pod {
 }
 
 func containersOf(full *corev1.Pod, secretVolumes []SecretVolume) []Container {
-	mayHaveDeadline := full.Spec.RestartPolicy != corev1.RestartPolicyAlways || full.Spec.ActiveDeadlineSeconds != nil // a Job's is not in its pods
 	var containers []Container
 	for _, spec := range slices.Concat(full.Spec.InitContainers, full.Spec.Containers) {
 		containers = append(containers, Container{
 			Name:      spec.Name,
 			DiskLimit: spec.Resources.Limits.StorageEphemeral().Value(),
-			Timed:     mayHaveDeadline || spec.LivenessProbe != nil || spec.StartupProbe != nil,
 			Secrets:   secretsOf(spec, secretVolumes),
 		})
 	}

@@ -44,6 +44,7 @@ var kinds = map[bpf.HitKind]string{
 	bpf.HitLockedMemory:     api.LimitLockedMemory,
 	bpf.HitInotifyInstances: api.LimitInotifyInstances,
 	bpf.HitInotifyWatches:   api.LimitInotifyWatches,
+	bpf.HitPortInUse:        api.LimitPortInUse,
 }
 
 // Container is what gives a hit its names and figures. The functions are called only where they are needed.
@@ -69,10 +70,10 @@ func (w *Watcher) Explain(exit bpf.Exit, c Container) *epitaphv1.LimitHit {
 	return describe(hit, exit, c)
 }
 
-// choose takes a read-only filesystem or locked memory only where there is nothing else. Many programs try those, and do without.
+// choose takes a read-only filesystem, locked memory or a port only where there is nothing else. Many programs try those, and do without.
 func choose(hits []bpf.Hit, exit bpf.Exit) (chosen bpf.Hit, ok bool) {
 	weight := func(hit bpf.Hit) int {
-		if hit.Kind == bpf.HitReadOnly || hit.Kind == bpf.HitLockedMemory {
+		if hit.Kind == bpf.HitReadOnly || hit.Kind == bpf.HitLockedMemory || hit.Kind == bpf.HitPortInUse {
 			return 0
 		}
 		return 1
@@ -123,6 +124,8 @@ func describe(hit bpf.Hit, exit bpf.Exit, c Container) *epitaphv1.LimitHit {
 		described.Limit = inotifyLimit("max_user_instances")
 	case bpf.HitInotifyWatches:
 		described.Limit = inotifyLimit("max_user_watches")
+	case bpf.HitPortInUse:
+		described.Subject = fmt.Sprint(hit.Amount)
 	case bpf.HitSeccomp:
 		described.Subject = systemCall(arch.AuditArch(hit.Subject), int(hit.Amount))
 	case bpf.HitArchitecture:

@@ -1,6 +1,7 @@
 package limits
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"syscall"
@@ -18,6 +19,7 @@ var connectionFailures = map[syscall.Errno]string{
 	syscall.EHOSTUNREACH: api.ConnectionUnreachable,
 	syscall.ENETUNREACH:  api.ConnectionUnreachable,
 	syscall.ECONNRESET:   api.ConnectionReset,
+	syscall.EPIPE:        api.ConnectionClosed,
 }
 
 // Connection returns the last that failed just before a container's exit, or nil.
@@ -29,26 +31,29 @@ func (w *Watcher) Connection(exit bpf.Exit) *epitaphv1.FailedConnection {
 	return lastFailure(programs.FailedConnections(exit.CgroupID), exit.Time)
 }
 
-// lastFailure leaves out what the exit itself has cut off.
-func lastFailure(failures []bpf.FailedConnection, exit time.Duration) (last *epitaphv1.FailedConnection) {
-	nearest := explainsFor
-	for _, failure := range failures {
-		kind := connectionFailures[failure.Error]
-		if before := exit - failure.Time; kind != "" && before >= 0 && before <= nearest {
-			nearest = before
-			last = &epitaphv1.FailedConnection{Kind: kind, Peer: failure.Peer.String(), MillisecondsBefore: before.Milliseconds()}
-		}
-	}
-	return last
-}
-
-// Listening returns the lowest ports, with their addresses, that a container had open when it was asked to stop.
-func (w *Watcher) Listening(exit bpf.Exit) (addresses []string) {
-	programs := w.programs.Load()
-	if programs == nil || exit.Stop.Signal == 0 {
+// lastFailure leaves out what the exit itself has cut off. It takes a close by the peer only where there is nothing else.
+func lastFailure(failures []bpf.FailedConnection, exit time.Duration) *epitaphv1.FailedConnection {
+	failures = slices.DeleteFunc(failures, func(f bpf.FailedConnection) bool {
+		return connectionFailures[f.Error] == "" || f.Time > exit || exit-f.Time > explainsFor
+	})
+	if len(failures) == 0 {
 		return nil
 	}
-	open := programs.Listeners(exit.CgroupID, exit.Stop.Time)
+	closed := func(f bpf.FailedConnection) bool { return f.Error == syscall.EPIPE }
+	if others := slices.DeleteFunc(slices.Clone(failures), closed); len(others) > 0 {
+		failures = others
+	}
+	last := slices.MaxFunc(failures, func(a, b bpf.FailedConnection) int { return cmp.Compare(a.Time, b.Time) })
+	return &epitaphv1.FailedConnection{Kind: connectionFailures[last.Error], Peer: last.Peer.String(), MillisecondsBefore: (exit - last.Time).Milliseconds()}
+}
+
+// Listening returns the lowest ports, with their addresses, that a container has had open since a time on CLOCK_MONOTONIC.
+func (w *Watcher) Listening(cgroupID uint64, since time.Duration) (addresses []string) {
+	programs := w.programs.Load()
+	if programs == nil {
+		return nil
+	}
+	open := programs.Listeners(cgroupID, since)
 	slices.SortFunc(open, func(a, b netip.AddrPort) int { return int(a.Port()) - int(b.Port()) })
 	for _, address := range open[:min(len(open), wire.MaxListeners)] {
 		addresses = append(addresses, address.String())

@@ -8,6 +8,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/internal/headline"
@@ -76,6 +77,20 @@ func (r *Reader) linkTarget(containerID string) (string, error) {
 		}
 	}
 	return "", errNoLog
+}
+
+// LastWrite is when a container last wrote to its log, if it has.
+func (r *Reader) LastWrite(podUID, containerID string) (time.Time, bool) {
+	log, err := r.open(podUID, containerID)
+	if err != nil {
+		return time.Time{}, false
+	}
+	defer log.close()
+	info, err := log.files[0].Stat()
+	if err != nil {
+		return time.Time{}, false
+	}
+	return info.ModTime(), info.Size() > 0
 }
 
 func sizeOf(file *os.File) int64 {

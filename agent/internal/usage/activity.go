@@ -1,24 +1,22 @@
 package usage
 
 import (
-	"bytes"
 	"slices"
-	"strings"
 	"time"
 
-	"epitaph.dev/epitaph/agent/internal/host"
 	api "epitaph.dev/epitaph/api/v1alpha1"
-	"epitaph.dev/epitaph/internal/text"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 const (
 	// Below idleMillicores a container only keeps its timers, and from busyMillicores it works.
 	idleMillicores, busyMillicores = 5, 50
-	// It counts as idle after half of its life, within these bounds. busyOver is the time that its work is averaged over.
+	// It counts as idle after half of the time in question, within these bounds. busyOver is the time that its work is averaged over.
 	leastIdle, enoughIdle, busyOver = 10 * time.Second, time.Minute, time.Minute
-	// What an idle container waits in is read after waitAfter, and then again at waitInterval, from its first maxProcesses.
-	waitAfter, waitInterval, maxProcesses = 4 * time.Second, 5 * time.Minute, 16
+	// It thrashes while all of its threads wait for memory in this share of the time.
+	thrashingPercent = 25
+	// stalledAfter is how long it must thrash, or sleep uninterruptibly, for a warning.
+	stalledAfter = 2 * time.Minute
 )
 
 func millicores(from, to sample) int64 {
@@ -34,78 +32,100 @@ func (h *history) idleFor(s sample) time.Duration {
 	return before.idleFor + s.at.Sub(before.at)
 }
 
-// waits has the kernel's functions that a process sleeps in, the most telling kind first: a shell that waits for its child
-// says less than that child.
-var waits = []struct {
-	kind      string
-	functions []string
-}{
-	{api.WaitFilesystem, []string{"rpc_wait", "nfs", "fuse", "request_wait_answer", "folio_wait", "io_schedule"}},
-	{api.WaitFileLock, []string{"locks_lock", "flock", "setlk"}},
-	{api.WaitConnection, []string{"wait_woken", "sk_wait", "wait_for_connect", "unix_stream"}},
-	{api.WaitPipe, []string{"pipe_", "wait_for_partner", "fifo_open"}},
-	{api.WaitInput, []string{"poll", "do_select", "inet_csk_accept"}},
-	{api.WaitThread, []string{"futex"}},
-	{api.WaitTimer, []string{"nanosleep"}},
-	{api.WaitChild, []string{"do_wait", "sigsuspend"}},
+// stall is a cgroup's total wait for memory at some time.
+type stall struct {
+	at    time.Time
+	total time.Duration
 }
 
-// wait is what one process of an idle container sleeps in.
-type wait struct {
-	read          time.Time
-	kind, process string
+func (s stall) percentSince(earlier stall) int64 {
+	return int64(100 * (s.total - earlier.total) / max(s.at.Sub(earlier.at), 1))
 }
 
-// noteWait looks at each process's main thread. The files that it reads take none of a process's locks.
-func (c *container) noteWait(root host.Root, now time.Time) {
-	idleFor := c.last().idleFor
-	if idleFor < waitAfter || now.Sub(c.wait.read) < min(idleFor, waitInterval) {
-		return
-	}
-	c.wait = wait{read: now}
-	best := len(waits)
-	processes := strings.Fields(readText(c.folder + "/cgroup.procs"))
-	for _, pid := range processes[:min(len(processes), maxProcesses)] {
-		function := readText(root.Proc(pid + "/wchan"))
-		for rank, known := range waits[:best] {
-			if slices.ContainsFunc(known.functions, func(part string) bool { return strings.Contains(function, part) }) {
-				best = rank
-				c.wait.kind = known.kind
-				c.wait.process = text.Escape(readText(root.Proc(pid + "/comm")))
-				break
-			}
+// thrashing is the latest stretch of it.
+type thrashing struct{ began, ended, lastRead stall }
+
+func (t *thrashing) add(now stall) {
+	if t.lastRead.total > 0 && now.percentSince(t.lastRead) >= thrashingPercent {
+		if t.ended != t.lastRead {
+			t.began = t.lastRead
 		}
+		t.ended = now
 	}
+	t.lastRead = now
 }
 
-// readText is empty for a process that has gone.
-func readText(file string) (content string) {
-	_ = host.ReadSmall(file, func(read []byte) error {
-		content = string(bytes.TrimSpace(read))
-		return nil
-	})
-	return content
-}
-
-// Activity says what a container was doing when it was asked to stop. It is nil where the samples show neither work nor a wait.
-func (s *Sampler) Activity(id string, stopped time.Time) *epitaphv1.Activity {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	c := s.containers[id]
-	if c == nil {
+// at is nil unless it had been going on for a while at a sample's time.
+func (t *thrashing) at(sampled time.Time) *epitaphv1.Activity {
+	lasted := sampled.Sub(t.began.at)
+	if t.ended.at.Before(sampled) || lasted < leastIdle {
 		return nil
 	}
-	samples := slices.DeleteFunc(slices.Clone(c.recent), func(s sample) bool { return s.at.After(stopped) || s.cpu == 0 })
+	return &epitaphv1.Activity{State: api.ActivityThrashing, Seconds: int64(lasted.Seconds()), StalledPercent: t.ended.percentSince(t.began)}
+}
+
+// activity says what a container did between two times. It is nil where the samples show neither work nor a wait.
+func (c *container) activity(from, until time.Time) *epitaphv1.Activity {
+	samples := slices.DeleteFunc(slices.Clone(c.recent), func(s sample) bool { return s.at.Before(from) || s.at.After(until) || s.cpu == 0 })
 	if len(samples) == 0 {
 		return nil
 	}
 	last := samples[len(samples)-1]
-	if last.idleFor >= min(max(last.at.Sub(c.began)/2, leastIdle), enoughIdle) {
-		return &epitaphv1.Activity{State: api.ActivityIdle, Seconds: int64(last.idleFor.Seconds()), WaitsIn: c.wait.kind, Process: c.wait.process}
+	if thrashed := c.thrashing.at(last.at); thrashed != nil {
+		return thrashed
+	}
+	span := last.at.Sub(from)
+	if idleFor := min(last.idleFor, span); idleFor >= min(max(span/2, leastIdle), enoughIdle) {
+		idle := &epitaphv1.Activity{State: api.ActivityIdle, Seconds: int64(idleFor.Seconds())}
+		if c.wait.read.After(last.at.Add(-idleFor)) {
+			c.wait.describe(idle)
+		}
+		return idle
 	}
 	first := samples[slices.IndexFunc(samples, func(s sample) bool { return last.at.Sub(s.at) <= busyOver })]
 	if used := millicores(first, last); used >= busyMillicores && last.idleFor < leastIdle {
 		return &epitaphv1.Activity{State: api.ActivityBusy, Seconds: int64(last.at.Sub(first.at).Seconds()), Millicores: used}
 	}
 	return nil
+}
+
+// stalled is nil unless a container has thrashed, or been in one uninterruptible sleep, for minutes.
+func (c *container) stalled() *epitaphv1.Activity {
+	now := c.last().at
+	if thrashed := c.thrashing.at(now); thrashed != nil && now.Sub(c.thrashing.began.at) >= stalledAfter {
+		return thrashed
+	}
+	asleepFor := c.wait.read.Sub(c.wait.since)
+	if c.wait.sleep == "" || asleepFor < stalledAfter || !c.wait.read.Equal(now) {
+		return nil
+	}
+	asleep := &epitaphv1.Activity{State: api.ActivityIdle, Seconds: int64(asleepFor.Seconds())}
+	c.wait.describe(asleep)
+	return asleep
+}
+
+// Activity says what a container was doing when it was asked to stop, and what it did from then until its end. Each may be nil.
+func (s *Sampler) Activity(id string, stopped, ended time.Time) (before, after *epitaphv1.Activity) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.containers[id]
+	if c == nil {
+		return nil, nil
+	}
+	return c.activity(c.began, stopped), c.activity(stopped, ended)
+}
+
+// Present looks at what a running container is doing. Its folder is empty if it is not known.
+func (s *Sampler) Present(id string) (_ *epitaphv1.Activity, folder string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.containers[id]
+	if c == nil {
+		return nil, ""
+	}
+	now := time.Now()
+	if now.Sub(c.wait.read) >= youngInterval {
+		c.readWait(s.Root, now)
+	}
+	return c.activity(c.began, now), c.folder
 }

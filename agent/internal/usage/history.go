@@ -13,7 +13,7 @@ type sample struct {
 	at                 time.Time
 	bytes              int64
 	periods, throttled int64
-	// cpu is the time used so far, and zero where that is not sampled.
+	// cpu is the time used so far, and zero where the kernel does not count that.
 	cpu, idleFor time.Duration
 }
 

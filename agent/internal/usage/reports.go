@@ -32,7 +32,7 @@ func (s *Sampler) Story(id string, limit int64, lifetime time.Duration) (*epitap
 	return story, h.memory
 }
 
-// ThrottledPercent is zero for a container whose CPU is not sampled.
+// ThrottledPercent is zero for a container that is not known.
 func (s *Sampler) ThrottledPercent(id string) int64 {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -1,5 +1,5 @@
-// Package usage samples each running container's memory and CPU. It warns of a leak, tells the story behind an OOM kill, and
-// says whether a container that was stopped had worked or waited.
+// Package usage samples each running container's memory and CPU. It warns of a leak or a stall, tells the story behind an OOM kill, and
+// says whether a container works or waits.
 package usage
 
 import (
@@ -21,7 +21,7 @@ import (
 )
 
 const (
-	// A container is sampled often while it is young, and seldom while it is far from its limit.
+	// A container is sampled often after its start and after its deletion, and seldom while it is far from its limit.
 	youngFor                                 = 2 * time.Minute
 	youngInterval, nearInterval, farInterval = 2 * time.Second, 10 * time.Second, 30 * time.Second
 	// noise is the change in a cgroup's charge below which its statistics are not read again.
@@ -48,13 +48,16 @@ type Sampler struct {
 type container struct {
 	history
 	kube.Container
-	pod            kube.Pod
-	tree           cgroups.Tree
-	folder         string
-	charged        int64 // when the statistics were last read
-	due, warned    time.Time
-	limitsOutdated bool
-	wait           wait
+	pod     kube.Pod
+	tree    cgroups.Tree
+	folder  string
+	charged int64 // when the statistics were last read
+	// fresh is when it started, or when its pod's deletion was seen.
+	fresh, due                  time.Time
+	warnedOfLeak, warnedOfStall time.Time
+	limitsOutdated              bool
+	wait                        wait
+	thrashing                   thrashing
 }
 
 // Run samples until the context ends.
@@ -91,11 +94,14 @@ func (s *Sampler) follow(pods []kube.Pod) {
 			c := s.containers[spec.ID]
 			if c == nil && spec.Running {
 				if folder := cgroups.ContainerFolders(podFolders()[pod.UID])[spec.ID]; folder != "" {
-					c = &container{tree: tree, folder: folder}
+					c = &container{tree: tree, folder: folder, fresh: spec.Started}
 					s.containers[spec.ID] = c
 				}
 			}
 			if c != nil {
+				if pod.Terminating && !c.pod.Terminating {
+					c.fresh, c.due = time.Now(), time.Now()
+				}
 				c.pod, c.Container = pod, spec
 				c.limitsOutdated = true // it may have been resized
 			}
@@ -116,8 +122,13 @@ func (s *Sampler) sampleDue(ctx context.Context) (next time.Time) {
 				delete(s.containers, id)
 				continue
 			}
-			s.warn(c, now)
-			c.noteWait(s.Root, now)
+			if c.waitIsDue(now) {
+				c.readWait(s.Root, now)
+			}
+			if c.last().at.Equal(now) {
+				s.warnOfLeak(c, now)
+				s.warnOfStall(c, now)
+			}
 			c.due = timers.Next(c.interval(now))
 		}
 		if c.due.Before(next) {
@@ -129,7 +140,7 @@ func (s *Sampler) sampleDue(ctx context.Context) (next time.Time) {
 
 func (c *container) interval(now time.Time) time.Duration {
 	switch {
-	case now.Sub(c.Started) < youngFor:
+	case now.Sub(c.fresh) < youngFor:
 		return youngInterval
 	case c.limit > 0 && c.last().bytes > c.limit/2:
 		return nearInterval
@@ -144,7 +155,8 @@ func (c *container) sample(now time.Time) error {
 		return err
 	}
 	// At the limit the charge stands still, while the cache gives way to whatever grows.
-	if max(charged-c.charged, c.charged-charged) >= noise || c.limit > 0 && charged > c.limit/10*9 {
+	atLimit := c.limit > 0 && charged > c.limit/10*9
+	if max(charged-c.charged, c.charged-charged) >= noise || atLimit {
 		memory, err := c.tree.Memory(c.folder)
 		if err != nil {
 			return err
@@ -157,12 +169,12 @@ func (c *container) sample(now time.Time) error {
 	if c.limitsOutdated {
 		c.readLimits()
 	}
-	taken := sample{at: now, bytes: c.memory.Total()}
-	if c.Timed {
-		cpu := c.tree.CPU(c.folder)
-		taken.cpu, taken.periods, taken.throttled = cpu.Used, cpu.Periods, cpu.Throttled
-		taken.idleFor = c.idleFor(taken)
+	if atLimit {
+		c.thrashing.add(stall{now, c.tree.MemoryStall(c.folder)})
 	}
+	cpu := c.tree.CPU(c.folder)
+	taken := sample{at: now, bytes: c.memory.Total(), cpu: cpu.Used, periods: cpu.Periods, throttled: cpu.Throttled}
+	taken.idleFor = c.idleFor(taken)
 	c.add(taken)
 	return nil
 }
@@ -182,12 +194,12 @@ func (c *container) readLimits() {
 	}
 }
 
-func (s *Sampler) warn(c *container, now time.Time) {
+func (s *Sampler) warnOfLeak(c *container, now time.Time) {
 	perSecond, left, warn := c.forecast()
-	if !warn || !c.last().at.Equal(now) || now.Sub(c.warned) < warnEvery {
+	if !warn || now.Sub(c.warnedOfLeak) < warnEvery {
 		return
 	}
-	c.warned = now
+	c.warnedOfLeak = now
 	s.Emit(&epitaphv1.Event{
 		Time: timestamppb.New(now),
 		Pod:  &epitaphv1.PodRef{Uid: c.pod.UID},
@@ -198,5 +210,18 @@ func (s *Sampler) warn(c *container, now time.Time) {
 			GrowthBytesPerMinute: int64(60 * perSecond),
 			TimeLeft:             durationpb.New(left),
 		}},
+	})
+}
+
+func (s *Sampler) warnOfStall(c *container, now time.Time) {
+	stalled := c.stalled()
+	if stalled == nil || now.Sub(c.warnedOfStall) < warnEvery {
+		return
+	}
+	c.warnedOfStall = now
+	s.Emit(&epitaphv1.Event{
+		Time: timestamppb.New(now),
+		Pod:  &epitaphv1.PodRef{Uid: c.pod.UID},
+		Kind: &epitaphv1.Event_StallWarning{StallWarning: &epitaphv1.StallWarning{Container: c.Name, Activity: stalled}},
 	})
 }

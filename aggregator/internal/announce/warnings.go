@@ -25,10 +25,11 @@ const (
 	fillingDisk   = "FillingDisk"
 	evictionDue   = "EvictionLikely"
 	memoryGrowing = "MemoryGrowing"
+	stalled       = "Stalled"
 )
 
 // WarningReasons are those that are counted.
-var WarningReasons = []string{limitNear, limitPassed, diskFilling, memoryGrowing}
+var WarningReasons = []string{limitNear, limitPassed, diskFilling, memoryGrowing, stalled}
 
 // nextInLine is how many pods are told that they would be evicted.
 const nextInLine = 3
@@ -59,6 +60,8 @@ func (a *Announcer) warning(event *epitaphv1.Event) string {
 		return a.filesystem(event.GetNode(), event.GetFilesystemWarning())
 	case event.GetMemoryWarning() != nil:
 		return a.podWarning(event.GetPod(), memoryGrowing, wording.MemoryGrowing(event.GetMemoryWarning()))
+	case event.GetStallWarning() != nil:
+		return a.podWarning(event.GetPod(), stalled, wording.Stalled(event.GetStallWarning()))
 	case event.GetKernelReport() != nil:
 		return a.kernel(event.GetNode(), event.GetKernelReport())
 	}

@@ -43,6 +43,7 @@ var eventRules = map[protoreflect.Name]eventRule{
 	"storage_overrun":    {true, func(e *epitaphv1.Event) bool { return validUse(e.GetStorageOverrun()) }, fileBytes},
 	"storage_warning":    {true, func(e *epitaphv1.Event) bool { return validUse(e.GetStorageWarning()) }, fileBytes},
 	"memory_warning":     {true, func(e *epitaphv1.Event) bool { return identifier(e.GetMemoryWarning().GetContainer()) }, nameBytes},
+	"stall_warning":      {true, func(e *epitaphv1.Event) bool { return identifier(e.GetStallWarning().GetContainer()) }, nameBytes},
 	"filesystem_warning": {false, func(e *epitaphv1.Event) bool { return validWarning(e.GetFilesystemWarning()) }, fileBytes},
 	"kernel_report":      {false, func(e *epitaphv1.Event) bool { return identifier(e.GetKernelReport().GetCause()) }, lineBytes},
 	"signal_crossing":    {false, func(e *epitaphv1.Event) bool { return identifier(e.GetSignalCrossing().GetSignal()) }, nameBytes},

@@ -13,6 +13,7 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/agents"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/server/auth"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/wording"
 	"epitaph.dev/epitaph/internal/text"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
@@ -66,7 +67,7 @@ func (s *Inspector) Inspect(request *epitaphv1.InspectRequest, stream epitaphv1.
 			if ctx.Err() != nil {
 				return status.FromContextError(ctx.Err()).Err()
 			}
-			response := s.inspect(ctx, node, request.GetDisk())
+			response := s.inspect(ctx, node, request)
 			if response.State != nil && request.GetNamespace() != "" {
 				response.State = partOf(response.GetState(), request.GetNamespace())
 			}
@@ -78,11 +79,11 @@ func (s *Inspector) Inspect(request *epitaphv1.InspectRequest, stream epitaphv1.
 	return group.Wait()
 }
 
-func (s *Inspector) inspect(ctx context.Context, node string, disk bool) *epitaphv1.InspectResponse {
+func (s *Inspector) inspect(ctx context.Context, node string, request *epitaphv1.InspectRequest) *epitaphv1.InspectResponse {
 	if s.cache.Node(node) == nil {
 		return &epitaphv1.InspectResponse{Node: text.Clean(node, 253), Problem: wire.NoSuchNode}
 	}
-	state, err := s.sessions.Inquire(ctx, node, &epitaphv1.Inquiry{Disk: disk})
+	state, err := s.sessions.Inquire(ctx, node, &epitaphv1.Inquiry{Disk: request.GetDisk(), PodUid: text.Clean(request.GetPodUid(), nameBytes)})
 	if err != nil {
 		return &epitaphv1.InspectResponse{Node: node, Problem: err.Error()}
 	}
@@ -91,13 +92,21 @@ func (s *Inspector) inspect(ctx context.Context, node string, disk bool) *epitap
 			s.cache.NamePod(node, pod.GetPod())
 		}
 	}
+	for _, container := range state.GetContainers() {
+		container.Message = wording.Living(container)
+		if cleanRef(container.GetPod()) {
+			s.cache.NamePod(node, container.GetPod())
+		}
+	}
 	return &epitaphv1.InspectResponse{Node: node, State: state}
 }
 
 // partOf is what a namespace may see of a node.
 func partOf(state *epitaphv1.NodeState, namespace string) *epitaphv1.NodeState {
 	foreign := func(use *epitaphv1.PodUse) bool { return use.GetPod().GetNamespace() != namespace }
+	foreignContainer := func(c *epitaphv1.ContainerState) bool { return c.GetPod().GetNamespace() != namespace }
 	return &epitaphv1.NodeState{
+		Containers:  slices.DeleteFunc(state.GetContainers(), foreignContainer),
 		Filesystems: state.GetFilesystems(), Pods: slices.DeleteFunc(state.GetPods(), foreign), PodsLeftOut: state.GetPodsLeftOut(),
 	}
 }

@@ -99,6 +99,8 @@ func summary(event *epitaphv1.Event, body protoreflect.Message) string {
 	case *epitaphv1.MemoryWarning:
 		return fmt.Sprintf(`Container "%s" reaches its memory limit of %s in %s.`,
 			b.GetContainer(), text.Bytes(b.GetLimitBytes()), text.Duration(b.GetTimeLeft().AsDuration()))
+	case *epitaphv1.StallWarning:
+		return fmt.Sprintf(`Container "%s" has been stalled for %s.`, b.GetContainer(), text.Duration(time.Duration(b.GetActivity().GetSeconds())*time.Second))
 	case *epitaphv1.KernelReport:
 		return b.GetMessage()
 	case *epitaphv1.Remedy:

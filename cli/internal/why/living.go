@@ -16,6 +16,7 @@ import (
 	"epitaph.dev/epitaph/internal/podstate"
 	"epitaph.dev/epitaph/internal/text"
 	"epitaph.dev/epitaph/internal/wire"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 
 	"epitaph.dev/epitaph/cli/internal/history"
 	"epitaph.dev/epitaph/cli/internal/kube"
@@ -25,13 +26,20 @@ import (
 // Each pod that is examined costs a request for its Events.
 const maxWarnings = 8
 
-// livingPod is one that has not ended, and is in trouble.
+const agentPatience = 5 * time.Second
+
+// livingPod is one that has not ended, and of which there is something to say.
 type livingPod struct {
 	Namespace string        `json:"namespace"`
 	Name      string        `json:"name"`
 	Obstacle  *api.Obstacle `json:"obstacle,omitempty"`
 	Reason    string        `json:"reason,omitempty"`
 	Advice    string        `json:"advice,omitempty"`
+	// Terminating is when its grace period ends, or ended. Finalizers are those of a terminating pod.
+	Terminating *metav1.Time `json:"terminating,omitempty"`
+	Finalizers  []string     `json:"finalizers,omitempty"`
+	// Doing has a sentence or two on each running container.
+	Doing []string `json:"doing,omitempty"`
 	// Warnings are its latest Events of that type, oldest first.
 	Warnings []api.Moment `json:"warnings,omitempty"`
 }
@@ -42,15 +50,38 @@ func examine(ctx context.Context, c *kube.Cluster, pods []corev1.Pod) (troubled 
 	for _, pod := range pods[:min(len(pods), history.MaxExamined)] {
 		selector := fields.Set{"involvedObject.uid": string(pod.UID), "type": corev1.EventTypeWarning}
 		events, _ := kube.ListAll[corev1.Event](ctx, c, "v1", pod.Namespace, "events", metav1.ListOptions{FieldSelector: selector.String()})
-		if found := diagnose(&pod, events, time.Now()); found.Obstacle != nil || found.Warnings != nil {
+		found := diagnose(&pod, events, time.Now())
+		found.Doing = askAgent(ctx, c, &pod)
+		if found.Obstacle != nil || found.Warnings != nil || found.Doing != nil || found.Terminating != nil {
 			troubled = append(troubled, found)
 		}
 	}
 	return troubled
 }
 
+// askAgent gives nothing where the user may not ask, or the agent does not soon answer. The rest of the answer needs neither.
+func askAgent(ctx context.Context, c *kube.Cluster, pod *corev1.Pod) (doing []string) {
+	if !slices.ContainsFunc(podstate.Statuses(pod), func(s corev1.ContainerStatus) bool { return s.State.Running != nil }) {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, agentPatience)
+	defer cancel()
+	nodes, _ := c.Inspect(ctx, &epitaphv1.InspectRequest{Nodes: []string{pod.Spec.NodeName}, PodUid: wire.PodUID(pod)}, pod.Namespace)
+	for _, node := range nodes {
+		for _, container := range node.GetState().GetContainers() {
+			if container.GetMessage() != "" {
+				doing = append(doing, container.GetMessage())
+			}
+		}
+	}
+	return doing
+}
+
 func diagnose(pod *corev1.Pod, events []corev1.Event, now time.Time) livingPod {
-	found := livingPod{Namespace: pod.Namespace, Name: pod.Name}
+	found := livingPod{Namespace: pod.Namespace, Name: pod.Name, Terminating: pod.DeletionTimestamp}
+	if found.Terminating != nil {
+		found.Finalizers = pod.Finalizers
+	}
 	var series []obstacle.Event
 	for _, event := range events {
 		last := cmp.Or(event.LastTimestamp.Time, event.EventTime.Time)
@@ -79,13 +110,22 @@ func diagnose(pod *corev1.Pod, events []corev1.Event, now time.Time) livingPod {
 func printLiving(p *output.Printer, pods []livingPod) {
 	for _, pod := range pods {
 		p.Line("")
-		if pod.Obstacle != nil {
+		switch {
+		case pod.Terminating != nil && time.Since(pod.Terminating.Time) > 0:
+			p.Line("Pod %s/%s is terminating, and its grace period ended %s ago", pod.Namespace, pod.Name, output.Age(pod.Terminating.Time))
+		case pod.Terminating != nil:
+			p.Line("Pod %s/%s is terminating, within its grace period", pod.Namespace, pod.Name)
+		case pod.Obstacle != nil:
 			p.Line("Pod %s/%s is waiting to run", pod.Namespace, pod.Name)
 			p.Line("  %s", pod.Reason)
 			p.Field("To change", pod.Advice)
-		} else {
+		default:
 			p.Line("Pod %s/%s has not ended", pod.Namespace, pod.Name)
 		}
+		for _, sentence := range pod.Doing {
+			p.Line("  %s", sentence)
+		}
+		p.Field("Finalizers", output.JoinFirst(pod.Finalizers, maxWarnings))
 		if len(pod.Warnings) > 0 {
 			p.Line("  Warnings:")
 		}

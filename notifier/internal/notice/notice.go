@@ -86,7 +86,7 @@ func (m Message) Title() string {
 }
 
 // Kinds are the kinds of event that can become a notice.
-var Kinds = []string{"pod_verdict", "node_verdict", "filesystem_warning", "memory_warning", "storage_warning", "storage_overrun"}
+var Kinds = []string{"pod_verdict", "node_verdict", "filesystem_warning", "memory_warning", "stall_warning", "storage_warning", "storage_overrun"}
 
 // Of returns false for an event that nobody needs to be told of.
 func Of(event *epitaphv1.Event) (Notice, bool) {
@@ -109,12 +109,21 @@ func Of(event *epitaphv1.Event) (Notice, bool) {
 		return Notice{}, false
 	case event.GetMemoryWarning() != nil:
 		return forecast(aboutPod(event), event, "MemoryGrowing", "Look for a leak. A higher limit only delays the kill."), true
+	case event.GetStallWarning() != nil:
+		return forecast(aboutPod(event), event, "Stalled", stallAdvice(event.GetStallWarning())), true
 	case event.GetStorageWarning() != nil:
 		return forecast(aboutPod(event), event, "StorageLimitNear", storageAdvice), true
 	case event.GetStorageOverrun() != nil:
 		return forecast(aboutPod(event), event, "StorageLimitPassed", storageAdvice), true
 	}
 	return Notice{}, false
+}
+
+func stallAdvice(w *epitaphv1.StallWarning) string {
+	if w.GetActivity().GetState() == api.ActivityThrashing {
+		return "Raise its memory limit."
+	}
+	return "Check the storage or the device that it uses on that node."
 }
 
 func aboutPod(event *epitaphv1.Event) Notice {

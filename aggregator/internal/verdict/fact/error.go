@@ -104,7 +104,11 @@ func failedConnection(p *evidence.Pod, c *cause.Cause) *Fact {
 		return nil
 	}
 	f := &Fact{Detail: FailedConnection{Connection: connection}, Strength: Nearby, Age: age, Recorded: &epitaphv1.Facts{Connection: connection}}
-	if c.Code == api.Crashed || age < r.Stop().GetBeforeExit().AsDuration() { // a crash has its own cause, and a shutdown its own errors
+	const atOnce = 2 * time.Second
+	switch {
+	case connection.GetKind() == api.ConnectionClosed && age > atOnce: // servers close idle connections all the time
+		return nil
+	case c.Code == api.Crashed, age < r.Stop().GetBeforeExit().AsDuration(): // a crash has its own cause, and a shutdown its own errors
 		f.Strength = Weak
 	}
 	return f

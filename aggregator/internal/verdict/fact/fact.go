@@ -66,6 +66,7 @@ var extractors = []func(*evidence.Pod, *cause.Cause) *Fact{
 
 	killedAfterGrace,
 	slowStop,
+	shutdown,
 	obstacleOfStart,
 	obstacleOfWait,
 	throttling,

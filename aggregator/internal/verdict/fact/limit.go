@@ -19,7 +19,7 @@ type LimitHit struct {
 var LimitKinds = []string{
 	api.LimitNoSpace, api.LimitQuota, api.LimitReadOnly, api.LimitOpenFiles, api.LimitProcesses, api.LimitFileSize, api.LimitCPUTime,
 	api.LimitStack, api.LimitAddressSpace, api.LimitSeccomp, api.LimitArchitecture, api.LimitInterpreter, api.LimitFormat,
-	api.LimitInodes, api.LimitUserProcesses, api.LimitLockedMemory, api.LimitInotifyInstances, api.LimitInotifyWatches,
+	api.LimitInodes, api.LimitUserProcesses, api.LimitLockedMemory, api.LimitInotifyInstances, api.LimitInotifyWatches, api.LimitPortInUse,
 }
 
 func limitHit(_ *evidence.Pod, c *cause.Cause) *Fact {
@@ -35,7 +35,7 @@ func limitHit(_ *evidence.Pod, c *cause.Cause) *Fact {
 	switch {
 	case hit.GetKind() == api.LimitReadOnly: // many programs try a write that they can do without, as Python does for its cache
 		f.Strength = Weak
-	case hit.GetKind() == api.LimitLockedMemory: // most programs only warn of it
+	case hit.GetKind() == api.LimitLockedMemory, hit.GetKind() == api.LimitPortInUse: // many programs only warn of it
 		f.Strength = Nearby
 	case nodesDisk || nodesProcesses || shared: // another pod may have used it up
 		f.Blames = api.FaultUnknown

@@ -18,12 +18,15 @@ type Obstacle struct {
 	NeverRan bool
 }
 
-// obstacleOfStart finds a memory limit that made the runtime fail.
+// obstacleOfStart finds a memory limit that made the runtime fail, or in which no program could have run.
 func obstacleOfStart(p *evidence.Pod, c *cause.Cause) *Fact {
-	if _, ok := c.Detail.(cause.NotStarted); !ok {
+	var message string
+	if _, ok := c.Detail.(cause.NotStarted); ok {
+		message = c.Run.Ended.Message
+	} else if c.Code != api.ContainerOOM && !failed(c) {
 		return nil
 	}
-	found := obstacle.MemoryLimit(p.Pod, c.Run.Ended.Message, true)
+	found := obstacle.MemoryLimit(p.Pod, message, true)
 	if found == nil || found.Container != c.Container {
 		return nil
 	}

@@ -28,6 +28,11 @@ type (
 		Container   string
 		KeptWriting bool
 	}
+	// Shutdown is what a container did in a grace period that it outlasted.
+	Shutdown struct {
+		detail
+		Activity *epitaphv1.Activity
+	}
 	// WrongPort is a probe that was refused while the container listened elsewhere. Loopback says that only the address was wrong.
 	WrongPort struct {
 		detail
@@ -55,7 +60,11 @@ func stillInit(p *evidence.Pod, c *cause.Cause) *Fact {
 	return &Fact{Detail: StillInit{Container: r.Spec.Name}, Strength: Fair}
 }
 
-// activity gives advice only for a deadline. A server that fails its probe may well be idle, or busy, for other reasons.
+func isKnown(a *epitaphv1.Activity) bool {
+	return slices.Contains([]string{api.ActivityIdle, api.ActivityBusy, api.ActivityThrashing}, a.GetState())
+}
+
+// activity gives advice only for a deadline or a stall. A server that fails its probe may well be idle, or busy, for other reasons.
 func activity(p *evidence.Pod, c *cause.Cause) *Fact {
 	r := runAtDeadline(p, c)
 	check, _ := c.Detail.(cause.FailedCheck)
@@ -63,7 +72,7 @@ func activity(p *evidence.Pod, c *cause.Cause) *Fact {
 		r = c.Run
 	}
 	seen := proto.CloneOf(r.Exit.GetFacts().GetActivity())
-	if seen.GetState() != api.ActivityIdle && seen.GetState() != api.ActivityBusy {
+	if !isKnown(seen) {
 		return nil
 	}
 	found := Activity{Activity: seen}
@@ -75,10 +84,20 @@ func activity(p *evidence.Pod, c *cause.Cause) *Fact {
 		found.Container = r.Spec.Name
 	}
 	f := &Fact{Detail: found, Recorded: &epitaphv1.Facts{Activity: seen}}
-	if c.Outside && !found.KeptWriting {
+	if c.Outside && !found.KeptWriting || seen.GetState() == api.ActivityThrashing || seen.GetUninterruptible() {
 		f.Strength = Stated
 	}
 	return f
+}
+
+// shutdown leaves out a container that never got the signal, or got it too late.
+func shutdown(p *evidence.Pod, c *cause.Cause) *Fact {
+	r, killed := killedRun(p, c)
+	seen := r.Exit.GetFacts().GetShutdown()
+	if !killed || !isKnown(seen) || r.Stop().GetIgnored() || hookUsedGrace(r) {
+		return nil
+	}
+	return &Fact{Detail: Shutdown{Activity: seen}, Strength: Standing, Recorded: &epitaphv1.Facts{Shutdown: seen}}
 }
 
 // silenceBeforeStop is how long before the signal to stop a run had last written, if its last words show that.

@@ -97,6 +97,7 @@ func heapAtLimit(d fact.HeapAtLimit) words {
 func failedConnection(c *epitaphv1.FailedConnection, before string) words {
 	outcome := cmp.Or(map[string]string{
 		api.ConnectionTimedOut: "got no answer", api.ConnectionUnreachable: "found no route", api.ConnectionReset: "was reset by the peer",
+		api.ConnectionClosed: "was closed by the peer",
 	}[c.GetKind()], "was refused")
 	return says("Its connection to %s %s, %s the end.", c.GetPeer(), outcome, before).
 		advises("%s", loggedErrors[api.ConnectionKinds[c.GetKind()]].advice)

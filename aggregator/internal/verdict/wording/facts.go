@@ -38,6 +38,8 @@ func ofFact(f fact.Fact) words {
 			advises(`Find what init container "%s" was waiting for. The main containers never started.`, d.Container)
 	case fact.Activity:
 		return activity(d)
+	case fact.Shutdown:
+		return shutdown(d.Activity)
 	case fact.WrongPort:
 		return wrongPort(d)
 	case fact.FailedConnection:

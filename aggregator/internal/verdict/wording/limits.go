@@ -50,6 +50,8 @@ func limitHit(hit *epitaphv1.LimitHit) words {
 	case api.LimitInotifyWatches:
 		return says(`was refused an inotify watch ("no space left") at its user's limit of %d`, limit).
 			advises("Watch fewer files, or have the node's fs.inotify.max_user_watches raised. Every pod there with the same user ID shares it.")
+	case api.LimitPortInUse:
+		return says("found port %s already in use", subject).advises("%s", loggedErrors[api.ClassAddressInUse].advice)
 	case api.LimitSeccomp:
 		return says("was stopped by seccomp for the system call %s", subject).advises("Allow %s in the seccomp profile, or avoid that call.", subject)
 	}
