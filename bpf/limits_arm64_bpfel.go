@@ -62,8 +62,10 @@ const (
 	limitsHitKindHIT_LOCKED_MEMORY     limitsHitKind = 15
 	limitsHitKindHIT_INOTIFY_INSTANCES limitsHitKind = 16
 	limitsHitKindHIT_INOTIFY_WATCHES   limitsHitKind = 17
-	limitsHitKindHIT_LOADER            limitsHitKind = 18
-	limitsHitKindHIT_CRASH             limitsHitKind = 19
+	limitsHitKindHIT_PORT_IN_USE       limitsHitKind = 18
+	limitsHitKindHIT_PORT_WANTED       limitsHitKind = 19
+	limitsHitKindHIT_LOADER            limitsHitKind = 20
+	limitsHitKindHIT_CRASH             limitsHitKind = 21
 )
 
 type limitsPortKey struct {
@@ -105,6 +107,8 @@ const (
 	limitsProgLockMemory       = "lock_memory"
 	limitsProgNewConnection    = "new_connection"
 	limitsProgOverQuota        = "over_quota"
+	limitsProgPortGiven        = "port_given"
+	limitsProgPortWanted       = "port_wanted"
 	limitsProgReadOnly         = "read_only"
 	limitsProgSocketState      = "socket_state"
 	limitsProgTableFull        = "table_full"
@@ -172,6 +176,8 @@ type limitsProgramSpecs struct {
 	LockMemory       *ebpf.ProgramSpec `ebpf:"lock_memory"`
 	NewConnection    *ebpf.ProgramSpec `ebpf:"new_connection"`
 	OverQuota        *ebpf.ProgramSpec `ebpf:"over_quota"`
+	PortGiven        *ebpf.ProgramSpec `ebpf:"port_given"`
+	PortWanted       *ebpf.ProgramSpec `ebpf:"port_wanted"`
 	ReadOnly         *ebpf.ProgramSpec `ebpf:"read_only"`
 	SocketState      *ebpf.ProgramSpec `ebpf:"socket_state"`
 	TableFull        *ebpf.ProgramSpec `ebpf:"table_full"`
@@ -263,6 +269,8 @@ type limitsPrograms struct {
 	LockMemory       *ebpf.Program `ebpf:"lock_memory"`
 	NewConnection    *ebpf.Program `ebpf:"new_connection"`
 	OverQuota        *ebpf.Program `ebpf:"over_quota"`
+	PortGiven        *ebpf.Program `ebpf:"port_given"`
+	PortWanted       *ebpf.Program `ebpf:"port_wanted"`
 	ReadOnly         *ebpf.Program `ebpf:"read_only"`
 	SocketState      *ebpf.Program `ebpf:"socket_state"`
 	TableFull        *ebpf.Program `ebpf:"table_full"`
@@ -288,6 +296,8 @@ func (p *limitsPrograms) Close() error {
 		p.LockMemory,
 		p.NewConnection,
 		p.OverQuota,
+		p.PortGiven,
+		p.PortWanted,
 		p.ReadOnly,
 		p.SocketState,
 		p.TableFull,

@@ -5,7 +5,7 @@
 package v1alpha1
 
 import (
-	v1 "k8s.io/api/core/v1"
+	"k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 )
 
@@ -202,6 +202,11 @@ func (in *Facts) DeepCopyInto(out *Facts) {
 		in, out := &in.Listening, &out.Listening
 		*out = make([]string, len(*in))
 		copy(*out, *in)
+	}
+	if in.Shutdown != nil {
+		in, out := &in.Shutdown, &out.Shutdown
+		*out = new(Activity)
+		**out = **in
 	}
 }
 

@@ -27,6 +27,8 @@ type Facts struct {
 	Activity       *Activity         `json:"activity,omitempty"`
 	// The addresses and TCP ports that the container listened on when it was asked to stop, at most 8.
 	Listening []string `json:"listening,omitempty"`
+	// What it did between the signal to stop and its kill.
+	Shutdown *Activity `json:"shutdown,omitempty"`
 }
 
 // FactsOf converts the stream's form, which may be nil.
@@ -49,6 +51,7 @@ func FactsOf(from *v1.Facts) *Facts {
 	to.Connection = FailedConnectionOf(from.Connection)
 	to.Activity = ActivityOf(from.Activity)
 	to.Listening = from.Listening
+	to.Shutdown = ActivityOf(from.Shutdown)
 	return to
 }
 
@@ -72,6 +75,7 @@ func (from *Facts) Proto() *v1.Facts {
 	to.Connection = (*FailedConnection).Proto(from.Connection)
 	to.Activity = (*Activity).Proto(from.Activity)
 	to.Listening = from.Listening
+	to.Shutdown = (*Activity).Proto(from.Shutdown)
 	return to
 }
 
@@ -150,7 +154,7 @@ func (from *Heap) Proto() *v1.Heap {
 
 // FailedConnection is the last TCP connection that failed before a container's end, where none to that port then succeeded.
 type FailedConnection struct {
-	// Refused, TimedOut, Unreachable or Reset.
+	// Refused, TimedOut, Unreachable, Reset, or Closed by the peer.
 	Kind string `json:"kind,omitempty"`
 	// The address and port that the program asked for.
 	Peer               string `json:"peer,omitempty"`
@@ -181,11 +185,11 @@ func (from *FailedConnection) Proto() *v1.FailedConnection {
 	return to
 }
 
-// Activity is what a container was doing when it was asked to stop.
+// Activity is what a container was doing at some time. In Facts, that is when it was asked to stop.
 type Activity struct {
-	// Idle or Busy.
+	// Idle, Busy or Thrashing.
 	State string `json:"state,omitempty"`
-	// How long it had been idle, or the time that its use of the CPU is averaged over.
+	// How long it had been idle or thrashing, or the time that its use of the CPU is averaged over.
 	Seconds    int64 `json:"seconds,omitempty"`
 	Millicores int64 `json:"millicores,omitempty"`
 	// Filesystem, FileLock, Connection, Pipe, Input, Thread, Timer or Child, and the process that waited so.
@@ -193,6 +197,10 @@ type Activity struct {
 	Process string `json:"process,omitempty"`
 	// How long it had not written to its log. Absent where that is not known.
 	SilentSeconds int64 `json:"silentSeconds,omitempty"`
+	// That wait was an uninterruptible sleep. It may then have no kind.
+	Uninterruptible bool `json:"uninterruptible,omitempty"`
+	// For Thrashing, the share of the time in which all of its threads waited for memory.
+	StalledPercent int64 `json:"stalledPercent,omitempty"`
 }
 
 // ActivityOf converts the stream's form, which may be nil.
@@ -207,6 +215,8 @@ func ActivityOf(from *v1.Activity) *Activity {
 	to.WaitsIn = from.WaitsIn
 	to.Process = from.Process
 	to.SilentSeconds = from.SilentSeconds
+	to.Uninterruptible = from.Uninterruptible
+	to.StalledPercent = from.StalledPercent
 	return to
 }
 
@@ -222,6 +232,8 @@ func (from *Activity) Proto() *v1.Activity {
 	to.WaitsIn = from.WaitsIn
 	to.Process = from.Process
 	to.SilentSeconds = from.SilentSeconds
+	to.Uninterruptible = from.Uninterruptible
+	to.StalledPercent = from.StalledPercent
 	return to
 }
 
@@ -236,7 +248,7 @@ type LimitHit struct {
 	// In bytes, files, processes or seconds. Absent where it is not known.
 	Limit int64  `json:"limit,omitempty"`
 	Mount *Mount `json:"mount,omitempty"`
-	// The read-only mount's path, the forbidden system call, or the program that could not be executed.
+	// The read-only mount's path, the forbidden system call, the port, or the program that could not be executed.
 	Subject string `json:"subject,omitempty"`
 	// That program's architecture or interpreter.
 	Needs string `json:"needs,omitempty"`

@@ -28,10 +28,11 @@ import (
 
 // Where things are.
 const (
-	Repo      = "../.."
-	Namespace = "epitaph-system"
-	HostIP    = "10.77.0.1"
-	Image     = "lab.local/busybox:1"
+	Repo          = "../.."
+	Namespace     = "epitaph-system"
+	HostIP        = "10.77.0.1"
+	Image         = "lab.local/busybox:1"
+	RuntimesImage = "lab.local/runtimes:1"
 	// LongWait is for what needs a guest, or a whole fleet: on a busy host, an emulated guest can take more than 5 minutes
 	// from a reboot to a running agent.
 	LongWait = 10 * time.Minute

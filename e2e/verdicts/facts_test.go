@@ -21,6 +21,10 @@ import (
 // TestFacts provokes what stands behind an exit. The last group makes faults that every failing pod of the node would mention.
 func TestFacts(t *testing.T) {
 	play(t, "pods", *mostAtOnce, slices.Concat(memoryScenarios, limitScenarios, wordScenarios, obstacleScenarios))
+	t.Run("programs", func(t *testing.T) {
+		loadRuntimes(t)
+		play(t, "real", 2, slices.Concat(stallScenarios, runtimeScenarios))
+	})
 	play(t, "secrets", 1, secretScenarios) // one of them replaces an agent
 	play(t, "faults of the node", 1, faultScenarios)
 }

@@ -4,6 +4,7 @@ package exits
 
 import (
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"slices"
@@ -40,6 +41,22 @@ func resetPair(serverAborts bool) {
 	_, _ = reads.Read(make([]byte, 1))
 }
 
+// closedPair connects to itself, and the server closes after its answer, if it has one.
+func closedPair(answer string) {
+	listener, _ := net.Listen("tcp", testPort)
+	client, _ := net.Dial("tcp", testPort)
+	server, _ := listener.Accept()
+	_, _ = io.WriteString(server, answer)
+	_ = server.Close()
+	_, _ = io.ReadAll(client)
+}
+
+func listenTwice() {
+	first, _ := net.Listen("tcp", testPort)
+	_, _ = net.Listen("tcp", testPort)
+	_ = first.Close()
+}
+
 // testPrograms each run into something. Their errors are what the tests are about.
 var testPrograms = map[string]func(){
 	"refused":    func() { _, _ = net.Dial("tcp", testPort) },
@@ -52,8 +69,15 @@ var testPrograms = map[string]func(){
 		listener, _ := net.Listen("tcp", testPort)
 		client, _ := net.Dial("tcp", testPort)
 		server, _ := listener.Accept()
-		_ = server.Close()
 		_ = client.Close()
+		_ = server.Close()
+	},
+	"dropped":  func() { closedPair("") },
+	"answered": func() { closedPair("goodbye") },
+	"taken":    func() { listenTwice() },
+	"moved": func() {
+		listenTwice()
+		_, _ = net.Listen("tcp", ":5433")
 	},
 	"listens": func() {
 		closed, _ := net.Listen("tcp", ":7070")
@@ -97,13 +121,23 @@ func TestConnections(t *testing.T) {
 	n := startWithFacts(t)
 	for program, want := range map[string]string{
 		"refused": "Refused " + testPort, "refused6": "Refused [::1]:5432", "unanswered": "TimedOut " + deafPeer, "reset": "Reset " + testPort,
-		"retried": "", "left": "",
+		"dropped": "Closed " + testPort, "retried": "", "left": "", "answered": "",
 	} {
 		t.Run(program, func(t *testing.T) {
 			c := newContainer(t)
 			c.run(t, asProgram(program)+"exit 1")
 			failed := n.exitOf(t, c).GetFacts().GetConnection()
 			if got := strings.TrimSpace(failed.GetKind() + " " + failed.GetPeer()); got != want {
+				t.Errorf("got %q, want %q", got, want)
+			}
+		})
+	}
+	for program, want := range map[string]string{"taken": "PortInUse 5432", "moved": ""} {
+		t.Run(program, func(t *testing.T) {
+			c := newContainer(t)
+			c.run(t, asProgram(program)+"exit 1")
+			hit := n.exitOf(t, c).GetFacts().GetLimit()
+			if got := strings.TrimSpace(hit.GetKind() + " " + hit.GetSubject()); got != want {
 				t.Errorf("got %q, want %q", got, want)
 			}
 		})

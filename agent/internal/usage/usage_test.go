@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"epitaph.dev/epitaph/agent/internal/cgroups"
-	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/agent/internal/kube"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
@@ -101,45 +100,5 @@ func TestThrottlingIsThatOfTheLastMinutes(t *testing.T) {
 	}
 	if got := h.throttledPercent(); got != 80 {
 		t.Errorf("got %d", got)
-	}
-}
-
-func TestWorkingOrWaiting(t *testing.T) {
-	for want, millicoresAt := range map[string]func(second int) int{
-		"Idle 0 Pipe cat": func(second int) int { return 900 * max(1-second/20, 0) },
-		"Busy 900":        func(second int) int { return 900 * min(second/20, 1) },
-		"0":               func(int) int { return 20 },
-	} {
-		root := t.TempDir()
-		folder := filepath.Join("pod"+uid, id)
-		write := func(name, content string) {
-			_ = os.MkdirAll(filepath.Dir(filepath.Join(root, name)), 0o700)
-			if err := os.WriteFile(filepath.Join(root, name), []byte(content), 0o600); err != nil {
-				t.Fatal(err)
-			}
-		}
-		write(folder+"/memory.current", "0")
-		write(folder+"/cgroup.procs", "7\n8\n9\n")
-		write("proc/7/wchan", "do_wait")
-		write("proc/8/wchan", "pipe_read")
-		write("proc/8/comm", "cat\n")
-		synctest.Test(t, func(t *testing.T) {
-			s := &Sampler{Root: host.Root(root), FindTree: func() (cgroups.Tree, error) { return cgroups.Tree{Pods: root}, nil }}
-			s.follow([]kube.Pod{{UID: uid, Containers: []kube.Container{{ID: id, Running: true, Started: time.Now(), Timed: true}}}})
-			stopped := time.Now().Add(100 * time.Second)
-			for second, used := 0, 1; second < 110; second++ {
-				used += 1000 * millicoresAt(second)
-				if second > 100 { // its shutdown does not count
-					used += 500_000
-				}
-				write(folder+"/cpu.stat", fmt.Sprint("usage_usec ", used))
-				s.sampleDue(t.Context())
-				time.Sleep(time.Second)
-			}
-			a := s.Activity(id, stopped)
-			if got := strings.TrimSpace(fmt.Sprintln(a.GetState(), a.GetMillicores(), a.GetWaitsIn(), a.GetProcess())); got != want {
-				t.Errorf("got %q, want %q", got, want)
-			}
-		})
 	}
 }

@@ -42,6 +42,7 @@ func errorCases() map[string]errorCase {
 	const (
 		own, failed = api.FaultWorkload, api.ApplicationError
 		refused     = `facts {connection {kind: "Refused" peer: "10.0.0.1:5432" milliseconds_before: 20}}`
+		closed      = `facts {connection {kind: "Closed" peer: "10.0.0.1:5432" milliseconds_before: `
 		oom         = `exit_code: 137 fatal_signal {number: 9 oom_kill {scope: OOM_SCOPE_CONTAINER victim {name: "java"}}} `
 		idle        = ` facts {activity {state: "Idle" seconds: 50 waits_in: "FileLock" process: "psql"}}`
 	)
@@ -65,12 +66,18 @@ func errorCases() map[string]errorCase {
 	const probeRefused = "(connection refused), and the kubelet stopped it."
 
 	return map[string]errorCase{
-		"a class":     {exits("", loggedClass(api.ClassNameNotResolved, "")), wanted{failed, own, "not resolved in DNS.", "cluster's DNS"}},
-		"an old one":  {exits("", loggedClass(api.ClassTimeout, "milliseconds_before: 300000")), wanted{failed, own, "5 min before the end, says that something timed out.", "last words"}},
-		"no output":   {exits("", loggedClass(api.ClassNoOutput, "")), wanted{failed, own, "It wrote no output at all.", "log to stdout"}},
-		"a refusal":   {exits(refused, loggedClass(api.ClassNoOutput, "")), wanted{failed, own, "to 10.0.0.1:5432 was refused, 20 ms before the end.", "peer is up"}},
-		"and a bug":   {exits(refused, loggedClass(api.ClassUnhandledException, "milliseconds_before: 900")), wanted{failed, own, "the end.", "Fix or handle"}},
-		"and a limit": {exits(`facts {limit {kind: "OpenFiles" milliseconds_before: 900}}`, loggedClass(api.ClassTimeout, "")), wanted{failed, own, "the end.", "ulimit -n"}},
+		"a class":                    {exits("", loggedClass(api.ClassNameNotResolved, "")), wanted{failed, own, "not resolved in DNS.", "cluster's DNS"}},
+		"an old one":                 {exits("", loggedClass(api.ClassTimeout, "milliseconds_before: 300000")), wanted{failed, own, "5 min before the end, says that something timed out.", "last words"}},
+		"no output":                  {exits("", loggedClass(api.ClassNoOutput, "")), wanted{failed, own, "It wrote no output at all.", "log to stdout"}},
+		"a refusal":                  {exits(refused, loggedClass(api.ClassNoOutput, "")), wanted{failed, own, "to 10.0.0.1:5432 was refused, 20 ms before the end.", "peer is up"}},
+		"and a bug":                  {exits(refused, loggedClass(api.ClassUnhandledException, "milliseconds_before: 900")), wanted{failed, own, "the end.", "Fix or handle"}},
+		"and a limit":                {exits(`facts {limit {kind: "OpenFiles" milliseconds_before: 900}}`, loggedClass(api.ClassTimeout, "")), wanted{failed, own, "the end.", "ulimit -n"}},
+		"a close":                    {exits(closed + `20}}`), wanted{failed, own, "was closed by the peer, 20 ms before the end.", "peer"}},
+		"an idle connection's close": {exits(closed+`8000}}`, loggedClass(api.ClassNoOutput, "")), wanted{failed, own, "It wrote no output at all.", "log to stdout"}},
+		"a port in use":              {exits(`facts {limit {kind: "PortInUse" subject: "8080"}}`), wanted{failed, own, "the end.", "port"}},
+		"millibytes": {
+			death{pod: failedPod(137, memoryLimit("128m")), exit: oom}, wanted{api.ContainerOOM, own, "too small to start in.", "128Mi"},
+		},
 		"a traceback after a GPU's fault": {
 			exits(`facts {node_fault {cause: "gpu-fault" kind: "xid-48" tie: "process" milliseconds_before: 900}} `, loggedClass(api.ClassUnhandledException, "")),
 			wanted{failed, api.FaultNode, "before.", "Retry"},
@@ -95,9 +102,20 @@ func errorCases() map[string]errorCase {
 			wanted{api.ContainerOOM, own, `"sort".`, "Raise the container's"},
 		},
 
-		"a hang":          {late(idle, wrote(`lines: "a" milliseconds_before: 57000`)), wanted{api.DeadlineExceeded, own, `"psql" was waiting for a lock on a file.`, "waiting for"}},
-		"slow progress":   {late(idle, wrote(`lines: "a" milliseconds_before: 7000`)), wanted{api.DeadlineExceeded, own, "but kept writing.", "working or waiting"}},
-		"work":            {late(` facts {activity {state: "Busy" seconds: 60 millicores: 900}}`), wanted{api.DeadlineExceeded, own, "900 millicores over its last 60 s.", "Raise activeDeadline"}},
+		"a hang":        {late(idle, wrote(`lines: "a" milliseconds_before: 57000`)), wanted{api.DeadlineExceeded, own, `"psql" was waiting for a lock on a file.`, "waiting for"}},
+		"slow progress": {late(idle, wrote(`lines: "a" milliseconds_before: 7000`)), wanted{api.DeadlineExceeded, own, "but kept writing.", "working or waiting"}},
+		"work":          {late(` facts {activity {state: "Busy" seconds: 60 millicores: 900}}`), wanted{api.DeadlineExceeded, own, "900 millicores over its last 60 s.", "Raise activeDeadline"}},
+		"thrashing until its deadline": {
+			late(` facts {activity {state: "Thrashing" seconds: 40 stalled_percent: 70}}`), wanted{api.DeadlineExceeded, own, "70% of that time.", "Raise the memory limit"},
+		},
+		"a frozen volume": {
+			late(` facts {activity {state: "Idle" seconds: 50 waits_in: "Filesystem" process: "dd" uninterruptible: true}}`),
+			wanted{api.DeadlineExceeded, own, "in a sleep that no signal interrupts.", "Check the storage"},
+		},
+		"a hang in its shutdown": {
+			death{pod: failedPod(137, deleting), exit: killedLate + ` facts {shutdown {state: "Idle" seconds: 28 waits_in: "Connection" process: "app"}}`},
+			wanted{api.Deleted, api.FaultOperator, "waiting for a connection.", "end that wait"},
+		},
 		"a wait in init":  {inInit, wanted{api.DeadlineExceeded, own, `init container "main" had not finished.`, "never started"}},
 		"the wrong port":  {probe(` facts {listening: "[::]:9090"}`), wanted{api.ProbeFailed, own, "asks port 8081, and it listened on port 9090.", "Point the probe"}},
 		"loopback":        {probe(` facts {listening: "127.0.0.1:8081"}`), wanted{api.ProbeFailed, own, "listened on 127.0.0.1:8081.", "every address"}},

@@ -286,8 +286,8 @@ spec:
                   is present only where it bears on the death.
                 properties:
                   activity:
-                    description: Activity is what a container was doing when it was
-                      asked to stop.
+                    description: Activity is what a container was doing at some time.
+                      In Facts, that is when it was asked to stop.
                     properties:
                       millicores:
                         format: int64
@@ -295,8 +295,8 @@ spec:
                       process:
                         type: string
                       seconds:
-                        description: How long it had been idle, or the time that its
-                          use of the CPU is averaged over.
+                        description: How long it had been idle or thrashing, or the
+                          time that its use of the CPU is averaged over.
                         format: int64
                         type: integer
                       silentSeconds:
@@ -304,9 +304,18 @@ spec:
                           where that is not known.
                         format: int64
                         type: integer
+                      stalledPercent:
+                        description: For Thrashing, the share of the time in which
+                          all of its threads waited for memory.
+                        format: int64
+                        type: integer
                       state:
-                        description: Idle or Busy.
+                        description: Idle, Busy or Thrashing.
                         type: string
+                      uninterruptible:
+                        description: That wait was an uninterruptible sleep. It may
+                          then have no kind.
+                        type: boolean
                       waitsIn:
                         description: Filesystem, FileLock, Connection, Pipe, Input,
                           Thread, Timer or Child, and the process that waited so.
@@ -334,7 +343,8 @@ spec:
                       succeeded.
                     properties:
                       kind:
-                        description: Refused, TimedOut, Unreachable or Reset.
+                        description: Refused, TimedOut, Unreachable, Reset, or Closed
+                          by the peer.
                         type: string
                       millisecondsBefore:
                         format: int64
@@ -438,7 +448,7 @@ spec:
                         type: string
                       subject:
                         description: The read-only mount's path, the forbidden system
-                          call, or the program that could not be executed.
+                          call, the port, or the program that could not be executed.
                         type: string
                     type: object
                   listening:
@@ -559,6 +569,41 @@ spec:
                       up.
                     format: int64
                     type: integer
+                  shutdown:
+                    description: What it did between the signal to stop and its kill.
+                    properties:
+                      millicores:
+                        format: int64
+                        type: integer
+                      process:
+                        type: string
+                      seconds:
+                        description: How long it had been idle or thrashing, or the
+                          time that its use of the CPU is averaged over.
+                        format: int64
+                        type: integer
+                      silentSeconds:
+                        description: How long it had not written to its log. Absent
+                          where that is not known.
+                        format: int64
+                        type: integer
+                      stalledPercent:
+                        description: For Thrashing, the share of the time in which
+                          all of its threads waited for memory.
+                        format: int64
+                        type: integer
+                      state:
+                        description: Idle, Busy or Thrashing.
+                        type: string
+                      uninterruptible:
+                        description: That wait was an uninterruptible sleep. It may
+                          then have no kind.
+                        type: boolean
+                      waitsIn:
+                        description: Filesystem, FileLock, Connection, Pipe, Input,
+                          Thread, Timer or Child, and the process that waited so.
+                        type: string
+                    type: object
                   throttling:
                     description: Throttling is what a CPU limit did to a container
                       in its last two minutes.

@@ -7,14 +7,13 @@
 package epitaphv1
 
 import (
-	reflect "reflect"
-	sync "sync"
-	unsafe "unsafe"
-
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
+	reflect "reflect"
+	sync "sync"
+	unsafe "unsafe"
 )
 
 const (
@@ -815,7 +814,9 @@ type Inquiry struct {
 	Id    uint64                 `protobuf:"varint,1,opt,name=id,proto3" json:"id,omitempty"`
 	Disk  bool                   `protobuf:"varint,2,opt,name=disk,proto3" json:"disk,omitempty"`
 	// Send a new test through each channel for the last gasp.
-	Retest        bool `protobuf:"varint,3,opt,name=retest,proto3" json:"retest,omitempty"`
+	Retest bool `protobuf:"varint,3,opt,name=retest,proto3" json:"retest,omitempty"`
+	// Include the running containers of this pod.
+	PodUid        string `protobuf:"bytes,4,opt,name=pod_uid,json=podUid,proto3" json:"pod_uid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -869,6 +870,13 @@ func (x *Inquiry) GetRetest() bool {
 		return x.Retest
 	}
 	return false
+}
+
+func (x *Inquiry) GetPodUid() string {
+	if x != nil {
+		return x.PodUid
+	}
+	return ""
 }
 
 type Findings struct {
@@ -1768,11 +1776,12 @@ const file_epitaph_v1_agent_proto_rawDesc = "" +
 	"\x05ended\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x05ended\x12\x1d\n" +
 	"\n" +
 	"pstore_log\x18\x03 \x01(\tR\tpstoreLog\x12\x1b\n" +
-	"\tkdump_log\x18\x04 \x01(\tR\bkdumpLog\"E\n" +
+	"\tkdump_log\x18\x04 \x01(\tR\bkdumpLog\"^\n" +
 	"\aInquiry\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12\x12\n" +
 	"\x04disk\x18\x02 \x01(\bR\x04disk\x12\x16\n" +
-	"\x06retest\x18\x03 \x01(\bR\x06retest\"G\n" +
+	"\x06retest\x18\x03 \x01(\bR\x06retest\x12\x17\n" +
+	"\apod_uid\x18\x04 \x01(\tR\x06podUid\"G\n" +
 	"\bFindings\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\x04R\x02id\x12+\n" +
 	"\x05state\x18\x02 \x01(\v2\x15.epitaph.v1.NodeStateR\x05state\"\xae\x01\n" +

@@ -12,14 +12,13 @@
 package epitaphv1
 
 import (
-	reflect "reflect"
-	sync "sync"
-	unsafe "unsafe"
-
 	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
 	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	durationpb "google.golang.org/protobuf/types/known/durationpb"
 	timestamppb "google.golang.org/protobuf/types/known/timestamppb"
+	reflect "reflect"
+	sync "sync"
+	unsafe "unsafe"
 )
 
 const (
@@ -169,6 +168,7 @@ type Event struct {
 	//	*Event_KernelReport
 	//	*Event_Remedy
 	//	*Event_MemoryWarning
+	//	*Event_StallWarning
 	Kind          isEvent_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -361,6 +361,15 @@ func (x *Event) GetMemoryWarning() *MemoryWarning {
 	return nil
 }
 
+func (x *Event) GetStallWarning() *StallWarning {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_StallWarning); ok {
+			return x.StallWarning
+		}
+	}
+	return nil
+}
+
 type isEvent_Kind interface {
 	isEvent_Kind()
 }
@@ -415,6 +424,10 @@ type Event_MemoryWarning struct {
 	MemoryWarning *MemoryWarning `protobuf:"bytes,21,opt,name=memory_warning,json=memoryWarning,proto3,oneof"`
 }
 
+type Event_StallWarning struct {
+	StallWarning *StallWarning `protobuf:"bytes,22,opt,name=stall_warning,json=stallWarning,proto3,oneof"`
+}
+
 func (*Event_ContainerExit) isEvent_Kind() {}
 
 func (*Event_StorageOverrun) isEvent_Kind() {}
@@ -438,6 +451,8 @@ func (*Event_KernelReport) isEvent_Kind() {}
 func (*Event_Remedy) isEvent_Kind() {}
 
 func (*Event_MemoryWarning) isEvent_Kind() {}
+
+func (*Event_StallWarning) isEvent_Kind() {}
 
 type PodRef struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1267,6 +1282,59 @@ func (x *MemoryWarning) GetTimeLeft() *durationpb.Duration {
 	return nil
 }
 
+// StallWarning says that a container has thrashed, or been in an uninterruptible sleep, for 2 minutes.
+type StallWarning struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Container     string                 `protobuf:"bytes,1,opt,name=container,proto3" json:"container,omitempty"`
+	Activity      *Activity              `protobuf:"bytes,2,opt,name=activity,proto3" json:"activity,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StallWarning) Reset() {
+	*x = StallWarning{}
+	mi := &file_epitaph_v1_event_proto_msgTypes[11]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StallWarning) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StallWarning) ProtoMessage() {}
+
+func (x *StallWarning) ProtoReflect() protoreflect.Message {
+	mi := &file_epitaph_v1_event_proto_msgTypes[11]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StallWarning.ProtoReflect.Descriptor instead.
+func (*StallWarning) Descriptor() ([]byte, []int) {
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{11}
+}
+
+func (x *StallWarning) GetContainer() string {
+	if x != nil {
+		return x.Container
+	}
+	return ""
+}
+
+func (x *StallWarning) GetActivity() *Activity {
+	if x != nil {
+		return x.Activity
+	}
+	return nil
+}
+
 // FilesystemWarning says that a filesystem is filling. It is repeated when it gets worse, and at most once a minute when
 // its cause or its pods change.
 type FilesystemWarning struct {
@@ -1295,7 +1363,7 @@ type FilesystemWarning struct {
 
 func (x *FilesystemWarning) Reset() {
 	*x = FilesystemWarning{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[11]
+	mi := &file_epitaph_v1_event_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1307,7 +1375,7 @@ func (x *FilesystemWarning) String() string {
 func (*FilesystemWarning) ProtoMessage() {}
 
 func (x *FilesystemWarning) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[11]
+	mi := &file_epitaph_v1_event_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1320,7 +1388,7 @@ func (x *FilesystemWarning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesystemWarning.ProtoReflect.Descriptor instead.
 func (*FilesystemWarning) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{11}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *FilesystemWarning) GetFilesystem() string {
@@ -1406,7 +1474,7 @@ type Grower struct {
 
 func (x *Grower) Reset() {
 	*x = Grower{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[12]
+	mi := &file_epitaph_v1_event_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1418,7 +1486,7 @@ func (x *Grower) String() string {
 func (*Grower) ProtoMessage() {}
 
 func (x *Grower) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[12]
+	mi := &file_epitaph_v1_event_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1431,7 +1499,7 @@ func (x *Grower) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grower.ProtoReflect.Descriptor instead.
 func (*Grower) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{12}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Grower) GetPod() *PodRef {
@@ -1468,7 +1536,7 @@ type GrowingFile struct {
 
 func (x *GrowingFile) Reset() {
 	*x = GrowingFile{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[13]
+	mi := &file_epitaph_v1_event_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1480,7 +1548,7 @@ func (x *GrowingFile) String() string {
 func (*GrowingFile) ProtoMessage() {}
 
 func (x *GrowingFile) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[13]
+	mi := &file_epitaph_v1_event_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1493,7 +1561,7 @@ func (x *GrowingFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrowingFile.ProtoReflect.Descriptor instead.
 func (*GrowingFile) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{13}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *GrowingFile) GetPlace() *Place {
@@ -1544,7 +1612,7 @@ type Place struct {
 
 func (x *Place) Reset() {
 	*x = Place{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[14]
+	mi := &file_epitaph_v1_event_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1556,7 +1624,7 @@ func (x *Place) String() string {
 func (*Place) ProtoMessage() {}
 
 func (x *Place) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[14]
+	mi := &file_epitaph_v1_event_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1569,7 +1637,7 @@ func (x *Place) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Place.ProtoReflect.Descriptor instead.
 func (*Place) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{14}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Place) GetKind() string {
@@ -1603,7 +1671,7 @@ type SignalCrossing struct {
 
 func (x *SignalCrossing) Reset() {
 	*x = SignalCrossing{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[15]
+	mi := &file_epitaph_v1_event_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1615,7 +1683,7 @@ func (x *SignalCrossing) String() string {
 func (*SignalCrossing) ProtoMessage() {}
 
 func (x *SignalCrossing) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[15]
+	mi := &file_epitaph_v1_event_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1628,7 +1696,7 @@ func (x *SignalCrossing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalCrossing.ProtoReflect.Descriptor instead.
 func (*SignalCrossing) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{15}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *SignalCrossing) GetSignal() string {
@@ -1702,7 +1770,7 @@ type PodVerdict struct {
 
 func (x *PodVerdict) Reset() {
 	*x = PodVerdict{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[16]
+	mi := &file_epitaph_v1_event_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1714,7 +1782,7 @@ func (x *PodVerdict) String() string {
 func (*PodVerdict) ProtoMessage() {}
 
 func (x *PodVerdict) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[16]
+	mi := &file_epitaph_v1_event_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1727,7 +1795,7 @@ func (x *PodVerdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PodVerdict.ProtoReflect.Descriptor instead.
 func (*PodVerdict) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{16}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *PodVerdict) GetReasonCode() string {
@@ -1841,7 +1909,7 @@ type NodeVerdict struct {
 
 func (x *NodeVerdict) Reset() {
 	*x = NodeVerdict{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[17]
+	mi := &file_epitaph_v1_event_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1853,7 +1921,7 @@ func (x *NodeVerdict) String() string {
 func (*NodeVerdict) ProtoMessage() {}
 
 func (x *NodeVerdict) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[17]
+	mi := &file_epitaph_v1_event_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1866,7 +1934,7 @@ func (x *NodeVerdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeVerdict.ProtoReflect.Descriptor instead.
 func (*NodeVerdict) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{17}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *NodeVerdict) GetReasonCode() string {
@@ -1952,7 +2020,7 @@ type KernelReport struct {
 
 func (x *KernelReport) Reset() {
 	*x = KernelReport{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[18]
+	mi := &file_epitaph_v1_event_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1964,7 +2032,7 @@ func (x *KernelReport) String() string {
 func (*KernelReport) ProtoMessage() {}
 
 func (x *KernelReport) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[18]
+	mi := &file_epitaph_v1_event_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1977,7 +2045,7 @@ func (x *KernelReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KernelReport.ProtoReflect.Descriptor instead.
 func (*KernelReport) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{18}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *KernelReport) GetCause() string {
@@ -2050,7 +2118,7 @@ type Remedy struct {
 
 func (x *Remedy) Reset() {
 	*x = Remedy{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[19]
+	mi := &file_epitaph_v1_event_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2062,7 +2130,7 @@ func (x *Remedy) String() string {
 func (*Remedy) ProtoMessage() {}
 
 func (x *Remedy) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[19]
+	mi := &file_epitaph_v1_event_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2075,7 +2143,7 @@ func (x *Remedy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Remedy.ProtoReflect.Descriptor instead.
 func (*Remedy) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{19}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Remedy) GetCause() string {
@@ -2111,7 +2179,7 @@ type Loss struct {
 
 func (x *Loss) Reset() {
 	*x = Loss{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[20]
+	mi := &file_epitaph_v1_event_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2123,7 +2191,7 @@ func (x *Loss) String() string {
 func (*Loss) ProtoMessage() {}
 
 func (x *Loss) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[20]
+	mi := &file_epitaph_v1_event_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2136,7 +2204,7 @@ func (x *Loss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loss.ProtoReflect.Descriptor instead.
 func (*Loss) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{20}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Loss) GetCount() uint64 {
@@ -2158,7 +2226,7 @@ var File_epitaph_v1_event_proto protoreflect.FileDescriptor
 const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\n" +
 	"\x16epitaph/v1/event.proto\x12\n" +
-	"epitaph.v1\x1a\x16epitaph/v1/facts.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcf\a\n" +
+	"epitaph.v1\x1a\x16epitaph/v1/facts.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x90\b\n" +
 	"\x05Event\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12$\n" +
@@ -2180,7 +2248,8 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\x12filesystem_warning\x18\x12 \x01(\v2\x1d.epitaph.v1.FilesystemWarningH\x00R\x11filesystemWarning\x12?\n" +
 	"\rkernel_report\x18\x13 \x01(\v2\x18.epitaph.v1.KernelReportH\x00R\fkernelReport\x12,\n" +
 	"\x06remedy\x18\x14 \x01(\v2\x12.epitaph.v1.RemedyH\x00R\x06remedy\x12B\n" +
-	"\x0ememory_warning\x18\x15 \x01(\v2\x19.epitaph.v1.MemoryWarningH\x00R\rmemoryWarningB\x06\n" +
+	"\x0ememory_warning\x18\x15 \x01(\v2\x19.epitaph.v1.MemoryWarningH\x00R\rmemoryWarning\x12?\n" +
+	"\rstall_warning\x18\x16 \x01(\v2\x18.epitaph.v1.StallWarningH\x00R\fstallWarningB\x06\n" +
 	"\x04kind\"L\n" +
 	"\x06PodRef\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x1c\n" +
@@ -2263,7 +2332,10 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\vlimit_bytes\x18\x03 \x01(\x03R\n" +
 	"limitBytes\x125\n" +
 	"\x17growth_bytes_per_minute\x18\x04 \x01(\x03R\x14growthBytesPerMinute\x126\n" +
-	"\ttime_left\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\btimeLeft\"\xf8\x02\n" +
+	"\ttime_left\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\btimeLeft\"^\n" +
+	"\fStallWarning\x12\x1c\n" +
+	"\tcontainer\x18\x01 \x01(\tR\tcontainer\x120\n" +
+	"\bactivity\x18\x02 \x01(\v2\x14.epitaph.v1.ActivityR\bactivity\"\xf8\x02\n" +
 	"\x11FilesystemWarning\x12\x1e\n" +
 	"\n" +
 	"filesystem\x18\x01 \x01(\tR\n" +
@@ -2369,7 +2441,7 @@ func file_epitaph_v1_event_proto_rawDescGZIP() []byte {
 }
 
 var file_epitaph_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_epitaph_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_epitaph_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
 var file_epitaph_v1_event_proto_goTypes = []any{
 	(Origin)(0),                   // 0: epitaph.v1.Origin
 	(OOMScope)(0),                 // 1: epitaph.v1.OOMScope
@@ -2384,73 +2456,77 @@ var file_epitaph_v1_event_proto_goTypes = []any{
 	(*OOMKill)(nil),               // 10: epitaph.v1.OOMKill
 	(*StorageUse)(nil),            // 11: epitaph.v1.StorageUse
 	(*MemoryWarning)(nil),         // 12: epitaph.v1.MemoryWarning
-	(*FilesystemWarning)(nil),     // 13: epitaph.v1.FilesystemWarning
-	(*Grower)(nil),                // 14: epitaph.v1.Grower
-	(*GrowingFile)(nil),           // 15: epitaph.v1.GrowingFile
-	(*Place)(nil),                 // 16: epitaph.v1.Place
-	(*SignalCrossing)(nil),        // 17: epitaph.v1.SignalCrossing
-	(*PodVerdict)(nil),            // 18: epitaph.v1.PodVerdict
-	(*NodeVerdict)(nil),           // 19: epitaph.v1.NodeVerdict
-	(*KernelReport)(nil),          // 20: epitaph.v1.KernelReport
-	(*Remedy)(nil),                // 21: epitaph.v1.Remedy
-	(*Loss)(nil),                  // 22: epitaph.v1.Loss
-	nil,                           // 23: epitaph.v1.Workload.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 24: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 25: google.protobuf.Duration
-	(*Facts)(nil),                 // 26: epitaph.v1.Facts
+	(*StallWarning)(nil),          // 13: epitaph.v1.StallWarning
+	(*FilesystemWarning)(nil),     // 14: epitaph.v1.FilesystemWarning
+	(*Grower)(nil),                // 15: epitaph.v1.Grower
+	(*GrowingFile)(nil),           // 16: epitaph.v1.GrowingFile
+	(*Place)(nil),                 // 17: epitaph.v1.Place
+	(*SignalCrossing)(nil),        // 18: epitaph.v1.SignalCrossing
+	(*PodVerdict)(nil),            // 19: epitaph.v1.PodVerdict
+	(*NodeVerdict)(nil),           // 20: epitaph.v1.NodeVerdict
+	(*KernelReport)(nil),          // 21: epitaph.v1.KernelReport
+	(*Remedy)(nil),                // 22: epitaph.v1.Remedy
+	(*Loss)(nil),                  // 23: epitaph.v1.Loss
+	nil,                           // 24: epitaph.v1.Workload.LabelsEntry
+	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 26: google.protobuf.Duration
+	(*Facts)(nil),                 // 27: epitaph.v1.Facts
+	(*Activity)(nil),              // 28: epitaph.v1.Activity
 }
 var file_epitaph_v1_event_proto_depIdxs = []int32{
-	24, // 0: epitaph.v1.Event.time:type_name -> google.protobuf.Timestamp
+	25, // 0: epitaph.v1.Event.time:type_name -> google.protobuf.Timestamp
 	3,  // 1: epitaph.v1.Event.pod:type_name -> epitaph.v1.PodRef
 	4,  // 2: epitaph.v1.Event.workload:type_name -> epitaph.v1.Workload
 	6,  // 3: epitaph.v1.Event.container_exit:type_name -> epitaph.v1.ContainerExit
 	11, // 4: epitaph.v1.Event.storage_overrun:type_name -> epitaph.v1.StorageUse
-	17, // 5: epitaph.v1.Event.signal_crossing:type_name -> epitaph.v1.SignalCrossing
-	18, // 6: epitaph.v1.Event.pod_verdict:type_name -> epitaph.v1.PodVerdict
-	19, // 7: epitaph.v1.Event.node_verdict:type_name -> epitaph.v1.NodeVerdict
-	22, // 8: epitaph.v1.Event.loss:type_name -> epitaph.v1.Loss
+	18, // 5: epitaph.v1.Event.signal_crossing:type_name -> epitaph.v1.SignalCrossing
+	19, // 6: epitaph.v1.Event.pod_verdict:type_name -> epitaph.v1.PodVerdict
+	20, // 7: epitaph.v1.Event.node_verdict:type_name -> epitaph.v1.NodeVerdict
+	23, // 8: epitaph.v1.Event.loss:type_name -> epitaph.v1.Loss
 	7,  // 9: epitaph.v1.Event.process_oom:type_name -> epitaph.v1.ProcessOOM
 	11, // 10: epitaph.v1.Event.storage_warning:type_name -> epitaph.v1.StorageUse
-	13, // 11: epitaph.v1.Event.filesystem_warning:type_name -> epitaph.v1.FilesystemWarning
-	20, // 12: epitaph.v1.Event.kernel_report:type_name -> epitaph.v1.KernelReport
-	21, // 13: epitaph.v1.Event.remedy:type_name -> epitaph.v1.Remedy
+	14, // 11: epitaph.v1.Event.filesystem_warning:type_name -> epitaph.v1.FilesystemWarning
+	21, // 12: epitaph.v1.Event.kernel_report:type_name -> epitaph.v1.KernelReport
+	22, // 13: epitaph.v1.Event.remedy:type_name -> epitaph.v1.Remedy
 	12, // 14: epitaph.v1.Event.memory_warning:type_name -> epitaph.v1.MemoryWarning
-	23, // 15: epitaph.v1.Workload.labels:type_name -> epitaph.v1.Workload.LabelsEntry
-	5,  // 16: epitaph.v1.ContainerExit.process:type_name -> epitaph.v1.Process
-	25, // 17: epitaph.v1.ContainerExit.lifetime:type_name -> google.protobuf.Duration
-	8,  // 18: epitaph.v1.ContainerExit.fatal_signal:type_name -> epitaph.v1.Signal
-	8,  // 19: epitaph.v1.ContainerExit.stop_signal:type_name -> epitaph.v1.Signal
-	9,  // 20: epitaph.v1.ContainerExit.child_death:type_name -> epitaph.v1.ChildDeath
-	9,  // 21: epitaph.v1.ContainerExit.child_oom:type_name -> epitaph.v1.ChildDeath
-	9,  // 22: epitaph.v1.ContainerExit.child_crash:type_name -> epitaph.v1.ChildDeath
-	26, // 23: epitaph.v1.ContainerExit.facts:type_name -> epitaph.v1.Facts
-	10, // 24: epitaph.v1.ProcessOOM.kill:type_name -> epitaph.v1.OOMKill
-	0,  // 25: epitaph.v1.Signal.origin:type_name -> epitaph.v1.Origin
-	5,  // 26: epitaph.v1.Signal.sender:type_name -> epitaph.v1.Process
-	25, // 27: epitaph.v1.Signal.before_exit:type_name -> google.protobuf.Duration
-	10, // 28: epitaph.v1.Signal.oom_kill:type_name -> epitaph.v1.OOMKill
-	5,  // 29: epitaph.v1.ChildDeath.process:type_name -> epitaph.v1.Process
-	25, // 30: epitaph.v1.ChildDeath.before_exit:type_name -> google.protobuf.Duration
-	10, // 31: epitaph.v1.ChildDeath.oom_kill:type_name -> epitaph.v1.OOMKill
-	0,  // 32: epitaph.v1.ChildDeath.origin:type_name -> epitaph.v1.Origin
-	5,  // 33: epitaph.v1.ChildDeath.sender:type_name -> epitaph.v1.Process
-	1,  // 34: epitaph.v1.OOMKill.scope:type_name -> epitaph.v1.OOMScope
-	5,  // 35: epitaph.v1.OOMKill.victim:type_name -> epitaph.v1.Process
-	25, // 36: epitaph.v1.MemoryWarning.time_left:type_name -> google.protobuf.Duration
-	25, // 37: epitaph.v1.FilesystemWarning.time_left:type_name -> google.protobuf.Duration
-	14, // 38: epitaph.v1.FilesystemWarning.growers:type_name -> epitaph.v1.Grower
-	3,  // 39: epitaph.v1.FilesystemWarning.eviction_order:type_name -> epitaph.v1.PodRef
-	3,  // 40: epitaph.v1.Grower.pod:type_name -> epitaph.v1.PodRef
-	15, // 41: epitaph.v1.Grower.files:type_name -> epitaph.v1.GrowingFile
-	16, // 42: epitaph.v1.GrowingFile.place:type_name -> epitaph.v1.Place
-	26, // 43: epitaph.v1.PodVerdict.facts:type_name -> epitaph.v1.Facts
-	24, // 44: epitaph.v1.PodVerdict.ended:type_name -> google.protobuf.Timestamp
-	24, // 45: epitaph.v1.NodeVerdict.died:type_name -> google.protobuf.Timestamp
-	46, // [46:46] is the sub-list for method output_type
-	46, // [46:46] is the sub-list for method input_type
-	46, // [46:46] is the sub-list for extension type_name
-	46, // [46:46] is the sub-list for extension extendee
-	0,  // [0:46] is the sub-list for field type_name
+	13, // 15: epitaph.v1.Event.stall_warning:type_name -> epitaph.v1.StallWarning
+	24, // 16: epitaph.v1.Workload.labels:type_name -> epitaph.v1.Workload.LabelsEntry
+	5,  // 17: epitaph.v1.ContainerExit.process:type_name -> epitaph.v1.Process
+	26, // 18: epitaph.v1.ContainerExit.lifetime:type_name -> google.protobuf.Duration
+	8,  // 19: epitaph.v1.ContainerExit.fatal_signal:type_name -> epitaph.v1.Signal
+	8,  // 20: epitaph.v1.ContainerExit.stop_signal:type_name -> epitaph.v1.Signal
+	9,  // 21: epitaph.v1.ContainerExit.child_death:type_name -> epitaph.v1.ChildDeath
+	9,  // 22: epitaph.v1.ContainerExit.child_oom:type_name -> epitaph.v1.ChildDeath
+	9,  // 23: epitaph.v1.ContainerExit.child_crash:type_name -> epitaph.v1.ChildDeath
+	27, // 24: epitaph.v1.ContainerExit.facts:type_name -> epitaph.v1.Facts
+	10, // 25: epitaph.v1.ProcessOOM.kill:type_name -> epitaph.v1.OOMKill
+	0,  // 26: epitaph.v1.Signal.origin:type_name -> epitaph.v1.Origin
+	5,  // 27: epitaph.v1.Signal.sender:type_name -> epitaph.v1.Process
+	26, // 28: epitaph.v1.Signal.before_exit:type_name -> google.protobuf.Duration
+	10, // 29: epitaph.v1.Signal.oom_kill:type_name -> epitaph.v1.OOMKill
+	5,  // 30: epitaph.v1.ChildDeath.process:type_name -> epitaph.v1.Process
+	26, // 31: epitaph.v1.ChildDeath.before_exit:type_name -> google.protobuf.Duration
+	10, // 32: epitaph.v1.ChildDeath.oom_kill:type_name -> epitaph.v1.OOMKill
+	0,  // 33: epitaph.v1.ChildDeath.origin:type_name -> epitaph.v1.Origin
+	5,  // 34: epitaph.v1.ChildDeath.sender:type_name -> epitaph.v1.Process
+	1,  // 35: epitaph.v1.OOMKill.scope:type_name -> epitaph.v1.OOMScope
+	5,  // 36: epitaph.v1.OOMKill.victim:type_name -> epitaph.v1.Process
+	26, // 37: epitaph.v1.MemoryWarning.time_left:type_name -> google.protobuf.Duration
+	28, // 38: epitaph.v1.StallWarning.activity:type_name -> epitaph.v1.Activity
+	26, // 39: epitaph.v1.FilesystemWarning.time_left:type_name -> google.protobuf.Duration
+	15, // 40: epitaph.v1.FilesystemWarning.growers:type_name -> epitaph.v1.Grower
+	3,  // 41: epitaph.v1.FilesystemWarning.eviction_order:type_name -> epitaph.v1.PodRef
+	3,  // 42: epitaph.v1.Grower.pod:type_name -> epitaph.v1.PodRef
+	16, // 43: epitaph.v1.Grower.files:type_name -> epitaph.v1.GrowingFile
+	17, // 44: epitaph.v1.GrowingFile.place:type_name -> epitaph.v1.Place
+	27, // 45: epitaph.v1.PodVerdict.facts:type_name -> epitaph.v1.Facts
+	25, // 46: epitaph.v1.PodVerdict.ended:type_name -> google.protobuf.Timestamp
+	25, // 47: epitaph.v1.NodeVerdict.died:type_name -> google.protobuf.Timestamp
+	48, // [48:48] is the sub-list for method output_type
+	48, // [48:48] is the sub-list for method input_type
+	48, // [48:48] is the sub-list for extension type_name
+	48, // [48:48] is the sub-list for extension extendee
+	0,  // [0:48] is the sub-list for field type_name
 }
 
 func init() { file_epitaph_v1_event_proto_init() }
@@ -2472,6 +2548,7 @@ func file_epitaph_v1_event_proto_init() {
 		(*Event_KernelReport)(nil),
 		(*Event_Remedy)(nil),
 		(*Event_MemoryWarning)(nil),
+		(*Event_StallWarning)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2479,7 +2556,7 @@ func file_epitaph_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_epitaph_v1_event_proto_rawDesc), len(file_epitaph_v1_event_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   22,
+			NumMessages:   23,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

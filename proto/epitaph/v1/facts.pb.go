@@ -9,12 +9,11 @@
 package epitaphv1
 
 import (
+	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
+	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 	reflect "reflect"
 	sync "sync"
 	unsafe "unsafe"
-
-	protoreflect "google.golang.org/protobuf/reflect/protoreflect"
-	protoimpl "google.golang.org/protobuf/runtime/protoimpl"
 )
 
 const (
@@ -45,7 +44,9 @@ type Facts struct {
 	Connection     *FailedConnection `protobuf:"bytes,12,opt,name=connection,proto3" json:"connection,omitempty"`
 	Activity       *Activity         `protobuf:"bytes,13,opt,name=activity,proto3" json:"activity,omitempty"`
 	// The addresses and TCP ports that the container listened on when it was asked to stop, at most 8.
-	Listening     []string `protobuf:"bytes,14,rep,name=listening,proto3" json:"listening,omitempty"`
+	Listening []string `protobuf:"bytes,14,rep,name=listening,proto3" json:"listening,omitempty"`
+	// What it did between the signal to stop and its kill.
+	Shutdown      *Activity `protobuf:"bytes,15,opt,name=shutdown,proto3" json:"shutdown,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -174,6 +175,13 @@ func (x *Facts) GetActivity() *Activity {
 func (x *Facts) GetListening() []string {
 	if x != nil {
 		return x.Listening
+	}
+	return nil
+}
+
+func (x *Facts) GetShutdown() *Activity {
+	if x != nil {
+		return x.Shutdown
 	}
 	return nil
 }
@@ -324,7 +332,7 @@ func (x *Heap) GetLimitBytes() int64 {
 // FailedConnection is the last TCP connection that failed before a container's end, where none to that port then succeeded.
 type FailedConnection struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Refused, TimedOut, Unreachable or Reset.
+	// Refused, TimedOut, Unreachable, Reset, or Closed by the peer.
 	Kind string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	// The address and port that the program asked for.
 	Peer               string `protobuf:"bytes,2,opt,name=peer,proto3" json:"peer,omitempty"`
@@ -384,12 +392,12 @@ func (x *FailedConnection) GetMillisecondsBefore() int64 {
 	return 0
 }
 
-// Activity is what a container was doing when it was asked to stop.
+// Activity is what a container was doing at some time. In Facts, that is when it was asked to stop.
 type Activity struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Idle or Busy.
+	// Idle, Busy or Thrashing.
 	State string `protobuf:"bytes,1,opt,name=state,proto3" json:"state,omitempty"`
-	// How long it had been idle, or the time that its use of the CPU is averaged over.
+	// How long it had been idle or thrashing, or the time that its use of the CPU is averaged over.
 	Seconds    int64 `protobuf:"varint,2,opt,name=seconds,proto3" json:"seconds,omitempty"`
 	Millicores int64 `protobuf:"varint,3,opt,name=millicores,proto3" json:"millicores,omitempty"`
 	// Filesystem, FileLock, Connection, Pipe, Input, Thread, Timer or Child, and the process that waited so.
@@ -397,8 +405,12 @@ type Activity struct {
 	Process string `protobuf:"bytes,5,opt,name=process,proto3" json:"process,omitempty"`
 	// How long it had not written to its log. Absent where that is not known.
 	SilentSeconds int64 `protobuf:"varint,6,opt,name=silent_seconds,json=silentSeconds,proto3" json:"silent_seconds,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// That wait was an uninterruptible sleep. It may then have no kind.
+	Uninterruptible bool `protobuf:"varint,7,opt,name=uninterruptible,proto3" json:"uninterruptible,omitempty"`
+	// For Thrashing, the share of the time in which all of its threads waited for memory.
+	StalledPercent int64 `protobuf:"varint,8,opt,name=stalled_percent,json=stalledPercent,proto3" json:"stalled_percent,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *Activity) Reset() {
@@ -473,6 +485,20 @@ func (x *Activity) GetSilentSeconds() int64 {
 	return 0
 }
 
+func (x *Activity) GetUninterruptible() bool {
+	if x != nil {
+		return x.Uninterruptible
+	}
+	return false
+}
+
+func (x *Activity) GetStalledPercent() int64 {
+	if x != nil {
+		return x.StalledPercent
+	}
+	return 0
+}
+
 // LimitHit is the last limit that a container ran into, shortly before it failed.
 type LimitHit struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -485,7 +511,7 @@ type LimitHit struct {
 	// In bytes, files, processes or seconds. Absent where it is not known.
 	Limit int64  `protobuf:"varint,5,opt,name=limit,proto3" json:"limit,omitempty"`
 	Mount *Mount `protobuf:"bytes,6,opt,name=mount,proto3" json:"mount,omitempty"`
-	// The read-only mount's path, the forbidden system call, or the program that could not be executed.
+	// The read-only mount's path, the forbidden system call, the port, or the program that could not be executed.
 	Subject string `protobuf:"bytes,7,opt,name=subject,proto3" json:"subject,omitempty"`
 	// That program's architecture or interpreter.
 	Needs string `protobuf:"bytes,8,opt,name=needs,proto3" json:"needs,omitempty"`
@@ -1136,7 +1162,7 @@ var File_epitaph_v1_facts_proto protoreflect.FileDescriptor
 const file_epitaph_v1_facts_proto_rawDesc = "" +
 	"\n" +
 	"\x16epitaph/v1/facts.proto\x12\n" +
-	"epitaph.v1\"\x9c\x05\n" +
+	"epitaph.v1\"\xce\x05\n" +
 	"\x05Facts\x12*\n" +
 	"\x05limit\x18\x01 \x01(\v2\x14.epitaph.v1.LimitHitR\x05limit\x12-\n" +
 	"\x06memory\x18\x02 \x01(\v2\x15.epitaph.v1.MemoryUseR\x06memory\x12+\n" +
@@ -1157,7 +1183,8 @@ const file_epitaph_v1_facts_proto_rawDesc = "" +
 	"connection\x18\f \x01(\v2\x1c.epitaph.v1.FailedConnectionR\n" +
 	"connection\x120\n" +
 	"\bactivity\x18\r \x01(\v2\x14.epitaph.v1.ActivityR\bactivity\x12\x1c\n" +
-	"\tlistening\x18\x0e \x03(\tR\tlistening\"\x90\x01\n" +
+	"\tlistening\x18\x0e \x03(\tR\tlistening\x120\n" +
+	"\bshutdown\x18\x0f \x01(\v2\x14.epitaph.v1.ActivityR\bshutdown\"\x90\x01\n" +
 	"\vLoggedError\x12\x14\n" +
 	"\x05class\x18\x01 \x01(\tR\x05class\x12 \n" +
 	"\vfingerprint\x18\x02 \x01(\tR\vfingerprint\x12/\n" +
@@ -1173,7 +1200,7 @@ const file_epitaph_v1_facts_proto_rawDesc = "" +
 	"\x10FailedConnection\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
 	"\x04peer\x18\x02 \x01(\tR\x04peer\x12/\n" +
-	"\x13milliseconds_before\x18\x03 \x01(\x03R\x12millisecondsBefore\"\xb6\x01\n" +
+	"\x13milliseconds_before\x18\x03 \x01(\x03R\x12millisecondsBefore\"\x89\x02\n" +
 	"\bActivity\x12\x14\n" +
 	"\x05state\x18\x01 \x01(\tR\x05state\x12\x18\n" +
 	"\aseconds\x18\x02 \x01(\x03R\aseconds\x12\x1e\n" +
@@ -1182,7 +1209,9 @@ const file_epitaph_v1_facts_proto_rawDesc = "" +
 	"millicores\x12\x19\n" +
 	"\bwaits_in\x18\x04 \x01(\tR\awaitsIn\x12\x18\n" +
 	"\aprocess\x18\x05 \x01(\tR\aprocess\x12%\n" +
-	"\x0esilent_seconds\x18\x06 \x01(\x03R\rsilentSeconds\"\xfe\x01\n" +
+	"\x0esilent_seconds\x18\x06 \x01(\x03R\rsilentSeconds\x12(\n" +
+	"\x0funinterruptible\x18\a \x01(\bR\x0funinterruptible\x12'\n" +
+	"\x0fstalled_percent\x18\b \x01(\x03R\x0estalledPercent\"\xfe\x01\n" +
 	"\bLimitHit\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x18\n" +
 	"\aprocess\x18\x02 \x01(\tR\aprocess\x12\x12\n" +
@@ -1279,13 +1308,14 @@ var file_epitaph_v1_facts_proto_depIdxs = []int32{
 	2,  // 8: epitaph.v1.Facts.heap:type_name -> epitaph.v1.Heap
 	3,  // 9: epitaph.v1.Facts.connection:type_name -> epitaph.v1.FailedConnection
 	4,  // 10: epitaph.v1.Facts.activity:type_name -> epitaph.v1.Activity
-	6,  // 11: epitaph.v1.LimitHit.mount:type_name -> epitaph.v1.Mount
-	6,  // 12: epitaph.v1.MemoryUse.files:type_name -> epitaph.v1.Mount
-	13, // [13:13] is the sub-list for method output_type
-	13, // [13:13] is the sub-list for method input_type
-	13, // [13:13] is the sub-list for extension type_name
-	13, // [13:13] is the sub-list for extension extendee
-	0,  // [0:13] is the sub-list for field type_name
+	4,  // 11: epitaph.v1.Facts.shutdown:type_name -> epitaph.v1.Activity
+	6,  // 12: epitaph.v1.LimitHit.mount:type_name -> epitaph.v1.Mount
+	6,  // 13: epitaph.v1.MemoryUse.files:type_name -> epitaph.v1.Mount
+	14, // [14:14] is the sub-list for method output_type
+	14, // [14:14] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_epitaph_v1_facts_proto_init() }

@@ -29,7 +29,9 @@ type InspectRequest struct {
 	// Include filesystems and pods.
 	Disk bool `protobuf:"varint,2,opt,name=disk,proto3" json:"disk,omitempty"`
 	// Keep to this namespace's pods, and to the filesystems of their nodes.
-	Namespace     string `protobuf:"bytes,3,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Namespace string `protobuf:"bytes,3,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	// Include the running containers of the pod with this UID.
+	PodUid        string `protobuf:"bytes,4,opt,name=pod_uid,json=podUid,proto3" json:"pod_uid,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -81,6 +83,13 @@ func (x *InspectRequest) GetDisk() bool {
 func (x *InspectRequest) GetNamespace() string {
 	if x != nil {
 		return x.Namespace
+	}
+	return ""
+}
+
+func (x *InspectRequest) GetPodUid() string {
+	if x != nil {
+		return x.PodUid
 	}
 	return ""
 }
@@ -154,8 +163,9 @@ type NodeState struct {
 	Coverage    *Coverage        `protobuf:"bytes,3,opt,name=coverage,proto3" json:"coverage,omitempty"`
 	Filesystems []*FilesystemUse `protobuf:"bytes,4,rep,name=filesystems,proto3" json:"filesystems,omitempty"`
 	// The largest first, as many as fit in one message.
-	Pods          []*PodUse `protobuf:"bytes,5,rep,name=pods,proto3" json:"pods,omitempty"`
-	PodsLeftOut   uint32    `protobuf:"varint,6,opt,name=pods_left_out,json=podsLeftOut,proto3" json:"pods_left_out,omitempty"`
+	Pods          []*PodUse         `protobuf:"bytes,5,rep,name=pods,proto3" json:"pods,omitempty"`
+	PodsLeftOut   uint32            `protobuf:"varint,6,opt,name=pods_left_out,json=podsLeftOut,proto3" json:"pods_left_out,omitempty"`
+	Containers    []*ContainerState `protobuf:"bytes,7,rep,name=containers,proto3" json:"containers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -232,6 +242,93 @@ func (x *NodeState) GetPodsLeftOut() uint32 {
 	return 0
 }
 
+func (x *NodeState) GetContainers() []*ContainerState {
+	if x != nil {
+		return x.Containers
+	}
+	return nil
+}
+
+// ContainerState is what a running container is doing.
+type ContainerState struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Pod   *PodRef                `protobuf:"bytes,1,opt,name=pod,proto3" json:"pod,omitempty"`
+	Name  string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	// Absent where it neither works nor waits.
+	Activity *Activity `protobuf:"bytes,3,opt,name=activity,proto3" json:"activity,omitempty"`
+	// Its addresses and TCP ports, at most 8.
+	Listening []string `protobuf:"bytes,4,rep,name=listening,proto3" json:"listening,omitempty"`
+	// The same in sentences, from the aggregator.
+	Message       string `protobuf:"bytes,5,opt,name=message,proto3" json:"message,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ContainerState) Reset() {
+	*x = ContainerState{}
+	mi := &file_epitaph_v1_node_proto_msgTypes[3]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ContainerState) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ContainerState) ProtoMessage() {}
+
+func (x *ContainerState) ProtoReflect() protoreflect.Message {
+	mi := &file_epitaph_v1_node_proto_msgTypes[3]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ContainerState.ProtoReflect.Descriptor instead.
+func (*ContainerState) Descriptor() ([]byte, []int) {
+	return file_epitaph_v1_node_proto_rawDescGZIP(), []int{3}
+}
+
+func (x *ContainerState) GetPod() *PodRef {
+	if x != nil {
+		return x.Pod
+	}
+	return nil
+}
+
+func (x *ContainerState) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ContainerState) GetActivity() *Activity {
+	if x != nil {
+		return x.Activity
+	}
+	return nil
+}
+
+func (x *ContainerState) GetListening() []string {
+	if x != nil {
+		return x.Listening
+	}
+	return nil
+}
+
+func (x *ContainerState) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
 // Source is a part of the agent.
 type Source struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -245,7 +342,7 @@ type Source struct {
 
 func (x *Source) Reset() {
 	*x = Source{}
-	mi := &file_epitaph_v1_node_proto_msgTypes[3]
+	mi := &file_epitaph_v1_node_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -257,7 +354,7 @@ func (x *Source) String() string {
 func (*Source) ProtoMessage() {}
 
 func (x *Source) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_node_proto_msgTypes[3]
+	mi := &file_epitaph_v1_node_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -270,7 +367,7 @@ func (x *Source) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Source.ProtoReflect.Descriptor instead.
 func (*Source) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_node_proto_rawDescGZIP(), []int{3}
+	return file_epitaph_v1_node_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *Source) GetName() string {
@@ -310,7 +407,7 @@ type Coverage struct {
 
 func (x *Coverage) Reset() {
 	*x = Coverage{}
-	mi := &file_epitaph_v1_node_proto_msgTypes[4]
+	mi := &file_epitaph_v1_node_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -322,7 +419,7 @@ func (x *Coverage) String() string {
 func (*Coverage) ProtoMessage() {}
 
 func (x *Coverage) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_node_proto_msgTypes[4]
+	mi := &file_epitaph_v1_node_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -335,7 +432,7 @@ func (x *Coverage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Coverage.ProtoReflect.Descriptor instead.
 func (*Coverage) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_node_proto_rawDescGZIP(), []int{4}
+	return file_epitaph_v1_node_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Coverage) GetState() string {
@@ -385,7 +482,7 @@ type Channel struct {
 
 func (x *Channel) Reset() {
 	*x = Channel{}
-	mi := &file_epitaph_v1_node_proto_msgTypes[5]
+	mi := &file_epitaph_v1_node_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -397,7 +494,7 @@ func (x *Channel) String() string {
 func (*Channel) ProtoMessage() {}
 
 func (x *Channel) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_node_proto_msgTypes[5]
+	mi := &file_epitaph_v1_node_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -410,7 +507,7 @@ func (x *Channel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Channel.ProtoReflect.Descriptor instead.
 func (*Channel) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_node_proto_rawDescGZIP(), []int{5}
+	return file_epitaph_v1_node_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *Channel) GetName() string {
@@ -465,7 +562,7 @@ type FilesystemUse struct {
 
 func (x *FilesystemUse) Reset() {
 	*x = FilesystemUse{}
-	mi := &file_epitaph_v1_node_proto_msgTypes[6]
+	mi := &file_epitaph_v1_node_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -477,7 +574,7 @@ func (x *FilesystemUse) String() string {
 func (*FilesystemUse) ProtoMessage() {}
 
 func (x *FilesystemUse) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_node_proto_msgTypes[6]
+	mi := &file_epitaph_v1_node_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -490,7 +587,7 @@ func (x *FilesystemUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesystemUse.ProtoReflect.Descriptor instead.
 func (*FilesystemUse) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_node_proto_rawDescGZIP(), []int{6}
+	return file_epitaph_v1_node_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *FilesystemUse) GetFilesystem() string {
@@ -565,7 +662,7 @@ type PodUse struct {
 
 func (x *PodUse) Reset() {
 	*x = PodUse{}
-	mi := &file_epitaph_v1_node_proto_msgTypes[7]
+	mi := &file_epitaph_v1_node_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -577,7 +674,7 @@ func (x *PodUse) String() string {
 func (*PodUse) ProtoMessage() {}
 
 func (x *PodUse) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_node_proto_msgTypes[7]
+	mi := &file_epitaph_v1_node_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -590,7 +687,7 @@ func (x *PodUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PodUse.ProtoReflect.Descriptor instead.
 func (*PodUse) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_node_proto_rawDescGZIP(), []int{7}
+	return file_epitaph_v1_node_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *PodUse) GetPod() *PodRef {
@@ -667,7 +764,7 @@ type PlaceUse struct {
 
 func (x *PlaceUse) Reset() {
 	*x = PlaceUse{}
-	mi := &file_epitaph_v1_node_proto_msgTypes[8]
+	mi := &file_epitaph_v1_node_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -679,7 +776,7 @@ func (x *PlaceUse) String() string {
 func (*PlaceUse) ProtoMessage() {}
 
 func (x *PlaceUse) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_node_proto_msgTypes[8]
+	mi := &file_epitaph_v1_node_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -692,7 +789,7 @@ func (x *PlaceUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PlaceUse.ProtoReflect.Descriptor instead.
 func (*PlaceUse) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_node_proto_rawDescGZIP(), []int{8}
+	return file_epitaph_v1_node_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *PlaceUse) GetPlace() *Place {
@@ -721,22 +818,32 @@ var File_epitaph_v1_node_proto protoreflect.FileDescriptor
 const file_epitaph_v1_node_proto_rawDesc = "" +
 	"\n" +
 	"\x15epitaph/v1/node.proto\x12\n" +
-	"epitaph.v1\x1a\x16epitaph/v1/event.proto\x1a\x1egoogle/protobuf/duration.proto\"X\n" +
+	"epitaph.v1\x1a\x16epitaph/v1/event.proto\x1a\x16epitaph/v1/facts.proto\x1a\x1egoogle/protobuf/duration.proto\"q\n" +
 	"\x0eInspectRequest\x12\x14\n" +
 	"\x05nodes\x18\x01 \x03(\tR\x05nodes\x12\x12\n" +
 	"\x04disk\x18\x02 \x01(\bR\x04disk\x12\x1c\n" +
-	"\tnamespace\x18\x03 \x01(\tR\tnamespace\"l\n" +
+	"\tnamespace\x18\x03 \x01(\tR\tnamespace\x12\x17\n" +
+	"\apod_uid\x18\x04 \x01(\tR\x06podUid\"l\n" +
 	"\x0fInspectResponse\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12+\n" +
 	"\x05state\x18\x02 \x01(\v2\x15.epitaph.v1.NodeStateR\x05state\x12\x18\n" +
-	"\aproblem\x18\x03 \x01(\tR\aproblem\"\x8e\x02\n" +
+	"\aproblem\x18\x03 \x01(\tR\aproblem\"\xca\x02\n" +
 	"\tNodeState\x12\x18\n" +
 	"\aversion\x18\x01 \x01(\tR\aversion\x12,\n" +
 	"\asources\x18\x02 \x03(\v2\x12.epitaph.v1.SourceR\asources\x120\n" +
 	"\bcoverage\x18\x03 \x01(\v2\x14.epitaph.v1.CoverageR\bcoverage\x12;\n" +
 	"\vfilesystems\x18\x04 \x03(\v2\x19.epitaph.v1.FilesystemUseR\vfilesystems\x12&\n" +
 	"\x04pods\x18\x05 \x03(\v2\x12.epitaph.v1.PodUseR\x04pods\x12\"\n" +
-	"\rpods_left_out\x18\x06 \x01(\rR\vpodsLeftOut\"J\n" +
+	"\rpods_left_out\x18\x06 \x01(\rR\vpodsLeftOut\x12:\n" +
+	"\n" +
+	"containers\x18\a \x03(\v2\x1a.epitaph.v1.ContainerStateR\n" +
+	"containers\"\xb4\x01\n" +
+	"\x0eContainerState\x12$\n" +
+	"\x03pod\x18\x01 \x01(\v2\x12.epitaph.v1.PodRefR\x03pod\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x120\n" +
+	"\bactivity\x18\x03 \x01(\v2\x14.epitaph.v1.ActivityR\bactivity\x12\x1c\n" +
+	"\tlistening\x18\x04 \x03(\tR\tlistening\x12\x18\n" +
+	"\amessage\x18\x05 \x01(\tR\amessage\"J\n" +
 	"\x06Source\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x14\n" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x16\n" +
@@ -792,41 +899,46 @@ func file_epitaph_v1_node_proto_rawDescGZIP() []byte {
 	return file_epitaph_v1_node_proto_rawDescData
 }
 
-var file_epitaph_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 9)
+var file_epitaph_v1_node_proto_msgTypes = make([]protoimpl.MessageInfo, 10)
 var file_epitaph_v1_node_proto_goTypes = []any{
 	(*InspectRequest)(nil),      // 0: epitaph.v1.InspectRequest
 	(*InspectResponse)(nil),     // 1: epitaph.v1.InspectResponse
 	(*NodeState)(nil),           // 2: epitaph.v1.NodeState
-	(*Source)(nil),              // 3: epitaph.v1.Source
-	(*Coverage)(nil),            // 4: epitaph.v1.Coverage
-	(*Channel)(nil),             // 5: epitaph.v1.Channel
-	(*FilesystemUse)(nil),       // 6: epitaph.v1.FilesystemUse
-	(*PodUse)(nil),              // 7: epitaph.v1.PodUse
-	(*PlaceUse)(nil),            // 8: epitaph.v1.PlaceUse
-	(*durationpb.Duration)(nil), // 9: google.protobuf.Duration
+	(*ContainerState)(nil),      // 3: epitaph.v1.ContainerState
+	(*Source)(nil),              // 4: epitaph.v1.Source
+	(*Coverage)(nil),            // 5: epitaph.v1.Coverage
+	(*Channel)(nil),             // 6: epitaph.v1.Channel
+	(*FilesystemUse)(nil),       // 7: epitaph.v1.FilesystemUse
+	(*PodUse)(nil),              // 8: epitaph.v1.PodUse
+	(*PlaceUse)(nil),            // 9: epitaph.v1.PlaceUse
 	(*PodRef)(nil),              // 10: epitaph.v1.PodRef
-	(*StorageUse)(nil),          // 11: epitaph.v1.StorageUse
-	(*Place)(nil),               // 12: epitaph.v1.Place
+	(*Activity)(nil),            // 11: epitaph.v1.Activity
+	(*durationpb.Duration)(nil), // 12: google.protobuf.Duration
+	(*StorageUse)(nil),          // 13: epitaph.v1.StorageUse
+	(*Place)(nil),               // 14: epitaph.v1.Place
 }
 var file_epitaph_v1_node_proto_depIdxs = []int32{
 	2,  // 0: epitaph.v1.InspectResponse.state:type_name -> epitaph.v1.NodeState
-	3,  // 1: epitaph.v1.NodeState.sources:type_name -> epitaph.v1.Source
-	4,  // 2: epitaph.v1.NodeState.coverage:type_name -> epitaph.v1.Coverage
-	6,  // 3: epitaph.v1.NodeState.filesystems:type_name -> epitaph.v1.FilesystemUse
-	7,  // 4: epitaph.v1.NodeState.pods:type_name -> epitaph.v1.PodUse
-	5,  // 5: epitaph.v1.Coverage.channels:type_name -> epitaph.v1.Channel
-	9,  // 6: epitaph.v1.FilesystemUse.time_left:type_name -> google.protobuf.Duration
-	10, // 7: epitaph.v1.PodUse.pod:type_name -> epitaph.v1.PodRef
-	8,  // 8: epitaph.v1.PodUse.places:type_name -> epitaph.v1.PlaceUse
-	11, // 9: epitaph.v1.PodUse.limit:type_name -> epitaph.v1.StorageUse
-	12, // 10: epitaph.v1.PlaceUse.place:type_name -> epitaph.v1.Place
-	0,  // 11: epitaph.v1.NodeService.Inspect:input_type -> epitaph.v1.InspectRequest
-	1,  // 12: epitaph.v1.NodeService.Inspect:output_type -> epitaph.v1.InspectResponse
-	12, // [12:13] is the sub-list for method output_type
-	11, // [11:12] is the sub-list for method input_type
-	11, // [11:11] is the sub-list for extension type_name
-	11, // [11:11] is the sub-list for extension extendee
-	0,  // [0:11] is the sub-list for field type_name
+	4,  // 1: epitaph.v1.NodeState.sources:type_name -> epitaph.v1.Source
+	5,  // 2: epitaph.v1.NodeState.coverage:type_name -> epitaph.v1.Coverage
+	7,  // 3: epitaph.v1.NodeState.filesystems:type_name -> epitaph.v1.FilesystemUse
+	8,  // 4: epitaph.v1.NodeState.pods:type_name -> epitaph.v1.PodUse
+	3,  // 5: epitaph.v1.NodeState.containers:type_name -> epitaph.v1.ContainerState
+	10, // 6: epitaph.v1.ContainerState.pod:type_name -> epitaph.v1.PodRef
+	11, // 7: epitaph.v1.ContainerState.activity:type_name -> epitaph.v1.Activity
+	6,  // 8: epitaph.v1.Coverage.channels:type_name -> epitaph.v1.Channel
+	12, // 9: epitaph.v1.FilesystemUse.time_left:type_name -> google.protobuf.Duration
+	10, // 10: epitaph.v1.PodUse.pod:type_name -> epitaph.v1.PodRef
+	9,  // 11: epitaph.v1.PodUse.places:type_name -> epitaph.v1.PlaceUse
+	13, // 12: epitaph.v1.PodUse.limit:type_name -> epitaph.v1.StorageUse
+	14, // 13: epitaph.v1.PlaceUse.place:type_name -> epitaph.v1.Place
+	0,  // 14: epitaph.v1.NodeService.Inspect:input_type -> epitaph.v1.InspectRequest
+	1,  // 15: epitaph.v1.NodeService.Inspect:output_type -> epitaph.v1.InspectResponse
+	15, // [15:16] is the sub-list for method output_type
+	14, // [14:15] is the sub-list for method input_type
+	14, // [14:14] is the sub-list for extension type_name
+	14, // [14:14] is the sub-list for extension extendee
+	0,  // [0:14] is the sub-list for field type_name
 }
 
 func init() { file_epitaph_v1_node_proto_init() }
@@ -835,13 +947,14 @@ func file_epitaph_v1_node_proto_init() {
 		return
 	}
 	file_epitaph_v1_event_proto_init()
+	file_epitaph_v1_facts_proto_init()
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_epitaph_v1_node_proto_rawDesc), len(file_epitaph_v1_node_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   9,
+			NumMessages:   10,
 			NumExtensions: 0,
 			NumServices:   1,
 		},
