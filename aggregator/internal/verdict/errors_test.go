@@ -76,7 +76,7 @@ func errorCases() map[string]errorCase {
 		"an idle connection's close": {exits(closed+`8000}}`, loggedClass(api.ClassNoOutput, "")), wanted{failed, own, "It wrote no output at all.", "log to stdout"}},
 		"a port in use":              {exits(`facts {limit {kind: "PortInUse" subject: "8080"}}`), wanted{failed, own, "the end.", "port"}},
 		"millibytes": {
-			death{pod: failedPod(137, memoryLimit("128m")), exit: oom}, wanted{api.ContainerOOM, own, "too small to start in.", "128Mi"},
+			death{pod: failedPod(137, memoryLimit("128m")), exit: oom}, wanted{api.ContainerOOM, own, "thousandths of a byte.", "128Mi"},
 		},
 		"a traceback after a GPU's fault": {
 			exits(`facts {node_fault {cause: "gpu-fault" kind: "xid-48" tie: "process" milliseconds_before: 900}} `, loggedClass(api.ClassUnhandledException, "")),
