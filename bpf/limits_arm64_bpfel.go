@@ -68,6 +68,21 @@ const (
 	limitsHitKindHIT_CRASH             limitsHitKind = 21
 )
 
+type limitsPeerKey struct {
+	_            structs.HostLayout
+	MemoryCgroup uint64
+	Silent       uint64
+	Address      limitsAddress
+}
+
+type limitsPeerNote struct {
+	_           structs.HostLayout
+	CgroupId    uint64
+	TimeNs      uint64
+	SilentTicks uint32
+	Outgoing    uint32
+}
+
 type limitsPortKey struct {
 	_            structs.HostLayout
 	MemoryCgroup uint64
@@ -92,6 +107,7 @@ const (
 	limitsMapFailedConnections = "failed_connections"
 	limitsMapHits              = "hits"
 	limitsMapListeners         = "listeners"
+	limitsMapLostPeers         = "lost_peers"
 	limitsProgAddressSpace     = "address_space"
 	limitsProgCrashSite        = "crash_site"
 	limitsProgElfLoader        = "elf_loader"
@@ -195,6 +211,7 @@ type limitsMapSpecs struct {
 	FailedConnections *ebpf.MapSpec `ebpf:"failed_connections"`
 	Hits              *ebpf.MapSpec `ebpf:"hits"`
 	Listeners         *ebpf.MapSpec `ebpf:"listeners"`
+	LostPeers         *ebpf.MapSpec `ebpf:"lost_peers"`
 }
 
 // limitsVariableSpecs contains global variables before they are loaded into the kernel.
@@ -230,6 +247,7 @@ type limitsMaps struct {
 	FailedConnections *ebpf.Map `ebpf:"failed_connections"`
 	Hits              *ebpf.Map `ebpf:"hits"`
 	Listeners         *ebpf.Map `ebpf:"listeners"`
+	LostPeers         *ebpf.Map `ebpf:"lost_peers"`
 }
 
 func (m *limitsMaps) Close() error {
@@ -239,6 +257,7 @@ func (m *limitsMaps) Close() error {
 		m.FailedConnections,
 		m.Hits,
 		m.Listeners,
+		m.LostPeers,
 	)
 }
 

@@ -31,20 +31,27 @@ type sender struct {
 	// reading is held for a batch, so that the next replica finds its last words in known.
 	reading *semaphore.Weighted
 	known   *cache.LRUExpireCache
+	// filter is the last that the Secret had in order. Only the pipeline's own goroutine uses it.
+	filter receivers.Filter
 }
 
 func newSender(receiver receivers.Receiver, secret fs.FS, read lastWordsReader) *sender {
-	return &sender{receiver, secret, read, semaphore.NewWeighted(1), cache.NewLRUExpireCache(lastWordsKept)}
+	s := &sender{receiver: receiver, secret: secret, readLastWords: read, reading: semaphore.NewWeighted(1), known: cache.NewLRUExpireCache(lastWordsKept)}
+	s.Replicas()
+	return s
 }
 
-// Replicas is 1 while the Secret is wrong, so that Send can say why.
+// Replicas is 1 while the Secret is wrong, so that Send can say why. It also reads the filter again.
 func (s *sender) Replicas() int {
 	settings, err := s.receiver.Settings(s.secret)
 	if err != nil {
 		return 1
 	}
+	s.filter = settings.Filter
 	return settings.Replicas()
 }
+
+func (s *sender) Wants(n notice.Notice) bool { return s.filter.Passes(n) }
 
 func (s *sender) Send(ctx context.Context, replica int, batch []notice.Message) error {
 	settings, err := s.receiver.Settings(s.secret)

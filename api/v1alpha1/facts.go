@@ -127,6 +127,7 @@ const (
 	ObstacleMount       = "Mount"
 	ObstacleSandbox     = "Sandbox"
 	ObstacleMemoryLimit = "MemoryLimit"
+	ObstacleCreation = "Creation"
 )
 
 // EndOOM is a Bystander's End after an OOM kill.
@@ -138,4 +139,20 @@ func (r *PodRecord) Fingerprint() string {
 		return ""
 	}
 	return r.Facts.Error.Fingerprint
+}
+
+// Follows returns the first failure, where this death only followed one. Otherwise it returns nil.
+func (r *PodRecord) Follows() *PeerDeath {
+	if r.Facts == nil {
+		return nil
+	}
+	return r.Facts.Follows
+}
+
+// Origin is the code and the fingerprint of the first failure, which for most deaths is their own.
+func (r *PodRecord) Origin() (code ReasonCode, fingerprint string) {
+	if first := r.Follows(); first != nil {
+		return ReasonCode(first.ReasonCode), first.Fingerprint
+	}
+	return r.ReasonCode, r.Fingerprint()
 }

@@ -86,6 +86,10 @@ type PodRecord struct {
 	Controller *Owner `json:"controller,omitempty"`
 	// Those of the pod's labels that --record-labels names.
 	Labels map[string]string `json:"labels,omitempty"`
+	// Its index or rank among its owner's pods.
+	Index string `json:"index,omitempty"`
+	// The revision of its StatefulSet or DaemonSet.
+	Revision string `json:"revision,omitempty"`
 
 	// When its kubelet took the pod on. Older records lack this.
 	Started *metav1.Time `json:"started,omitempty"`
@@ -104,6 +108,10 @@ type PodRecord struct {
 	Restarts []Restarts `json:"-"`
 	// When it ended.
 	Time metav1.Time `json:"time"`
+	// When its end began, by the aggregator's clock. For a follower, that is when it lost its peer.
+	Began *metav1.MicroTime `json:"began,omitempty"`
+	// Whether the podFailurePolicy of its Job ignores this failure.
+	IgnoredByJob bool `json:"ignoredByJob,omitempty"`
 	// Whether the verdict is on a container's restart, in a pod that had not ended.
 	Restart    bool       `json:"restart,omitempty"`
 	ReasonCode ReasonCode `json:"reasonCode"`

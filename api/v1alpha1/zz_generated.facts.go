@@ -29,6 +29,10 @@ type Facts struct {
 	Listening []string `json:"listening,omitempty"`
 	// What it did between the signal to stop and its kill.
 	Shutdown *Activity `json:"shutdown,omitempty"`
+	// The first failure in the pod's group, which this one only followed.
+	Follows *PeerDeath `json:"follows,omitempty"`
+	// The death of another owner's pod, to which this one had a connection.
+	Dependency *PeerDeath `json:"dependency,omitempty"`
 }
 
 // FactsOf converts the stream's form, which may be nil.
@@ -52,6 +56,8 @@ func FactsOf(from *v1.Facts) *Facts {
 	to.Activity = ActivityOf(from.Activity)
 	to.Listening = from.Listening
 	to.Shutdown = ActivityOf(from.Shutdown)
+	to.Follows = PeerDeathOf(from.Follows)
+	to.Dependency = PeerDeathOf(from.Dependency)
 	return to
 }
 
@@ -76,6 +82,50 @@ func (from *Facts) Proto() *v1.Facts {
 	to.Activity = (*Activity).Proto(from.Activity)
 	to.Listening = from.Listening
 	to.Shutdown = (*Activity).Proto(from.Shutdown)
+	to.Follows = (*PeerDeath).Proto(from.Follows)
+	to.Dependency = (*PeerDeath).Proto(from.Dependency)
+	return to
+}
+
+// PeerDeath is an earlier death in the same namespace, which lost connections tie to this one.
+type PeerDeath struct {
+	PodName string `json:"podName,omitempty"`
+	PodUid  string `json:"podUid,omitempty"`
+	// Its index or rank.
+	Index       string `json:"index,omitempty"`
+	ReasonCode  string `json:"reasonCode,omitempty"`
+	Fingerprint string `json:"fingerprint,omitempty"`
+	// The follower to which the connection was lost, where that was not this pod.
+	Through string `json:"through,omitempty"`
+}
+
+// PeerDeathOf converts the stream's form, which may be nil.
+func PeerDeathOf(from *v1.PeerDeath) *PeerDeath {
+	if from == nil {
+		return nil
+	}
+	to := &PeerDeath{}
+	to.PodName = from.PodName
+	to.PodUid = from.PodUid
+	to.Index = from.Index
+	to.ReasonCode = from.ReasonCode
+	to.Fingerprint = from.Fingerprint
+	to.Through = from.Through
+	return to
+}
+
+// Proto returns the stream's form, or nil for nil.
+func (from *PeerDeath) Proto() *v1.PeerDeath {
+	if from == nil {
+		return nil
+	}
+	to := &v1.PeerDeath{}
+	to.PodName = from.PodName
+	to.PodUid = from.PodUid
+	to.Index = from.Index
+	to.ReasonCode = from.ReasonCode
+	to.Fingerprint = from.Fingerprint
+	to.Through = from.Through
 	return to
 }
 
@@ -473,7 +523,7 @@ func (from *NodeFault) Proto() *v1.NodeFault {
 
 // Obstacle is what kept a pod from running.
 type Obstacle struct {
-	// Scheduling, Image, Secret, ConfigMap, Config, Mount, Sandbox or MemoryLimit.
+	// Scheduling, Image, Secret, ConfigMap, Config, Mount, Sandbox, MemoryLimit or Creation.
 	Kind      string `json:"kind,omitempty"`
 	Container string `json:"container,omitempty"`
 	// The scheduler's or the kubelet's words. For MemoryLimit, the limit.

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: (GPL-2.0-only OR BSD-2-Clause)
-// A part of limits.c: the connections that have failed, and the ports that a container listens on or could not get.
+// A part of limits.c: the connections that have failed, the peers that a container has lost, and the ports
+// that it listens on or could not get.
 //
 // A socket changes its state in whichever process happens to run, so its container is found by its memory cgroup.
 
-enum { TCP_ESTABLISHED = 1, TCP_SYN_SENT = 2, TCP_CLOSE = 7, TCP_CLOSE_WAIT = 8, TCP_LISTEN = 10 };
+enum { TCP_ESTABLISHED = 1, TCP_SYN_SENT = 2, TCP_FIN_WAIT1 = 4, TCP_CLOSE = 7, TCP_CLOSE_WAIT = 8, TCP_LISTEN = 10 };
 enum { EPIPE = 32, ETIMEDOUT = 110, AF_INET6 = 10 };
 
 // The cgroup is known by its address, so that a connection that succeeds costs no search for its container.
@@ -35,30 +36,57 @@ struct {
 	MAP_TYPE(value, struct port_note);
 } listeners SEC(".maps");
 
+struct peer_key {
+	u64 memory_cgroup;
+	u64 silent; // the container closed it, after the peer had long sent nothing
+	struct address address;
+};
+
+struct peer_note {
+	u64 cgroup_id;
+	u64 time_ns;
+	u32 silent_ticks;
+	u32 outgoing;
+};
+
+// The last connection that was lost with each address, whichever side had opened it.
+struct {
+	MAP_NUMBER(type, MAP_LRU_HASH);
+	MAP_NUMBER(max_entries, 4096);
+	MAP_TYPE(key, struct peer_key);
+	MAP_TYPE(value, struct peer_note);
+} lost_peers SEC(".maps");
+
 INLINE struct port_key peer_port(struct sock *socket)
 {
 	struct port_key key = { (u64)READ(socket, sk_memcg), __builtin_bswap16(READ(socket, __sk_common.skc_dport)) };
 	return key;
 }
 
-// Fills in the container and the peer's address, or the socket's own. It returns false outside a pod.
-INLINE bool describe_socket(struct port_note *note, struct sock *socket, bool own)
+// Reads the peer's address, or the socket's own, into one that is zero.
+INLINE void read_address(struct address *to, struct sock *socket, bool own)
 {
 	struct sock_common *common = &socket->__sk_common;
+	if (FIELD_EXISTS(struct sock_common, skc_v6_daddr) && READ(common, skc_family) == AF_INET6) {
+		if (own)
+			read_kernel(to, 16, &common->skc_v6_rcv_saddr);
+		else
+			read_kernel(to, 16, &common->skc_v6_daddr);
+		return;
+	}
+	u32 address = own ? READ(common, skc_rcv_saddr) : READ(common, skc_daddr);
+	to->bytes[10] = to->bytes[11] = 0xff;
+	__builtin_memcpy(&to->bytes[12], &address, sizeof(address));
+}
+
+// Fills in the container and an address. It returns false outside a pod.
+INLINE bool describe_socket(struct port_note *note, struct sock *socket, bool own)
+{
 	css *container = (css *)find_container((u64)READ(socket, sk_memcg));
 	if (!container)
 		return false;
 	note->cgroup_id = id_of(container);
-	if (FIELD_EXISTS(struct sock_common, skc_v6_daddr) && READ(common, skc_family) == AF_INET6) {
-		if (own)
-			read_kernel(&note->address, 16, &common->skc_v6_rcv_saddr);
-		else
-			read_kernel(&note->address, 16, &common->skc_v6_daddr);
-		return true;
-	}
-	u32 address = own ? READ(common, skc_rcv_saddr) : READ(common, skc_daddr);
-	note->address.bytes[10] = note->address.bytes[11] = 0xff;
-	__builtin_memcpy(&note->address.bytes[12], &address, sizeof(address));
+	read_address(&note->address, socket, own);
 	return true;
 }
 
@@ -87,12 +115,54 @@ INLINE u32 closing_error(struct sock *socket, int state)
 	return error;
 }
 
-// A peer that closes right after its answer does so in the ordinary way.
-INLINE bool has_just_answered(struct sock *socket)
+// A tick takes 1 to 10 ms.
+enum { JUST_NOW = 25, LONG_AGO = 500 };
+
+INLINE u32 ticks_since_data(struct sock *socket)
 {
-	enum { JUST_NOW = 25 }; // ticks, which make 25 to 250 ms
-	u32 silent = (u32)jiffies() - READ((struct inet_connection_sock *)socket, icsk_ack.lrcvtime);
-	return silent < JUST_NOW && READ((struct tcp_sock *)socket, data_segs_in);
+	return (u32)jiffies() - READ((struct inet_connection_sock *)socket, icsk_ack.lrcvtime);
+}
+
+INLINE void note_lost_peer(struct sock *socket, u32 silent_ticks)
+{
+	struct peer_key key = { (u64)READ(socket, sk_memcg), silent_ticks != 0 };
+	css *container = (css *)find_container(key.memory_cgroup);
+	if (!container)
+		return;
+	struct peer_note note = { id_of(container), monotonic_ns(), silent_ticks, is_outgoing(socket) };
+	read_address(&key.address, socket, false);
+	map_update(&lost_peers, &key, &note, UPDATE_ANY);
+}
+
+// A peer that closes right after its answer does so in the ordinary way. One that dies in the middle of a long exchange looks the same.
+INLINE void note_closed_by_peer(struct sock *socket)
+{
+	enum { LONG_EXCHANGE = 16 };
+	bool at_once = ticks_since_data(socket) < JUST_NOW;
+	u32 segments = READ((struct tcp_sock *)socket, data_segs_in);
+	if (!(at_once && segments) && is_outgoing(socket))
+		note_failure(socket, EPIPE);
+	if (!at_once || segments >= LONG_EXCHANGE)
+		note_lost_peer(socket, 0);
+}
+
+// A peer that has died with its node closes nothing.
+INLINE void note_own_close(struct sock *socket)
+{
+	u32 silent_ticks = ticks_since_data(socket);
+	if (silent_ticks >= LONG_AGO)
+		note_lost_peer(socket, silent_ticks);
+}
+
+INLINE void forget_failure(struct sock *socket)
+{
+	struct port_key port = peer_port(socket);
+	if (!map_lookup(&failed_connections, &port))
+		return;
+	map_delete(&failed_connections, &port);
+	struct peer_key peer = { port.memory_cgroup };
+	read_address(&peer.address, socket, false);
+	map_delete(&lost_peers, &peer);
 }
 
 INLINE void note_listener(struct sock *socket, bool opens)
@@ -116,13 +186,18 @@ int socket_state(struct tracepoint_args *ctx)
 	struct sock *socket = (struct sock *)ctx->args[0];
 	int from = ctx->args[1], to = ctx->args[2];
 	if (to == TCP_ESTABLISHED && from == TCP_SYN_SENT) {
-		struct port_key key = peer_port(socket);
-		if (map_lookup(&failed_connections, &key))
-			map_delete(&failed_connections, &key);
+		forget_failure(socket);
 	} else if (to == TCP_CLOSE && (from == TCP_SYN_SENT || from == TCP_ESTABLISHED)) {
-		note_failure(socket, closing_error(socket, from));
-	} else if (to == TCP_CLOSE_WAIT && is_outgoing(socket) && !has_just_answered(socket)) {
-		note_failure(socket, EPIPE);
+		u32 error = closing_error(socket, from);
+		note_failure(socket, error);
+		if (error)
+			note_lost_peer(socket, 0);
+		else if (from == TCP_ESTABLISHED)
+			note_own_close(socket);
+	} else if (to == TCP_FIN_WAIT1 && from == TCP_ESTABLISHED) {
+		note_own_close(socket);
+	} else if (to == TCP_CLOSE_WAIT) {
+		note_closed_by_peer(socket);
 	} else if (to == TCP_LISTEN || (to == TCP_CLOSE && from == TCP_LISTEN)) {
 		note_listener(socket, to == TCP_LISTEN);
 	}

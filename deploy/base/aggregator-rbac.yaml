@@ -53,6 +53,13 @@ rules:
   - apiGroups: [apps]
     resources: [replicasets]
     verbs: [get, list, watch]
+  # To tell a run that its CronJob has replaced, and to find the pods that belong together.
+  - apiGroups: [batch]
+    resources: [cronjobs]
+    verbs: [list, watch]
+  - apiGroups: [apps]
+    resources: [statefulsets]
+    verbs: [list, watch]
   # To authenticate and authorize gRPC callers.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]

@@ -101,6 +101,19 @@ type Event struct {
 	Last            time.Time
 }
 
+// FailedCreate is the reason of a controller's Event about a pod that the API server has refused.
+const FailedCreate = "FailedCreate"
+
+// OfCreation returns the obstacle in the latest of such Events, or nil for none.
+func OfCreation(events []corev1.Event) *api.Obstacle {
+	if len(events) == 0 {
+		return nil
+	}
+	last := slices.MaxFunc(events, func(a, b corev1.Event) int { return a.LastTimestamp.Compare(b.LastTimestamp.Time) })
+	message := strings.TrimPrefix(last.Message, "(combined from similar events): ")
+	return &api.Obstacle{Kind: api.ObstacleCreation, Message: quote(strings.TrimPrefix(message, "Error creating: "))}
+}
+
 // holdsAt rules out a failure that the kubelet soon got past. It repeats one that lasts, but after 25 only every 5 minutes.
 func (e Event) holdsAt(now time.Time) bool {
 	age := now.Sub(e.Last)

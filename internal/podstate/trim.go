@@ -50,6 +50,7 @@ func Trim(pod *corev1.Pod, labels []string) *corev1.Pod {
 		Spec: corev1.PodSpec{
 			NodeName: pod.Spec.NodeName, RestartPolicy: pod.Spec.RestartPolicy, Priority: pod.Spec.Priority,
 			RuntimeClassName:              pod.Spec.RuntimeClassName,
+			HostNetwork: pod.Spec.HostNetwork,
 			ActiveDeadlineSeconds:         pod.Spec.ActiveDeadlineSeconds,
 			TerminationGracePeriodSeconds: pod.Spec.TerminationGracePeriodSeconds,
 			InitContainers:                trimContainers(pod, pod.Spec.InitContainers),
@@ -58,6 +59,7 @@ func Trim(pod *corev1.Pod, labels []string) *corev1.Pod {
 		Status: corev1.PodStatus{
 			Phase: pod.Status.Phase, Reason: pod.Status.Reason, Message: clip(pod.Status.Message), StartTime: pod.Status.StartTime,
 			NominatedNodeName:     pod.Status.NominatedNodeName,
+			PodIPs: pod.Status.PodIPs,
 			InitContainerStatuses: trimStatuses(pod, pod.Status.InitContainerStatuses),
 			ContainerStatuses:     trimStatuses(pod, pod.Status.ContainerStatuses),
 			Conditions:            trimConditions(pod),
@@ -81,6 +83,11 @@ func Trim(pod *corev1.Pod, labels []string) *corev1.Pod {
 	}
 	if api.RefusesLastWords(pod) { // perhaps by a label
 		keep(api.LastWordsKey, "false")
+	}
+	for key, value := range map[string]string{indexKey: Index(pod), revisionKey: Revision(pod)} {
+		if value != "" {
+			keep(key, value)
+		}
 	}
 	trimmed.Labels = Labels(pod, labels)
 	for _, toleration := range pod.Spec.Tolerations {

@@ -9,6 +9,8 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"google.golang.org/protobuf/types/known/timestamppb"
+
 	"epitaph.dev/epitaph/internal/timers"
 	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
@@ -63,8 +65,8 @@ func (l *link) pump(s Stream) error {
 		sent    uint64
 		status  *epitaphv1.Status
 		arrived <-chan struct{} // nil until the aggregator leads
-		err     error
 	)
+	err := sendHeartbeat(s) // the aggregator reads the node's clock from it, and needs that before any exit
 	for err == nil {
 		select {
 		case err = <-broken:
@@ -72,7 +74,7 @@ func (l *link) pump(s Stream) error {
 			err = send(s, &epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Answer{Answer: &epitaphv1.Challenge{}}})
 		case <-heartbeat:
 			heartbeat = timers.Aligned(wire.HeartbeatInterval)
-			err = send(s, &epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Heartbeat{Heartbeat: &epitaphv1.Heartbeat{}}})
+			err = sendHeartbeat(s)
 		case report := <-reports:
 			status = cmp.Or(report.GetStatus(), status)
 			err = send(s, report)
@@ -174,4 +176,8 @@ func (l *link) receive(s Stream, challenged, leads chan<- struct{}, inquiries ch
 			l.LastGasp.Welcomed(kind.Keys)
 		}
 	}
+}
+
+func sendHeartbeat(s Stream) error {
+	return send(s, &epitaphv1.ReportRequest{Kind: &epitaphv1.ReportRequest_Heartbeat{Heartbeat: &epitaphv1.Heartbeat{Sent: timestamppb.Now()}}})
 }

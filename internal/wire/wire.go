@@ -84,3 +84,6 @@ func ServerName(namespace string) string { return Service + "." + namespace + ".
 
 // Aggregator is where an aggregator listens.
 type Aggregator struct{ GRPC, Netconsole netip.AddrPort }
+
+// MaxLostPeers bounds those of one exit.
+const MaxLostPeers = 12

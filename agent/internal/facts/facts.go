@@ -68,6 +68,9 @@ func (g *Gatherer) Add(ctx context.Context, raw bpf.Exit, event *epitaphv1.Event
 		Crash:      g.Limits.CrashSite(raw, container),
 		Connection: g.Limits.Connection(raw),
 	}
+	if failed {
+		exit.LostPeers = g.Limits.LostPeers(raw)
+	}
 	ended := event.GetTime().AsTime()
 	if g.Logs != nil && raw.Process.Name != "pause" {
 		started := ended.Add(-exit.GetLifetime().AsDuration())

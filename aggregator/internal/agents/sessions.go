@@ -33,6 +33,8 @@ type agent struct {
 	coverage      *epitaphv1.Coverage
 	// answered is the last sign of life that cannot have been on its way when a kernel died: an answer, or a new stream.
 	answered time.Time
+	// lags has how long after its own date each of the last few heartbeats came.
+	lags []time.Duration
 }
 
 func (s *Sessions) with(node string, use func(*agent)) {

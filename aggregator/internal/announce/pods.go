@@ -50,6 +50,7 @@ func (a *Announcer) Reworded(pod *corev1.Pod, owner *api.Owner, v verdict.Verdic
 		ReasonCode: string(v.Code), Reason: v.Reason, Caller: v.Caller, Fault: string(v.Fault),
 		Retryable: string(v.Retryable), Container: v.Container, Restart: v.Restart, Routine: v.Routine,
 		Advice: v.Advice, Facts: v.Facts, Run: podstate.ShortID(v.Run), Ended: timestamppb.New(v.Time),
+		IgnoredByJob: v.IgnoredByJob,
 	}
 	if !v.Routine {
 		streamedVerdict.Record = podrecords.Name(pod)

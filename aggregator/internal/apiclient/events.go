@@ -28,3 +28,13 @@ func (c *Client) NodeEvents(ctx context.Context, node, reason string) ([]corev1.
 	}
 	return list.Items, nil
 }
+
+// EventsAbout lists the Events with one reason about an object.
+func (c *Client) EventsAbout(ctx context.Context, object metav1.Object, reason string) ([]corev1.Event, error) {
+	selector := fields.SelectorFromSet(fields.Set{"involvedObject.uid": string(object.GetUID()), "reason": reason})
+	list, err := c.builtIn.CoreV1().Events(object.GetNamespace()).List(ctx, metav1.ListOptions{FieldSelector: selector.String(), Limit: listPageSize})
+	if err != nil {
+		return nil, err
+	}
+	return list.Items, nil
+}

@@ -19,7 +19,8 @@ type Watch struct{ source *cache.ListWatch }
 
 // Watches feed the cache's informers.
 type Watches struct {
-	Pods, Agents, Nodes, NodeLeases, Volumes, Events, Jobs, ReplicaSets, NodeRecords Watch
+	Pods, Agents, Nodes, NodeLeases, Volumes, Events, NodeRecords Watch
+	Jobs, CronJobs, ReplicaSets, StatefulSets Watch
 }
 
 // Watches returns those of the whole cluster. eventSelector is a field selector for Events.
@@ -38,6 +39,8 @@ func (c *Client) Watches(eventSelector, agentAccount string) Watches {
 		Events:      Watch{cache.NewFilteredListWatchFromClient(c.builtIn.CoreV1().RESTClient(), "events", "", selectEvents)},
 		Jobs:        all(c.builtIn.BatchV1().RESTClient(), "jobs", ""),
 		ReplicaSets: all(c.builtIn.AppsV1().RESTClient(), "replicasets", ""),
+		CronJobs: all(c.builtIn.BatchV1().RESTClient(), "cronjobs", ""),
+		StatefulSets: all(c.builtIn.AppsV1().RESTClient(), "statefulsets", ""),
 		NodeRecords: all(c.records, "nodeepitaphs", ""),
 	}
 }

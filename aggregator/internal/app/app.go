@@ -16,6 +16,7 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/announce"
 	"epitaph.dev/epitaph/aggregator/internal/callers"
 	"epitaph.dev/epitaph/aggregator/internal/election"
+	"epitaph.dev/epitaph/aggregator/internal/failedjobs"
 	"epitaph.dev/epitaph/aggregator/internal/fencing"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/lastgasp"
@@ -136,7 +137,8 @@ func (a *Aggregator) judgePods(ctx context.Context) error {
 	// The agents come back within their longest pause, and then as fast as a busy API server reviews their tokens.
 	const longestPause, slowReview = 25 * time.Second, 20 * time.Millisecond
 	a.sessions.Lead(time.Now().Add(longestPause + time.Duration(a.cache.NodeCount())*slowReview))
-	return program.RunAll(ctx, a.pods.Run, a.remedies.Run)
+	jobs := &failedjobs.Controller{Cache: a.cache, Client: a.clients.events, Records: a.records, Announcer: a.announcer}
+	return program.RunAll(ctx, a.pods.Run, a.remedies.Run, jobs.Run)
 }
 
 func (a *Aggregator) forgetNode(before, now *corev1.Node) {

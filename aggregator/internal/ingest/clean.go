@@ -51,6 +51,7 @@ var eventRules = map[protoreflect.Name]eventRule{
 	"pod_verdict":        {},
 	"node_verdict":       {},
 	"remedy":             {},
+	"job_failure": {},
 }
 
 // clean reports whether an agent may send this event, and escapes and bounds its text.
@@ -63,7 +64,10 @@ func clean(event *epitaphv1.Event) bool {
 	if rule.valid == nil || !rule.valid(event) {
 		return false
 	}
-	trimFacts(event.GetContainerExit().GetFacts())
+	if exit := event.GetContainerExit(); exit != nil {
+		trimFacts(exit.GetFacts())
+		exit.LostPeers = exit.GetLostPeers()[:min(len(exit.GetLostPeers()), wire.MaxLostPeers)]
+	}
 	wire.CleanStrings(event.ProtoReflect().Get(kind).Message().Interface(), rule.textBytes)
 	if rule.aboutPod {
 		return cleanRef(event.GetPod())
@@ -101,6 +105,8 @@ func trimFacts(facts *epitaphv1.Facts) {
 	facts.Bystander = nil
 	facts.UnhandledSignal = ""
 	facts.Error = nil
+	facts.Follows = nil
+	facts.Dependency = nil
 	facts.Listening = facts.GetListening()[:min(len(facts.GetListening()), wire.MaxListeners)]
 	if use := facts.GetMemory(); use != nil {
 		use.EarlierImage = ""

@@ -16,7 +16,11 @@ import (
 func (s *Service) handle(from *agents.Session, request *epitaphv1.ReportRequest) {
 	s.Sessions.NoteMessage(from, request.GetAnswer() != nil)
 	switch kind := request.GetKind().(type) {
-	case *epitaphv1.ReportRequest_Heartbeat, *epitaphv1.ReportRequest_Answer:
+	case *epitaphv1.ReportRequest_Answer:
+	case *epitaphv1.ReportRequest_Heartbeat:
+		if sent := kind.Heartbeat.GetSent(); sent.IsValid() {
+			s.Sessions.NoteClock(from, sent.AsTime())
+		}
 	case *epitaphv1.ReportRequest_Event:
 		s.handleSpooled(from, kind.Event)
 	case *epitaphv1.ReportRequest_Findings:

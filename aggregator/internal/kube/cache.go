@@ -16,6 +16,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	utilcache "k8s.io/apimachinery/pkg/util/cache"
 	"k8s.io/client-go/tools/cache"
 
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
@@ -47,7 +48,8 @@ type Cache struct {
 	options Options
 	client  *apiclient.Client
 
-	nodes, leases, records, volumes, agents, jobs, replicaSets cache.SharedIndexInformer
+	nodes, leases, records, volumes, agents cache.SharedIndexInformer
+	jobs, cronJobs, replicaSets, statefulSets cache.SharedIndexInformer
 
 	pods                   *podStore
 	events                 *eventStore
@@ -59,11 +61,13 @@ type Cache struct {
 	imagesRemoved sync.Map // by the name of a Node that exists
 	jobsShrunk    sync.Map // a time, by the UID of a Job that exists
 	earlyOwners   sync.Map // by UID, until the owners are listed
+	// deletedJobs has those with a controller, by UID. Their pods outlive them.
+	deletedJobs *utilcache.LRUExpireCache
 }
 
 // NewCache returns an empty cache.
 func NewCache(client *apiclient.Client, options Options) (*Cache, error) {
-	c := &Cache{options: options, client: client, listed: make(chan struct{})}
+	c := &Cache{options: options, client: client, listed: make(chan struct{}), deletedJobs: utilcache.NewLRUExpireCache(maxDeletedJobs)}
 	watches := client.Watches(eventSelector, options.AgentAccount)
 	c.nodes = newInformer(watches.Nodes, &corev1.Node{}, trimNode, cache.Indexers{byAddress: index(addresses)})
 	c.leases = newInformer(watches.NodeLeases, &coordinationv1.Lease{}, trimLease, nil)
@@ -71,7 +75,9 @@ func NewCache(client *apiclient.Client, options Options) (*Cache, error) {
 	c.volumes = newInformer(watches.Volumes, &corev1.PersistentVolume{}, trimVolume, nil)
 	c.agents = newInformer(watches.Agents, &corev1.Pod{}, trimAgent, nil)
 	c.jobs = newInformer(watches.Jobs, &batchv1.Job{}, c.trimJob, nil)
-	c.replicaSets = newInformer(watches.ReplicaSets, &appsv1.ReplicaSet{}, trimReplicaSet, nil)
+	c.replicaSets = newInformer(watches.ReplicaSets, &appsv1.ReplicaSet{}, onlyMeta, nil)
+	c.statefulSets = newInformer(watches.StatefulSets, &appsv1.StatefulSet{}, onlyMeta, nil)
+	c.cronJobs = newInformer(watches.CronJobs, &batchv1.CronJob{}, trimCronJob, nil)
 
 	c.pods = newPodStore(options)
 	pods := watches.Pods.Shrunk(func(object runtime.Object) runtime.Object { return c.pods.versionOf(object.(*corev1.Pod)) })
@@ -79,7 +85,7 @@ func NewCache(client *apiclient.Client, options Options) (*Cache, error) {
 	c.events = newEventStore(c.trimEvent)
 	events := watches.Events.Shrunk(func(object runtime.Object) runtime.Object { return c.trimEvent(object.(*corev1.Event)) })
 	c.eventSource = cache.NewReflector(events, &corev1.Event{}, c.events, 0)
-	return c, errors.Join(c.followImages(), c.followParallelism())
+	return c, errors.Join(c.followImages(), c.followJobs())
 }
 
 // newInformer trims what is listed and what is watched. trim may get its own result again.
@@ -120,7 +126,7 @@ func (c *Cache) FollowNodes(ctx context.Context) error {
 func (c *Cache) FollowPods(ctx context.Context) error {
 	go c.podSource.RunWithContext(ctx)
 	go c.eventSource.RunWithContext(ctx)
-	if start(ctx, []cache.SharedIndexInformer{c.jobs, c.replicaSets}, c.pods.hasSynced, c.events.hasSynced) == nil {
+	if start(ctx, []cache.SharedIndexInformer{c.jobs, c.cronJobs, c.replicaSets, c.statefulSets}, c.pods.hasSynced, c.events.hasSynced) == nil {
 		close(c.listed)
 		c.earlyOwners.Clear()
 		c.pods.sweep(ctx)

@@ -3,7 +3,6 @@ package kube
 import (
 	"cmp"
 	"context"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 	appsv1 "k8s.io/api/apps/v1"
@@ -16,7 +15,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/cache"
-	"k8s.io/utils/ptr"
 
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	api "epitaph.dev/epitaph/api/v1alpha1"
@@ -32,18 +30,18 @@ func (c *Cache) Job(pod *corev1.Pod) *batchv1.Job {
 	return job
 }
 
-// controller returns a pod's if it is in that informer, or has been read early. Otherwise it returns nil.
-func (c *Cache) controller(informer cache.SharedIndexInformer, pod *corev1.Pod) metav1.Object {
-	reference := metav1.GetControllerOfNoCopy(pod)
+// controller returns an object's if it is in that informer, or has been read early. Otherwise it returns nil.
+func (c *Cache) controller(informer cache.SharedIndexInformer, owned metav1.Object) metav1.Object {
+	reference := metav1.GetControllerOfNoCopy(owned)
 	if reference == nil {
 		return nil
 	}
 	early, _ := c.earlyOwners.Load(reference.UID) // first, since it is cleared once the informer has it
 	owner, _ := early.(metav1.Object)
-	if known := get[metav1.Object](informer, pod.Namespace, reference.Name); known != nil {
+	if known := get[metav1.Object](informer, owned.GetNamespace(), reference.Name); known != nil {
 		owner = known
 	}
-	if owner == nil || owner.GetUID() != reference.UID || owner.GetNamespace() != pod.Namespace {
+	if owner == nil || owner.GetUID() != reference.UID || owner.GetNamespace() != owned.GetNamespace() {
 		return nil
 	}
 	return owner
@@ -79,7 +77,7 @@ func (c *Cache) readOwner(ctx context.Context, client *apiclient.Client, namespa
 	case owner.Kind == "ReplicaSet":
 		var set *appsv1.ReplicaSet
 		if set, err = client.ReplicaSet(ctx, namespace, owner.Name); set != nil {
-			c.earlyOwners.Store(set.UID, trimReplicaSet(set))
+			c.earlyOwners.Store(set.UID, onlyMeta(set))
 		}
 	}
 	if apierrors.IsForbidden(err) {
@@ -88,43 +86,38 @@ func (c *Cache) readOwner(ctx context.Context, client *apiclient.Client, namespa
 	return err
 }
 
-// followParallelism notes when a Job's is lowered. The Job then deletes pods, and keeps no trace of why.
-func (c *Cache) followParallelism() error {
-	_, err := c.jobs.AddEventHandler(cache.ResourceEventHandlerFuncs{
-		UpdateFunc: func(old, object any) {
-			before, now := old.(*batchv1.Job), object.(*batchv1.Job)
-			if before.UID != now.UID {
-				c.jobsShrunk.Delete(before.UID)
-			} else if ptr.Deref(now.Spec.Parallelism, 1) < ptr.Deref(before.Spec.Parallelism, 1) {
-				c.jobsShrunk.Store(now.UID, time.Now())
-			}
-		},
-		DeleteFunc: func(object any) {
-			if job, ok := unwrap[*batchv1.Job](object); ok {
-				c.jobsShrunk.Delete(job.UID)
-			}
-		},
-	})
-	return err
-}
-
-// ShrunkAt is when a Job's parallelism was last seen to be lowered, or zero.
-func (c *Cache) ShrunkAt(job *batchv1.Job) time.Time {
-	stored, _ := c.jobsShrunk.Load(job.UID)
-	at, _ := stored.(time.Time)
-	return at
-}
-
 // Owner returns a pod's controller, or the controller of that where it is a ReplicaSet or a Job. It may be nil.
 func (c *Cache) Owner(pod *corev1.Pod) *api.Owner {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	if owner == nil {
 		return nil
 	}
-	if controller := cmp.Or(c.controller(c.jobs, pod), c.controller(c.replicaSets, pod)); controller != nil {
+	if controller := cmp.Or(c.controller(c.jobs, pod), c.controller(c.replicaSets, pod), c.deletedJob(pod)); controller != nil {
 		owner = cmp.Or(metav1.GetControllerOfNoCopy(controller), owner)
 	}
 	return podstate.OwnerOf(owner)
+}
+
+// Group is the same for the pods of one namespace that work together. It is the UID at the top of their chain of controllers,
+// as far as that is known. Each run of a CronJob is a group of its own.
+func (c *Cache) Group(pod *corev1.Pod) types.UID {
+	const maxSteps = 5 // references can form a loop
+	var below metav1.Object = pod
+	for range maxSteps {
+		reference := metav1.GetControllerOfNoCopy(below)
+		if reference == nil || reference.Kind == "CronJob" || reference.Kind == "Node" {
+			break
+		}
+		above := cmp.Or(c.controller(c.jobs, below), c.controller(c.replicaSets, below), c.controller(c.statefulSets, below), c.deletedJob(below))
+		if leader := c.PodWithUID(reference.UID); leader != nil && leader.Namespace == pod.Namespace {
+			above = leader
+		}
+		if above == nil {
+			return reference.UID
+		}
+		below = above
+	}
+	return below.GetUID()
 }
 
 // Workload returns what a pod is a part of.

@@ -1,7 +1,6 @@
 package kube
 
 import (
-	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -61,6 +60,8 @@ func (c *Cache) trimJob(job *batchv1.Job) *batchv1.Job {
 			StartTime: job.Status.StartTime, Conditions: job.Status.Conditions, Succeeded: job.Status.Succeeded, Failed: job.Status.Failed,
 		},
 	}
+	trimmed.CreationTimestamp = job.CreationTimestamp
+	trimmed.Spec.Template.Labels = podstate.Labels(&corev1.Pod{ObjectMeta: job.Spec.Template.ObjectMeta}, c.options.PodLabels)
 	for _, key := range c.options.JobLabels {
 		if value, ok := job.Labels[key]; ok {
 			metav1.SetMetaDataLabel(&trimmed.ObjectMeta, key, value)
@@ -69,8 +70,16 @@ func (c *Cache) trimJob(job *batchv1.Job) *batchv1.Job {
 	return trimmed
 }
 
-func trimReplicaSet(set *appsv1.ReplicaSet) *metav1.PartialObjectMetadata {
-	return &metav1.PartialObjectMetadata{ObjectMeta: podstate.TrimMeta(set.ObjectMeta)}
+func trimCronJob(cron *batchv1.CronJob) *batchv1.CronJob {
+	return &batchv1.CronJob{
+		ObjectMeta: podstate.TrimMeta(cron.ObjectMeta),
+		Spec:       batchv1.CronJobSpec{ConcurrencyPolicy: cron.Spec.ConcurrencyPolicy},
+		Status:     batchv1.CronJobStatus{LastScheduleTime: cron.Status.LastScheduleTime},
+	}
+}
+
+func onlyMeta[Owner metav1.ObjectMetaAccessor](owner Owner) *metav1.PartialObjectMetadata {
+	return &metav1.PartialObjectMetadata{ObjectMeta: podstate.TrimMeta(*owner.GetObjectMeta().(*metav1.ObjectMeta))}
 }
 
 func trimVolume(volume *corev1.PersistentVolume) *corev1.PersistentVolume {

@@ -26,9 +26,9 @@ func (a *attempt) entry(pod *corev1.Pod) api.LostPod {
 // verdictOn counts a pod that the kubelet will start again as restarted, and not as ended.
 func (a *attempt) verdictOn(pod *corev1.Pod) verdict.Verdict {
 	restarts := pod.Spec.RestartPolicy != corev1.RestartPolicyNever && !wire.Finished(pod)
-	e := evidence.Evidence{Death: &a.stored.Record, Lost: a.entry(pod)}
+	e := evidence.Evidence{Death: &a.stored.Record, Lost: a.entry(pod), Job: a.Cache.Job(pod)}
 	v := verdict.NodeDeath(pod, e, restarts)
-	if a.died(pod) && !a.Retries.Grant(v, pod, a.Cache.Job(pod)) {
+	if a.died(pod) && !a.Retries.Grant(v, pod, e.Job) {
 		e.RetriesSpent = true
 		return verdict.NodeDeath(pod, e, restarts)
 	}

@@ -15,6 +15,7 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/announce"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/callers"
+	"epitaph.dev/epitaph/aggregator/internal/incidents"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
 	"epitaph.dev/epitaph/aggregator/internal/nodedeath"
 	"epitaph.dev/epitaph/aggregator/internal/podrecords"
@@ -59,6 +60,7 @@ type Controller struct {
 	order    *fairOrder
 	queue    workqueue.TypedRateLimitingInterface[kube.PodKey]
 	evidence evidenceStore
+	incidents incidents.Book
 }
 
 // New returns a controller, which holds goroutines until Close is called.

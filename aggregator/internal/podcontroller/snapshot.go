@@ -71,6 +71,11 @@ func (c *Controller) addClusterEvidence(e *evidence.Evidence, pod *corev1.Pod) {
 	e.Preemptor = func(uid string) evidence.Neighbor { return c.preemptor(pod, uid) }
 	e.NameNeighbors = c.NameNeighbors
 	e.ImagesRemoved = c.Cache.ImagesRemoved(pod.Spec.NodeName)
+	e.ClockLag = c.Agents.ClockLag(pod.Spec.NodeName)
+	if run, cron := c.Cache.DeletedRun(pod); cron != nil {
+		e.CronJob = cron
+		e.RunCreated = run.CreationTimestamp.Time
+	}
 	if e.Job != nil {
 		e.JobShrunkAt = c.Cache.ShrunkAt(e.Job)
 	}

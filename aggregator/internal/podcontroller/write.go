@@ -29,13 +29,9 @@ const (
 
 // write judges a pod and stores the verdict. It returns how long to wait where the verdict is not due yet.
 func (c *Controller) write(ctx context.Context, s *snapshot) (wait time.Duration, err error) {
-	v, ok := verdict.Judge(s.pod, s.evidence)
+	v, ok := c.judge(s)
 	if !ok || v.Fenced {
 		return 0, nil
-	}
-	if !s.isOld(v) && !c.Retries.Grant(v, s.pod, s.evidence.Job) {
-		s.evidence.RetriesSpent = true
-		v, _ = verdict.Judge(s.pod, s.evidence)
 	}
 	isNew := v.Supersedes(v.Predecessor(s.pod)) && v.Supersedes(s.progress.stored)
 	switch {

@@ -40,6 +40,10 @@ type kind struct {
 	fault     api.Fault
 	retryable api.Retryable
 	restart   bool
+	// origin and fingerprint are the first failure's. That is never trimmed as a repeat of its followers.
+	origin api.ReasonCode
+	fingerprint string
+	follows bool
 }
 
 // DeepCopyObject may share all, since nobody changes an entry.
@@ -60,6 +64,8 @@ func entryOf(object runtime.Object) runtime.Object {
 		workload: (&api.LostPod{Name: r.PodName, Owner: r.Owner}).Workload(),
 		code:     r.ReasonCode, end: r.Latest().ReasonCode, fault: r.Fault, retryable: r.Latest().Retryable, restart: r.Restart,
 	}
+	e.kind.origin, e.kind.fingerprint = r.Origin()
+	e.kind.follows = r.Follows() != nil
 	if r.Owner != nil {
 		e.kind.owner = r.Owner.UID
 	}

@@ -36,7 +36,7 @@ type Ledger struct {
 
 	mu     sync.Mutex
 	counts *fairmap.Map[cause, count]
-	free   *fairmap.Map[types.UID, struct{}] // the pods that are counted
+	free   *fairmap.Map[types.UID, struct{}] // the first failures that are counted
 }
 
 // cause is one way in which one Job's pods die.
@@ -68,6 +68,14 @@ func causeOf(job types.UID, above *api.Owner, code api.ReasonCode, started *meta
 		job = above.UID
 	}
 	return cause{job, code, started != nil && ended.Sub(started.Time) >= longLived}
+}
+
+// firstFailure is what a death is counted as, so that one incident spends one retry. follows may be nil.
+func firstFailure(pod types.UID, code api.ReasonCode, follows *api.PeerDeath) (types.UID, api.ReasonCode) {
+	if follows != nil {
+		return types.UID(follows.PodUid), api.ReasonCode(follows.ReasonCode)
+	}
+	return pod, code
 }
 
 // allowance grows with the Job's size and its progress. It also grows with each failure that has counted, which the
@@ -107,7 +115,8 @@ func (l *Ledger) Grant(v verdict.Verdict, pod *corev1.Pod, job *batchv1.Job) boo
 	if job == nil || !v.FreeRetry {
 		return true
 	}
-	c := causeOf(job.UID, podstate.OwnerOf(metav1.GetControllerOfNoCopy(job)), v.Code, pod.Status.StartTime, v.Time)
+	first, code := firstFailure(pod.UID, v.Code, api.PeerDeathOf(v.Facts.GetFollows()))
+	c := causeOf(job.UID, podstate.OwnerOf(metav1.GetControllerOfNoCopy(job)), code, pod.Status.StartTime, v.Time)
 	// What the Job's controller may have read stays. A counted failure raises the allowance, which must not undo it.
 	condition := podstate.Condition(pod, api.RetryableCondition)
 	settled := condition.Reason != api.SilentReason || wire.Finished(pod)
@@ -116,12 +125,12 @@ func (l *Ledger) Grant(v verdict.Verdict, pod *corev1.Pod, job *batchv1.Job) boo
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	_, counted := l.free.Get(job.Namespace, pod.UID)
+	_, counted := l.free.Get(job.Namespace, first)
 	if refused || !counted && !granted && l.spent(job, c) {
 		return false
 	}
 	_, judged := podstate.EndVerdict(pod)
-	l.add(job.Namespace, pod.UID, c, judged || granted && condition.Reason != api.SilentReason)
+	l.add(job.Namespace, first, c, judged || granted && condition.Reason != api.SilentReason)
 	return true
 }
 

@@ -101,7 +101,8 @@ func (l *Ledger) restore(e *api.PodEpitaph) error {
 	if podstate.IsJob(job) && free && !r.Restart {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		l.add(e.Namespace, r.PodUID, causeOf(job.UID, r.Owner, r.ReasonCode, r.Started, r.Time.Time), true)
+		first, code := firstFailure(r.PodUID, r.ReasonCode, r.Follows())
+		l.add(e.Namespace, first, causeOf(job.UID, r.Owner, code, r.Started, r.Time.Time), true)
 	}
 	return nil
 }

@@ -89,7 +89,8 @@ func (v Verdict) retryable(pod *corev1.Pod) []corev1.PodCondition {
 	if present := podstate.Condition(pod, api.RetryableCondition); present.Type != "" {
 		had = present.Status
 	}
-	if status == had || status == corev1.ConditionUnknown && v.Stage != podstate.Ended {
+	final := v.Stage == podstate.Ended || v.End != nil && v.End.OwnError // it may have passed for a follower until its log came
+	if status == had || status == corev1.ConditionUnknown && !final {
 		return nil
 	}
 	reason := string(v.Code)

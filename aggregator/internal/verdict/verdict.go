@@ -42,11 +42,15 @@ type Verdict struct {
 	// Container and Run name the container, and its ID, where the verdict is about one.
 	Container, Run string
 	Time           time.Time
+	// End may tie it to other deaths, or is nil.
+	End *evidence.End
 
 	// Tentative says that evidence which usually comes within seconds is missing.
 	Tentative bool
 	// FreeRetry says that the failure does not count against its Job, and so takes one of the Job's free retries.
 	FreeRetry bool
+	// IgnoredByJob says that the Job's policy makes use of that.
+	IgnoredByJob bool
 	// Fenced says that the handling of its node's panic stores this verdict.
 	Fenced bool
 	// OthersRun says that a Failing pod has other containers to wait for.
@@ -112,7 +116,7 @@ func build(p *evidence.Pod, c *cause.Cause, basis podstate.Basis, end time.Time)
 			Subject: subjectOf(p, c), Basis: slices.Compact(basis), Digest: digestOf(d), Restarts: countRestarts(p, c),
 		},
 		Stage: c.Stage, Advice: advice, Culprit: d.Culprit, Facts: recorded(d), LastWords: lastWords,
-		Container: c.Container, Run: c.Run.ID, Time: cmp.Or(end, p.Now),
+		Container: c.Container, Run: c.Run.ID, Time: cmp.Or(end, p.Now), End: peerEnd(p, d), IgnoredByJob: ignoredByJob(p, d),
 		Tentative: d.Tentative, FreeRetry: d.FreeRetry, Fenced: death.Fenced, apiOnly: apiOnly,
 		OthersRun: c.Stage == podstate.Failing && p.Any(stillWorks),
 	}

@@ -27,7 +27,7 @@ func podEvent(e *api.PodEpitaph) *epitaphv1.Event {
 			ReasonCode: string(r.ReasonCode), Reason: r.Reason, Caller: r.Caller, Fault: string(r.Fault),
 			Retryable: string(r.Retryable), Container: container, Restart: r.Restart,
 			Advice: cmp.Or(r.Advice, r.GeneralAdvice()), Facts: r.Facts.Proto(), Run: run.ID, Ended: timestamppb.New(r.Time.Time),
-			Record: e.Name,
+			Record: e.Name, IgnoredByJob: r.IgnoredByJob,
 		}},
 	}
 }

@@ -19,7 +19,8 @@ type topic struct{ namespace, node, kind, code string }
 
 func topicOf(event *epitaphv1.Event) topic {
 	code := cmp.Or(event.GetPodVerdict().GetReasonCode(), event.GetNodeVerdict().GetReasonCode())
-	t := topic{namespace: event.GetPod().GetNamespace(), node: event.GetNode(), code: code}
+	namespace := cmp.Or(event.GetPod().GetNamespace(), event.GetJobFailure().GetNamespace())
+	t := topic{namespace: namespace, node: event.GetNode(), code: code}
 	if field := event.ProtoReflect().WhichOneof(wire.EventKinds); field != nil {
 		t.kind = string(field.Name())
 	}

@@ -51,6 +51,9 @@ func printEvent(p *output.Printer, event *epitaphv1.Event, replayed bool) {
 		}
 		subject += output.OnlyIf(p.Wide(), " on "+event.GetNode())
 	}
+	if job := event.GetJobFailure(); job != nil {
+		subject = job.GetNamespace() + "/job/" + job.GetName()
+	}
 	kind := "unknown"
 	body := ""
 	if field := event.ProtoReflect().WhichOneof(wire.EventKinds); field != nil {
@@ -103,6 +106,8 @@ func summary(event *epitaphv1.Event, body protoreflect.Message) string {
 		return fmt.Sprintf(`Container "%s" has been stalled for %s.`, b.GetContainer(), text.Duration(time.Duration(b.GetActivity().GetSeconds())*time.Second))
 	case *epitaphv1.KernelReport:
 		return b.GetMessage()
+	case *epitaphv1.JobFailure:
+		return event.GetMessage()
 	case *epitaphv1.Remedy:
 		return b.GetMessage()
 	case *epitaphv1.Loss:

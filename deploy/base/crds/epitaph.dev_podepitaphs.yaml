@@ -69,6 +69,11 @@ spec:
               advice:
                 description: What to change. Older records lack this.
                 type: string
+              began:
+                description: When its end began, by the aggregator's clock. For a
+                  follower, that is when it lost its peer.
+                format: date-time
+                type: string
               caller:
                 type: string
               containers:
@@ -366,6 +371,26 @@ spec:
                       symbol:
                         type: string
                     type: object
+                  dependency:
+                    description: The death of another owner's pod, to which this one
+                      had a connection.
+                    properties:
+                      fingerprint:
+                        type: string
+                      index:
+                        description: Its index or rank.
+                        type: string
+                      podName:
+                        type: string
+                      podUid:
+                        type: string
+                      reasonCode:
+                        type: string
+                      through:
+                        description: The follower to which the connection was lost,
+                          where that was not this pod.
+                        type: string
+                    type: object
                   error:
                     description: LoggedError is the error in a container's last words,
                       without any of their text.
@@ -383,6 +408,26 @@ spec:
                         type: integer
                       runtime:
                         description: 'For HeapExhausted: JVM, Node or .NET.'
+                        type: string
+                    type: object
+                  follows:
+                    description: The first failure in the pod's group, which this
+                      one only followed.
+                    properties:
+                      fingerprint:
+                        type: string
+                      index:
+                        description: Its index or rank.
+                        type: string
+                      podName:
+                        type: string
+                      podUid:
+                        type: string
+                      reasonCode:
+                        type: string
+                      through:
+                        description: The follower to which the connection was lost,
+                          where that was not this pod.
                         type: string
                     type: object
                   heap:
@@ -557,7 +602,7 @@ spec:
                         type: string
                       kind:
                         description: Scheduling, Image, Secret, ConfigMap, Config,
-                          Mount, Sandbox or MemoryLimit.
+                          Mount, Sandbox, MemoryLimit or Creation.
                         type: string
                       message:
                         description: The scheduler's or the kubelet's words. For MemoryLimit,
@@ -629,9 +674,16 @@ spec:
               hasLastWords:
                 description: Whether there is a PodLastWords of the same name.
                 type: boolean
+              ignoredByJob:
+                description: Whether the podFailurePolicy of its Job ignores this
+                  failure.
+                type: boolean
               image:
                 description: The image of the container that the verdict is about,
                   or else of the first.
+                type: string
+              index:
+                description: Its index or rank among its owner's pods.
                 type: string
               labels:
                 additionalProperties:
@@ -723,6 +775,9 @@ spec:
               retryable:
                 description: Retryable says whether the cause lay outside the pod,
                   so that the same spec may succeed.
+                type: string
+              revision:
+                description: The revision of its StatefulSet or DaemonSet.
                 type: string
               started:
                 description: When its kubelet took the pod on. Older records lack

@@ -70,6 +70,11 @@ func (b *book) encode() []byte {
 // add counts a notice once. If it comes again in other words, those are kept. It reports whether the notice went into a summary.
 func (b *book) add(n notice.Notice, pace Pace, now time.Time) (summedUp bool) {
 	isNew := b.Seen.add(n.Namespace, n.ID)
+	if lead := b.untold(n.Topic); isNew && n.Code == notice.JobFailed && lead != nil {
+		lead.Message.Outcome = n.Reason
+		b.measure(lead)
+		return false
+	}
 	t := b.find(n.Topic)
 	if !isNew && (t == nil || t.Message.ID != n.ID) {
 		return false
@@ -82,7 +87,8 @@ func (b *book) add(n notice.Notice, pace Pace, now time.Time) (summedUp bool) {
 		t = b.open(notice.Message{Notice: n, First: n.Time}, now)
 	}
 	m := &t.Message
-	if !isNew || !n.Time.Before(m.Time) { // a replay has no order
+	later := n.Follows == m.Follows && !n.Time.Before(m.Time) // a replay has no order
+	if !isNew || later || m.Follows && !n.Follows {
 		n.Labels = m.Labels // they decide the route, and an alert's identity
 		m.Notice = n
 	}
@@ -102,6 +108,16 @@ func (b *book) add(n notice.Notice, pace Pace, now time.Time) (summedUp bool) {
 func (b *book) find(key notice.Topic) *topic {
 	for _, t := range b.Topics {
 		if t.Message.Topic == key {
+			return t
+		}
+	}
+	return nil
+}
+
+// untold returns an owner's topic of deaths whose first message is not yet on its way, or nil.
+func (b *book) untold(key notice.Topic) *topic {
+	for _, t := range b.Topics {
+		if t.Message.SameOwner(key) && t.Message.Code != notice.JobFailed && t.Told.IsZero() && t.requests == 0 {
 			return t
 		}
 	}

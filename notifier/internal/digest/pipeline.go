@@ -143,7 +143,7 @@ func (p *Pipeline) take(response *epitaphv1.WatchResponse) {
 	now := time.Now()
 	n, worthTelling := notice.Of(response.GetEvent())
 	history := response.GetReplayed() && n.Time.Before(p.book.Began.Add(-clockSlack))
-	if worthTelling && !history {
+	if worthTelling && !history && p.Receiver.Wants(n) {
 		if summedUp := p.book.add(n, p.Pace, now); summedUp {
 			p.Metrics.summedUp.Inc()
 		}

@@ -34,6 +34,29 @@ type Topic struct {
 	OwnerName string `json:"ownerName"`
 	Code      string `json:"code"`
 	Fault     string `json:"fault,omitempty"`
+	// Fingerprint is that of the error in the log. For a follower it is the first failure's, as Code is.
+	Fingerprint string `json:"fingerprint,omitempty"`
+}
+
+// JobFailed is the code of a Job's failure that no death leads.
+const JobFailed = "JobFailed"
+
+// The codes of forecasts.
+const (
+	diskFilling        = "DiskFilling"
+	memoryGrowing      = "MemoryGrowing"
+	stalled            = "Stalled"
+	storageLimitNear   = "StorageLimitNear"
+	storageLimitPassed = "StorageLimitPassed"
+)
+
+// OwnCodes are those that no verdict has.
+var OwnCodes = []string{JobFailed, diskFilling, memoryGrowing, stalled, storageLimitNear, storageLimitPassed}
+
+// SameOwner reports whether two topics are about the same kind of news of one owner.
+func (t Topic) SameOwner(other Topic) bool {
+	return t.Kind == other.Kind && t.Cluster == other.Cluster && t.Namespace == other.Namespace &&
+		t.OwnerKind == other.OwnerKind && t.OwnerName == other.OwnerName
 }
 
 // Notice is one death or one warning.
@@ -49,6 +72,9 @@ type Notice struct {
 	Reason    string            `json:"reason"`
 	Advice    string            `json:"advice"`
 	Command   string            `json:"command"`
+	// Follows says that the pod only followed another. IgnoredByJob says that a free retry covers its death.
+	Follows      bool `json:"follows,omitempty"`
+	IgnoredByJob bool `json:"ignoredByJob,omitempty"`
 	// Record is the name of the PodEpitaph or the NodeEpitaph.
 	Record string `json:"record,omitempty"`
 	// ID is the same each time that the stream tells of the same thing.
@@ -62,6 +88,8 @@ type Message struct {
 	Count int       `json:"count"`
 	// New is how many of those the receiver has not been told of.
 	New int `json:"new"`
+	// Outcome says that the Job has failed for good, where that is known.
+	Outcome string `json:"outcome,omitempty"`
 	// Codes splits a summary's Count by reason code.
 	Codes     map[string]int `json:"codes,omitempty"`
 	LastWords []string       `json:"lastWords,omitempty"`
@@ -75,6 +103,8 @@ func (m Message) Title() string {
 	noun := "death"
 	if m.Kind == Forecast {
 		noun = "warning"
+	} else if m.Code == JobFailed {
+		noun = "failure"
 	}
 	if m.Count != 1 {
 		noun += "s"
@@ -82,11 +112,17 @@ func (m Message) Title() string {
 	if m.IsSummary() {
 		return fmt.Sprintf("%s: a storm of %d %s", m.scope(), m.Count, noun)
 	}
-	return fmt.Sprintf("%s %s in %s: %d %s, %s", m.OwnerKind, owner, m.Cluster, m.Count, noun, m.Code)
+	title := fmt.Sprintf("%s %s in %s: %d %s, %s", m.OwnerKind, owner, m.Cluster, m.Count, noun, m.Code)
+	if m.Outcome != "" {
+		title += ", and the Job failed"
+	}
+	return title
 }
 
 // Kinds are the kinds of event that can become a notice.
-var Kinds = []string{"pod_verdict", "node_verdict", "filesystem_warning", "memory_warning", "stall_warning", "storage_warning", "storage_overrun"}
+var Kinds = []string{
+	"pod_verdict", "node_verdict", "job_failure", "filesystem_warning", "memory_warning", "stall_warning", "storage_warning", "storage_overrun",
+}
 
 // Of returns false for an event that nobody needs to be told of.
 func Of(event *epitaphv1.Event) (Notice, bool) {
@@ -98,23 +134,25 @@ func Of(event *epitaphv1.Event) (Notice, bool) {
 		v := event.GetNodeVerdict()
 		withdrawn := v.GetReasonCode() == string(api.Unknown) && v.GetOutcome() == string(api.OutcomeCancelled)
 		return nodeDeath(event), !withdrawn
+	case event.GetJobFailure() != nil:
+		return jobFailure(event), true
 	case event.GetMessage() == "":
 		return Notice{}, false
 	case event.GetFilesystemWarning() != nil:
 		w := event.GetFilesystemWarning()
-		n := forecast(aboutNode(event), event, "DiskFilling", "Stop or limit the pods that grow, or free space on the node.")
+		n := forecast(aboutNode(event), event, diskFilling, "Stop or limit the pods that grow, or free space on the node.")
 		n.Command = "kubectl epitaph disk " + n.Node
 		return n, w.GetCause() == wire.CauseForecast && !w.GetCleared()
 	case event.GetWorkload() == nil: // the pod is gone
 		return Notice{}, false
 	case event.GetMemoryWarning() != nil:
-		return forecast(aboutPod(event), event, "MemoryGrowing", "Look for a leak. A higher limit only delays the kill."), true
+		return forecast(aboutPod(event), event, memoryGrowing, "Look for a leak. A higher limit only delays the kill."), true
 	case event.GetStallWarning() != nil:
-		return forecast(aboutPod(event), event, "Stalled", stallAdvice(event.GetStallWarning())), true
+		return forecast(aboutPod(event), event, stalled, stallAdvice(event.GetStallWarning())), true
 	case event.GetStorageWarning() != nil:
-		return forecast(aboutPod(event), event, "StorageLimitNear", storageAdvice), true
+		return forecast(aboutPod(event), event, storageLimitNear, storageAdvice), true
 	case event.GetStorageOverrun() != nil:
-		return forecast(aboutPod(event), event, "StorageLimitPassed", storageAdvice), true
+		return forecast(aboutPod(event), event, storageLimitPassed, storageAdvice), true
 	}
 	return Notice{}, false
 }
@@ -170,6 +208,24 @@ func podDeath(event *epitaphv1.Event) Notice {
 	if v.GetRestart() {
 		n.ID += "/" + cmp.Or(v.GetRun(), n.Time.Format(time.RFC3339))
 	}
+	n.Fingerprint = v.GetFacts().GetError().GetFingerprint()
+	n.IgnoredByJob = v.GetIgnoredByJob()
+	if first := v.GetFacts().GetFollows(); first != nil {
+		n.Follows = true
+		n.Code = first.GetReasonCode()
+		n.Fingerprint = first.GetFingerprint()
+	}
+	return n
+}
+
+func jobFailure(event *epitaphv1.Event) Notice {
+	job := event.GetJobFailure()
+	n := aboutPod(event)
+	n.Kind, n.Code, n.Namespace = PodDeath, JobFailed, job.GetNamespace()
+	n.Reason = cmp.Or(event.GetMessage(), fmt.Sprintf(`Job "%s" has failed for good (%s).`, job.GetName(), job.GetReason()))
+	n.Advice = "Nothing will retry it. Ask why it failed."
+	n.Command = whyCommand(n.Namespace, "job", job.GetName())
+	n.ID = job.GetUid() + "/" + JobFailed
 	return n
 }
 

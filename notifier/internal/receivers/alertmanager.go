@@ -41,10 +41,11 @@ func alertOf(m notice.Message, now time.Time) alert {
 	a := alert{
 		Labels: map[string]string{
 			"alertname": "Epitaph" + string(m.Kind), "severity": "warning", "cluster": m.Cluster, "namespace": m.Namespace,
-			"owner_kind": inert(m.OwnerKind), "owner": inert(m.OwnerName), "code": m.Code, "fault": m.Fault,
+			"owner_kind": inert(m.OwnerKind), "owner": inert(m.OwnerName), "code": m.Code, "fault": m.Fault, "fingerprint": m.Fingerprint,
 		},
 		Annotations: map[string]string{
 			"summary": inert(m.Title()), "description": inert(m.Reason), "advice": inert(m.Advice), "command": m.Command,
+			"outcome": inert(m.Outcome),
 			"count": strconv.Itoa(m.Count), "pod": m.Pod, "node": m.Node, "retryable": m.Retryable, "last_words": inertLines(m.LastWords),
 		},
 		StartsAt: slices.MinFunc([]time.Time{m.First, now}, time.Time.Compare), // a node's clock may be ahead

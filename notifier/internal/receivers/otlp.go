@@ -58,6 +58,7 @@ func logRecord(m notice.Message) ([]byte, error) {
 	own := attributes(map[string]string{
 		"log.record.uid": messageID(m), "epitaph.owner.kind": m.OwnerKind, "epitaph.owner.name": m.OwnerName,
 		"epitaph.code": m.Code, "epitaph.fault": m.Fault, "epitaph.retryable": m.Retryable,
+		"epitaph.fingerprint": m.Fingerprint, "epitaph.outcome": m.Outcome,
 		"epitaph.advice": m.Advice, "epitaph.command": m.Command, "epitaph.last_words": strings.Join(m.LastWords, "\n"),
 	})
 	record := &logsv1.LogRecord{

@@ -1,6 +1,7 @@
 package receivers
 
 import (
+	"cmp"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
@@ -20,12 +21,18 @@ import (
 const maxReplicas = 8
 
 // The Secret's keys are a receiver's name with one of these.
-const urlKey, authorizationKey, authorityKey, lastWordsKey = "-url", "-authorization", "-ca.crt", "-last-words"
+const (
+	urlKey, authorizationKey, authorityKey = "-url", "-authorization", "-ca.crt"
+	lastWordsKey, filterKey, freeRetriesKey = "-last-words", "-filter", "-free-retries"
+)
+
+var keys = []string{urlKey, authorizationKey, authorityKey, lastWordsKey, filterKey, freeRetriesKey}
 
 // Settings are what the Secret says of one receiver.
 type Settings struct {
 	// LastWords says that the operator wants lines of pods' logs sent there.
 	LastWords bool
+	Filter Filter
 
 	urls          []*url.URL
 	authorization string
@@ -46,7 +53,7 @@ func Configured(secret fs.FS) (configured []Receiver, err error) {
 		i := slices.IndexFunc(All, func(r Receiver) bool { return r.Name == name })
 		switch {
 		case strings.HasPrefix(name, "."): // the kubelet's own
-		case i < 0 || !slices.Contains([]string{urlKey, authorizationKey, authorityKey, lastWordsKey}, "-"+rest):
+		case i < 0 || !slices.Contains(keys, "-"+rest):
 			return nil, fmt.Errorf("the Secret has the unknown key %q; want one such as alertmanager-url or otlp-authorization", file.Name())
 		case !slices.ContainsFunc(configured, func(r Receiver) bool { return r.Name == name }):
 			if _, err := All[i].Settings(secret); err != nil {
@@ -64,7 +71,7 @@ func Configured(secret fs.FS) (configured []Receiver, err error) {
 // Settings reads the Secret's files. Its errors name a key, and never show a value.
 func (r Receiver) Settings(secret fs.FS) (s Settings, err error) {
 	values := map[string]string{}
-	for _, key := range []string{urlKey, authorizationKey, authorityKey, lastWordsKey} {
+	for _, key := range keys {
 		values[key], err = readValue(secret, r.Name+key)
 		if err != nil {
 			return s, err
@@ -93,11 +100,13 @@ func (r Receiver) Settings(secret fs.FS) (s Settings, err error) {
 	if !httpguts.ValidHeaderFieldValue(s.authorization) {
 		return s, wrong(authorizationKey, `one line, such as "Bearer TOKEN"`)
 	}
-	if value := values[lastWordsKey]; value != "" {
-		s.LastWords, err = strconv.ParseBool(value)
-		if err != nil {
-			return s, wrong(lastWordsKey, "true or false")
+	for key, setting := range map[string]*bool{lastWordsKey: &s.LastWords, freeRetriesKey: &s.Filter.freeRetries} {
+		if *setting, err = strconv.ParseBool(cmp.Or(values[key], "false")); err != nil {
+			return s, wrong(key, "true or false")
 		}
+	}
+	if s.Filter.requirements, err = parseFilter(values[filterKey]); err != nil {
+		return s, wrong(filterKey, `a selector such as "namespace in (a,b),fault!=Operator": `+err.Error())
 	}
 	var roots *x509.CertPool // nil means the system's
 	if values[authorityKey] != "" {

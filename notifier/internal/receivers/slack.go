@@ -44,7 +44,7 @@ func slackMessage(m notice.Message) ([]byte, error) {
 		facts = append(facts, key+"="+m.Labels[key])
 	}
 	paragraphs := []string{
-		title, inert(m.Reason), inertLines(m.LastWords), "To change: " + inert(m.Advice), inert(strings.Join(facts, " · ")), m.Command,
+		title, inert(m.Outcome), inert(m.Reason), inertLines(m.LastWords), "To change: " + inert(m.Advice), inert(strings.Join(facts, " · ")), m.Command,
 	}
 	var blocks []slackBlock
 	for _, paragraph := range slices.DeleteFunc(paragraphs, func(s string) bool { return s == "" }) {

@@ -1650,9 +1650,11 @@ func (x *Holding) GetHolder() *Process {
 	return nil
 }
 
-// Heartbeat comes every 5 s.
+// Heartbeat comes at once, and then every 5 s.
 type Heartbeat struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// By the node's clock.
+	Sent          *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=sent,proto3" json:"sent,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1685,6 +1687,13 @@ func (x *Heartbeat) ProtoReflect() protoreflect.Message {
 // Deprecated: Use Heartbeat.ProtoReflect.Descriptor instead.
 func (*Heartbeat) Descriptor() ([]byte, []int) {
 	return file_epitaph_v1_agent_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *Heartbeat) GetSent() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Sent
+	}
+	return nil
 }
 
 // Challenge asks whether the node is alive. The agent sends it back.
@@ -1850,8 +1859,9 @@ const file_epitaph_v1_agent_proto_rawDesc = "" +
 	"\x05place\x18\x05 \x01(\v2\x11.epitaph.v1.PlaceR\x05place\x12!\n" +
 	"\fdeleted_open\x18\x06 \x01(\x03R\vdeletedOpen\x12\x12\n" +
 	"\x04file\x18\a \x01(\tR\x04file\x12+\n" +
-	"\x06holder\x18\b \x01(\v2\x13.epitaph.v1.ProcessR\x06holder\"\v\n" +
-	"\tHeartbeat\"\v\n" +
+	"\x06holder\x18\b \x01(\v2\x13.epitaph.v1.ProcessR\x06holder\";\n" +
+	"\tHeartbeat\x12.\n" +
+	"\x04sent\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04sent\"\v\n" +
 	"\tChallenge2S\n" +
 	"\fAgentService\x12C\n" +
 	"\x06Report\x12\x19.epitaph.v1.ReportRequest\x1a\x1a.epitaph.v1.ReportResponse(\x010\x01B0Z.epitaph.dev/epitaph/proto/epitaph/v1;epitaphv1b\x06proto3"
@@ -1942,14 +1952,15 @@ var file_epitaph_v1_agent_proto_depIdxs = []int32{
 	30, // 34: epitaph.v1.Holding.over:type_name -> google.protobuf.Duration
 	31, // 35: epitaph.v1.Holding.place:type_name -> epitaph.v1.Place
 	32, // 36: epitaph.v1.Holding.holder:type_name -> epitaph.v1.Process
-	20, // 37: epitaph.v1.Pressure.PodsEntry.value:type_name -> epitaph.v1.Holding
-	0,  // 38: epitaph.v1.AgentService.Report:input_type -> epitaph.v1.ReportRequest
-	1,  // 39: epitaph.v1.AgentService.Report:output_type -> epitaph.v1.ReportResponse
-	39, // [39:40] is the sub-list for method output_type
-	38, // [38:39] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	26, // 37: epitaph.v1.Heartbeat.sent:type_name -> google.protobuf.Timestamp
+	20, // 38: epitaph.v1.Pressure.PodsEntry.value:type_name -> epitaph.v1.Holding
+	0,  // 39: epitaph.v1.AgentService.Report:input_type -> epitaph.v1.ReportRequest
+	1,  // 40: epitaph.v1.AgentService.Report:output_type -> epitaph.v1.ReportResponse
+	40, // [40:41] is the sub-list for method output_type
+	39, // [39:40] is the sub-list for method input_type
+	39, // [39:39] is the sub-list for extension type_name
+	39, // [39:39] is the sub-list for extension extendee
+	0,  // [0:39] is the sub-list for field type_name
 }
 
 func init() { file_epitaph_v1_agent_proto_init() }

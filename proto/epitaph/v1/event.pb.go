@@ -150,9 +150,9 @@ type Event struct {
 	Pod *PodRef `protobuf:"bytes,3,opt,name=pod,proto3" json:"pod,omitempty"`
 	// The aggregator's --cluster-name.
 	Cluster string `protobuf:"bytes,4,opt,name=cluster,proto3" json:"cluster,omitempty"`
-	// What the pod is a part of. Only verdicts and warnings have it.
+	// What the pod is a part of. Only verdicts, warnings and Jobs' failures have it.
 	Workload *Workload `protobuf:"bytes,5,opt,name=workload,proto3" json:"workload,omitempty"`
-	// A warning in a sentence. One that is over an hour old lacks it.
+	// A warning, or a Job's failure, in a sentence. One that is over an hour old lacks it.
 	Message string `protobuf:"bytes,6,opt,name=message,proto3" json:"message,omitempty"`
 	// Types that are valid to be assigned to Kind:
 	//
@@ -169,6 +169,7 @@ type Event struct {
 	//	*Event_Remedy
 	//	*Event_MemoryWarning
 	//	*Event_StallWarning
+	//	*Event_JobFailure
 	Kind          isEvent_Kind `protobuf_oneof:"kind"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -370,6 +371,15 @@ func (x *Event) GetStallWarning() *StallWarning {
 	return nil
 }
 
+func (x *Event) GetJobFailure() *JobFailure {
+	if x != nil {
+		if x, ok := x.Kind.(*Event_JobFailure); ok {
+			return x.JobFailure
+		}
+	}
+	return nil
+}
+
 type isEvent_Kind interface {
 	isEvent_Kind()
 }
@@ -428,6 +438,10 @@ type Event_StallWarning struct {
 	StallWarning *StallWarning `protobuf:"bytes,22,opt,name=stall_warning,json=stallWarning,proto3,oneof"`
 }
 
+type Event_JobFailure struct {
+	JobFailure *JobFailure `protobuf:"bytes,23,opt,name=job_failure,json=jobFailure,proto3,oneof"`
+}
+
 func (*Event_ContainerExit) isEvent_Kind() {}
 
 func (*Event_StorageOverrun) isEvent_Kind() {}
@@ -453,6 +467,8 @@ func (*Event_Remedy) isEvent_Kind() {}
 func (*Event_MemoryWarning) isEvent_Kind() {}
 
 func (*Event_StallWarning) isEvent_Kind() {}
+
+func (*Event_JobFailure) isEvent_Kind() {}
 
 type PodRef struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -657,7 +673,9 @@ type ContainerExit struct {
 	// The container's name. Empty after a clean exit, and where the pod's status had yet to show this run.
 	Container string `protobuf:"bytes,12,opt,name=container,proto3" json:"container,omitempty"`
 	// The agent is reading its last words, and will send them apart.
-	WordsFollow   bool `protobuf:"varint,13,opt,name=words_follow,json=wordsFollow,proto3" json:"words_follow,omitempty"`
+	WordsFollow bool `protobuf:"varint,13,opt,name=words_follow,json=wordsFollow,proto3" json:"words_follow,omitempty"`
+	// After a failure, at most 12.
+	LostPeers     []*LostPeer `protobuf:"bytes,14,rep,name=lost_peers,json=lostPeers,proto3" json:"lost_peers,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -783,6 +801,154 @@ func (x *ContainerExit) GetWordsFollow() bool {
 	return false
 }
 
+func (x *ContainerExit) GetLostPeers() []*LostPeer {
+	if x != nil {
+		return x.LostPeers
+	}
+	return nil
+}
+
+// LostPeer is an address with which a container's TCP connection broke, in its last 30 s.
+type LostPeer struct {
+	state              protoimpl.MessageState `protogen:"open.v1"`
+	Address            string                 `protobuf:"bytes,1,opt,name=address,proto3" json:"address,omitempty"`
+	MillisecondsBefore int64                  `protobuf:"varint,2,opt,name=milliseconds_before,json=millisecondsBefore,proto3" json:"milliseconds_before,omitempty"`
+	// The container had opened the connection.
+	Outgoing bool `protobuf:"varint,3,opt,name=outgoing,proto3" json:"outgoing,omitempty"`
+	// The container itself closed it. The time is then that at which the peer last sent data.
+	Silent        bool `protobuf:"varint,4,opt,name=silent,proto3" json:"silent,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LostPeer) Reset() {
+	*x = LostPeer{}
+	mi := &file_epitaph_v1_event_proto_msgTypes[5]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LostPeer) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LostPeer) ProtoMessage() {}
+
+func (x *LostPeer) ProtoReflect() protoreflect.Message {
+	mi := &file_epitaph_v1_event_proto_msgTypes[5]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LostPeer.ProtoReflect.Descriptor instead.
+func (*LostPeer) Descriptor() ([]byte, []int) {
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{5}
+}
+
+func (x *LostPeer) GetAddress() string {
+	if x != nil {
+		return x.Address
+	}
+	return ""
+}
+
+func (x *LostPeer) GetMillisecondsBefore() int64 {
+	if x != nil {
+		return x.MillisecondsBefore
+	}
+	return 0
+}
+
+func (x *LostPeer) GetOutgoing() bool {
+	if x != nil {
+		return x.Outgoing
+	}
+	return false
+}
+
+func (x *LostPeer) GetSilent() bool {
+	if x != nil {
+		return x.Silent
+	}
+	return false
+}
+
+// JobFailure says that a Job has failed for good. The event's workload is that Job, or its CronJob.
+type JobFailure struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Namespace string                 `protobuf:"bytes,1,opt,name=namespace,proto3" json:"namespace,omitempty"`
+	Name      string                 `protobuf:"bytes,2,opt,name=name,proto3" json:"name,omitempty"`
+	Uid       string                 `protobuf:"bytes,3,opt,name=uid,proto3" json:"uid,omitempty"`
+	// That of its condition Failed, such as BackoffLimitExceeded.
+	Reason        string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *JobFailure) Reset() {
+	*x = JobFailure{}
+	mi := &file_epitaph_v1_event_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *JobFailure) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*JobFailure) ProtoMessage() {}
+
+func (x *JobFailure) ProtoReflect() protoreflect.Message {
+	mi := &file_epitaph_v1_event_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use JobFailure.ProtoReflect.Descriptor instead.
+func (*JobFailure) Descriptor() ([]byte, []int) {
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *JobFailure) GetNamespace() string {
+	if x != nil {
+		return x.Namespace
+	}
+	return ""
+}
+
+func (x *JobFailure) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *JobFailure) GetUid() string {
+	if x != nil {
+		return x.Uid
+	}
+	return ""
+}
+
+func (x *JobFailure) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
 // ProcessOOM is an OOM kill that no ContainerExit tells of: the container lives on, or the node has no eBPF.
 type ProcessOOM struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -797,7 +963,7 @@ type ProcessOOM struct {
 
 func (x *ProcessOOM) Reset() {
 	*x = ProcessOOM{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[5]
+	mi := &file_epitaph_v1_event_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -809,7 +975,7 @@ func (x *ProcessOOM) String() string {
 func (*ProcessOOM) ProtoMessage() {}
 
 func (x *ProcessOOM) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[5]
+	mi := &file_epitaph_v1_event_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -822,7 +988,7 @@ func (x *ProcessOOM) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ProcessOOM.ProtoReflect.Descriptor instead.
 func (*ProcessOOM) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{5}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *ProcessOOM) GetContainerId() string {
@@ -864,7 +1030,7 @@ type Signal struct {
 
 func (x *Signal) Reset() {
 	*x = Signal{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[6]
+	mi := &file_epitaph_v1_event_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -876,7 +1042,7 @@ func (x *Signal) String() string {
 func (*Signal) ProtoMessage() {}
 
 func (x *Signal) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[6]
+	mi := &file_epitaph_v1_event_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -889,7 +1055,7 @@ func (x *Signal) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Signal.ProtoReflect.Descriptor instead.
 func (*Signal) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{6}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *Signal) GetNumber() int32 {
@@ -956,7 +1122,7 @@ type ChildDeath struct {
 
 func (x *ChildDeath) Reset() {
 	*x = ChildDeath{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[7]
+	mi := &file_epitaph_v1_event_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -968,7 +1134,7 @@ func (x *ChildDeath) String() string {
 func (*ChildDeath) ProtoMessage() {}
 
 func (x *ChildDeath) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[7]
+	mi := &file_epitaph_v1_event_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -981,7 +1147,7 @@ func (x *ChildDeath) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ChildDeath.ProtoReflect.Descriptor instead.
 func (*ChildDeath) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{7}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *ChildDeath) GetProcess() *Process {
@@ -1044,7 +1210,7 @@ type OOMKill struct {
 
 func (x *OOMKill) Reset() {
 	*x = OOMKill{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[8]
+	mi := &file_epitaph_v1_event_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1056,7 +1222,7 @@ func (x *OOMKill) String() string {
 func (*OOMKill) ProtoMessage() {}
 
 func (x *OOMKill) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[8]
+	mi := &file_epitaph_v1_event_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1069,7 +1235,7 @@ func (x *OOMKill) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use OOMKill.ProtoReflect.Descriptor instead.
 func (*OOMKill) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{8}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *OOMKill) GetScope() OOMScope {
@@ -1127,7 +1293,7 @@ type StorageUse struct {
 
 func (x *StorageUse) Reset() {
 	*x = StorageUse{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[9]
+	mi := &file_epitaph_v1_event_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1139,7 +1305,7 @@ func (x *StorageUse) String() string {
 func (*StorageUse) ProtoMessage() {}
 
 func (x *StorageUse) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[9]
+	mi := &file_epitaph_v1_event_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1152,7 +1318,7 @@ func (x *StorageUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StorageUse.ProtoReflect.Descriptor instead.
 func (*StorageUse) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{9}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *StorageUse) GetVolume() string {
@@ -1219,7 +1385,7 @@ type MemoryWarning struct {
 
 func (x *MemoryWarning) Reset() {
 	*x = MemoryWarning{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[10]
+	mi := &file_epitaph_v1_event_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1231,7 +1397,7 @@ func (x *MemoryWarning) String() string {
 func (*MemoryWarning) ProtoMessage() {}
 
 func (x *MemoryWarning) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[10]
+	mi := &file_epitaph_v1_event_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1244,7 +1410,7 @@ func (x *MemoryWarning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemoryWarning.ProtoReflect.Descriptor instead.
 func (*MemoryWarning) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{10}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *MemoryWarning) GetContainer() string {
@@ -1293,7 +1459,7 @@ type StallWarning struct {
 
 func (x *StallWarning) Reset() {
 	*x = StallWarning{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[11]
+	mi := &file_epitaph_v1_event_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1305,7 +1471,7 @@ func (x *StallWarning) String() string {
 func (*StallWarning) ProtoMessage() {}
 
 func (x *StallWarning) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[11]
+	mi := &file_epitaph_v1_event_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1318,7 +1484,7 @@ func (x *StallWarning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StallWarning.ProtoReflect.Descriptor instead.
 func (*StallWarning) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{11}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *StallWarning) GetContainer() string {
@@ -1363,7 +1529,7 @@ type FilesystemWarning struct {
 
 func (x *FilesystemWarning) Reset() {
 	*x = FilesystemWarning{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[12]
+	mi := &file_epitaph_v1_event_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1375,7 +1541,7 @@ func (x *FilesystemWarning) String() string {
 func (*FilesystemWarning) ProtoMessage() {}
 
 func (x *FilesystemWarning) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[12]
+	mi := &file_epitaph_v1_event_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1388,7 +1554,7 @@ func (x *FilesystemWarning) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FilesystemWarning.ProtoReflect.Descriptor instead.
 func (*FilesystemWarning) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{12}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *FilesystemWarning) GetFilesystem() string {
@@ -1474,7 +1640,7 @@ type Grower struct {
 
 func (x *Grower) Reset() {
 	*x = Grower{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[13]
+	mi := &file_epitaph_v1_event_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1486,7 +1652,7 @@ func (x *Grower) String() string {
 func (*Grower) ProtoMessage() {}
 
 func (x *Grower) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[13]
+	mi := &file_epitaph_v1_event_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1499,7 +1665,7 @@ func (x *Grower) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grower.ProtoReflect.Descriptor instead.
 func (*Grower) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{13}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *Grower) GetPod() *PodRef {
@@ -1536,7 +1702,7 @@ type GrowingFile struct {
 
 func (x *GrowingFile) Reset() {
 	*x = GrowingFile{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[14]
+	mi := &file_epitaph_v1_event_proto_msgTypes[16]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1548,7 +1714,7 @@ func (x *GrowingFile) String() string {
 func (*GrowingFile) ProtoMessage() {}
 
 func (x *GrowingFile) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[14]
+	mi := &file_epitaph_v1_event_proto_msgTypes[16]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1561,7 +1727,7 @@ func (x *GrowingFile) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrowingFile.ProtoReflect.Descriptor instead.
 func (*GrowingFile) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{14}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{16}
 }
 
 func (x *GrowingFile) GetPlace() *Place {
@@ -1612,7 +1778,7 @@ type Place struct {
 
 func (x *Place) Reset() {
 	*x = Place{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[15]
+	mi := &file_epitaph_v1_event_proto_msgTypes[17]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1624,7 +1790,7 @@ func (x *Place) String() string {
 func (*Place) ProtoMessage() {}
 
 func (x *Place) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[15]
+	mi := &file_epitaph_v1_event_proto_msgTypes[17]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1637,7 +1803,7 @@ func (x *Place) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Place.ProtoReflect.Descriptor instead.
 func (*Place) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{15}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{17}
 }
 
 func (x *Place) GetKind() string {
@@ -1671,7 +1837,7 @@ type SignalCrossing struct {
 
 func (x *SignalCrossing) Reset() {
 	*x = SignalCrossing{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[16]
+	mi := &file_epitaph_v1_event_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1683,7 +1849,7 @@ func (x *SignalCrossing) String() string {
 func (*SignalCrossing) ProtoMessage() {}
 
 func (x *SignalCrossing) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[16]
+	mi := &file_epitaph_v1_event_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1696,7 +1862,7 @@ func (x *SignalCrossing) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SignalCrossing.ProtoReflect.Descriptor instead.
 func (*SignalCrossing) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{16}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *SignalCrossing) GetSignal() string {
@@ -1762,15 +1928,17 @@ type PodVerdict struct {
 	// The name of the PodEpitaph. A routine end has none.
 	Record string `protobuf:"bytes,11,opt,name=record,proto3" json:"record,omitempty"`
 	// The beginning of the ID of the container's run. It tells one restart from the next.
-	Run           string                 `protobuf:"bytes,12,opt,name=run,proto3" json:"run,omitempty"`
-	Ended         *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=ended,proto3" json:"ended,omitempty"`
+	Run   string                 `protobuf:"bytes,12,opt,name=run,proto3" json:"run,omitempty"`
+	Ended *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=ended,proto3" json:"ended,omitempty"`
+	// The podFailurePolicy of its Job ignores this failure.
+	IgnoredByJob  bool `protobuf:"varint,14,opt,name=ignored_by_job,json=ignoredByJob,proto3" json:"ignored_by_job,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *PodVerdict) Reset() {
 	*x = PodVerdict{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[17]
+	mi := &file_epitaph_v1_event_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1782,7 +1950,7 @@ func (x *PodVerdict) String() string {
 func (*PodVerdict) ProtoMessage() {}
 
 func (x *PodVerdict) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[17]
+	mi := &file_epitaph_v1_event_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1795,7 +1963,7 @@ func (x *PodVerdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PodVerdict.ProtoReflect.Descriptor instead.
 func (*PodVerdict) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{17}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{19}
 }
 
 func (x *PodVerdict) GetReasonCode() string {
@@ -1889,6 +2057,13 @@ func (x *PodVerdict) GetEnded() *timestamppb.Timestamp {
 	return nil
 }
 
+func (x *PodVerdict) GetIgnoredByJob() bool {
+	if x != nil {
+		return x.IgnoredByJob
+	}
+	return false
+}
+
 // NodeVerdict says why a node died and what was done about it.
 type NodeVerdict struct {
 	state      protoimpl.MessageState `protogen:"open.v1"`
@@ -1909,7 +2084,7 @@ type NodeVerdict struct {
 
 func (x *NodeVerdict) Reset() {
 	*x = NodeVerdict{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[18]
+	mi := &file_epitaph_v1_event_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1921,7 +2096,7 @@ func (x *NodeVerdict) String() string {
 func (*NodeVerdict) ProtoMessage() {}
 
 func (x *NodeVerdict) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[18]
+	mi := &file_epitaph_v1_event_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1934,7 +2109,7 @@ func (x *NodeVerdict) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeVerdict.ProtoReflect.Descriptor instead.
 func (*NodeVerdict) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{18}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *NodeVerdict) GetReasonCode() string {
@@ -2020,7 +2195,7 @@ type KernelReport struct {
 
 func (x *KernelReport) Reset() {
 	*x = KernelReport{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[19]
+	mi := &file_epitaph_v1_event_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2032,7 +2207,7 @@ func (x *KernelReport) String() string {
 func (*KernelReport) ProtoMessage() {}
 
 func (x *KernelReport) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[19]
+	mi := &file_epitaph_v1_event_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2045,7 +2220,7 @@ func (x *KernelReport) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use KernelReport.ProtoReflect.Descriptor instead.
 func (*KernelReport) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{19}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *KernelReport) GetCause() string {
@@ -2118,7 +2293,7 @@ type Remedy struct {
 
 func (x *Remedy) Reset() {
 	*x = Remedy{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[20]
+	mi := &file_epitaph_v1_event_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2130,7 +2305,7 @@ func (x *Remedy) String() string {
 func (*Remedy) ProtoMessage() {}
 
 func (x *Remedy) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[20]
+	mi := &file_epitaph_v1_event_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2143,7 +2318,7 @@ func (x *Remedy) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Remedy.ProtoReflect.Descriptor instead.
 func (*Remedy) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{20}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Remedy) GetCause() string {
@@ -2179,7 +2354,7 @@ type Loss struct {
 
 func (x *Loss) Reset() {
 	*x = Loss{}
-	mi := &file_epitaph_v1_event_proto_msgTypes[21]
+	mi := &file_epitaph_v1_event_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2191,7 +2366,7 @@ func (x *Loss) String() string {
 func (*Loss) ProtoMessage() {}
 
 func (x *Loss) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_event_proto_msgTypes[21]
+	mi := &file_epitaph_v1_event_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2204,7 +2379,7 @@ func (x *Loss) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Loss.ProtoReflect.Descriptor instead.
 func (*Loss) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{21}
+	return file_epitaph_v1_event_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Loss) GetCount() uint64 {
@@ -2226,7 +2401,7 @@ var File_epitaph_v1_event_proto protoreflect.FileDescriptor
 const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\n" +
 	"\x16epitaph/v1/event.proto\x12\n" +
-	"epitaph.v1\x1a\x16epitaph/v1/facts.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x90\b\n" +
+	"epitaph.v1\x1a\x16epitaph/v1/facts.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcb\b\n" +
 	"\x05Event\x12\x12\n" +
 	"\x04node\x18\x01 \x01(\tR\x04node\x12.\n" +
 	"\x04time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x12$\n" +
@@ -2249,7 +2424,9 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\rkernel_report\x18\x13 \x01(\v2\x18.epitaph.v1.KernelReportH\x00R\fkernelReport\x12,\n" +
 	"\x06remedy\x18\x14 \x01(\v2\x12.epitaph.v1.RemedyH\x00R\x06remedy\x12B\n" +
 	"\x0ememory_warning\x18\x15 \x01(\v2\x19.epitaph.v1.MemoryWarningH\x00R\rmemoryWarning\x12?\n" +
-	"\rstall_warning\x18\x16 \x01(\v2\x18.epitaph.v1.StallWarningH\x00R\fstallWarningB\x06\n" +
+	"\rstall_warning\x18\x16 \x01(\v2\x18.epitaph.v1.StallWarningH\x00R\fstallWarning\x129\n" +
+	"\vjob_failure\x18\x17 \x01(\v2\x16.epitaph.v1.JobFailureH\x00R\n" +
+	"jobFailureB\x06\n" +
 	"\x04kind\"L\n" +
 	"\x06PodRef\x12\x10\n" +
 	"\x03uid\x18\x01 \x01(\tR\x03uid\x12\x1c\n" +
@@ -2264,7 +2441,7 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"/\n" +
 	"\aProcess\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\rR\x03pid\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"\xce\x04\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\x83\x05\n" +
 	"\rContainerExit\x12!\n" +
 	"\fcontainer_id\x18\x01 \x01(\tR\vcontainerId\x12-\n" +
 	"\aprocess\x18\x02 \x01(\v2\x13.epitaph.v1.ProcessR\aprocess\x125\n" +
@@ -2282,7 +2459,20 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"childCrash\x12'\n" +
 	"\x05facts\x18\v \x01(\v2\x11.epitaph.v1.FactsR\x05facts\x12\x1c\n" +
 	"\tcontainer\x18\f \x01(\tR\tcontainer\x12!\n" +
-	"\fwords_follow\x18\r \x01(\bR\vwordsFollow\"p\n" +
+	"\fwords_follow\x18\r \x01(\bR\vwordsFollow\x123\n" +
+	"\n" +
+	"lost_peers\x18\x0e \x03(\v2\x14.epitaph.v1.LostPeerR\tlostPeers\"\x89\x01\n" +
+	"\bLostPeer\x12\x18\n" +
+	"\aaddress\x18\x01 \x01(\tR\aaddress\x12/\n" +
+	"\x13milliseconds_before\x18\x02 \x01(\x03R\x12millisecondsBefore\x12\x1a\n" +
+	"\boutgoing\x18\x03 \x01(\bR\boutgoing\x12\x16\n" +
+	"\x06silent\x18\x04 \x01(\bR\x06silent\"h\n" +
+	"\n" +
+	"JobFailure\x12\x1c\n" +
+	"\tnamespace\x18\x01 \x01(\tR\tnamespace\x12\x12\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\x12\x10\n" +
+	"\x03uid\x18\x03 \x01(\tR\x03uid\x12\x16\n" +
+	"\x06reason\x18\x04 \x01(\tR\x06reason\"p\n" +
 	"\n" +
 	"ProcessOOM\x12!\n" +
 	"\fcontainer_id\x18\x01 \x01(\tR\vcontainerId\x12'\n" +
@@ -2370,7 +2560,7 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\x03met\x18\x03 \x01(\bR\x03met\x12\x1c\n" +
 	"\tavailable\x18\x04 \x01(\x03R\tavailable\x12\x1a\n" +
 	"\bcapacity\x18\x05 \x01(\x03R\bcapacity\x12\x1c\n" +
-	"\tthreshold\x18\x06 \x01(\x03R\tthreshold\"\x80\x03\n" +
+	"\tthreshold\x18\x06 \x01(\x03R\tthreshold\"\xa6\x03\n" +
 	"\n" +
 	"PodVerdict\x12\x1f\n" +
 	"\vreason_code\x18\x01 \x01(\tR\n" +
@@ -2387,7 +2577,8 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	" \x01(\v2\x11.epitaph.v1.FactsR\x05facts\x12\x16\n" +
 	"\x06record\x18\v \x01(\tR\x06record\x12\x10\n" +
 	"\x03run\x18\f \x01(\tR\x03run\x120\n" +
-	"\x05ended\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\x05ended\"\xa2\x02\n" +
+	"\x05ended\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\x05ended\x12$\n" +
+	"\x0eignored_by_job\x18\x0e \x01(\bR\fignoredByJob\"\xa2\x02\n" +
 	"\vNodeVerdict\x12\x1f\n" +
 	"\vreason_code\x18\x01 \x01(\tR\n" +
 	"reasonCode\x12\x16\n" +
@@ -2441,7 +2632,7 @@ func file_epitaph_v1_event_proto_rawDescGZIP() []byte {
 }
 
 var file_epitaph_v1_event_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_epitaph_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 23)
+var file_epitaph_v1_event_proto_msgTypes = make([]protoimpl.MessageInfo, 25)
 var file_epitaph_v1_event_proto_goTypes = []any{
 	(Origin)(0),                   // 0: epitaph.v1.Origin
 	(OOMScope)(0),                 // 1: epitaph.v1.OOMScope
@@ -2450,83 +2641,87 @@ var file_epitaph_v1_event_proto_goTypes = []any{
 	(*Workload)(nil),              // 4: epitaph.v1.Workload
 	(*Process)(nil),               // 5: epitaph.v1.Process
 	(*ContainerExit)(nil),         // 6: epitaph.v1.ContainerExit
-	(*ProcessOOM)(nil),            // 7: epitaph.v1.ProcessOOM
-	(*Signal)(nil),                // 8: epitaph.v1.Signal
-	(*ChildDeath)(nil),            // 9: epitaph.v1.ChildDeath
-	(*OOMKill)(nil),               // 10: epitaph.v1.OOMKill
-	(*StorageUse)(nil),            // 11: epitaph.v1.StorageUse
-	(*MemoryWarning)(nil),         // 12: epitaph.v1.MemoryWarning
-	(*StallWarning)(nil),          // 13: epitaph.v1.StallWarning
-	(*FilesystemWarning)(nil),     // 14: epitaph.v1.FilesystemWarning
-	(*Grower)(nil),                // 15: epitaph.v1.Grower
-	(*GrowingFile)(nil),           // 16: epitaph.v1.GrowingFile
-	(*Place)(nil),                 // 17: epitaph.v1.Place
-	(*SignalCrossing)(nil),        // 18: epitaph.v1.SignalCrossing
-	(*PodVerdict)(nil),            // 19: epitaph.v1.PodVerdict
-	(*NodeVerdict)(nil),           // 20: epitaph.v1.NodeVerdict
-	(*KernelReport)(nil),          // 21: epitaph.v1.KernelReport
-	(*Remedy)(nil),                // 22: epitaph.v1.Remedy
-	(*Loss)(nil),                  // 23: epitaph.v1.Loss
-	nil,                           // 24: epitaph.v1.Workload.LabelsEntry
-	(*timestamppb.Timestamp)(nil), // 25: google.protobuf.Timestamp
-	(*durationpb.Duration)(nil),   // 26: google.protobuf.Duration
-	(*Facts)(nil),                 // 27: epitaph.v1.Facts
-	(*Activity)(nil),              // 28: epitaph.v1.Activity
+	(*LostPeer)(nil),              // 7: epitaph.v1.LostPeer
+	(*JobFailure)(nil),            // 8: epitaph.v1.JobFailure
+	(*ProcessOOM)(nil),            // 9: epitaph.v1.ProcessOOM
+	(*Signal)(nil),                // 10: epitaph.v1.Signal
+	(*ChildDeath)(nil),            // 11: epitaph.v1.ChildDeath
+	(*OOMKill)(nil),               // 12: epitaph.v1.OOMKill
+	(*StorageUse)(nil),            // 13: epitaph.v1.StorageUse
+	(*MemoryWarning)(nil),         // 14: epitaph.v1.MemoryWarning
+	(*StallWarning)(nil),          // 15: epitaph.v1.StallWarning
+	(*FilesystemWarning)(nil),     // 16: epitaph.v1.FilesystemWarning
+	(*Grower)(nil),                // 17: epitaph.v1.Grower
+	(*GrowingFile)(nil),           // 18: epitaph.v1.GrowingFile
+	(*Place)(nil),                 // 19: epitaph.v1.Place
+	(*SignalCrossing)(nil),        // 20: epitaph.v1.SignalCrossing
+	(*PodVerdict)(nil),            // 21: epitaph.v1.PodVerdict
+	(*NodeVerdict)(nil),           // 22: epitaph.v1.NodeVerdict
+	(*KernelReport)(nil),          // 23: epitaph.v1.KernelReport
+	(*Remedy)(nil),                // 24: epitaph.v1.Remedy
+	(*Loss)(nil),                  // 25: epitaph.v1.Loss
+	nil,                           // 26: epitaph.v1.Workload.LabelsEntry
+	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
+	(*durationpb.Duration)(nil),   // 28: google.protobuf.Duration
+	(*Facts)(nil),                 // 29: epitaph.v1.Facts
+	(*Activity)(nil),              // 30: epitaph.v1.Activity
 }
 var file_epitaph_v1_event_proto_depIdxs = []int32{
-	25, // 0: epitaph.v1.Event.time:type_name -> google.protobuf.Timestamp
+	27, // 0: epitaph.v1.Event.time:type_name -> google.protobuf.Timestamp
 	3,  // 1: epitaph.v1.Event.pod:type_name -> epitaph.v1.PodRef
 	4,  // 2: epitaph.v1.Event.workload:type_name -> epitaph.v1.Workload
 	6,  // 3: epitaph.v1.Event.container_exit:type_name -> epitaph.v1.ContainerExit
-	11, // 4: epitaph.v1.Event.storage_overrun:type_name -> epitaph.v1.StorageUse
-	18, // 5: epitaph.v1.Event.signal_crossing:type_name -> epitaph.v1.SignalCrossing
-	19, // 6: epitaph.v1.Event.pod_verdict:type_name -> epitaph.v1.PodVerdict
-	20, // 7: epitaph.v1.Event.node_verdict:type_name -> epitaph.v1.NodeVerdict
-	23, // 8: epitaph.v1.Event.loss:type_name -> epitaph.v1.Loss
-	7,  // 9: epitaph.v1.Event.process_oom:type_name -> epitaph.v1.ProcessOOM
-	11, // 10: epitaph.v1.Event.storage_warning:type_name -> epitaph.v1.StorageUse
-	14, // 11: epitaph.v1.Event.filesystem_warning:type_name -> epitaph.v1.FilesystemWarning
-	21, // 12: epitaph.v1.Event.kernel_report:type_name -> epitaph.v1.KernelReport
-	22, // 13: epitaph.v1.Event.remedy:type_name -> epitaph.v1.Remedy
-	12, // 14: epitaph.v1.Event.memory_warning:type_name -> epitaph.v1.MemoryWarning
-	13, // 15: epitaph.v1.Event.stall_warning:type_name -> epitaph.v1.StallWarning
-	24, // 16: epitaph.v1.Workload.labels:type_name -> epitaph.v1.Workload.LabelsEntry
-	5,  // 17: epitaph.v1.ContainerExit.process:type_name -> epitaph.v1.Process
-	26, // 18: epitaph.v1.ContainerExit.lifetime:type_name -> google.protobuf.Duration
-	8,  // 19: epitaph.v1.ContainerExit.fatal_signal:type_name -> epitaph.v1.Signal
-	8,  // 20: epitaph.v1.ContainerExit.stop_signal:type_name -> epitaph.v1.Signal
-	9,  // 21: epitaph.v1.ContainerExit.child_death:type_name -> epitaph.v1.ChildDeath
-	9,  // 22: epitaph.v1.ContainerExit.child_oom:type_name -> epitaph.v1.ChildDeath
-	9,  // 23: epitaph.v1.ContainerExit.child_crash:type_name -> epitaph.v1.ChildDeath
-	27, // 24: epitaph.v1.ContainerExit.facts:type_name -> epitaph.v1.Facts
-	10, // 25: epitaph.v1.ProcessOOM.kill:type_name -> epitaph.v1.OOMKill
-	0,  // 26: epitaph.v1.Signal.origin:type_name -> epitaph.v1.Origin
-	5,  // 27: epitaph.v1.Signal.sender:type_name -> epitaph.v1.Process
-	26, // 28: epitaph.v1.Signal.before_exit:type_name -> google.protobuf.Duration
-	10, // 29: epitaph.v1.Signal.oom_kill:type_name -> epitaph.v1.OOMKill
-	5,  // 30: epitaph.v1.ChildDeath.process:type_name -> epitaph.v1.Process
-	26, // 31: epitaph.v1.ChildDeath.before_exit:type_name -> google.protobuf.Duration
-	10, // 32: epitaph.v1.ChildDeath.oom_kill:type_name -> epitaph.v1.OOMKill
-	0,  // 33: epitaph.v1.ChildDeath.origin:type_name -> epitaph.v1.Origin
-	5,  // 34: epitaph.v1.ChildDeath.sender:type_name -> epitaph.v1.Process
-	1,  // 35: epitaph.v1.OOMKill.scope:type_name -> epitaph.v1.OOMScope
-	5,  // 36: epitaph.v1.OOMKill.victim:type_name -> epitaph.v1.Process
-	26, // 37: epitaph.v1.MemoryWarning.time_left:type_name -> google.protobuf.Duration
-	28, // 38: epitaph.v1.StallWarning.activity:type_name -> epitaph.v1.Activity
-	26, // 39: epitaph.v1.FilesystemWarning.time_left:type_name -> google.protobuf.Duration
-	15, // 40: epitaph.v1.FilesystemWarning.growers:type_name -> epitaph.v1.Grower
-	3,  // 41: epitaph.v1.FilesystemWarning.eviction_order:type_name -> epitaph.v1.PodRef
-	3,  // 42: epitaph.v1.Grower.pod:type_name -> epitaph.v1.PodRef
-	16, // 43: epitaph.v1.Grower.files:type_name -> epitaph.v1.GrowingFile
-	17, // 44: epitaph.v1.GrowingFile.place:type_name -> epitaph.v1.Place
-	27, // 45: epitaph.v1.PodVerdict.facts:type_name -> epitaph.v1.Facts
-	25, // 46: epitaph.v1.PodVerdict.ended:type_name -> google.protobuf.Timestamp
-	25, // 47: epitaph.v1.NodeVerdict.died:type_name -> google.protobuf.Timestamp
-	48, // [48:48] is the sub-list for method output_type
-	48, // [48:48] is the sub-list for method input_type
-	48, // [48:48] is the sub-list for extension type_name
-	48, // [48:48] is the sub-list for extension extendee
-	0,  // [0:48] is the sub-list for field type_name
+	13, // 4: epitaph.v1.Event.storage_overrun:type_name -> epitaph.v1.StorageUse
+	20, // 5: epitaph.v1.Event.signal_crossing:type_name -> epitaph.v1.SignalCrossing
+	21, // 6: epitaph.v1.Event.pod_verdict:type_name -> epitaph.v1.PodVerdict
+	22, // 7: epitaph.v1.Event.node_verdict:type_name -> epitaph.v1.NodeVerdict
+	25, // 8: epitaph.v1.Event.loss:type_name -> epitaph.v1.Loss
+	9,  // 9: epitaph.v1.Event.process_oom:type_name -> epitaph.v1.ProcessOOM
+	13, // 10: epitaph.v1.Event.storage_warning:type_name -> epitaph.v1.StorageUse
+	16, // 11: epitaph.v1.Event.filesystem_warning:type_name -> epitaph.v1.FilesystemWarning
+	23, // 12: epitaph.v1.Event.kernel_report:type_name -> epitaph.v1.KernelReport
+	24, // 13: epitaph.v1.Event.remedy:type_name -> epitaph.v1.Remedy
+	14, // 14: epitaph.v1.Event.memory_warning:type_name -> epitaph.v1.MemoryWarning
+	15, // 15: epitaph.v1.Event.stall_warning:type_name -> epitaph.v1.StallWarning
+	8,  // 16: epitaph.v1.Event.job_failure:type_name -> epitaph.v1.JobFailure
+	26, // 17: epitaph.v1.Workload.labels:type_name -> epitaph.v1.Workload.LabelsEntry
+	5,  // 18: epitaph.v1.ContainerExit.process:type_name -> epitaph.v1.Process
+	28, // 19: epitaph.v1.ContainerExit.lifetime:type_name -> google.protobuf.Duration
+	10, // 20: epitaph.v1.ContainerExit.fatal_signal:type_name -> epitaph.v1.Signal
+	10, // 21: epitaph.v1.ContainerExit.stop_signal:type_name -> epitaph.v1.Signal
+	11, // 22: epitaph.v1.ContainerExit.child_death:type_name -> epitaph.v1.ChildDeath
+	11, // 23: epitaph.v1.ContainerExit.child_oom:type_name -> epitaph.v1.ChildDeath
+	11, // 24: epitaph.v1.ContainerExit.child_crash:type_name -> epitaph.v1.ChildDeath
+	29, // 25: epitaph.v1.ContainerExit.facts:type_name -> epitaph.v1.Facts
+	7,  // 26: epitaph.v1.ContainerExit.lost_peers:type_name -> epitaph.v1.LostPeer
+	12, // 27: epitaph.v1.ProcessOOM.kill:type_name -> epitaph.v1.OOMKill
+	0,  // 28: epitaph.v1.Signal.origin:type_name -> epitaph.v1.Origin
+	5,  // 29: epitaph.v1.Signal.sender:type_name -> epitaph.v1.Process
+	28, // 30: epitaph.v1.Signal.before_exit:type_name -> google.protobuf.Duration
+	12, // 31: epitaph.v1.Signal.oom_kill:type_name -> epitaph.v1.OOMKill
+	5,  // 32: epitaph.v1.ChildDeath.process:type_name -> epitaph.v1.Process
+	28, // 33: epitaph.v1.ChildDeath.before_exit:type_name -> google.protobuf.Duration
+	12, // 34: epitaph.v1.ChildDeath.oom_kill:type_name -> epitaph.v1.OOMKill
+	0,  // 35: epitaph.v1.ChildDeath.origin:type_name -> epitaph.v1.Origin
+	5,  // 36: epitaph.v1.ChildDeath.sender:type_name -> epitaph.v1.Process
+	1,  // 37: epitaph.v1.OOMKill.scope:type_name -> epitaph.v1.OOMScope
+	5,  // 38: epitaph.v1.OOMKill.victim:type_name -> epitaph.v1.Process
+	28, // 39: epitaph.v1.MemoryWarning.time_left:type_name -> google.protobuf.Duration
+	30, // 40: epitaph.v1.StallWarning.activity:type_name -> epitaph.v1.Activity
+	28, // 41: epitaph.v1.FilesystemWarning.time_left:type_name -> google.protobuf.Duration
+	17, // 42: epitaph.v1.FilesystemWarning.growers:type_name -> epitaph.v1.Grower
+	3,  // 43: epitaph.v1.FilesystemWarning.eviction_order:type_name -> epitaph.v1.PodRef
+	3,  // 44: epitaph.v1.Grower.pod:type_name -> epitaph.v1.PodRef
+	18, // 45: epitaph.v1.Grower.files:type_name -> epitaph.v1.GrowingFile
+	19, // 46: epitaph.v1.GrowingFile.place:type_name -> epitaph.v1.Place
+	29, // 47: epitaph.v1.PodVerdict.facts:type_name -> epitaph.v1.Facts
+	27, // 48: epitaph.v1.PodVerdict.ended:type_name -> google.protobuf.Timestamp
+	27, // 49: epitaph.v1.NodeVerdict.died:type_name -> google.protobuf.Timestamp
+	50, // [50:50] is the sub-list for method output_type
+	50, // [50:50] is the sub-list for method input_type
+	50, // [50:50] is the sub-list for extension type_name
+	50, // [50:50] is the sub-list for extension extendee
+	0,  // [0:50] is the sub-list for field type_name
 }
 
 func init() { file_epitaph_v1_event_proto_init() }
@@ -2549,6 +2744,7 @@ func file_epitaph_v1_event_proto_init() {
 		(*Event_Remedy)(nil),
 		(*Event_MemoryWarning)(nil),
 		(*Event_StallWarning)(nil),
+		(*Event_JobFailure)(nil),
 	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
@@ -2556,7 +2752,7 @@ func file_epitaph_v1_event_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_epitaph_v1_event_proto_rawDesc), len(file_epitaph_v1_event_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   23,
+			NumMessages:   25,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -46,7 +46,11 @@ type Facts struct {
 	// The addresses and TCP ports that the container listened on when it was asked to stop, at most 8.
 	Listening []string `protobuf:"bytes,14,rep,name=listening,proto3" json:"listening,omitempty"`
 	// What it did between the signal to stop and its kill.
-	Shutdown      *Activity `protobuf:"bytes,15,opt,name=shutdown,proto3" json:"shutdown,omitempty"`
+	Shutdown *Activity `protobuf:"bytes,15,opt,name=shutdown,proto3" json:"shutdown,omitempty"`
+	// The first failure in the pod's group, which this one only followed.
+	Follows *PeerDeath `protobuf:"bytes,16,opt,name=follows,proto3" json:"follows,omitempty"`
+	// The death of another owner's pod, to which this one had a connection.
+	Dependency    *PeerDeath `protobuf:"bytes,17,opt,name=dependency,proto3" json:"dependency,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -186,6 +190,107 @@ func (x *Facts) GetShutdown() *Activity {
 	return nil
 }
 
+func (x *Facts) GetFollows() *PeerDeath {
+	if x != nil {
+		return x.Follows
+	}
+	return nil
+}
+
+func (x *Facts) GetDependency() *PeerDeath {
+	if x != nil {
+		return x.Dependency
+	}
+	return nil
+}
+
+// PeerDeath is an earlier death in the same namespace, which lost connections tie to this one.
+type PeerDeath struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	PodName string                 `protobuf:"bytes,1,opt,name=pod_name,json=podName,proto3" json:"pod_name,omitempty"`
+	PodUid  string                 `protobuf:"bytes,2,opt,name=pod_uid,json=podUid,proto3" json:"pod_uid,omitempty"`
+	// Its index or rank.
+	Index       string `protobuf:"bytes,3,opt,name=index,proto3" json:"index,omitempty"`
+	ReasonCode  string `protobuf:"bytes,4,opt,name=reason_code,json=reasonCode,proto3" json:"reason_code,omitempty"`
+	Fingerprint string `protobuf:"bytes,5,opt,name=fingerprint,proto3" json:"fingerprint,omitempty"`
+	// The follower to which the connection was lost, where that was not this pod.
+	Through       string `protobuf:"bytes,6,opt,name=through,proto3" json:"through,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *PeerDeath) Reset() {
+	*x = PeerDeath{}
+	mi := &file_epitaph_v1_facts_proto_msgTypes[1]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *PeerDeath) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*PeerDeath) ProtoMessage() {}
+
+func (x *PeerDeath) ProtoReflect() protoreflect.Message {
+	mi := &file_epitaph_v1_facts_proto_msgTypes[1]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use PeerDeath.ProtoReflect.Descriptor instead.
+func (*PeerDeath) Descriptor() ([]byte, []int) {
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{1}
+}
+
+func (x *PeerDeath) GetPodName() string {
+	if x != nil {
+		return x.PodName
+	}
+	return ""
+}
+
+func (x *PeerDeath) GetPodUid() string {
+	if x != nil {
+		return x.PodUid
+	}
+	return ""
+}
+
+func (x *PeerDeath) GetIndex() string {
+	if x != nil {
+		return x.Index
+	}
+	return ""
+}
+
+func (x *PeerDeath) GetReasonCode() string {
+	if x != nil {
+		return x.ReasonCode
+	}
+	return ""
+}
+
+func (x *PeerDeath) GetFingerprint() string {
+	if x != nil {
+		return x.Fingerprint
+	}
+	return ""
+}
+
+func (x *PeerDeath) GetThrough() string {
+	if x != nil {
+		return x.Through
+	}
+	return ""
+}
+
 // LoggedError is the error in a container's last words, without any of their text.
 type LoggedError struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -202,7 +307,7 @@ type LoggedError struct {
 
 func (x *LoggedError) Reset() {
 	*x = LoggedError{}
-	mi := &file_epitaph_v1_facts_proto_msgTypes[1]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[2]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -214,7 +319,7 @@ func (x *LoggedError) String() string {
 func (*LoggedError) ProtoMessage() {}
 
 func (x *LoggedError) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_facts_proto_msgTypes[1]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[2]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -227,7 +332,7 @@ func (x *LoggedError) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LoggedError.ProtoReflect.Descriptor instead.
 func (*LoggedError) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{1}
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{2}
 }
 
 func (x *LoggedError) GetClass() string {
@@ -273,7 +378,7 @@ type Heap struct {
 
 func (x *Heap) Reset() {
 	*x = Heap{}
-	mi := &file_epitaph_v1_facts_proto_msgTypes[2]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[3]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -285,7 +390,7 @@ func (x *Heap) String() string {
 func (*Heap) ProtoMessage() {}
 
 func (x *Heap) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_facts_proto_msgTypes[2]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[3]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -298,7 +403,7 @@ func (x *Heap) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Heap.ProtoReflect.Descriptor instead.
 func (*Heap) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{2}
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{3}
 }
 
 func (x *Heap) GetRuntime() string {
@@ -343,7 +448,7 @@ type FailedConnection struct {
 
 func (x *FailedConnection) Reset() {
 	*x = FailedConnection{}
-	mi := &file_epitaph_v1_facts_proto_msgTypes[3]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[4]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -355,7 +460,7 @@ func (x *FailedConnection) String() string {
 func (*FailedConnection) ProtoMessage() {}
 
 func (x *FailedConnection) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_facts_proto_msgTypes[3]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[4]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -368,7 +473,7 @@ func (x *FailedConnection) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use FailedConnection.ProtoReflect.Descriptor instead.
 func (*FailedConnection) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{3}
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{4}
 }
 
 func (x *FailedConnection) GetKind() string {
@@ -415,7 +520,7 @@ type Activity struct {
 
 func (x *Activity) Reset() {
 	*x = Activity{}
-	mi := &file_epitaph_v1_facts_proto_msgTypes[4]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[5]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -427,7 +532,7 @@ func (x *Activity) String() string {
 func (*Activity) ProtoMessage() {}
 
 func (x *Activity) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_facts_proto_msgTypes[4]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[5]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -440,7 +545,7 @@ func (x *Activity) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Activity.ProtoReflect.Descriptor instead.
 func (*Activity) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{4}
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{5}
 }
 
 func (x *Activity) GetState() string {
@@ -523,7 +628,7 @@ type LimitHit struct {
 
 func (x *LimitHit) Reset() {
 	*x = LimitHit{}
-	mi := &file_epitaph_v1_facts_proto_msgTypes[5]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[6]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -535,7 +640,7 @@ func (x *LimitHit) String() string {
 func (*LimitHit) ProtoMessage() {}
 
 func (x *LimitHit) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_facts_proto_msgTypes[5]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[6]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -548,7 +653,7 @@ func (x *LimitHit) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LimitHit.ProtoReflect.Descriptor instead.
 func (*LimitHit) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{5}
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{6}
 }
 
 func (x *LimitHit) GetKind() string {
@@ -628,7 +733,7 @@ type Mount struct {
 
 func (x *Mount) Reset() {
 	*x = Mount{}
-	mi := &file_epitaph_v1_facts_proto_msgTypes[6]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[7]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -640,7 +745,7 @@ func (x *Mount) String() string {
 func (*Mount) ProtoMessage() {}
 
 func (x *Mount) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_facts_proto_msgTypes[6]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[7]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -653,7 +758,7 @@ func (x *Mount) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Mount.ProtoReflect.Descriptor instead.
 func (*Mount) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{6}
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{7}
 }
 
 func (x *Mount) GetKind() string {
@@ -707,7 +812,7 @@ type MemoryUse struct {
 
 func (x *MemoryUse) Reset() {
 	*x = MemoryUse{}
-	mi := &file_epitaph_v1_facts_proto_msgTypes[7]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[8]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -719,7 +824,7 @@ func (x *MemoryUse) String() string {
 func (*MemoryUse) ProtoMessage() {}
 
 func (x *MemoryUse) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_facts_proto_msgTypes[7]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[8]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -732,7 +837,7 @@ func (x *MemoryUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use MemoryUse.ProtoReflect.Descriptor instead.
 func (*MemoryUse) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{7}
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{8}
 }
 
 func (x *MemoryUse) GetShape() string {
@@ -840,7 +945,7 @@ type CrashSite struct {
 
 func (x *CrashSite) Reset() {
 	*x = CrashSite{}
-	mi := &file_epitaph_v1_facts_proto_msgTypes[8]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -852,7 +957,7 @@ func (x *CrashSite) String() string {
 func (*CrashSite) ProtoMessage() {}
 
 func (x *CrashSite) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_facts_proto_msgTypes[8]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -865,7 +970,7 @@ func (x *CrashSite) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CrashSite.ProtoReflect.Descriptor instead.
 func (*CrashSite) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{8}
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *CrashSite) GetFile() string {
@@ -906,7 +1011,7 @@ type NodeFault struct {
 
 func (x *NodeFault) Reset() {
 	*x = NodeFault{}
-	mi := &file_epitaph_v1_facts_proto_msgTypes[9]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -918,7 +1023,7 @@ func (x *NodeFault) String() string {
 func (*NodeFault) ProtoMessage() {}
 
 func (x *NodeFault) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_facts_proto_msgTypes[9]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -931,7 +1036,7 @@ func (x *NodeFault) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use NodeFault.ProtoReflect.Descriptor instead.
 func (*NodeFault) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{9}
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *NodeFault) GetCause() string {
@@ -972,7 +1077,7 @@ func (x *NodeFault) GetMillisecondsBefore() int64 {
 // Obstacle is what kept a pod from running.
 type Obstacle struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Scheduling, Image, Secret, ConfigMap, Config, Mount, Sandbox or MemoryLimit.
+	// Scheduling, Image, Secret, ConfigMap, Config, Mount, Sandbox, MemoryLimit or Creation.
 	Kind      string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	Container string `protobuf:"bytes,2,opt,name=container,proto3" json:"container,omitempty"`
 	// The scheduler's or the kubelet's words. For MemoryLimit, the limit.
@@ -983,7 +1088,7 @@ type Obstacle struct {
 
 func (x *Obstacle) Reset() {
 	*x = Obstacle{}
-	mi := &file_epitaph_v1_facts_proto_msgTypes[10]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -995,7 +1100,7 @@ func (x *Obstacle) String() string {
 func (*Obstacle) ProtoMessage() {}
 
 func (x *Obstacle) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_facts_proto_msgTypes[10]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1008,7 +1113,7 @@ func (x *Obstacle) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Obstacle.ProtoReflect.Descriptor instead.
 func (*Obstacle) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{10}
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *Obstacle) GetKind() string {
@@ -1044,7 +1149,7 @@ type Throttling struct {
 
 func (x *Throttling) Reset() {
 	*x = Throttling{}
-	mi := &file_epitaph_v1_facts_proto_msgTypes[11]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1056,7 +1161,7 @@ func (x *Throttling) String() string {
 func (*Throttling) ProtoMessage() {}
 
 func (x *Throttling) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_facts_proto_msgTypes[11]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1069,7 +1174,7 @@ func (x *Throttling) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Throttling.ProtoReflect.Descriptor instead.
 func (*Throttling) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{11}
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *Throttling) GetPercent() int64 {
@@ -1101,7 +1206,7 @@ type Bystander struct {
 
 func (x *Bystander) Reset() {
 	*x = Bystander{}
-	mi := &file_epitaph_v1_facts_proto_msgTypes[12]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1113,7 +1218,7 @@ func (x *Bystander) String() string {
 func (*Bystander) ProtoMessage() {}
 
 func (x *Bystander) ProtoReflect() protoreflect.Message {
-	mi := &file_epitaph_v1_facts_proto_msgTypes[12]
+	mi := &file_epitaph_v1_facts_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1126,7 +1231,7 @@ func (x *Bystander) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Bystander.ProtoReflect.Descriptor instead.
 func (*Bystander) Descriptor() ([]byte, []int) {
-	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{12}
+	return file_epitaph_v1_facts_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *Bystander) GetContainer() string {
@@ -1162,7 +1267,7 @@ var File_epitaph_v1_facts_proto protoreflect.FileDescriptor
 const file_epitaph_v1_facts_proto_rawDesc = "" +
 	"\n" +
 	"\x16epitaph/v1/facts.proto\x12\n" +
-	"epitaph.v1\"\xce\x05\n" +
+	"epitaph.v1\"\xb6\x06\n" +
 	"\x05Facts\x12*\n" +
 	"\x05limit\x18\x01 \x01(\v2\x14.epitaph.v1.LimitHitR\x05limit\x12-\n" +
 	"\x06memory\x18\x02 \x01(\v2\x15.epitaph.v1.MemoryUseR\x06memory\x12+\n" +
@@ -1184,7 +1289,19 @@ const file_epitaph_v1_facts_proto_rawDesc = "" +
 	"connection\x120\n" +
 	"\bactivity\x18\r \x01(\v2\x14.epitaph.v1.ActivityR\bactivity\x12\x1c\n" +
 	"\tlistening\x18\x0e \x03(\tR\tlistening\x120\n" +
-	"\bshutdown\x18\x0f \x01(\v2\x14.epitaph.v1.ActivityR\bshutdown\"\x90\x01\n" +
+	"\bshutdown\x18\x0f \x01(\v2\x14.epitaph.v1.ActivityR\bshutdown\x12/\n" +
+	"\afollows\x18\x10 \x01(\v2\x15.epitaph.v1.PeerDeathR\afollows\x125\n" +
+	"\n" +
+	"dependency\x18\x11 \x01(\v2\x15.epitaph.v1.PeerDeathR\n" +
+	"dependency\"\xb2\x01\n" +
+	"\tPeerDeath\x12\x19\n" +
+	"\bpod_name\x18\x01 \x01(\tR\apodName\x12\x17\n" +
+	"\apod_uid\x18\x02 \x01(\tR\x06podUid\x12\x14\n" +
+	"\x05index\x18\x03 \x01(\tR\x05index\x12\x1f\n" +
+	"\vreason_code\x18\x04 \x01(\tR\n" +
+	"reasonCode\x12 \n" +
+	"\vfingerprint\x18\x05 \x01(\tR\vfingerprint\x12\x18\n" +
+	"\athrough\x18\x06 \x01(\tR\athrough\"\x90\x01\n" +
 	"\vLoggedError\x12\x14\n" +
 	"\x05class\x18\x01 \x01(\tR\x05class\x12 \n" +
 	"\vfingerprint\x18\x02 \x01(\tR\vfingerprint\x12/\n" +
@@ -1280,42 +1397,45 @@ func file_epitaph_v1_facts_proto_rawDescGZIP() []byte {
 	return file_epitaph_v1_facts_proto_rawDescData
 }
 
-var file_epitaph_v1_facts_proto_msgTypes = make([]protoimpl.MessageInfo, 13)
+var file_epitaph_v1_facts_proto_msgTypes = make([]protoimpl.MessageInfo, 14)
 var file_epitaph_v1_facts_proto_goTypes = []any{
 	(*Facts)(nil),            // 0: epitaph.v1.Facts
-	(*LoggedError)(nil),      // 1: epitaph.v1.LoggedError
-	(*Heap)(nil),             // 2: epitaph.v1.Heap
-	(*FailedConnection)(nil), // 3: epitaph.v1.FailedConnection
-	(*Activity)(nil),         // 4: epitaph.v1.Activity
-	(*LimitHit)(nil),         // 5: epitaph.v1.LimitHit
-	(*Mount)(nil),            // 6: epitaph.v1.Mount
-	(*MemoryUse)(nil),        // 7: epitaph.v1.MemoryUse
-	(*CrashSite)(nil),        // 8: epitaph.v1.CrashSite
-	(*NodeFault)(nil),        // 9: epitaph.v1.NodeFault
-	(*Obstacle)(nil),         // 10: epitaph.v1.Obstacle
-	(*Throttling)(nil),       // 11: epitaph.v1.Throttling
-	(*Bystander)(nil),        // 12: epitaph.v1.Bystander
+	(*PeerDeath)(nil),        // 1: epitaph.v1.PeerDeath
+	(*LoggedError)(nil),      // 2: epitaph.v1.LoggedError
+	(*Heap)(nil),             // 3: epitaph.v1.Heap
+	(*FailedConnection)(nil), // 4: epitaph.v1.FailedConnection
+	(*Activity)(nil),         // 5: epitaph.v1.Activity
+	(*LimitHit)(nil),         // 6: epitaph.v1.LimitHit
+	(*Mount)(nil),            // 7: epitaph.v1.Mount
+	(*MemoryUse)(nil),        // 8: epitaph.v1.MemoryUse
+	(*CrashSite)(nil),        // 9: epitaph.v1.CrashSite
+	(*NodeFault)(nil),        // 10: epitaph.v1.NodeFault
+	(*Obstacle)(nil),         // 11: epitaph.v1.Obstacle
+	(*Throttling)(nil),       // 12: epitaph.v1.Throttling
+	(*Bystander)(nil),        // 13: epitaph.v1.Bystander
 }
 var file_epitaph_v1_facts_proto_depIdxs = []int32{
-	5,  // 0: epitaph.v1.Facts.limit:type_name -> epitaph.v1.LimitHit
-	7,  // 1: epitaph.v1.Facts.memory:type_name -> epitaph.v1.MemoryUse
-	8,  // 2: epitaph.v1.Facts.crash:type_name -> epitaph.v1.CrashSite
-	9,  // 3: epitaph.v1.Facts.node_fault:type_name -> epitaph.v1.NodeFault
-	10, // 4: epitaph.v1.Facts.obstacle:type_name -> epitaph.v1.Obstacle
-	11, // 5: epitaph.v1.Facts.throttling:type_name -> epitaph.v1.Throttling
-	12, // 6: epitaph.v1.Facts.bystander:type_name -> epitaph.v1.Bystander
-	1,  // 7: epitaph.v1.Facts.error:type_name -> epitaph.v1.LoggedError
-	2,  // 8: epitaph.v1.Facts.heap:type_name -> epitaph.v1.Heap
-	3,  // 9: epitaph.v1.Facts.connection:type_name -> epitaph.v1.FailedConnection
-	4,  // 10: epitaph.v1.Facts.activity:type_name -> epitaph.v1.Activity
-	4,  // 11: epitaph.v1.Facts.shutdown:type_name -> epitaph.v1.Activity
-	6,  // 12: epitaph.v1.LimitHit.mount:type_name -> epitaph.v1.Mount
-	6,  // 13: epitaph.v1.MemoryUse.files:type_name -> epitaph.v1.Mount
-	14, // [14:14] is the sub-list for method output_type
-	14, // [14:14] is the sub-list for method input_type
-	14, // [14:14] is the sub-list for extension type_name
-	14, // [14:14] is the sub-list for extension extendee
-	0,  // [0:14] is the sub-list for field type_name
+	6,  // 0: epitaph.v1.Facts.limit:type_name -> epitaph.v1.LimitHit
+	8,  // 1: epitaph.v1.Facts.memory:type_name -> epitaph.v1.MemoryUse
+	9,  // 2: epitaph.v1.Facts.crash:type_name -> epitaph.v1.CrashSite
+	10, // 3: epitaph.v1.Facts.node_fault:type_name -> epitaph.v1.NodeFault
+	11, // 4: epitaph.v1.Facts.obstacle:type_name -> epitaph.v1.Obstacle
+	12, // 5: epitaph.v1.Facts.throttling:type_name -> epitaph.v1.Throttling
+	13, // 6: epitaph.v1.Facts.bystander:type_name -> epitaph.v1.Bystander
+	2,  // 7: epitaph.v1.Facts.error:type_name -> epitaph.v1.LoggedError
+	3,  // 8: epitaph.v1.Facts.heap:type_name -> epitaph.v1.Heap
+	4,  // 9: epitaph.v1.Facts.connection:type_name -> epitaph.v1.FailedConnection
+	5,  // 10: epitaph.v1.Facts.activity:type_name -> epitaph.v1.Activity
+	5,  // 11: epitaph.v1.Facts.shutdown:type_name -> epitaph.v1.Activity
+	1,  // 12: epitaph.v1.Facts.follows:type_name -> epitaph.v1.PeerDeath
+	1,  // 13: epitaph.v1.Facts.dependency:type_name -> epitaph.v1.PeerDeath
+	7,  // 14: epitaph.v1.LimitHit.mount:type_name -> epitaph.v1.Mount
+	7,  // 15: epitaph.v1.MemoryUse.files:type_name -> epitaph.v1.Mount
+	16, // [16:16] is the sub-list for method output_type
+	16, // [16:16] is the sub-list for method input_type
+	16, // [16:16] is the sub-list for extension type_name
+	16, // [16:16] is the sub-list for extension extendee
+	0,  // [0:16] is the sub-list for field type_name
 }
 
 func init() { file_epitaph_v1_facts_proto_init() }
@@ -1329,7 +1449,7 @@ func file_epitaph_v1_facts_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_epitaph_v1_facts_proto_rawDesc), len(file_epitaph_v1_facts_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   13,
+			NumMessages:   14,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

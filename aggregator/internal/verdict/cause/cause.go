@@ -74,6 +74,7 @@ var rules = []rule{
 	{deletion: byKueue},
 	{deletion: byVolcano},
 	{deletion: disrupted},
+	{deletion: replaced},
 	{deletion: deleted},
 
 	{restart: runDiedWithNode},

@@ -117,7 +117,7 @@ func deleted(p *evidence.Pod) *Cause {
 	d.Owner = ptr.Deref(podstate.Controller(p.Pod), api.Owner{})
 	return &Cause{
 		Code: api.Deleted, Caller: cmp.Or(d.User, caller, unknown), Detail: d, Routine: routine,
-		Tentative: d.Why == Unexplained && d.User == "" && p.Job != nil, Basis: callerBasis(d.User),
+		Tentative: d.Why == Unexplained && d.User == "" && p.Job != nil || mayBeReplaced(p), Basis: callerBasis(d.User),
 	}
 }
 

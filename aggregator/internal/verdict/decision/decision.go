@@ -10,6 +10,7 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/verdict/fact"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/podstate"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 // Decision is a verdict without its words.
@@ -60,10 +61,18 @@ func Decide(p *evidence.Pod, c *cause.Cause, facts []fact.Fact) Decision {
 		d.Retryable = api.RetryableUnknown
 	}
 
+	if follows, ok := fact.Find[fact.Follows](facts); ok {
+		first := follows.First
+		d.Fault = first.Fault
+		d.Retryable = first.Retryable
+		d.Culprit = &api.Culprit{PodUID: first.UID, PodNamespace: p.Namespace, PodName: first.Name}
+	}
+
 	_, goesWithNode := fact.Find[fact.BelongsToNode](facts)
 	_, unseen := fact.Find[fact.Unseen](facts)
 	d.Routine = c.Routine || goesWithNode || c.Code == api.PlannedRestart && c.Stage == podstate.Restarted
 	d.Tentative = unseen || awaitsWords(p, c) && !d.Routine || (c.Tentative || c.Code == api.Unknown) && !goesWithNode
+	d.Tentative = d.Tentative || awaitsPeer(p, c)
 	if foreign, ok := fact.Find[fact.ForeignReason](facts); ok && slices.Contains(openToTools, c.Code) {
 		d.Routine = false
 		if !c.Basis.Has(podstate.BasisCaller) { // an annotation is a claim, and the webhook has seen the request
@@ -87,6 +96,13 @@ func awaitsWords(p *evidence.Pod, c *cause.Cause) bool {
 	over := c.Stage == podstate.Ended || c.Stage == podstate.Restarted
 	awaited := func(r evidence.Run) bool { return r.Exit.GetWordsFollow() && p.LogTails[r.ID] == nil }
 	return over && (!c.Outside || c.Code == api.DeadlineExceeded) && slices.ContainsFunc(c.Runs(p), awaited)
+}
+
+// awaitsPeer holds for a controller's pod that has lost a connection, while no death explains that.
+func awaitsPeer(p *evidence.Pod, c *cause.Cause) bool {
+	broke := func(peer *epitaphv1.LostPeer) bool { return !peer.GetSilent() }
+	ownExit := c.Code == api.ApplicationError && c.Stage == podstate.Ended
+	return ownExit && p.Tie == nil && podstate.Controller(p.Pod) != nil && slices.ContainsFunc(c.Run.Exit.GetLostPeers(), broke)
 }
 
 // openToTools are the codes that another tool's reason can explain.

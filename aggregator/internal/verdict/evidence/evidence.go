@@ -18,6 +18,8 @@ type Evidence struct {
 	// From the agent.
 	Exits     map[string]*epitaphv1.ContainerExit // by container ID
 	ExitTimes map[string]time.Time                // the same, by the node's clock
+	// ClockLag turns a time by the node's clock into one by the aggregator's.
+	ClockLag time.Duration
 	Overruns  map[StorageLimit]*epitaphv1.StorageUse
 	OOMs      []OOM
 	LogTails  map[string]*epitaphv1.LogTail // by container ID
@@ -28,6 +30,11 @@ type Evidence struct {
 	Job    *batchv1.Job
 	// JobShrunkAt is when the Job's parallelism was last seen to be lowered.
 	JobShrunkAt time.Time
+	// CronJob is set where the pod's Job was one of its runs, made at RunCreated, and has been deleted.
+	CronJob    *batchv1.CronJob
+	RunCreated time.Time
+	// Tie is to an earlier death, or nil.
+	Tie *Tie
 	// RetriesSpent says that the Job has had all its free retries for whatever ended this pod.
 	RetriesSpent bool
 	// Node is nil where it is gone. For a pod that is being deleted, it is the last version that ExplainsDeletion.

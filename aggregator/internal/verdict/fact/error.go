@@ -100,7 +100,7 @@ func failedConnection(p *evidence.Pod, c *cause.Cause) *Fact {
 	}
 	connection := r.Exit.GetFacts().GetConnection()
 	age := milliseconds(connection.GetMillisecondsBefore())
-	if _, known := api.ConnectionKinds[connection.GetKind()]; !known {
+	if _, known := api.ConnectionKinds[connection.GetKind()]; !known || p.Tie != nil { // a tie says more
 		return nil
 	}
 	f := &Fact{Detail: FailedConnection{Connection: connection}, Strength: Nearby, Age: age, Recorded: &epitaphv1.Facts{Connection: connection}}

@@ -82,6 +82,7 @@ var extractors = []func(*evidence.Pod, *cause.Cause) *Fact{
 	bystander,
 	limitHit,
 	nodeFault,
+	peerDeath,
 
 	foreignReason,
 	unseen,

@@ -84,6 +84,10 @@ func ofFact(f fact.Fact) words {
 		return says(`Process "%s" %s, %s the end.`, d.Hit.GetProcess(), w.sentence, before).advises("%s", w.advice)
 	case fact.NodeFault:
 		return nodeFault(d, before)
+	case fact.Follows:
+		return follows(d, before)
+	case fact.Dependency:
+		return dependency(d, before)
 	case fact.ForeignReason:
 		return says(`%s gave the reason "%s".`, text.Clean(cmp.Or(d.Tool, fact.AnotherTool), 128), text.Clean(d.Reason, 300))
 	case fact.Unseen:

@@ -63,6 +63,9 @@ func ofCause(decided decision.Decision) words {
 		return says("Evicted because one of its devices got a taint that it does not tolerate.")
 	case cause.Deletion:
 		return says("%s", deletion(d))
+	case cause.Replaced:
+		return says(`Stopped because the next run of CronJob "%s" was due, and its concurrencyPolicy is Replace. This run had taken %s.`, d.CronJob, text.Duration(d.Ran)).
+			advises("Make a run quicker, schedule it less often, or set concurrencyPolicy: Forbid so that it can finish.")
 	case cause.NoFailure:
 		return says("The pod ended, and its status names no container that failed.")
 	}

@@ -6,6 +6,7 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/verdict/cause"
 	"epitaph.dev/epitaph/aggregator/internal/verdict/decision"
 	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
+	"epitaph.dev/epitaph/aggregator/internal/verdict/fact"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/text"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
@@ -66,7 +67,7 @@ func ofRun(decided decision.Decision) words {
 	case cause.CPUTimeKill:
 		return says("was killed by the kernel, and ended with code %d.", d.ExitCode)
 	case cause.Exit:
-		if d.Ran == nil {
+		if _, followed := fact.Find[fact.Follows](decided.Facts); d.Ran == nil || followed {
 			return says("exited with code %d.", d.Code)
 		}
 		return says("exited by itself with code %d, after %s.", d.Code, text.Duration(*d.Ran))

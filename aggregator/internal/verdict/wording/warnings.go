@@ -134,3 +134,8 @@ func (f Filesystem) name(pod *epitaphv1.PodRef) string {
 	}
 	return "pod " + pod.GetUid()
 }
+
+// JobFailure takes the reason and the message of a Job's condition Failed.
+func JobFailure(job, reason, message string) string {
+	return fmt.Sprintf(`Job "%s" has failed for good (%s: %s).`, job, quote(reason), quote(message))
+}
