@@ -127,7 +127,7 @@ const (
 	ObstacleMount       = "Mount"
 	ObstacleSandbox     = "Sandbox"
 	ObstacleMemoryLimit = "MemoryLimit"
-	ObstacleCreation = "Creation"
+	ObstacleCreation    = "Creation"
 )
 
 // EndOOM is a Bystander's End after an OOM kill.

@@ -29,7 +29,7 @@ func Blames(o *api.Obstacle) api.Fault {
 }
 
 var explanations = map[string]struct{ what, advice string }{
-	api.ObstacleCreation: {"could not be created", "Supply what that message asks for, such as a service account or room in a quota."},
+	api.ObstacleCreation:   {"could not be created", "Supply what that message asks for, such as a service account or room in a quota."},
 	api.ObstacleScheduling: {"could not be scheduled", "Ask for less, loosen its selectors, or add a node that has what it needs."},
 	api.ObstacleImage:      {"could not get its image", "Check the image's name and tag, the imagePullSecrets and the registry."},
 	api.ObstacleSecret:     {"needs a Secret that is missing", "Create that Secret or key in the pod's namespace, or correct its name."},

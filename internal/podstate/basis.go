@@ -56,9 +56,9 @@ const (
 	BasisRejection     EvidenceKind = "rejected"
 	BasisPreemptor     EvidenceKind = "preemptor"
 	BasisCaller        EvidenceKind = "caller"
-	BasisPeer EvidenceKind = "peer"
-	BasisFirstFailure EvidenceKind = "first"
-	BasisReplaced EvidenceKind = "replaced"
+	BasisPeer          EvidenceKind = "peer"
+	BasisFirstFailure  EvidenceKind = "first"
+	BasisReplaced      EvidenceKind = "replaced"
 	BasisRetriesSpent  EvidenceKind = "spent"
 
 	// BasisRecord says that the verdict was copied from the pod's record, and its evidence is no longer known.

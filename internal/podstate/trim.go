@@ -50,7 +50,7 @@ func Trim(pod *corev1.Pod, labels []string) *corev1.Pod {
 		Spec: corev1.PodSpec{
 			NodeName: pod.Spec.NodeName, RestartPolicy: pod.Spec.RestartPolicy, Priority: pod.Spec.Priority,
 			RuntimeClassName:              pod.Spec.RuntimeClassName,
-			HostNetwork: pod.Spec.HostNetwork,
+			HostNetwork:                   pod.Spec.HostNetwork,
 			ActiveDeadlineSeconds:         pod.Spec.ActiveDeadlineSeconds,
 			TerminationGracePeriodSeconds: pod.Spec.TerminationGracePeriodSeconds,
 			InitContainers:                trimContainers(pod, pod.Spec.InitContainers),
@@ -59,7 +59,7 @@ func Trim(pod *corev1.Pod, labels []string) *corev1.Pod {
 		Status: corev1.PodStatus{
 			Phase: pod.Status.Phase, Reason: pod.Status.Reason, Message: clip(pod.Status.Message), StartTime: pod.Status.StartTime,
 			NominatedNodeName:     pod.Status.NominatedNodeName,
-			PodIPs: pod.Status.PodIPs,
+			PodIPs:                pod.Status.PodIPs,
 			InitContainerStatuses: trimStatuses(pod, pod.Status.InitContainerStatuses),
 			ContainerStatuses:     trimStatuses(pod, pod.Status.ContainerStatuses),
 			Conditions:            trimConditions(pod),

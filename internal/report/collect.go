@@ -53,6 +53,9 @@ func (in Input) wanted(spans []tally.Span) []tally.Span {
 // add estimates the period's share of a span that its start cuts. Restarts from before a record was made may have come at any
 // pace, so there is no estimate for them.
 func (c *collection) add(in Input, d deaths) {
+	if r := &d.of.Record; d.ReasonCode == r.ReasonCode && d.Fault == r.Fault {
+		d.ReasonCode, d.fingerprint = r.Origin()
+	}
 	if !d.CutBy(in.Since) {
 		c.sure += int(d.Count)
 		c.deaths = append(c.deaths, d)

@@ -14,8 +14,8 @@ import (
 	"epitaph.dev/epitaph/internal/tally"
 )
 
-// maxDays bounds the trend.
-const maxDays = 366
+// maxDays bounds the trend, and maxFailures those of one workload.
+const maxDays, maxFailures = 366, 5
 
 // Report covers one period.
 type Report struct {
@@ -64,13 +64,22 @@ type Cause struct {
 	Sum
 }
 
-// Workload has its commonest cause, with the sentence and the advice of its latest death of that cause.
+// Workload has its commonest failure, and the others after that.
 type Workload struct {
 	api.Workload
 	Sum
-	ReasonCode api.ReasonCode `json:"reasonCode"`
-	Reason     string         `json:"reason,omitempty"`
-	Advice     string         `json:"advice"`
+	Failure
+	Others []Failure `json:"others,omitempty"`
+}
+
+// Failure is one cause with one error, with the sentence and the advice of its latest death. Followers count under their first failure.
+type Failure struct {
+	ReasonCode  api.ReasonCode `json:"reasonCode"`
+	Fingerprint string         `json:"fingerprint,omitempty"`
+	// Count is its share of the workload's deaths.
+	Count  int    `json:"count"`
+	Reason string `json:"reason,omitempty"`
+	Advice string `json:"advice"`
 	// Latest is the record that those are from, or nil. Headline is for the caller to read from its last words.
 	Latest   *api.PodEpitaph `json:"-"`
 	Headline string          `json:"headline,omitempty"`
@@ -102,7 +111,8 @@ type deaths struct {
 	tally.Span
 	of *api.PodEpitaph
 	// trimmed says that they are not those of the record's own pod.
-	trimmed bool
+	trimmed     bool
+	fingerprint string
 }
 
 func (d deaths) workload() api.Workload {
@@ -193,21 +203,42 @@ func byWorkload(all []deaths) []Workload {
 }
 
 func describe(group []deaths) Workload {
-	commonest := byCause(group)[0]
-	general := api.PodRecord{ReasonCode: commonest.ReasonCode, Fault: commonest.Fault}
-	w := Workload{Workload: group[0].workload(), ReasonCode: commonest.ReasonCode, Advice: general.GeneralAdvice()}
-	var latest time.Time
-	for _, d := range group {
-		w.add(d.sum())
-		r := &d.of.Record
-		if r.ReasonCode == commonest.ReasonCode && r.Fault == commonest.Fault && r.Time.After(latest) {
-			latest = r.Time.Time
-			w.Latest = d.of
-			w.Reason = r.Reason
-			w.Advice = cmp.Or(r.Advice, r.GeneralAdvice())
-		}
+	type kind struct {
+		code        api.ReasonCode
+		fault       api.Fault
+		fingerprint string
 	}
+	w := Workload{Workload: group[0].workload()}
+	byKind := map[kind]*Failure{}
+	for _, d := range group {
+		w.Sum.add(d.sum())
+		key := kind{d.ReasonCode, d.Fault, d.fingerprint}
+		if byKind[key] == nil {
+			general := api.PodRecord{ReasonCode: d.ReasonCode, Fault: d.Fault}
+			byKind[key] = &Failure{ReasonCode: d.ReasonCode, Fingerprint: d.fingerprint, Advice: general.GeneralAdvice()}
+		}
+		byKind[key].add(d)
+	}
+	var failures []Failure
+	for _, failure := range byKind {
+		failures = append(failures, *failure)
+	}
+	slices.SortFunc(failures, func(a, b Failure) int {
+		return cmp.Or(cmp.Compare(b.Count, a.Count), cmp.Compare(a.ReasonCode, b.ReasonCode), cmp.Compare(a.Fingerprint, b.Fingerprint), cmp.Compare(a.Advice, b.Advice))
+	})
+	w.Failure = failures[0]
+	w.Others = failures[1:min(len(failures), maxFailures)]
 	return w
+}
+
+func (f *Failure) add(d deaths) {
+	f.Count += int(d.Count)
+	r := &d.of.Record
+	if r.ReasonCode == d.ReasonCode && r.Fault == d.Fault && r.Follows() == nil && (f.Latest == nil || r.Time.After(f.Latest.Record.Time.Time)) {
+		f.Latest = d.of
+		f.Reason = r.Reason
+		f.Advice = cmp.Or(r.Advice, r.GeneralAdvice())
+	}
 }
 
 // byDay has the days without a death too.

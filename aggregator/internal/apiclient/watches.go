@@ -20,7 +20,7 @@ type Watch struct{ source *cache.ListWatch }
 // Watches feed the cache's informers.
 type Watches struct {
 	Pods, Agents, Nodes, NodeLeases, Volumes, Events, NodeRecords Watch
-	Jobs, CronJobs, ReplicaSets, StatefulSets Watch
+	Jobs, CronJobs, ReplicaSets, StatefulSets                     Watch
 }
 
 // Watches returns those of the whole cluster. eventSelector is a field selector for Events.
@@ -31,17 +31,17 @@ func (c *Client) Watches(eventSelector, agentAccount string) Watches {
 	selectEvents := func(options *metav1.ListOptions) { options.FieldSelector = eventSelector }
 	ofAgents := fields.OneTermEqualSelector("spec.serviceAccountName", agentAccount)
 	return Watches{
-		Pods:        all(c.builtIn.CoreV1().RESTClient(), "pods", ""),
-		Agents:      Watch{cache.NewListWatchFromClient(c.builtIn.CoreV1().RESTClient(), "pods", c.namespace, ofAgents)},
-		Nodes:       all(c.builtIn.CoreV1().RESTClient(), "nodes", ""),
-		NodeLeases:  all(c.builtIn.CoordinationV1().RESTClient(), "leases", corev1.NamespaceNodeLease),
-		Volumes:     all(c.builtIn.CoreV1().RESTClient(), "persistentvolumes", ""),
-		Events:      Watch{cache.NewFilteredListWatchFromClient(c.builtIn.CoreV1().RESTClient(), "events", "", selectEvents)},
-		Jobs:        all(c.builtIn.BatchV1().RESTClient(), "jobs", ""),
-		ReplicaSets: all(c.builtIn.AppsV1().RESTClient(), "replicasets", ""),
-		CronJobs: all(c.builtIn.BatchV1().RESTClient(), "cronjobs", ""),
+		Pods:         all(c.builtIn.CoreV1().RESTClient(), "pods", ""),
+		Agents:       Watch{cache.NewListWatchFromClient(c.builtIn.CoreV1().RESTClient(), "pods", c.namespace, ofAgents)},
+		Nodes:        all(c.builtIn.CoreV1().RESTClient(), "nodes", ""),
+		NodeLeases:   all(c.builtIn.CoordinationV1().RESTClient(), "leases", corev1.NamespaceNodeLease),
+		Volumes:      all(c.builtIn.CoreV1().RESTClient(), "persistentvolumes", ""),
+		Events:       Watch{cache.NewFilteredListWatchFromClient(c.builtIn.CoreV1().RESTClient(), "events", "", selectEvents)},
+		Jobs:         all(c.builtIn.BatchV1().RESTClient(), "jobs", ""),
+		ReplicaSets:  all(c.builtIn.AppsV1().RESTClient(), "replicasets", ""),
+		CronJobs:     all(c.builtIn.BatchV1().RESTClient(), "cronjobs", ""),
 		StatefulSets: all(c.builtIn.AppsV1().RESTClient(), "statefulsets", ""),
-		NodeRecords: all(c.records, "nodeepitaphs", ""),
+		NodeRecords:  all(c.records, "nodeepitaphs", ""),
 	}
 }
 

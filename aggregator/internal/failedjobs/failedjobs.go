@@ -87,7 +87,9 @@ func failure(job *batchv1.Job) *batchv1.JobCondition {
 	if job == nil {
 		return nil
 	}
-	failed := func(c batchv1.JobCondition) bool { return c.Type == batchv1.JobFailed && c.Status == corev1.ConditionTrue }
+	failed := func(c batchv1.JobCondition) bool {
+		return c.Type == batchv1.JobFailed && c.Status == corev1.ConditionTrue
+	}
 	if i := slices.IndexFunc(job.Status.Conditions, failed); i >= 0 {
 		return &job.Status.Conditions[i]
 	}

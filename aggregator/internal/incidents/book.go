@@ -174,7 +174,9 @@ func (b *Book) sweep() {
 		return
 	}
 	b.swept = time.Now()
-	old := func(e *entry) bool { return time.Since(e.noted) > keepWithNodeFor || time.Since(e.noted) > keepFor && !e.WithNode }
+	old := func(e *entry) bool {
+		return time.Since(e.noted) > keepWithNodeFor || time.Since(e.noted) > keepFor && !e.WithNode
+	}
 	for name, n := range b.namespaces {
 		if slices.ContainsFunc(n.deaths, old) {
 			b.keepOnly(name, slices.DeleteFunc(slices.Clone(n.deaths), old))

@@ -51,7 +51,7 @@ var eventRules = map[protoreflect.Name]eventRule{
 	"pod_verdict":        {},
 	"node_verdict":       {},
 	"remedy":             {},
-	"job_failure": {},
+	"job_failure":        {},
 }
 
 // clean reports whether an agent may send this event, and escapes and bounds its text.

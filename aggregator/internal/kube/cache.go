@@ -48,7 +48,7 @@ type Cache struct {
 	options Options
 	client  *apiclient.Client
 
-	nodes, leases, records, volumes, agents cache.SharedIndexInformer
+	nodes, leases, records, volumes, agents   cache.SharedIndexInformer
 	jobs, cronJobs, replicaSets, statefulSets cache.SharedIndexInformer
 
 	pods                   *podStore

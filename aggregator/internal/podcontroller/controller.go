@@ -57,9 +57,9 @@ type Config struct {
 type Controller struct {
 	Config
 
-	order    *fairOrder
-	queue    workqueue.TypedRateLimitingInterface[kube.PodKey]
-	evidence evidenceStore
+	order     *fairOrder
+	queue     workqueue.TypedRateLimitingInterface[kube.PodKey]
+	evidence  evidenceStore
 	incidents incidents.Book
 }
 

@@ -41,9 +41,9 @@ type kind struct {
 	retryable api.Retryable
 	restart   bool
 	// origin and fingerprint are the first failure's. That is never trimmed as a repeat of its followers.
-	origin api.ReasonCode
+	origin      api.ReasonCode
 	fingerprint string
-	follows bool
+	follows     bool
 }
 
 // DeepCopyObject may share all, since nobody changes an entry.

@@ -13,7 +13,6 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/verdict/fact"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/podstate"
-	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 // peerEnd returns what may tie a death to others. It is nil for an end that is routine, or that nothing dates or explains.
@@ -33,17 +32,27 @@ func peerEnd(p *evidence.Pod, d decision.Decision) *evidence.End {
 	r := c.Run
 	over := exitTime(r)
 	end := &evidence.End{Started: over.Add(-r.Length()), Began: over.Add(-signalAge(r)), Over: over}
-	if p.Tie == nil && d.Lead != nil && d.Lead.Strength >= fact.Fair { // the kernel has seen why
+	gaveUp := aborted(r, d)
+	if p.Tie == nil && d.Lead != nil && d.Lead.Strength >= fact.Fair && (!gaveUp || d.Lead.Blames != "") { // the kernel has seen why
 		end.Began = over.Add(-max(signalAge(r), d.Lead.Age))
 		return end
 	}
 	end.ByItself = c.Code == api.ApplicationError
 	logged, errorAge := freshError(p, r)
 	end.Began = over.Add(-max(signalAge(r), errorAge))
-	if end.ByItself || r.Fatal().Is(unix.SIGABRT, unix.SIGPIPE) && r.Exit.GetFatalSignal().GetOrigin() != epitaphv1.Origin_ORIGIN_OUTSIDE {
+	if end.ByItself || gaveUp {
 		addLosses(end, r, logged, errorAge)
 	}
 	return end
+}
+
+// aborted holds where the program, or a worker under its launcher, has ended as one does after an error on a connection.
+func aborted(r evidence.Run, d decision.Decision) bool {
+	if crash, ok := d.Cause.Detail.(cause.Crash); ok {
+		return crash.Signal.Is(unix.SIGABRT)
+	}
+	_, brokenPipe := d.Cause.Detail.(cause.BrokenPipe)
+	return brokenPipe || d.Cause.Code == api.ApplicationError && evidence.Signal(r.Exit.GetChildCrash().GetSignal()).Is(unix.SIGABRT)
 }
 
 // stoppedEnd is that of a pod which Kubernetes stops.

@@ -126,7 +126,9 @@ type Survey struct {
 	Dead, Unjudged []api.PodEpitaph
 	// Waiting are the first few that have not started.
 	Waiting []corev1.Pod
-	Uids    map[types.UID]bool
+	// Stopping says that one is being deleted, and has yet to get its final verdict.
+	Stopping bool
+	Uids     map[types.UID]bool
 }
 
 // SurveyPods looks at the pods that the options select, and that are wanted.
@@ -137,13 +139,15 @@ func SurveyPods(ctx context.Context, c *kube.Cluster, options metav1.ListOptions
 		s.Uids[pod.UID] = true
 		v, died := deathOn(pod)
 		waits := pod.Status.Phase == corev1.PodPending && len(s.Waiting) < MaxExamined
-		if !died && !waits && !awaitsVerdict(pod) {
+		stops := pod.DeletionTimestamp != nil && !podstate.Judged(pod)
+		if !died && !waits && !stops && !awaitsVerdict(pod) {
 			return nil
 		}
 		e := StandIn(pod, v)
 		if err := owners.add(ctx, &e); err != nil || !wanted(&e.Record) {
 			return err
 		}
+		s.Stopping = s.Stopping || stops
 		if died {
 			s.Dead = append(s.Dead, e)
 		}

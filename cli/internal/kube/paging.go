@@ -43,3 +43,8 @@ func EachItem[T any](
 		return visit(item)
 	})
 }
+
+// Get reads an object of any resource, in the namespace that the user has chosen.
+func (c *Cluster) Get(ctx context.Context, resource schema.GroupVersionResource, name string) (*unstructured.Unstructured, error) {
+	return c.dynamic.Resource(resource).Namespace(c.Namespace).Get(ctx, name, metav1.GetOptions{})
+}

@@ -4,6 +4,7 @@ package report
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -85,17 +86,21 @@ func build(ctx context.Context, c *kube.Cluster, p *output.Printer, in report.In
 }
 
 func addHeadlines(ctx context.Context, c *kube.Cluster, workloads []report.Workload) error {
-	var withError []api.PodEpitaph
-	for _, w := range workloads {
-		if w.Latest != nil && w.Latest.Record.Fingerprint() != "" {
-			withError = append(withError, *w.Latest)
+	var failures []*report.Failure
+	for i := range workloads {
+		failures = append(failures, &workloads[i].Failure)
+		for j := range workloads[i].Others {
+			failures = append(failures, &workloads[i].Others[j])
 		}
 	}
+	failures = slices.DeleteFunc(failures, func(f *report.Failure) bool { return f.Latest == nil || f.Fingerprint == "" })
+	var withError []api.PodEpitaph
+	for _, f := range failures {
+		withError = append(withError, *f.Latest)
+	}
 	words, err := history.ReadLastWords(ctx, c, withError)
-	for i, w := range workloads {
-		if w.Latest != nil {
-			workloads[i].Headline = words.Headline(w.Latest)
-		}
+	for _, f := range failures {
+		f.Headline = words.Headline(f.Latest)
 	}
 	return err
 }

@@ -72,11 +72,19 @@ func printWorst(p *output.Printer, r report.Report) {
 		worst = worst[:report.WorstWorkloads]
 	}
 	const errorWidth = 60
-	errors := output.OnlyIf(slices.ContainsFunc(worst, func(w report.Workload) bool { return w.Headline != "" }), "ERROR")
+	hasHeadline := func(f report.Failure) bool { return f.Headline != "" }
+	showsOne := func(w report.Workload) bool {
+		return hasHeadline(w.Failure) || slices.ContainsFunc(w.Others, hasHeadline)
+	}
+	errors := output.OnlyIf(slices.ContainsFunc(worst, showsOne), "ERROR")
 	rows := [][]string{row([]string{output.OnlyIf(r.Namespace == "", "NAMESPACE"), "WORKLOAD"}, sumHeadings, "MOSTLY", errors, "TO CHANGE")}
 	for _, w := range worst {
 		names := []string{w.Namespace, w.Kind + "/" + w.Name}
 		rows = append(rows, row(names, sumCells(w.Sum), string(w.ReasonCode), text.Clean(w.Headline, errorWidth), w.Advice))
+		for _, f := range w.Others {
+			counts := []string{fmt.Sprint("of them ", f.Count), " ", " ", " "}
+			rows = append(rows, row([]string{" ", " "}, counts, string(f.ReasonCode), text.Clean(f.Headline, errorWidth), f.Advice))
+		}
 	}
 	p.Line("")
 	p.Table(rows)

@@ -11,7 +11,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/client-go/metadata"
 
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/podstate"
@@ -33,26 +32,53 @@ type explanation struct {
 	words  history.LastWords
 	peers  map[string]string
 	living []livingPod
+	// kind is an owner's. stopping says that some of its pods are being deleted.
+	kind     string
+	stopping bool
+	// These are an owner's too. Each may be nil.
+	outcome  *outcome
+	incident *incident
+	change   *change
+	// ofNode says that the subject is one, and nodesHidden that the user may not read its records.
+	ofNode, nodesHidden bool
 	// unjudged says that a pod has failed and has no verdict, and trimmed that records of the subject may be gone.
 	unjudged, trimmed bool
 	// note is a further remark, for standard error.
 	note string
 }
 
-func explain(ctx context.Context, c *kube.Cluster, args []string, selector string) (explanation, error) {
-	if selector != "" {
-		return whySelected(ctx, c, selector)
-	}
-	s, err := history.ParseSubject(c, args[0])
-	switch {
-	case err != nil:
-		return explanation{}, err
+// question is what the user has asked.
+type question struct {
+	// Either the subject has a name, or there is a selector.
+	subject  history.Subject
+	selector string
+	since    time.Time
+}
+
+func explain(ctx context.Context, c *kube.Cluster, q question) (ex explanation, err error) {
+	switch s := q.subject; {
+	case q.selector != "":
+		ex, err = whySelected(ctx, c, q.selector)
 	case s.Kind == "" || s.Kind == "Pod":
-		return whyPod(ctx, c, s.Name)
+		ex, err = whyPod(ctx, c, s.Name)
 	case s.Kind == "Node":
-		return whyNode(ctx, c, s.Name)
+		ex, err = whyNode(ctx, c, s.Name)
+	default:
+		return whyOwner(ctx, c, s, q.since)
 	}
-	return whyOwner(ctx, c, s)
+	ex.leaveOutBefore(q.since)
+	return ex, err
+}
+
+// leaveOutBefore keeps a death that nothing dates.
+func (ex *explanation) leaveOutBefore(since time.Time) {
+	before := func(t metav1.Time) bool { return !t.IsZero() && t.Time.Before(since) }
+	found := len(ex.pods) + len(ex.nodes)
+	ex.pods = slices.DeleteFunc(ex.pods, func(e api.PodEpitaph) bool { return before(e.Record.Latest().Time) })
+	ex.nodes = slices.DeleteFunc(ex.nodes, func(e api.NodeEpitaph) bool { return before(e.Record.Time) })
+	if earlier := found - len(ex.pods) - len(ex.nodes); earlier > 0 {
+		ex.remark("--since leaves out %s.", output.Plural(earlier, "earlier death"))
+	}
 }
 
 func whyPod(ctx context.Context, c *kube.Cluster, name string) (ex explanation, err error) {
@@ -94,6 +120,9 @@ func whyPod(ctx context.Context, c *kube.Cluster, name string) (ex explanation, 
 	}
 	ex.living = examine(ctx, c, live)
 	if len(ex.pods)+len(live) == 0 {
+		if owner := ownerNamed(ctx, c, name); owner != "" {
+			return ex, fmt.Errorf("there is no pod %s %s\ntry: kubectl epitaph why %s/%s", name, c.InNamespace(), owner, name)
+		}
 		return ex, fmt.Errorf("there is no pod %s %s, and no record of one\n"+
 			"check -n, or try -A; a clean completion or a scale-down leaves no record, and records are trimmed", name, c.InNamespace())
 	}
@@ -104,66 +133,14 @@ func whyPod(ctx context.Context, c *kube.Cluster, name string) (ex explanation, 
 	return ex, nil
 }
 
-// whyOwner shows only the latest owner of that name, so that a Job that was created again is not judged by its earlier run.
-func whyOwner(ctx context.Context, c *kube.Cluster, s history.Subject) (ex explanation, err error) {
-	all, err := history.PodRecords(ctx, c, nil)
-	if err != nil {
-		return ex, err
-	}
-	ex.title = s.Kind + " " + s.Name
-	owner := find(ctx, c, s)
-	named := func(r *api.PodRecord) bool { return s.Owning(r) != nil }
-	present := func(r *api.PodRecord) bool { return named(r) && (owner == nil || s.Owning(r).UID == owner.UID) }
-	pods, err := history.SurveyPods(ctx, c, metav1.ListOptions{}, present)
-	if err != nil {
-		return ex, err
-	}
-	ex.pods = slices.DeleteFunc(slices.Clone(all), func(e api.PodEpitaph) bool { return !named(&e.Record) })
-	ex.addSurvey(pods)
-	if owner == nil && len(ex.pods) == 0 && !ex.unjudged {
-		return ex, fmt.Errorf("found no %s %s, and no record of its pods\ncheck the kind and -n, or try -A", ex.title, c.InNamespace())
-	}
-	if owner == nil {
-		owner = &metav1.PartialObjectMetadata{}
-		if c.Namespace != "" && len(ex.pods) > 0 {
-			owner.UID = s.Owning(&ex.pods[0].Record).UID
-		}
-	} else {
-		ex.living = examine(ctx, c, pods.Waiting)
-	}
-	isLatest := func(r *api.PodRecord) bool { return named(r) && (owner.UID == "" || s.Owning(r).UID == owner.UID) }
-	found := len(ex.pods)
-	ex.pods = slices.DeleteFunc(ex.pods, func(e api.PodEpitaph) bool { return !isLatest(&e.Record) })
-	if earlier := found - len(ex.pods); earlier > 0 {
-		ex.remark("An earlier %s had %s; see: kubectl epitaph list --owner %s", ex.title, output.Plural(earlier, "death"), s.Name)
-	}
-	above := metav1.GetControllerOfNoCopy(owner)
-	ex.addTrimming(all, owner.CreationTimestamp.Time, func(e *api.PodEpitaph) bool {
-		ofSibling := above != nil && e.Trimmed.MixedControllers && e.Record.Owner != nil && e.Record.Owner.UID == above.UID
-		return isLatest(&e.Record) || ofSibling
-	})
-	return ex, nil
-}
-
-// find returns nil where the object does not exist, or the user may not read it.
-func find(ctx context.Context, c *kube.Cluster, s history.Subject) *metav1.PartialObjectMetadata {
-	client, err := metadata.NewForConfig(c.Config)
-	if err != nil || s.Resource.Empty() || c.Namespace == "" {
-		return nil
-	}
-	object, err := client.Resource(s.Resource).Namespace(c.Namespace).Get(ctx, s.Name, metav1.GetOptions{})
-	if err != nil {
-		return nil
-	}
-	return object
-}
-
 // whyNode shows what the user may see: the node's own deaths, and its pods' in every namespace or else in this one.
 func whyNode(ctx context.Context, c *kube.Cluster, name string) (ex explanation, err error) {
 	ex.title = "Node " + name
+	ex.ofNode = true
 	ex.nodes, err = history.NodeRecords(ctx, c, name)
 	switch {
 	case apierrors.IsForbidden(err):
+		ex.nodesHidden = true
 		ex.note = "This has only pods " + c.InNamespace() + ". The node's own records need the ClusterRole epitaph-watcher."
 	case err != nil:
 		return ex, err

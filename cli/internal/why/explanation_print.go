@@ -25,10 +25,15 @@ func (ex explanation) print(p *output.Printer) {
 	}
 	var objects []runtime.Object
 	for i := range ex.nodes {
+		ex.nodes[i].ManagedFields = nil
 		objects = append(objects, &ex.nodes[i])
 	}
 	for i := range ex.pods {
+		ex.pods[i].ManagedFields = nil
 		objects = append(objects, &ex.pods[i])
+	}
+	for i := range ex.words.Found {
+		ex.words.Found[i].ManagedFields = nil
 	}
 	switch {
 	case p.Structured():
@@ -36,7 +41,11 @@ func (ex explanation) print(p *output.Printer) {
 			output.Items[runtime.Object]
 			LastWords []api.PodLastWords `json:"lastWords,omitempty"`
 			Living    []livingPod        `json:"living,omitempty"`
-		}{output.ListOf(objects), ex.words.Found, ex.living})
+			Outcome   *outcome           `json:"outcome,omitempty"`
+			Incident  *incident          `json:"incident,omitempty"`
+			Change    *change            `json:"change,omitempty"`
+			Groups    []group            `json:"groups,omitempty"`
+		}{output.ListOf(objects), ex.words.Found, ex.living, ex.outcome, ex.incident, ex.change, ex.describeGroups()})
 	case ex.title != "":
 		ex.summarize(p)
 	case len(ex.pods) > 0:
@@ -94,7 +103,9 @@ func (ex explanation) explainDetails(p *output.Printer, e api.PodEpitaph) {
 		p.Field("Then", fmt.Sprintf("%s, %s, retryable %s. %s", end.ReasonCode, timeAndAge(end.Time.Time), end.Retryable, end.Reason))
 	}
 	p.Field("Peer", ex.peers[peerOf(r)])
-	p.Field("To change", cmp.Or(r.Advice, r.GeneralAdvice()))
+	if retried := ex.outcome.is(succeeded) && r.Retryable == api.RetryableTrue; !retried {
+		p.Field("To change", cmp.Or(r.Advice, r.GeneralAdvice()))
+	}
 	if r.Facts != nil && r.Facts.Memory != nil {
 		p.Field("Memory", drawMemory(r.Facts.Memory))
 	}
@@ -128,26 +139,20 @@ func explainTimeline(p *output.Printer, r *api.PodRecord) {
 	}
 }
 
-// groups has a workload's deaths of one cause and one error together, the latest first. Workloads share a group only if their latest
-// deaths have the same sentence.
-func (ex explanation) groups() [][]api.PodEpitaph {
-	type cause struct {
-		code        api.ReasonCode
-		fault       api.Fault
-		workload    api.Workload
-		sentence    string
-		fingerprint string
-	}
-	latest := map[cause]string{}
-	return output.GroupBy(ex.pods, func(e api.PodEpitaph) cause {
-		own := cause{code: e.Record.ReasonCode, fault: e.Record.Fault, workload: history.WorkloadOf(e), fingerprint: e.Record.Fingerprint()}
-		latest[own] = cmp.Or(latest[own], e.Record.Reason)
-		return cause{code: own.code, fault: own.fault, sentence: latest[own], fingerprint: own.fingerprint}
-	})
-}
-
 // summarize explains the latest death of each group.
 func (ex explanation) summarize(p *output.Printer) {
+	if ex.outcome != nil {
+		ex.printOutcome(p)
+	}
+	if ex.ofNode {
+		p.Line("%s", ex.nodeOutcome())
+	}
+	if ex.incident != nil {
+		ex.incident.print(p)
+	}
+	if ex.change != nil {
+		ex.change.print(p)
+	}
 	own := output.OnlyIf(len(ex.nodes) > 0, output.Plural(len(ex.nodes), "death")+" of its own, and ")
 	p.Line("%s: %s%s with an abnormal end or restart", ex.title, own, output.Plural(len(ex.pods), "pod"))
 	for _, e := range ex.nodes {
@@ -162,7 +167,11 @@ func (ex explanation) summarize(p *output.Printer) {
 		pods := output.Distinct(group, func(e api.PodEpitaph) string { return e.Record.PodName })
 		nodes := output.Distinct(group, func(e api.PodEpitaph) string { return e.Record.NodeName })
 		p.Line("")
-		p.Line("%s: %s, fault %s, retryable %s", r.ReasonCode, output.Plural(len(group), "pod"), r.Fault, r.Retryable)
+		title := string(r.ReasonCode)
+		if first := r.Follows(); first != nil {
+			title = "Followed " + first.ReasonCode
+		}
+		p.Line("%s: %s, fault %s, retryable %s", title, output.Plural(len(group), "pod"), r.Fault, r.Retryable)
 		p.Field("Error", ex.words.Headline(&group[0]))
 		owners := output.Distinct(group, func(e api.PodEpitaph) string { return cmp.Or(history.OwnerName(e.Record.Owner), "none") })
 		p.Field("Owners", output.JoinFirst(owners, most))
@@ -172,6 +181,19 @@ func (ex explanation) summarize(p *output.Printer) {
 		p.Field("Reason", r.Reason)
 		ex.explainDetails(p, group[0])
 	}
+}
+
+// nodeOutcome says whether the node itself died.
+func (ex explanation) nodeOutcome() string {
+	if ex.nodesHidden {
+		return "Whether " + ex.title + " died is not shown."
+	}
+	for _, e := range ex.nodes {
+		if !e.Record.Withdrawn() {
+			return fmt.Sprintf("%s died%s: %s.", ex.title, ago(&e.Record.Time), e.Record.ReasonCode)
+		}
+	}
+	return ex.title + " has no death of its own on record."
 }
 
 func explainNode(p *output.Printer, e api.NodeEpitaph) {

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -22,8 +23,12 @@ const exitNotRetryable, exitUnknown, exitNoDeath cmdline.ExitCode = 2, 3, 4
 
 // Command returns "kubectl epitaph why".
 func Command(c *kube.Cluster) *cobra.Command {
-	var selector string
-	var withExitCode bool
+	var (
+		selector     string
+		withExitCode bool
+		since        history.Since
+		wait         time.Duration
+	)
 	command := &cobra.Command{
 		Use:     "why POD | KIND/NAME | -l SELECTOR",
 		Short:   "Say why a pod, an owner's pods or a node died, and what to change",
@@ -40,12 +45,12 @@ func Command(c *kube.Cluster) *cobra.Command {
 		}),
 		Args: func(_ *cobra.Command, args []string) error {
 			if selector == "" && len(args) != 1 || selector != "" && len(args) != 0 {
-				return errors.New("why takes a pod's name, KIND/NAME or -l SELECTOR")
+				return errors.New("why takes a pod's name, KIND/NAME or -l SELECTOR; a time to wait is written --wait=10m")
 			}
 			return nil
 		},
 		RunE: c.Run(func(ctx context.Context, p *output.Printer, args []string) error {
-			ex, err := explain(ctx, c, args, selector)
+			ex, err := answer(ctx, c, question{selector: selector, since: since.Time}, args, wait)
 			if err != nil {
 				return err
 			}
@@ -64,17 +69,39 @@ func Command(c *kube.Cluster) *cobra.Command {
 	}
 	command.Flags().StringVarP(&selector, "selector", "l", "", "a selector on the pods' labels")
 	command.Flags().BoolVar(&withExitCode, "exit-code", false,
-		"exit with 0 if every death is retryable, 2 if one is not, 3 if that is unknown, and 4 if nothing died")
+		"exit with 0 if every death is retryable, 2 if one is not, 3 if that is unknown, and 4 if nothing died or the owner succeeded")
+	command.Flags().DurationVar(&wait, "wait", 0, "first wait for the pod or the owner to end, or else for a death; for at most a week, or as in --wait=10m")
+	command.Flags().Lookup("wait").NoOptDefVal = "168h"
+	history.AddSince(command, &since, "leave out the deaths before this")
 	c.AddAllNamespaces(command)
 	output.AddOutput(command, "wide", "name")
 	return command
 }
 
+func answer(ctx context.Context, c *kube.Cluster, q question, args []string, wait time.Duration) (ex explanation, err error) {
+	if len(args) > 0 {
+		if q.subject, err = history.ParseSubject(c, args[0]); err != nil {
+			return ex, err
+		}
+	}
+	if wait > 0 {
+		return await(ctx, c, q, wait)
+	}
+	return explain(ctx, c, q)
+}
+
 // exitCode is the status for --exit-code. If any pod has ended, it is about those pods, and ignores restarts.
 func (ex explanation) exitCode() cmdline.ExitCode {
-	ends := slices.DeleteFunc(slices.Clone(ex.pods), func(e api.PodEpitaph) bool { return e.Record.Latest().Restart })
+	if ex.outcome.is(succeeded) {
+		return exitNoDeath
+	}
+	deaths := ex.pods
+	if ex.outcome != nil && ex.outcome.LastSuccess != nil {
+		deaths = slices.DeleteFunc(slices.Clone(deaths), func(e api.PodEpitaph) bool { return !e.Record.Time.After(ex.outcome.LastSuccess.Time) })
+	}
+	ends := slices.DeleteFunc(slices.Clone(deaths), func(e api.PodEpitaph) bool { return e.Record.Latest().Restart })
 	if len(ends) == 0 {
-		ends = ex.pods
+		ends = deaths
 	}
 	var retryable []api.Retryable
 	for _, e := range ends {
@@ -88,6 +115,10 @@ func (ex explanation) exitCode() cmdline.ExitCode {
 	case slices.Contains(retryable, api.RetryableFalse):
 		return exitNotRetryable
 	case slices.Contains(retryable, api.RetryableUnknown), ex.unjudged, ex.trimmed && len(retryable) == 0:
+		return exitUnknown
+	case ex.outcome.is(failed) && len(retryable) == 0:
+		return exitUnknown
+	case ex.outcome.is(gone) && len(ends) > 0 && ends[0].Record.IgnoredByJob: // it went on after that, and may have succeeded
 		return exitUnknown
 	case len(retryable) == 0 && !nodeDied:
 		return exitNoDeath

@@ -86,9 +86,9 @@ func (s *scene) why(what string) string {
 	var err error
 	switch what {
 	case "web":
-		ex, err = whyOwner(ctx, s.Cluster, history.Subject{Kind: "Deployment", Name: what, Resource: appsv1.SchemeGroupVersion.WithResource("deployments")})
+		ex, err = whyOwner(ctx, s.Cluster, history.Subject{Kind: "Deployment", Name: what, Resource: appsv1.SchemeGroupVersion.WithResource("deployments")}, time.Time{})
 	case "export":
-		ex, err = whyOwner(ctx, s.Cluster, history.Subject{Kind: "Job", Name: what, Resource: batchv1.SchemeGroupVersion.WithResource("jobs")})
+		ex, err = whyOwner(ctx, s.Cluster, history.Subject{Kind: "Job", Name: what, Resource: batchv1.SchemeGroupVersion.WithResource("jobs")}, time.Time{})
 	case "-l":
 		ex, err = whySelected(ctx, s.Cluster, "app=shop")
 	case "node":

@@ -46,7 +46,7 @@ func alertOf(m notice.Message, now time.Time) alert {
 		Annotations: map[string]string{
 			"summary": inert(m.Title()), "description": inert(m.Reason), "advice": inert(m.Advice), "command": m.Command,
 			"outcome": inert(m.Outcome),
-			"count": strconv.Itoa(m.Count), "pod": m.Pod, "node": m.Node, "retryable": m.Retryable, "last_words": inertLines(m.LastWords),
+			"count":   strconv.Itoa(m.Count), "pod": m.Pod, "node": m.Node, "retryable": m.Retryable, "last_words": inertLines(m.LastWords),
 		},
 		StartsAt: slices.MinFunc([]time.Time{m.First, now}, time.Time.Compare), // a node's clock may be ahead
 		// It lasts for as long as its topic is open, even if no repeat gets through.

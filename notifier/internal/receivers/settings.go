@@ -22,7 +22,7 @@ const maxReplicas = 8
 
 // The Secret's keys are a receiver's name with one of these.
 const (
-	urlKey, authorizationKey, authorityKey = "-url", "-authorization", "-ca.crt"
+	urlKey, authorizationKey, authorityKey  = "-url", "-authorization", "-ca.crt"
 	lastWordsKey, filterKey, freeRetriesKey = "-last-words", "-filter", "-free-retries"
 )
 
@@ -32,7 +32,7 @@ var keys = []string{urlKey, authorizationKey, authorityKey, lastWordsKey, filter
 type Settings struct {
 	// LastWords says that the operator wants lines of pods' logs sent there.
 	LastWords bool
-	Filter Filter
+	Filter    Filter
 
 	urls          []*url.URL
 	authorization string

@@ -20,10 +20,10 @@ type Evidence struct {
 	ExitTimes map[string]time.Time                // the same, by the node's clock
 	// ClockLag turns a time by the node's clock into one by the aggregator's.
 	ClockLag time.Duration
-	Overruns  map[StorageLimit]*epitaphv1.StorageUse
-	OOMs      []OOM
-	LogTails  map[string]*epitaphv1.LogTail // by container ID
-	Shares    map[string]Share              // by resource
+	Overruns map[StorageLimit]*epitaphv1.StorageUse
+	OOMs     []OOM
+	LogTails map[string]*epitaphv1.LogTail // by container ID
+	Shares   map[string]Share              // by resource
 
 	// From the API.
 	Events []Event

@@ -10,7 +10,9 @@ import (
 
 const maxPeerReasonBytes = 400
 
-func peer(p evidence.Peer) string { return "pod " + p.Name + when(p.Index != "", " (rank "+p.Index+")") }
+func peer(p evidence.Peer) string {
+	return "pod " + p.Name + when(p.Index != "", " (rank "+p.Index+")")
+}
 
 func follows(d fact.Follows, before string) words {
 	lost := cmp.Or(when(d.Silent, "last heard from"), "lost its connection to")
