@@ -36,9 +36,7 @@ type sender struct {
 }
 
 func newSender(receiver receivers.Receiver, secret fs.FS, read lastWordsReader) *sender {
-	s := &sender{receiver: receiver, secret: secret, readLastWords: read, reading: semaphore.NewWeighted(1), known: cache.NewLRUExpireCache(lastWordsKept)}
-	s.Replicas()
-	return s
+	return &sender{receiver: receiver, secret: secret, readLastWords: read, reading: semaphore.NewWeighted(1), known: cache.NewLRUExpireCache(lastWordsKept)}
 }
 
 // Replicas is 1 while the Secret is wrong, so that Send can say why. It also reads the filter again.

@@ -37,7 +37,7 @@ func (r *Request) selector() (func(Object) bool, error) {
 		case *corev1.Event:
 			set = fields.Set{
 				"involvedObject.kind": o.InvolvedObject.Kind, "involvedObject.name": o.InvolvedObject.Name,
-				"source": o.Source.Component, "reason": o.Reason,
+				"involvedObject.uid": string(o.InvolvedObject.UID), "source": o.Source.Component, "reason": o.Reason,
 			}
 		}
 		set = fields.Set(labels.Merge(labels.Set(set), labels.Set{"metadata.name": object.GetName()}))

@@ -23,6 +23,7 @@ func asProgram(name string) string { return "AS_PROGRAM=" + name + " " + os.Args
 
 const (
 	testPort     = "127.0.0.1:5432"
+	ownAddress   = "192.0.2.1"
 	deafPeer     = "192.0.2.2:80"
 	unprivileged = 54321
 )
@@ -51,6 +52,24 @@ func closedPair(answer string) {
 	_, _ = io.ReadAll(client)
 }
 
+// pairEnds connects to itself by an address that is no loopback's. After some messages and a pause, one side closes.
+func pairEnds(messages int, pause time.Duration, serverCloses bool) {
+	listener, _ := net.Listen("tcp", ownAddress+":0")
+	client, _ := net.Dial("tcp", listener.Addr().String())
+	server, _ := listener.Accept()
+	closes, stays := client, server
+	if serverCloses {
+		closes, stays = server, client
+	}
+	for range messages {
+		_, _ = io.WriteString(closes, "x")
+		_, _ = stays.Read(make([]byte, 1))
+	}
+	time.Sleep(pause)
+	_ = closes.Close()
+	_, _ = io.ReadAll(stays)
+}
+
 func listenTwice() {
 	first, _ := net.Listen("tcp", testPort)
 	_, _ = net.Listen("tcp", testPort)
@@ -72,9 +91,13 @@ var testPrograms = map[string]func(){
 		_ = client.Close()
 		_ = server.Close()
 	},
-	"dropped":  func() { closedPair("") },
-	"answered": func() { closedPair("goodbye") },
-	"taken":    func() { listenTwice() },
+	"server lost":  func() { pairEnds(1, 500*time.Millisecond, true) },
+	"client lost":  func() { pairEnds(40, 0, false) },
+	"long silence": func() { pairEnds(0, 6*time.Second, true) },
+	"one answer":   func() { pairEnds(1, 0, true) },
+	"dropped":      func() { closedPair("") },
+	"answered":     func() { closedPair("goodbye") },
+	"taken":        func() { listenTwice() },
 	"moved": func() {
 		listenTwice()
 		_, _ = net.Listen("tcp", ":5433")
@@ -129,6 +152,27 @@ func TestConnections(t *testing.T) {
 			failed := n.exitOf(t, c).GetFacts().GetConnection()
 			if got := strings.TrimSpace(failed.GetKind() + " " + failed.GetPeer()); got != want {
 				t.Errorf("got %q, want %q", got, want)
+			}
+		})
+	}
+	for program, want := range map[string]string{
+		"server lost": "[outgoing]", "client lost": "[incoming]", "long silence": "[silent outgoing]", "one answer": "[]", "dropped": "[]",
+	} {
+		t.Run("peers/"+program, func(t *testing.T) {
+			c := newContainer(t)
+			c.run(t, asProgram(program)+"exit 1")
+			var got []string
+			for _, peer := range n.exitOf(t, c).GetLostPeers() {
+				kind := map[bool]string{true: "outgoing", false: "incoming"}[peer.GetOutgoing()]
+				if peer.GetSilent() && peer.GetMillisecondsBefore() >= 5900 {
+					kind = "silent"
+				}
+				got = append(got, kind+strings.TrimPrefix(peer.GetAddress(), ownAddress))
+			}
+			slices.Sort(got)
+			slices.Reverse(got)
+			if fmt.Sprint(got) != want {
+				t.Errorf("got %v, want %s", got, want)
 			}
 		})
 	}

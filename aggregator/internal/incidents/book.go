@@ -57,8 +57,9 @@ type entry struct {
 	noted     time.Time
 	withdrawn bool
 	// lost is the peer whose death explains loss, or nil.
-	lost *entry
-	loss evidence.Loss
+	lost    *entry
+	loss    evidence.Loss
+	changes int
 	// shown is how those that lost it have last seen it.
 	shown appearance
 }

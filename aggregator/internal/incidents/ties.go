@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"epitaph.dev/epitaph/aggregator/internal/verdict/evidence"
+	"epitaph.dev/epitaph/internal/wire"
 )
 
 const (
@@ -18,9 +19,21 @@ const (
 	nodeSlack = 15 * time.Second
 )
 
-// link finds the earliest loss that a death in the pod's own group explains, or else that of a pod which it had called.
+// link ties a death anew. Losses that contradict each other could change the ties for ever, so in the end such a death has none.
 func (n *namespace) link(d *entry) {
-	d.lost = nil
+	const maxChanges = 2 * wire.MaxLostPeers
+	peer, loss := n.explanation(d)
+	if peer != d.lost || loss.Age != d.loss.Age || loss.Address != d.loss.Address {
+		d.changes++
+	}
+	if d.changes > maxChanges {
+		peer = nil
+	}
+	d.lost, d.loss = peer, loss
+}
+
+// explanation finds the earliest loss that a death in the pod's own group explains, or else that of a pod which it had called.
+func (n *namespace) explanation(d *entry) (*entry, evidence.Loss) {
 	for _, ownGroup := range []bool{true, false} {
 		for _, loss := range d.Losses {
 			for _, peer := range n.byAddress[loss.Address] {
@@ -29,12 +42,12 @@ func (n *namespace) link(d *entry) {
 					related = !related && loss.Outgoing && !peer.HostNetwork // a node's address may be anybody's
 				}
 				if related && explains(peer, d, loss) {
-					d.lost, d.loss = peer, loss
-					return
+					return peer, loss
 				}
 			}
 		}
 	}
+	return nil, evidence.Loss{}
 }
 
 // follows reports whether it has lost a pod of its own group.
@@ -74,12 +87,14 @@ func explains(peer, d *entry, loss evidence.Loss) bool {
 		return peer.WithNode && loss.At.Before(peer.Began.Add(nodeSlack)) && peer.Began.Add(time.Second).Before(d.Over)
 	case !peer.Over.IsZero() && loss.At.After(peer.Over.Add(missedWithin)):
 		return false
-	case peer.follows():
-		return !loss.At.Add(clockSlack).Before(peer.began()) && !lostBefore(peer, d, peer.began()) && !lostBefore(first, d, loss.At.Add(clockSlack))
-	case peer.ByItself:
-		return !loss.At.Add(closesEarly).Before(peer.Began) && !lostBefore(peer, d, loss.At.Add(clockSlack))
+	case peer.follows() && (loss.At.Add(clockSlack).Before(peer.began()) || lostBefore(peer, d, peer.began())):
+		return false
 	}
-	return !loss.At.Add(clockSlack).Before(peer.Began) && !lostBefore(peer, d, loss.At.Add(clockSlack))
+	lead := clockSlack
+	if first.ByItself {
+		lead = closesEarly
+	}
+	return !loss.At.Add(lead).Before(first.Began) && !lostBefore(first, d, loss.At.Add(clockSlack))
 }
 
 // lostBefore reports whether one pod had lost the other before that time. Where each lost the other, the earlier loss decides.

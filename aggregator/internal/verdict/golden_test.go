@@ -141,6 +141,9 @@ func allDeaths() map[string]death {
 	for name, c := range errorCases() {
 		all["error: "+name] = c.death
 	}
+	for name, d := range peerDeaths() {
+		all["peer: "+name] = d
+	}
 	return all
 }
 

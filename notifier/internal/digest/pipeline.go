@@ -53,6 +53,7 @@ func (p *Pipeline) Run(ctx context.Context) error {
 	if err := p.load(ctx); err != nil {
 		return err
 	}
+	p.recount(time.Now())
 	p.answered = make(chan *request)
 	p.keeper.results = make(chan error)
 	responses := make(chan *epitaphv1.WatchResponse)

@@ -12,7 +12,7 @@ import (
 type Receiver interface {
 	// Replicas can change, with the Secret. It is at least 1.
 	Replicas() int
-	// Wants says whether the operator has it told of such a thing.
+	// Wants says whether the operator has it told of such a thing, as of the last call of Replicas.
 	Wants(notice.Notice) bool
 	// Send makes one request. Replicas count from 0, and several can be asked at once.
 	Send(ctx context.Context, replica int, batch []notice.Message) error

@@ -130,6 +130,8 @@ func (w *world) Save(ctx context.Context, state []byte) error {
 	return nil
 }
 
+func (w *world) Wants(n notice.Notice) bool { return !n.IgnoredByJob }
+
 func (w *world) Replicas() (count int) {
 	w.do(func() { count = len(w.delays) })
 	return count

@@ -34,6 +34,7 @@ type pipeline struct {
 
 func (p *pipeline) Load(context.Context) ([]byte, error) { return nil, nil }
 func (p *pipeline) Save(context.Context, []byte) error   { return nil }
+func (p *pipeline) Wants(n notice.Notice) bool           { return p.settings.Filter.Passes(n) }
 func (p *pipeline) Replicas() int                        { return p.settings.Replicas() }
 
 func (p *pipeline) Send(ctx context.Context, replica int, batch []notice.Message) error {
