@@ -54,6 +54,16 @@ func (h *history) add(s sample) {
 	h.recent = append(h.recent[max(len(h.recent)+1-maxRecent, 0):], s)
 }
 
+// withoutRelease leaves out a last sample that fell between a kill and the exit, while the memory was being given back.
+func (h *history) withoutRelease(limit int64) history {
+	kept := *h
+	if n := len(h.recent); n >= 2 && h.recent[n-2].bytes-h.recent[n-1].bytes > limit/10 {
+		kept.recent = h.recent[:n-1]
+		kept.life = h.life[:int(kept.last().at.Sub(h.began)/h.step)+1]
+	}
+	return kept
+}
+
 func (h *history) last() sample {
 	if len(h.recent) == 0 {
 		return sample{}

@@ -15,7 +15,7 @@ func (s *Sampler) Story(id string, limit int64, lifetime time.Duration) (*epitap
 	defer s.mu.Unlock()
 	var h history
 	if c := s.containers[id]; c != nil {
-		h = c.history
+		h = c.withoutRelease(limit)
 	}
 	shape, usual, perSecond := h.shape(limit, lifetime)
 	story := &epitaphv1.MemoryUse{

@@ -92,6 +92,19 @@ func TestShapesAndWarnings(t *testing.T) {
 	}
 }
 
+func TestASampleAfterTheKillHidesNoLeak(t *testing.T) {
+	var h history
+	began := time.Now()
+	for i := range int64(40) {
+		h.add(sample{at: began.Add(time.Duration(i) * 8 * time.Second), bytes: 25 * i})
+	}
+	h.add(sample{at: began.Add(320 * time.Second), bytes: 300})
+	kept := h.withoutRelease(1000)
+	if shape, _, _ := kept.shape(1000, 320*time.Second); shape != api.ShapeLeak || kept.life[len(kept.life)-1] != 975 {
+		t.Errorf("got %q from %v", shape, kept.life)
+	}
+}
+
 func TestThrottlingIsThatOfTheLastMinutes(t *testing.T) {
 	var h history
 	began := time.Now()
