@@ -67,11 +67,6 @@ func start(t *testing.T, job string) (victim, follower *corev1.Pod) {
 }
 
 func TestGang(t *testing.T) {
-	var loading sync.WaitGroup
-	for _, node := range lab.Guests(t) {
-		loading.Go(func() { lab.Run(t, lab.Repo+"/scripts/lab", "mpi", node) })
-	}
-	loading.Wait()
 	servePlans(t)
 	for _, c := range []struct {
 		job     string

@@ -24,7 +24,6 @@ func runs(name, command string, code api.ReasonCode, reason, answer string, chan
 }
 
 func loadRuntimes(t *testing.T) {
-	lab.Run(t, lab.Repo+"/scripts/lab", "runtimes", "node1")
 	built := t.TempDir()
 	lab.Check(t, os.CopyFS(built, os.DirFS(lab.Repo+"/internal/headline/testdata")))
 	lab.Run(t, "javac", "--release", "17", built+"/Fail.java")

@@ -2,7 +2,9 @@
 # Builds lab.local/runtimes:1, with Debian's Python, JVM and Node, and lab.local/mpi:1, with its Open MPI.
 
 runtimes_image() {
-  echo "$(cached runtimes "$repo/scripts/lib/runtimes-image.sh" -- build_runtimes_image)/image.tar"
+  local folder
+  folder=$(cached runtimes "$repo/scripts/lib/runtimes-image.sh" -- build_runtimes_image) || return
+  echo "$folder/image.tar"
 }
 
 # An emulated guest takes long over each file, so the packages are only unpacked, and what no test runs is left out.
@@ -17,7 +19,9 @@ build_runtimes_image() {
 }
 
 mpi_image() {
-  echo "$(cached mpi "$repo/scripts/lib/runtimes-image.sh" -- build_mpi_image)/image.tar"
+  local folder
+  folder=$(cached mpi "$repo/scripts/lib/runtimes-image.sh" -- build_mpi_image) || return
+  echo "$folder/image.tar"
 }
 
 build_mpi_image() {
