@@ -47,14 +47,14 @@ spec:
             - |
               trap 'exit 143' TERM
               echo "$PROGRAM" > /tmp/sum.py
+              printf '#!/bin/sh\nhost=$1; shift\nuntil echo "$*" | nc "$host" 2222; do sleep 1; done\n' > /tmp/launch
+              chmod +x /tmp/launch
               if [ "$JOB_COMPLETION_INDEX" = 1 ]; then
                 nc -l -p 2222 -e sh &
                 wait
                 test -e /tmp/done
                 exit
               fi
-              printf '#!/bin/sh\nhost=$1; shift\nuntil echo "$*" | nc "$host" 2222; do sleep 1; done\n' > /tmp/launch
-              chmod +x /tmp/launch
               until wget -qO /tmp/plan http://10.77.0.1:8099/NAME; do sleep 1; done
               read -r peer steps < /tmp/plan
               orterun --allow-run-as-root --leave-session-attached --bind-to none --host "$IP,$peer" \
