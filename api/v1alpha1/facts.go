@@ -38,7 +38,7 @@ const (
 	ClassAddressInUse       = "AddressInUse"
 	ClassTimeout            = "Timeout"
 	ClassTLS                = "TLS"
-	ClassCredentials        = "CredentialsRefused" //nolint:gosec // a class, and no credential
+	ClassCredentials        = "CredentialsRefused"
 	ClassPermission         = "PermissionDenied"
 	ClassFileNotFound       = "FileNotFound"
 	ClassLibraryNotFound    = "LibraryNotFound"

@@ -75,7 +75,7 @@ func TestGang(t *testing.T) {
 		outcome string
 		status  int
 	}{
-		{"oom", func(t *testing.T, pod *corev1.Pod) {
+		{"oom", func(_ *testing.T, pod *corev1.Pod) {
 			_, _ = lab.Try(nil, "kubectl", "exec", pod.Name, "--", "touch", "/tmp/grow") // the kill may take it along
 		}, api.ContainerOOM, "failed", 2},
 		{"evicted", func(t *testing.T, pod *corev1.Pod) {

@@ -100,14 +100,14 @@ var testPrograms = map[string]func(){
 	"taken":        func() { listenTwice() },
 	"moved": func() {
 		listenTwice()
-		_, _ = net.Listen("tcp", ":5433")
+		_, _ = net.Listen("tcp", "127.0.0.1:5433")
 	},
 	"listens": func() {
-		closed, _ := net.Listen("tcp", ":7070")
+		closed, _ := net.Listen("tcp", "127.0.0.1:7070")
 		_ = closed.Close()
 		local, _ := net.Listen("tcp4", "127.0.0.1:8080")
 		defer local.Close()
-		all, _ := net.Listen("tcp", ":9090")
+		all, _ := net.Listen("tcp", ":9090") //nolint:gosec // that is what it tests
 		defer all.Close()
 		_ = os.WriteFile(os.Getenv("UP"), nil, 0o600)
 		time.Sleep(time.Hour)
