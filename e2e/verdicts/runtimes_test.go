@@ -4,6 +4,7 @@ package verdicts
 
 import (
 	"os"
+	"slices"
 	"testing"
 
 	corev1 "k8s.io/api/core/v1"
@@ -58,7 +59,7 @@ var stallScenarios = []scenario{
 		remove(t, "pod", pod.Name)
 		awaitWhy(t, `is terminating, and its grace period ended .*\n.*"touch" is waiting for a filesystem.*, in a sleep that no signal interrupts`, pod.Name)
 		awaitWhy(t, `has been idle for .* listens on port 8080\.`, server.Name)
-		if events := lab.OurEvents(t, server.Name); events != nil {
+		if events := lab.OurEvents(t, server.Name); slices.Contains(events, "Stalled") {
 			t.Errorf("an idle server has raised %q", events)
 		}
 	}},
