@@ -90,6 +90,9 @@ func (b *Book) Note(d Death) (tie *evidence.Tie, again []kube.PodKey) {
 	e.update(d)
 	n.index(e)
 	n.link(e)
+	if e.lost != nil { // its pod may end long after its container
+		e.lost.noted = e.noted
+	}
 
 	now := appearance{own: e.Peer, first: e.first(nil).Peer, began: e.began(), addresses: len(e.Addresses)}
 	if now.began.Sub(e.shown.began).Abs() < clockSlack/2 { // the clocks' difference is measured again and again

@@ -161,5 +161,11 @@ func TestWhatIsRemembered(t *testing.T) {
 		if got := settle(b, followers); got != "[q follows p]" || b.count != 3 {
 			t.Errorf("later: %s, with %d deaths", got, b.count)
 		}
+		for range 3 * keepWithNodeFor / time.Minute {
+			time.Sleep(time.Minute)
+			if tie, _ := b.Note(followers[1]); tie == nil {
+				t.Fatal("a follower whose pod lingers has lost its tie")
+			}
+		}
 	})
 }

@@ -43,7 +43,7 @@ func loggedError(p *evidence.Pod, c *cause.Cause) *Fact {
 	found := LoggedError{Class: logged.GetClass()}
 	f := &Fact{Strength: Stated, Age: milliseconds(logged.GetMillisecondsBefore()), Recorded: &epitaphv1.Facts{Error: logged}}
 	switch {
-	case found.Class == api.ClassNoOutput && c.Code != api.ApplicationError:
+	case found.Class == api.ClassNoOutput && (c.Code != api.ApplicationError || p.Tie != nil):
 		return nil
 	case found.Class == api.ClassNoOutput:
 		f.Strength = Nearby
