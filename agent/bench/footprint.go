@@ -64,7 +64,7 @@ func container(pod types.UID, id string, command *exec.Cmd) *exec.Cmd {
 	return command
 }
 
-// startPod gives a pod a process on an overlay, a log and an emptyDir with files.
+// startPod gives a pod a process on an overlay, a bundle, a log and an emptyDir with files.
 func startPod(n int) corev1.Pod {
 	id := fmt.Sprintf("%064x", n)
 	limit := resource.MustParse("1Gi")
@@ -94,6 +94,7 @@ func startPod(n int) corev1.Pod {
 	logs := fmt.Sprint(ext4Disk, "/logs/bench_", pod.Name, "_", pod.UID, "/main")
 	check(shell(`mkdir -p %s %[2]s/fs %[2]s/work %[2]s/root %[3]s; echo started > %[3]s/0.log
 		mount -t overlay -o lowerdir=/,upperdir=%[2]s/fs,workdir=%[2]s/work none %[2]s/root`, volume, layer, logs).Run())
+	check(shell(`mkdir -p %s; echo {} > %[1]s/config.json`, "/run/containerd/io.containerd.runtime.v2.task/k8s.io/"+id).Run())
 	populate(volume, nodeFiles/fullNode+1)
 	process := container(pod.UID, id, shell("exec sleep 100000"))
 	process.SysProcAttr.Chroot, process.Dir = layer+"/root", "/"
