@@ -50,8 +50,8 @@ spec:
               valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.hostIP}}
             - name: EPITAPH_MEMORY_LIMIT
               valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}
-            # The idle agent makes little garbage, so a small heap costs few collections.
-            - {name: GOGC, value: "50"}
+            # A smaller heap costs more collections than it is worth: they are a third of the idle CPU.
+            - {name: GOGC, value: "85"}
             # Huge pages would double a heap this small.
             - {name: GODEBUG, value: disablethp=1}
             - {name: GOMAXPROCS, value: "2"}

@@ -40,8 +40,7 @@ func (m *Monitor) Collect(to chan<- prometheus.Metric) {
 	gauge := func(metric *prometheus.Desc, value float64, labels ...string) {
 		to <- prometheus.MustNewConstMetric(metric, prometheus.GaugeValue, value, labels...)
 	}
-	report := m.Report()
-	for _, fs := range report.Filesystems {
+	for _, fs := range m.filesystemReports() {
 		byOwner := map[string]int64{
 			"pods":         fs.Pods.Bytes,
 			"deleted_open": fs.DeletedOpen.Bytes,
@@ -62,7 +61,7 @@ func (m *Monitor) Collect(to chan<- prometheus.Metric) {
 		}
 	}
 	methods := map[string]float64{diskusage.MethodEBPF: 0, diskusage.MethodWalk: 0}
-	for _, p := range report.Pods {
+	for _, p := range m.podReports() {
 		for _, f := range p.Folders {
 			methods[f.Method]++
 		}
@@ -70,7 +69,8 @@ func (m *Monitor) Collect(to chan<- prometheus.Metric) {
 	for method, count := range methods {
 		gauge(foldersMetric, count, method)
 	}
-	to <- prometheus.MustNewConstMetric(auditsMetric, prometheus.CounterValue, float64(report.Audits.Count))
-	to <- prometheus.MustNewConstMetric(driftMetric, prometheus.CounterValue, float64(report.Audits.Drift.Bytes), "bytes")
-	to <- prometheus.MustNewConstMetric(driftMetric, prometheus.CounterValue, float64(report.Audits.Drift.Inodes), "inodes")
+	audits := m.Ledger.Report().Audits
+	to <- prometheus.MustNewConstMetric(auditsMetric, prometheus.CounterValue, float64(audits.Count))
+	to <- prometheus.MustNewConstMetric(driftMetric, prometheus.CounterValue, float64(audits.Drift.Bytes), "bytes")
+	to <- prometheus.MustNewConstMetric(driftMetric, prometheus.CounterValue, float64(audits.Drift.Inodes), "inodes")
 }

@@ -53,7 +53,12 @@ func (p pod) charged() folders {
 	})
 }
 
+// where may return the same slice, which nobody may change. It runs for every pod at every sample, and so avoids a copy.
 func (all folders) where(want func(*diskusage.Usage) bool) folders {
+	unwanted := func(f *diskusage.Usage) bool { return !want(f) }
+	if !slices.ContainsFunc(all, unwanted) {
+		return all
+	}
 	var some folders
 	for _, f := range all {
 		if want(f) {

@@ -27,7 +27,7 @@ func (m *Monitor) Gather() ([]*dto.MetricFamily, error) {
 		return pairs[key]
 	}
 	named := map[[2]string]bool{}
-	for _, p := range m.Report().Pods {
+	for _, p := range m.podReports() {
 		if named[[2]string{p.Namespace, p.Name}] { // no series may come twice
 			continue
 		}

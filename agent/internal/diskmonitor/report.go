@@ -62,9 +62,13 @@ type LimitReport struct {
 
 // Report returns the present state.
 func (m *Monitor) Report() Report {
+	return Report{Filesystems: m.filesystemReports(), Pods: m.podReports(), Audits: m.Ledger.Report().Audits}
+}
+
+func (m *Monitor) filesystemReports() []FilesystemReport {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	report := Report{Filesystems: []FilesystemReport{}, Pods: []PodReport{}, Audits: m.Ledger.Report().Audits}
+	all := []FilesystemReport{}
 	for _, fs := range m.filesystems {
 		one := FilesystemReport{Space: fs.Space}
 		for i := range fs.gauges {
@@ -79,8 +83,15 @@ func (m *Monitor) Report() Report {
 				})
 			}
 		}
-		report.Filesystems = append(report.Filesystems, one)
+		all = append(all, one)
 	}
+	return all
+}
+
+func (m *Monitor) podReports() []PodReport {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	all := make([]PodReport, 0, len(m.pods))
 	limits := map[string][]LimitReport{}
 	for key, state := range m.limits.states {
 		limits[key.pod] = append(limits[key.pod], LimitReport{key.volume, key.container, state.share, state.near.raised})
@@ -94,10 +105,10 @@ func (m *Monitor) Report() Report {
 		one.KubeletSees, _ = p.charged().sum()
 		named, deleted = p.folders.sum()
 		one.InMemory = named.Plus(deleted).Minus(one.Held)
-		report.Pods = append(report.Pods, one)
+		all = append(all, one)
 	}
-	slices.SortStableFunc(report.Pods, func(a, b PodReport) int { return cmp.Compare(b.Held.Bytes, a.Held.Bytes) })
-	return report
+	slices.SortStableFunc(all, func(a, b PodReport) int { return cmp.Compare(b.Held.Bytes, a.Held.Bytes) })
+	return all
 }
 
 // History returns the bytes that a pod has held, the oldest first.
