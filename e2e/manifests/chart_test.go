@@ -54,7 +54,7 @@ func TestTheChartEqualsKustomize(t *testing.T) {
 func TestEveryReferenceFollowsTheNamespaceAndThePrefix(t *testing.T) {
 	all := setup{"delete", "ops", "acme-", allComponents(t)}.kustomize(t)
 	// These are the names of objects that no manifest makes, and patterns that match any prefix.
-	allowed := regexp.MustCompile(`epitaph-(ca|pause|receivers)\b|\*epitaph-|/epitaph-|acme-epitaph-`)
+	allowed := regexp.MustCompile(`epitaph-(ca|pause|receivers|retries)\b|\*epitaph-|/epitaph-|acme-epitaph-`)
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		for line := range strings.SplitSeq(toYAML(t, all[name]), "\n") {
 			if strings.Contains(line, "epitaph-") && !allowed.MatchString(line) {
