@@ -292,6 +292,7 @@ struct sock_common {
 };
 
 struct sock {
+	u16 sk_protocol;
 	struct sock_common __sk_common;
 	int sk_err;
 	u32 sk_max_ack_backlog;

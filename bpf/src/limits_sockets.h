@@ -5,7 +5,7 @@
 // A socket changes its state in whichever process happens to run, so its container is found by its memory cgroup.
 
 enum { TCP_ESTABLISHED = 1, TCP_SYN_SENT = 2, TCP_FIN_WAIT1 = 4, TCP_CLOSE = 7, TCP_CLOSE_WAIT = 8, TCP_LISTEN = 10 };
-enum { EPIPE = 32, ETIMEDOUT = 110, AF_INET6 = 10 };
+enum { EPIPE = 32, ETIMEDOUT = 110, AF_INET6 = 10, IPPROTO_TCP = 6 };
 
 // The cgroup is known by its address, so that a connection that succeeds costs no search for its container.
 struct port_key {
@@ -79,10 +79,18 @@ INLINE void read_address(struct address *to, struct sock *socket, bool own)
 	__builtin_memcpy(&to->bytes[12], &address, sizeof(address));
 }
 
-// Fills in the container and an address. It returns false outside a pod.
+// Returns NULL outside a pod, and for another protocol. Multipath TCP has a socket of its own beside each of TCP's.
+INLINE css *container_of_socket(struct sock *socket)
+{
+	if (READ(socket, sk_protocol) != IPPROTO_TCP)
+		return NULL;
+	return (css *)find_container((u64)READ(socket, sk_memcg));
+}
+
+// Fills in the container and an address. It returns false where there is no container.
 INLINE bool describe_socket(struct port_note *note, struct sock *socket, bool own)
 {
-	css *container = (css *)find_container((u64)READ(socket, sk_memcg));
+	css *container = container_of_socket(socket);
 	if (!container)
 		return false;
 	note->cgroup_id = id_of(container);
@@ -126,7 +134,7 @@ INLINE u32 ticks_since_data(struct sock *socket)
 INLINE void note_lost_peer(struct sock *socket, u32 silent_ticks)
 {
 	struct peer_key key = { (u64)READ(socket, sk_memcg), silent_ticks != 0 };
-	css *container = (css *)find_container(key.memory_cgroup);
+	css *container = container_of_socket(socket);
 	if (!container)
 		return;
 	struct peer_note note = { id_of(container), monotonic_ns(), silent_ticks, is_outgoing(socket) };

@@ -46,8 +46,8 @@ func testWhy(t *testing.T) {
 		`deletion was asked for`)
 	lab.Plugin(t, "why pod/escaping -o wide --exit-code"+viewer, 3, `process "\\x1b\[2J" died of SIGSEGV`, `^main .* 139 +SIGSEGV +Crashed`)
 	lab.Plugin(t, "why fine"+viewer, 0, `^Pod default/fine: Completed`)
-	lab.Plugin(t, "why job/export --exit-code"+viewer, 2, `^Job export: 3 pods`,
-		`(?s)ContainerOOM: 2 pods.*To change: [^\n]*limit.*ApplicationError: 1 pod,`)
+	lab.Plugin(t, "why job/export --exit-code"+viewer, 2, `\AJob export failed`, `^Job export: 3 pods`,
+		`(?s)ContainerOOM: 2 pods.*To change: [^\n]*limit`, `^ApplicationError: 1 pod,`)
 	lab.Run(t, "kubectl", "delete", "job", "export", "--cascade=foreground")
 	for _, subject := range []string{"jobs.batch/export", "cj/nightly", "-l app=export", "node/node1"} {
 		lab.Plugin(t, "why "+subject+viewer, 0, `: 3 pods with`, `^ContainerOOM: 2 pods`)

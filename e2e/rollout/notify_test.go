@@ -30,7 +30,8 @@ func startReceivers(t *testing.T) *receivers {
 	server.Start()
 	t.Cleanup(server.Close)
 	lab.Run(t, "kubectl", "-n", "ops", "create", "secret", "generic", "epitaph-receivers",
-		"--from-literal=alertmanager-url=http://"+alertmanager, "--from-literal=webhook-url="+server.URL, "--from-literal=webhook-last-words=true")
+		"--from-literal=alertmanager-url=http://"+alertmanager, "--from-literal=webhook-url="+server.URL, "--from-literal=webhook-last-words=true",
+		"--from-literal=alertmanager-filter=code!=JobFailed", "--from-literal=webhook-filter=code!=JobFailed") // that may be a message of its own
 	return r
 }
 

@@ -91,10 +91,10 @@ var testPrograms = map[string]func(){
 		_ = client.Close()
 		_ = server.Close()
 	},
-	"server lost":  func() { pairEnds(1, 500*time.Millisecond, true) },
-	"client lost":  func() { pairEnds(40, 0, false) },
-	"long silence": func() { pairEnds(0, 6*time.Second, true) },
-	"one answer":   func() { pairEnds(1, 0, true) },
+	"server-lost":  func() { pairEnds(1, 500*time.Millisecond, true) },
+	"client-lost":  func() { pairEnds(40, 0, false) },
+	"long-silence": func() { pairEnds(0, 6*time.Second, true) },
+	"one-answer":   func() { pairEnds(1, 0, true) },
 	"dropped":      func() { closedPair("") },
 	"answered":     func() { closedPair("goodbye") },
 	"taken":        func() { listenTwice() },
@@ -156,7 +156,7 @@ func TestConnections(t *testing.T) {
 		})
 	}
 	for program, want := range map[string]string{
-		"server lost": "[outgoing]", "client lost": "[incoming]", "long silence": "[silent outgoing]", "one answer": "[]", "dropped": "[]",
+		"server-lost": "[outgoing]", "client-lost": "[incoming]", "long-silence": "[silent outgoing]", "one-answer": "[]", "dropped": "[]",
 	} {
 		t.Run("peers/"+program, func(t *testing.T) {
 			c := newContainer(t)
