@@ -83,7 +83,7 @@ var containerScenarios = []scenario{
 		lab.Upload(t, s.node, binary, "/opt/t/threads")
 		lab.Upload(t, s.node, "/usr/bin/tini-static", "/opt/t/tini") // the host's, since Debian sid has no static one
 		lab.AwaitRecord(t, s.create(t, "ulimit -c 0; exec /work/tini /work/threads", hostFolder("/opt/t")), api.Crashed, api.FaultWorkload,
-			`process "threads" died of SIGABRT, and process "tini" passed that on as exit code 134\.$`)
+			`process "threads" died of SIGABRT, and process "tini" passed that on as exit code 134\. Its last error is an exception or a panic\.$`)
 	}},
 	{"exec", "node1", func(t *testing.T, s scene) {
 		pod := s.start(t, "touch /tmp/up; until [ -e /tmp/end ]; do sleep 1; done; exit 5",
