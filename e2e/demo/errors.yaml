@@ -33,4 +33,4 @@ spec:
   containers:
     - name: main
       image: lab.local/busybox:1
-      command: [sh, -c, "echo waiting for the lock; exec 3> /tmp/lock; flock 3; flock /tmp/lock true; exit"]
+      command: [sh, -c, "echo waiting for rows; mkfifo /tmp/rows; cat /tmp/rows; exit"]

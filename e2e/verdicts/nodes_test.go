@@ -144,7 +144,8 @@ func testRace(t *testing.T) {
 		spec.BackoffLimitPerIndex = new(int32(0))
 		spec.PodFailurePolicy = nil
 	})
-	changes, err := lab.Client.CoreV1().Pods("default").Watch(t.Context(), metav1.ListOptions{LabelSelector: "job-name=" + s.name})
+	// Without a version, the API server waits for its cache to catch up with etcd, and gives up if no pod changes meanwhile.
+	changes, err := lab.Client.CoreV1().Pods("default").Watch(t.Context(), metav1.ListOptions{LabelSelector: "job-name=" + s.name, ResourceVersion: "0"})
 	lab.Check(t, err)
 	defer changes.Stop()
 	killed := map[string]bool{}
