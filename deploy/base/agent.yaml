@@ -50,7 +50,7 @@ spec:
               valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.hostIP}}
             - name: EPITAPH_MEMORY_LIMIT
               valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}
-            # A smaller heap costs more collections than it is worth: they are a third of the idle CPU.
+            # A lower value saves little memory, and collections are already the largest part of the idle CPU.
             - {name: GOGC, value: "85"}
             # Huge pages would double a heap this small.
             - {name: GODEBUG, value: disablethp=1}

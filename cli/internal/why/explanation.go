@@ -32,15 +32,15 @@ type explanation struct {
 	words  history.LastWords
 	peers  map[string]string
 	living []livingPod
-	// kind is an owner's. stopping says that some of its pods are being deleted.
+	// kind is an owner's, or Node. stopping says that some of an owner's pods are being deleted.
 	kind     string
 	stopping bool
-	// These are an owner's too. Each may be nil.
+	// These are an owner's. Each may be nil.
 	outcome  *outcome
 	incident *incident
 	change   *change
-	// ofNode says that the subject is one, and nodesHidden that the user may not read its records.
-	ofNode, nodesHidden bool
+	// nodesHidden says that the user may not read a node's records.
+	nodesHidden bool
 	// unjudged says that a pod has failed and has no verdict, and trimmed that records of the subject may be gone.
 	unjudged, trimmed bool
 	// note is a further remark, for standard error.
@@ -136,7 +136,7 @@ func whyPod(ctx context.Context, c *kube.Cluster, name string) (ex explanation, 
 // whyNode shows what the user may see: the node's own deaths, and its pods' in every namespace or else in this one.
 func whyNode(ctx context.Context, c *kube.Cluster, name string) (ex explanation, err error) {
 	ex.title = "Node " + name
-	ex.ofNode = true
+	ex.kind = "Node"
 	ex.nodes, err = history.NodeRecords(ctx, c, name)
 	switch {
 	case apierrors.IsForbidden(err):

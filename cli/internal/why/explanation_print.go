@@ -144,7 +144,7 @@ func (ex explanation) summarize(p *output.Printer) {
 	if ex.outcome != nil {
 		ex.printOutcome(p)
 	}
-	if ex.ofNode {
+	if ex.kind == "Node" {
 		p.Line("%s", ex.nodeOutcome())
 	}
 	if ex.incident != nil {

@@ -70,10 +70,12 @@ func (b *book) encode() []byte {
 // add counts a notice once. If it comes again in other words, those are kept. It reports whether the notice went into a summary.
 func (b *book) add(n notice.Notice, pace Pace, now time.Time) (summedUp bool) {
 	isNew := b.Seen.add(n.Namespace, n.ID)
-	if lead := b.untold(n.Topic); isNew && n.Code == notice.JobFailed && lead != nil {
-		lead.Message.Outcome = n.Reason
-		b.measure(lead)
-		return false
+	if isNew && n.Code == notice.JobFailed {
+		if lead := b.untold(n.Topic); lead != nil {
+			lead.Message.Outcome = n.Reason
+			b.measure(lead)
+			return false
+		}
 	}
 	t := b.find(n.Topic)
 	if !isNew && (t == nil || t.Message.ID != n.ID) {
