@@ -46,7 +46,7 @@ test-unit: ## The quick part, with the simulation; needs only Go
 	@scripts/test-unit
 
 e2e: ## Every lab test that has not passed on this code yet; needs root
-	@scripts/test --unless-passed runtimes control-plane cluster facts verdicts gangs everyday storage remedies scenarios last-gasp trials \
+	@scripts/test --unless-passed runtimes control-plane cluster facts verdicts gangs everyday storage remedies retries scenarios last-gasp trials \
 		kernels operate rollout faults release containerd-2
 
 bench: ## The benchmarks, which also write build/bench.json; needs root

@@ -9,6 +9,7 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"epitaph.dev/epitaph/aggregator/internal/adapt"
 	"epitaph.dev/epitaph/aggregator/internal/app"
 	"epitaph.dev/epitaph/aggregator/internal/fencing"
 	"epitaph.dev/epitaph/aggregator/internal/server"
@@ -35,7 +36,7 @@ func (o *options) flags() *pflag.FlagSet {
 		"where to receive last gasps, by UDP and by TCP", program.ListenAddress)
 	program.Checked(f, &o.healthAddress, "health-address", ":9471", "where to serve /healthz, /readyz and /metrics", program.ListenAddress)
 	program.Checked(f, &o.webhookAddress, "webhook-address", ":9474",
-		"where to serve the API server, with --name-callers or --restore-nodes", program.ListenAddress)
+		"where to serve the API server, with --name-callers, --restore-nodes or --adapt-retries", program.ListenAddress)
 	f.BoolVar(&o.pprof, "pprof", false, "also serve Go's profiles there, under /debug/pprof/")
 	program.Checked(f, &o.addresses.PeerIP, "peer-ip", "",
 		"the address at which the other replica reaches this one, to pass watchers on to the leader", program.IPAddress)
@@ -77,7 +78,19 @@ func (o *options) flags() *pflag.FlagSet {
 	f.BoolVar(&o.Remedies.DryRun, "remedy-dry-run", false, "only record what those two would do")
 	f.IntVar(&o.Remedies.PerMinute, "remedy-rate", 20,
 		"how many pods they may evict in a minute, across the cluster; --end-back-off leaves half of it free")
+
+	f.BoolVar(&o.Webhooks.AdaptRetries, "adapt-retries", false,
+		"give a retry more memory or storage, or another node, where its pod asks for that; needs the component adapt-retries")
+	f.Func("adapt-max-memory", "the `size` beyond which it raises no memory limit", sizeFlag(&o.AdaptCaps.Memory))
+	f.Func("adapt-max-storage", "the `size` beyond which it raises no storage limit", sizeFlag(&o.AdaptCaps.Storage))
 	return f
+}
+
+func sizeFlag(bytes *int64) func(string) error {
+	return func(value string) (err error) {
+		*bytes, err = adapt.ParseSize(value)
+		return err
+	}
 }
 
 func (o *options) validate() error {

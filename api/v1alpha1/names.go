@@ -22,6 +22,15 @@ const (
 	CleanExitCodesAnnotation = "epitaph.dev/clean-exit-codes"
 )
 
+// The keys of the component adapt-retries. A pod asks for it with the label, and may cap its sizes with the next two.
+const (
+	AdaptRetriesLabel    = "epitaph.dev/adapt-retries"
+	MaxMemoryAnnotation  = "epitaph.dev/max-memory"
+	MaxStorageAnnotation = "epitaph.dev/max-storage"
+	// AdaptedAnnotation says what was changed.
+	AdaptedAnnotation = "epitaph.dev/adapted"
+)
+
 // Epitaph's own bookkeeping on pods. It is in conditions, since a pod's owner cannot write those. The messages may change
 // with any release.
 const (

@@ -88,6 +88,8 @@ type PodRecord struct {
 	Labels map[string]string `json:"labels,omitempty"`
 	// Its index or rank among its owner's pods.
 	Index string `json:"index,omitempty"`
+	// The same for each try of one step of an Argo workflow.
+	Step string `json:"step,omitempty"`
 	// The revision of its StatefulSet or DaemonSet.
 	Revision string `json:"revision,omitempty"`
 
@@ -131,6 +133,8 @@ type PodRecord struct {
 	End *PodEnd `json:"end,omitempty"`
 	// Another pod that caused the end.
 	Culprit *Culprit `json:"culprit,omitempty"`
+	// The limit of its own that it died of, for memory or storage.
+	Exceeded *Exceeded `json:"exceeded,omitempty"`
 	// The most that it was seen to store, where it passed a limit or its node ran short.
 	Peaks []Peak `json:"peaks,omitempty"`
 

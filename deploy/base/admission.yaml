@@ -161,7 +161,7 @@ spec:
   policyName: epitaph-aggregator-state
   validationActions: [Deny]
 ---
-# The components name-callers and restore-nodes let the aggregator patch their webhook's configuration.
+# The components name-callers, restore-nodes and adapt-retries let the aggregator patch their webhook's configuration.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:

@@ -16,6 +16,7 @@ docsURL: docs/
 
 # Each is a folder of deploy/components.
 components:
+  adapt-retries: false
   alerts: false
   dashboard: false
   end-back-off: false

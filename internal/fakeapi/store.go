@@ -34,6 +34,8 @@ import (
 var kinds = map[string]schema.GroupVersionKind{
 	"configmaps":                      corev1.SchemeGroupVersion.WithKind("ConfigMap"),
 	"events":                          corev1.SchemeGroupVersion.WithKind("Event"),
+	"limitranges":                     corev1.SchemeGroupVersion.WithKind("LimitRange"),
+	"resourcequotas":                  corev1.SchemeGroupVersion.WithKind("ResourceQuota"),
 	"namespaces":                      corev1.SchemeGroupVersion.WithKind("Namespace"),
 	"nodes":                           corev1.SchemeGroupVersion.WithKind("Node"),
 	"persistentvolumes":               corev1.SchemeGroupVersion.WithKind("PersistentVolume"),

@@ -84,8 +84,8 @@ func Trim(pod *corev1.Pod, labels []string) *corev1.Pod {
 	if api.RefusesLastWords(pod) { // perhaps by a label
 		keep(api.LastWordsKey, "false")
 	}
-	for key, value := range map[string]string{indexKey: Index(pod), revisionKey: Revision(pod)} {
-		if value != "" {
+	for _, member := range [...][2]string{{indexKey, Index(pod)}, {revisionKey, Revision(pod)}, {stepKey, Step(pod)}} {
+		if key, value := member[0], member[1]; value != "" {
 			keep(key, value)
 		}
 	}

@@ -34,14 +34,16 @@ func (a *Announcer) PodVerdict(pod *corev1.Pod, owner *api.Owner, v verdict.Verd
 		a.WarnPod(pod, string(v.Code), v.Reason)
 		return
 	}
-	subject := corev1.ObjectReference{
-		APIVersion: owner.APIVersion, Kind: owner.Kind, Namespace: pod.Namespace, Name: owner.Name, UID: owner.UID,
-	}
+	subject := ownerReference(pod.Namespace, owner)
 	toOwner := "Pod " + pod.Name + ": " + v.Reason
-	if !a.merges(stormKey{subject, string(v.Code)}, toOwner) {
+	if !a.merges(stormKey{*subject, string(v.Code)}, toOwner) {
 		a.WarnPod(pod, string(v.Code), v.Reason)
-		a.warn(&subject, string(v.Code), toOwner)
+		a.warn(subject, string(v.Code), toOwner)
 	}
+}
+
+func ownerReference(namespace string, owner *api.Owner) *corev1.ObjectReference {
+	return &corev1.ObjectReference{APIVersion: owner.APIVersion, Kind: owner.Kind, Namespace: namespace, Name: owner.Name, UID: owner.UID}
 }
 
 // Reworded only streams a verdict. It is for one that has been announced before in other words.

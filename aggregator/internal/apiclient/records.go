@@ -1,6 +1,7 @@
 package apiclient
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"time"
@@ -40,6 +41,16 @@ func (c *Client) EachNodeRecord(ctx context.Context, visit func(*api.NodeEpitaph
 // EachPodRecord does the same for the PodEpitaphs of a namespace, or with an empty name of all.
 func (c *Client) EachPodRecord(ctx context.Context, namespace string, visit func(*api.PodEpitaph) error) error {
 	return eachItem(ctx, 250, c.podRecords(namespace).List, visit)
+}
+
+// HasPodRecords reports whether any PodEpitaph is about a pod of that controller.
+func (c *Client) HasPodRecords(ctx context.Context, controller metav1.Object) (found bool, err error) {
+	err = c.EachPodRecord(ctx, controller.GetNamespace(), func(e *api.PodEpitaph) error {
+		own := cmp.Or(e.Record.Controller, e.Record.Owner)
+		found = found || own != nil && own.UID == controller.GetUID()
+		return nil
+	})
+	return found, err
 }
 
 // StoreNodeRecord creates a NodeEpitaph, or updates one that was read before.

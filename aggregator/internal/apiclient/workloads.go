@@ -26,6 +26,24 @@ func (c *Client) DisruptionBudgets(ctx context.Context, namespace string) ([]pol
 	return list.Items, nil
 }
 
+// LimitRanges lists those of a namespace.
+func (c *Client) LimitRanges(ctx context.Context, namespace string) ([]corev1.LimitRange, error) {
+	list, err := c.builtIn.CoreV1().LimitRanges(namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	return list.Items, nil
+}
+
+// ResourceQuotas lists those of a namespace.
+func (c *Client) ResourceQuotas(ctx context.Context, namespace string) ([]corev1.ResourceQuota, error) {
+	list, err := c.builtIn.CoreV1().ResourceQuotas(namespace).List(ctx, metav1.ListOptions{})
+	if err != nil {
+		return nil, err
+	}
+	return list.Items, nil
+}
+
 // EndpointSlices lists those of a namespace.
 func (c *Client) EndpointSlices(ctx context.Context, namespace string) ([]discoveryv1.EndpointSlice, error) {
 	list, err := c.builtIn.DiscoveryV1().EndpointSlices(namespace).List(ctx, metav1.ListOptions{})

@@ -12,6 +12,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"epitaph.dev/epitaph/aggregator/internal/adapt"
 	"epitaph.dev/epitaph/aggregator/internal/agents"
 	"epitaph.dev/epitaph/aggregator/internal/announce"
 	"epitaph.dev/epitaph/aggregator/internal/callers"
@@ -55,6 +56,7 @@ type Aggregator struct {
 	retries   *retries.Ledger
 	announcer *announce.Announcer
 	records   *podrecords.Store
+	deaths    *adapt.Deaths
 	webhooks  *webhooks.Server
 	fencer    *fencing.Fencer
 	panics    *nodedeath.Panics
@@ -108,10 +110,17 @@ func (a *Aggregator) Run(ctx context.Context) error {
 	}
 	a.ready.Store(true)
 	defer a.ready.Store(false)
-	return program.RunAll(ctx, a.cache.FollowPods, a.reviewer.Run, a.panics.Run, a.hub.Run, a.announcer.Events.Run,
+	return program.RunAll(ctx, a.cache.FollowPods, a.reviewer.Run, a.panics.Run, a.hub.Run, a.announcer.Events.Run, a.followDeaths,
 		func(ctx context.Context) error { return a.issuer.Run(ctx, a.sessions.SendKeys) },
 		func(ctx context.Context) error { return a.env.Network.Serve(ctx, a.handlers) },
 		func(ctx context.Context) error { return a.election.Run(ctx, a.lead) })
+}
+
+func (a *Aggregator) followDeaths(ctx context.Context) error {
+	if !a.options.Webhooks.AdaptRetries {
+		return nil
+	}
+	return a.deaths.Run(ctx)
 }
 
 func (a *Aggregator) lead(ctx context.Context) error {

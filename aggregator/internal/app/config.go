@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"k8s.io/client-go/rest"
 
+	"epitaph.dev/epitaph/aggregator/internal/adapt"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/fencing"
 	"epitaph.dev/epitaph/aggregator/internal/peers"
@@ -33,6 +34,7 @@ type Options struct {
 	Budget                      fencing.BudgetLimits
 	Remedies                    remedy.Options
 	Webhooks                    webhooks.Options
+	AdaptCaps                   adapt.Caps
 	FreeRetries                 int
 }
 
@@ -55,7 +57,7 @@ type Network interface {
 
 // clients each have a rate limit of their own. A storm of ordinary deaths or of reconnecting agents then cannot delay
 // a panic, or the leader's Lease.
-type clients struct{ pods, events, reviews, panics, evictions, upkeep *apiclient.Client }
+type clients struct{ pods, events, reviews, panics, evictions, admissions, upkeep *apiclient.Client }
 
 func newClients(config *rest.Config, namespace string, requests *prometheus.CounterVec) (_ clients, failures error) {
 	client := func(name string, perSecond int) *apiclient.Client {
@@ -68,12 +70,13 @@ func newClients(config *rest.Config, namespace string, requests *prometheus.Coun
 		return c
 	}
 	all := clients{
-		pods:      client("pods", 200),
-		events:    client("events", 100),
-		reviews:   client("reviews", 500),
-		panics:    client("panics", 500),
-		evictions: client("evictions", 50),
-		upkeep:    client("upkeep", 10),
+		pods:       client("pods", 200),
+		events:     client("events", 100),
+		reviews:    client("reviews", 500),
+		panics:     client("panics", 500),
+		evictions:  client("evictions", 50),
+		admissions: client("admissions", 400),
+		upkeep:     client("upkeep", 10),
 	}
 	return all, failures
 }

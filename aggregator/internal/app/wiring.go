@@ -8,6 +8,7 @@ import (
 
 	"google.golang.org/grpc"
 
+	"epitaph.dev/epitaph/aggregator/internal/adapt"
 	"epitaph.dev/epitaph/aggregator/internal/agents"
 	"epitaph.dev/epitaph/aggregator/internal/announce"
 	"epitaph.dev/epitaph/aggregator/internal/callers"
@@ -160,8 +161,10 @@ func (a *Aggregator) addPodControllers() {
 // addServices makes what answers on the ports.
 func (a *Aggregator) addServices() {
 	o := a.options
+	a.deaths = adapt.NewDeaths(a.clients.events)
 	a.webhooks = &webhooks.Server{
 		Options: o.Webhooks, Names: o.Names, Client: a.clients.events, Cache: a.cache, Issuer: a.issuer, Leader: a.leader,
+		Adapter: &adapt.Adapter{Caps: o.AdaptCaps, Deaths: a.deaths, Cache: a.cache, Client: a.clients.admissions, Announcer: a.announcer},
 	}
 	watchers := &watch.Service{
 		Hub:      a.hub,

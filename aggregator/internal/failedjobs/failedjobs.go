@@ -57,7 +57,8 @@ func (c *Controller) Run(ctx context.Context) error {
 		if failed == nil || failure(before) != nil || before == nil && time.Since(failed.LastTransitionTime.Time) > recent {
 			return
 		}
-		if failed.Reason == batchv1.JobReasonDeadlineExceeded && now.Status.Failed == 0 { // a pod that the deadline stops counts as failed
+		ran := now.Status.Succeeded > 0 || now.Status.Failed > 0 // a pod that the deadline stops counts as failed
+		if failed.Reason == batchv1.JobReasonDeadlineExceeded && !ran {
 			queue.Add(task{job: now})
 		}
 		if above := metav1.GetControllerOfNoCopy(now); above == nil || above.Kind == "CronJob" { // any other may try again
@@ -104,13 +105,17 @@ func (c *Controller) record(ctx context.Context, job *batchv1.Job) error {
 	if err != nil || len(events) == 0 {
 		return err
 	}
+	// A pod whose failure the Job has ignored is in none of its counts.
+	if made, err := c.Client.EventsAbout(ctx, job, "SuccessfulCreate"); err != nil || len(made) > 0 {
+		return err
+	}
+	if ran, err := c.Client.HasPodRecords(ctx, job); err != nil || ran {
+		return err
+	}
 	pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{
 		Namespace: job.Namespace, Name: job.Name, UID: job.UID, Labels: job.Spec.Template.Labels,
 		OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(job, batchv1.SchemeGroupVersion.WithKind("Job"))},
 	}}
-	if earlier, err := c.Records.Load(ctx, pod); err != nil || earlier != nil {
-		return err
-	}
 	history := podstate.History{Gone: true, DeletedAt: failure(job).LastTransitionTime.Time, Obstacle: obstacle.OfCreation(events)}
 	e := evidence.Evidence{Job: job, History: history, Now: time.Now()}
 	v, _ := verdict.Judge(pod, e) // a pod that is gone always has one

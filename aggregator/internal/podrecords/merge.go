@@ -51,6 +51,7 @@ func merge(stored *api.PodEpitaph, now api.PodRecord, horizon time.Time) api.Pod
 	now.HasLastWords = now.HasLastWords || old.HasLastWords
 	now.Started = cmp.Or(now.Started, old.Started)
 	now.Index = cmp.Or(now.Index, old.Index)
+	now.Step = cmp.Or(now.Step, old.Step)
 	now.Revision = cmp.Or(now.Revision, old.Revision)
 	if now.Image == "" { // only the pod's name was left of it
 		now.Image, now.Requests, now.Limits, now.RanSeconds = old.Image, old.Requests, old.Limits, old.RanSeconds

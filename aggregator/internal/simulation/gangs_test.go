@@ -168,27 +168,46 @@ func TestGangs(t *testing.T) {
 }
 
 func TestJobs(t *testing.T) {
-	story(t, "one that can make no pod leaves a record", func(w *world, _ *machine) {
-		job := &batchv1.Job{ObjectMeta: below("train"), Spec: batchv1.JobSpec{ActiveDeadlineSeconds: new(int64(20))}}
-		w.do(func() {
-			job.Status.StartTime = new(metav1.Now())
-			w.api.Put("jobs", job)
-			w.api.Put("events", &corev1.Event{
-				ObjectMeta: below("train.1"), InvolvedObject: corev1.ObjectReference{Kind: "Job", UID: job.UID}, Reason: "FailedCreate",
-				Message: `Error creating: pods "train-" is forbidden: error looking up service account default/trainer: serviceaccount "trainer" not found`,
+	for name, earlier := range map[string]func(*world, *batchv1.Job){
+		"one that can make no pod leaves a record": nil,
+		"none if a pod of it has succeeded":        func(_ *world, job *batchv1.Job) { job.Status.Succeeded = 1 },
+		"none if it has made a pod": func(w *world, job *batchv1.Job) {
+			w.api.Put("events", &corev1.Event{ObjectMeta: below("train.0"), InvolvedObject: corev1.ObjectReference{UID: job.UID}, Reason: "SuccessfulCreate"})
+		},
+		"none if a pod of it died before its Events expired": func(w *world, job *batchv1.Job) {
+			w.api.Put("podepitaphs", &api.PodEpitaph{ObjectMeta: below("train-x"), Record: api.PodRecord{PodUID: "x", Owner: &api.Owner{UID: job.UID}}})
+		},
+	} {
+		story(t, name, func(w *world, _ *machine) {
+			job := &batchv1.Job{ObjectMeta: below("train"), Spec: batchv1.JobSpec{ActiveDeadlineSeconds: new(int64(20))}}
+			w.do(func() {
+				job.Status.StartTime = new(metav1.Now())
+				w.api.Put("jobs", job)
+				w.api.Put("events", &corev1.Event{
+					ObjectMeta: below("train.1"), InvolvedObject: corev1.ObjectReference{Kind: "Job", UID: job.UID}, Reason: "FailedCreate",
+					Message: `Error creating: pods "train-" is forbidden: error looking up service account default/trainer: serviceaccount "trainer" not found`,
+				})
 			})
-		})
-		time.Sleep(20 * time.Second)
-		w.do(func() {
-			fakeapi.Edit(w.api, "jobs", job, func(job *batchv1.Job) {
-				job.Status.Conditions = []batchv1.JobCondition{
-					{Type: batchv1.JobFailed, Status: corev1.ConditionTrue, Reason: batchv1.JobReasonDeadlineExceeded, LastTransitionTime: metav1.Now()},
-				}
+			time.Sleep(20 * time.Second)
+			w.do(func() {
+				fakeapi.Edit(w.api, "jobs", job, func(job *batchv1.Job) {
+					job.Status.Conditions = []batchv1.JobCondition{
+						{Type: batchv1.JobFailed, Status: corev1.ConditionTrue, Reason: batchv1.JobReasonDeadlineExceeded, LastTransitionTime: metav1.Now()},
+					}
+					if earlier != nil {
+						earlier(w, job)
+					}
+				})
+				w.api.Remove("jobs", job)
 			})
-			w.api.Remove("jobs", job)
+			if earlier == nil {
+				w.awaitVerdict(&corev1.Pod{ObjectMeta: job.ObjectMeta}, api.DeadlineExceeded, api.FaultWorkload, `serviceaccount "trainer" not found`)
+				return
+			}
+			time.Sleep(5 * time.Minute)
+			w.do(func() { w.demand(unless(len(w.podRecords(job.UID)) == 0, "it has a record")) })
 		})
-		w.awaitVerdict(&corev1.Pod{ObjectMeta: job.ObjectMeta}, api.DeadlineExceeded, api.FaultWorkload, `serviceaccount "trainer" not found`)
-	})
+	}
 	story(t, "a run that the next replaces is its CronJob's", func(w *world, m *machine) {
 		cron := &batchv1.CronJob{ObjectMeta: below("export"), Spec: batchv1.CronJobSpec{ConcurrencyPolicy: batchv1.ReplaceConcurrent}}
 		run := &batchv1.Job{}

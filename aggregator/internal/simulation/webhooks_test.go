@@ -21,18 +21,20 @@ import (
 	"epitaph.dev/epitaph/internal/wire"
 )
 
-// withWebhooks runs a story with both components and two aggregators. review sends a request to the standby.
+// withWebhooks runs a story with every webhook and two aggregators. review sends a request to the standby.
 func withWebhooks(t *testing.T, name string, play func(w *world, m *machine, review func(admissionv1.AdmissionRequest) (patch []byte))) {
 	t.Run(name, func(t *testing.T) {
 		simulate(t, 1, func(w *world) {
-			w.options.Webhooks = webhooks.Options{NameCallers: true, RestoreNodes: true}
+			w.options.Webhooks = webhooks.Options{NameCallers: true, RestoreNodes: true, AdaptRetries: true}
 			client := registrationv1.WebhookClientConfig{Service: &registrationv1.ServiceReference{}}
 			w.api.Put("validatingwebhookconfigurations", &registrationv1.ValidatingWebhookConfiguration{
 				ObjectMeta: metav1.ObjectMeta{Name: wire.NameCallers}, Webhooks: []registrationv1.ValidatingWebhook{{ClientConfig: client}},
 			})
-			w.api.Put("mutatingwebhookconfigurations", &registrationv1.MutatingWebhookConfiguration{
-				ObjectMeta: metav1.ObjectMeta{Name: wire.RestoreNodes}, Webhooks: []registrationv1.MutatingWebhook{{ClientConfig: client}},
-			})
+			for _, name := range []string{wire.RestoreNodes, wire.AdaptRetries} {
+				w.api.Put("mutatingwebhookconfigurations", &registrationv1.MutatingWebhookConfiguration{
+					ObjectMeta: metav1.ObjectMeta{Name: name}, Webhooks: []registrationv1.MutatingWebhook{{ClientConfig: client}},
+				})
+			}
 			w.start(3, 2)
 			time.Sleep(time.Minute)
 			var standby http.Handler

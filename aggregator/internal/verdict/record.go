@@ -26,7 +26,8 @@ func (v Verdict) Record(pod *corev1.Pod, e evidence.Evidence) api.PodRecord {
 		ReasonCode: v.Code, Reason: v.Reason, Advice: v.Advice, Facts: api.FactsOf(v.Facts),
 		Caller: v.Caller, Fault: v.Fault, Retryable: v.Retryable, Culprit: v.Culprit,
 		Evidence: api.EvidenceComplete, Peaks: peaks(e),
-		Index: podstate.Index(pod), Revision: podstate.Revision(pod), IgnoredByJob: v.IgnoredByJob,
+		Exceeded: v.exceeded,
+		Index:    podstate.Index(pod), Step: podstate.Step(pod), Revision: podstate.Revision(pod), IgnoredByJob: v.IgnoredByJob,
 	}
 	if e.Tie != nil && !e.Tie.OtherGroup {
 		record.Began = new(metav1.NewMicroTime(e.Tie.Began))

@@ -58,6 +58,8 @@ type Verdict struct {
 
 	// apiOnly says that a container ran, and no agent saw its end.
 	apiOnly bool
+	// exceeded is nil unless it died of a limit of its own.
+	exceeded *api.Exceeded
 }
 
 // Judge returns the verdict on a pod's end, or on the latest restart in a living one.
@@ -117,7 +119,7 @@ func build(p *evidence.Pod, c *cause.Cause, basis podstate.Basis, end time.Time)
 		},
 		Stage: c.Stage, Advice: advice, Culprit: d.Culprit, Facts: recorded(d), LastWords: lastWords,
 		Container: c.Container, Run: c.Run.ID, Time: cmp.Or(end, p.Now), End: peerEnd(p, d), IgnoredByJob: ignoredByJob(p, d),
-		Tentative: d.Tentative, FreeRetry: d.FreeRetry, Fenced: death.Fenced, apiOnly: apiOnly,
+		Tentative: d.Tentative, FreeRetry: d.FreeRetry, Fenced: death.Fenced, apiOnly: apiOnly, exceeded: exceeded(p, d),
 		OthersRun: c.Stage == podstate.Failing && p.Any(stillWorks),
 	}
 }

@@ -1,5 +1,5 @@
-// Package webhooks answers the API server's admission reviews, for the components name-callers and restore-nodes. It
-// allows every request.
+// Package webhooks answers the API server's admission reviews, for the components name-callers, restore-nodes and
+// adapt-retries. It allows every request.
 package webhooks
 
 import (
@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/ptr"
 
+	"epitaph.dev/epitaph/aggregator/internal/adapt"
 	"epitaph.dev/epitaph/aggregator/internal/apiclient"
 	"epitaph.dev/epitaph/aggregator/internal/callers"
 	"epitaph.dev/epitaph/aggregator/internal/kube"
@@ -32,10 +33,10 @@ const (
 )
 
 // Options say which webhooks are installed.
-type Options struct{ NameCallers, RestoreNodes bool }
+type Options struct{ NameCallers, RestoreNodes, AdaptRetries bool }
 
 // Any reports whether one is.
-func (o Options) Any() bool { return o.NameCallers || o.RestoreNodes }
+func (o Options) Any() bool { return o != Options{} }
 
 // Server is an HTTP handler. Only a caller who knows the secret in its path, which is in the webhooks' configurations, gets in.
 type Server struct {
@@ -45,7 +46,8 @@ type Server struct {
 	Cache  *kube.Cache
 	Issuer *certs.Issuer
 	// Leader gets each request to delete something, before the API server goes on with it.
-	Leader *peers.Leader
+	Leader  *peers.Leader
+	Adapter *adapt.Adapter
 }
 
 func (s *Server) path() string { return "/" + s.Issuer.Root().WebhookToken() }
@@ -69,11 +71,15 @@ func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (s *Server) review(ctx context.Context, request *admissionv1.AdmissionRequest) *admissionv1.AdmissionResponse {
 	response := &admissionv1.AdmissionResponse{UID: request.UID, Allowed: true}
-	if s.RestoreNodes && request.Operation == admissionv1.Create && request.Resource.Resource == callers.Nodes {
+	creates := request.Operation == admissionv1.Create && request.SubResource == ""
+	switch resource := request.Resource.Resource; {
+	case s.RestoreNodes && creates && resource == callers.Nodes:
 		response.Patch = s.restorePatch(request.Object.Raw)
-		if response.Patch != nil {
-			response.PatchType = ptr.To(admissionv1.PatchTypeJSONPatch)
-		}
+	case s.AdaptRetries && creates && resource == "pods":
+		response.Patch, response.Warnings = s.adaptPatch(ctx, request)
+	}
+	if response.Patch != nil {
+		response.PatchType = ptr.To(admissionv1.PatchTypeJSONPatch)
 	}
 	if deletion, ok := deletionIn(request); ok && s.NameCallers {
 		s.Leader.Note(ctx, deletion)
@@ -98,12 +104,15 @@ func (s *Server) Publish(ctx context.Context) error {
 
 func (s *Server) publish(ctx context.Context) error {
 	address := apiclient.WebhookAddress{Path: s.path(), Authority: s.Issuer.Authority()}
-	var callersErr, restoreErr error
+	var callersErr, restoreErr, adaptErr error
 	if s.NameCallers {
 		callersErr = s.Client.EnsureValidatingWebhook(ctx, s.Names.Of(wire.NameCallers), address)
 	}
 	if s.RestoreNodes {
 		restoreErr = s.Client.EnsureMutatingWebhook(ctx, s.Names.Of(wire.RestoreNodes), address)
 	}
-	return errors.Join(callersErr, restoreErr)
+	if s.AdaptRetries {
+		adaptErr = s.Client.EnsureMutatingWebhook(ctx, s.Names.Of(wire.AdaptRetries), address)
+	}
+	return errors.Join(callersErr, restoreErr, adaptErr)
 }

@@ -39,6 +39,7 @@ type explanation struct {
 	outcome  *outcome
 	incident *incident
 	change   *change
+	resizes  []resize
 	// nodesHidden says that the user may not read a node's records.
 	nodesHidden bool
 	// unjudged says that a pod has failed and has no verdict, and trimmed that records of the subject may be gone.
@@ -67,6 +68,9 @@ func explain(ctx context.Context, c *kube.Cluster, q question) (ex explanation, 
 		return whyOwner(ctx, c, s, q.since)
 	}
 	ex.leaveOutBefore(q.since)
+	if ex.title == "" {
+		ex.addResizes(ctx, c)
+	}
 	return ex, err
 }
 

@@ -45,13 +45,17 @@ func (ex explanation) print(p *output.Printer) {
 			Incident  *incident          `json:"incident,omitempty"`
 			Change    *change            `json:"change,omitempty"`
 			Groups    []group            `json:"groups,omitempty"`
-		}{output.ListOf(objects), ex.words.Found, ex.living, ex.outcome, ex.incident, ex.change, ex.describeGroups()})
+			Resizes   []resize           `json:"resizes,omitempty"`
+		}{output.ListOf(objects), ex.words.Found, ex.living, ex.outcome, ex.incident, ex.change, ex.describeGroups(), ex.resizes})
 	case ex.title != "":
 		ex.summarize(p)
 	case len(ex.pods) > 0:
 		ex.explainPod(p, ex.pods[0])
 	}
 	if !p.Structured() {
+		for _, r := range ex.resizes[:min(len(ex.resizes), maxResizes)] {
+			r.print(p)
+		}
 		printLiving(p, ex.living)
 	}
 	if ex.note != "" {

@@ -59,7 +59,9 @@ func whyOwner(ctx context.Context, c *kube.Cluster, s history.Subject, since tim
 	if c.Namespace != "" { // owners in two namespaces have nothing in common
 		ex.incident = latestIncident(ex.pods)
 	}
+	ex.addResizes(ctx, c)
 	if owner != nil {
+		ex.remarkOnMisplacedLabel(owner)
 		ex.living = examine(ctx, c, pods.Waiting)
 		ex.addOutcome(ctx, c, owner)
 		if len(ex.pods) > 0 {

@@ -286,6 +286,34 @@ spec:
                   APIOnly where the verdict lacked an agent's evidence, so that evidence which comes late may replace it. Otherwise
                   Complete. Older records have neither.
                 type: string
+              exceeded:
+                description: The limit of its own that it died of, for memory or storage.
+                properties:
+                  container:
+                    type: string
+                  init:
+                    description: Whether the container is an init container.
+                    type: boolean
+                  limitBytes:
+                    format: int64
+                    type: integer
+                  requestBytes:
+                    format: int64
+                    type: integer
+                  resource:
+                    description: memory or ephemeral-storage.
+                    type: string
+                  tryBytes:
+                    description: The size to try next. Absent where a larger one would
+                      not help.
+                    format: int64
+                    type: integer
+                  volume:
+                    type: string
+                required:
+                - limitBytes
+                - resource
+                type: object
               facts:
                 description: Facts are the details behind a verdict's sentence. Each
                   is present only where it bears on the death.
@@ -783,6 +811,9 @@ spec:
                 description: When its kubelet took the pod on. Older records lack
                   this.
                 format: date-time
+                type: string
+              step:
+                description: The same for each try of one step of an Argo workflow.
                 type: string
               time:
                 description: When it ended.

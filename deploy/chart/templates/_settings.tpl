@@ -20,6 +20,7 @@
       "k3s" "--kubelet-ca=/var/lib/rancher/k3s/agent/server-ca.crt")
     "aggregator" (dict
       "no-last-words" "--last-words=false"
+      "adapt-retries" "--adapt-retries"
       "end-back-off" "--end-back-off"
       "evict-culprits" "--evict-culprits"
       "name-callers" "--name-callers"

@@ -108,7 +108,8 @@ func (i *Issuer) Refresh(ctx context.Context) error {
 	serving, err := issue(&x509.Certificate{
 		DNSNames: []string{
 			wire.ServerName(i.Namespace),
-			i.Names.Of(wire.Service) + suffix, i.Names.Of(wire.NameCallers) + suffix, i.Names.Of(wire.RestoreNodes) + suffix,
+			i.Names.Of(wire.Service) + suffix,
+			i.Names.Of(wire.NameCallers) + suffix, i.Names.Of(wire.RestoreNodes) + suffix, i.Names.Of(wire.AdaptRetries) + suffix,
 		},
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}, servingLifetime, &authority)

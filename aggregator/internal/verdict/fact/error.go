@@ -71,6 +71,9 @@ func heapOf(r evidence.Run, runtime string) *epitaphv1.Heap {
 	return heap
 }
 
+// LimitToHold is a memory limit that would leave a quarter to the rest of the process.
+func (h HeapAtLimit) LimitToHold() int64 { return (h.Heap.GetMaxBytes() / 3 * 4) >> 20 << 20 }
+
 // runtimes are by the names of their processes.
 var runtimes = map[string]string{"java": api.RuntimeJVM, "node": api.RuntimeNode, "MainThread": api.RuntimeNode}
 

@@ -74,9 +74,9 @@ func memoryGrowth(_ *evidence.Pod, c *cause.Cause) *Fact {
 	case use.GetShape() != api.ShapeTooSmall:
 		use.SuggestedLimitBytes = 0
 	case use.GetUsualBytes() > 0:
-		use.SuggestedLimitBytes = roundUp(use.GetLimitBytes() * 3 / 2)
+		use.SuggestedLimitBytes = RoundUp(use.GetLimitBytes() * 3 / 2)
 	default:
-		use.SuggestedLimitBytes = roundUp(use.GetLimitBytes() * 2)
+		use.SuggestedLimitBytes = RoundUp(use.GetLimitBytes() * 2)
 	}
 	f := &Fact{Detail: Growth{Use: use, Ran: c.Run.Length()}, Recorded: &epitaphv1.Facts{Memory: use}}
 	if use.GetShape() != "" {
@@ -85,8 +85,8 @@ func memoryGrowth(_ *evidence.Pod, c *cause.Cause) *Fact {
 	return f
 }
 
-// roundUp gives a size that a person would write.
-func roundUp(bytes int64) int64 {
+// RoundUp gives a size that a person would write.
+func RoundUp(bytes int64) int64 {
 	step := int64(16 << 20)
 	for step*32 < bytes && step < 1<<40 {
 		step *= 4

@@ -91,7 +91,7 @@ func heapAtLimit(d fact.HeapAtLimit) words {
 			advises("A larger heap would not help: threads, buffers and native libraries take the rest.")
 	}
 	return says("Its %s heap is set to %s, which that limit cannot hold.", heap.GetRuntime(), size).
-		advises("Set %s, or raise the memory limit to %s.", heapFlag(heap.GetRuntime(), fittingHeap(heap)), quantity((heap.GetMaxBytes()/3*4)>>20<<20))
+		advises("Set %s, or raise the memory limit to %s.", heapFlag(heap.GetRuntime(), fittingHeap(heap)), api.Size(d.LimitToHold()))
 }
 
 func failedConnection(c *epitaphv1.FailedConnection, before string) words {

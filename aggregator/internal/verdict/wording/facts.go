@@ -6,8 +6,6 @@ import (
 	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/resource"
-
 	"epitaph.dev/epitaph/aggregator/internal/verdict/fact"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/kernellog"
@@ -71,7 +69,7 @@ func ofFact(f fact.Fact) words {
 		return says("An exec, a probe or a hook had started that process.").
 			advises("What runs beside the main process shares its limit. Make the probe or hook lighter, or use kubectl debug.")
 	case fact.Resized:
-		return says("The limit was %s before it was resized.", text.Bytes(d.From)).advises("Put the limit back to %s.", quantity(d.From))
+		return says("The limit was %s before it was resized.", text.Bytes(d.From)).advises("Put the limit back to %s.", api.Size(d.From))
 	case fact.CrashSite:
 		return says("%s", crashSite(d.Site))
 	case fact.Bystander:
@@ -96,11 +94,9 @@ func ofFact(f fact.Fact) words {
 	return words{}
 }
 
-func quantity(bytes int64) string { return resource.NewQuantity(bytes, resource.BinarySI).String() }
-
 func growth(d fact.Growth) words {
 	use := d.Use
-	suggested := quantity(use.GetSuggestedLimitBytes())
+	suggested := api.Size(use.GetSuggestedLimitBytes())
 	switch shape := use.GetShape(); {
 	case shape == api.ShapeLeak:
 		perMinute := text.Bytes(use.GetGrowthBytesPerMinute())

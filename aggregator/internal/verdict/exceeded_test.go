@@ -1,0 +1,58 @@
+package verdict
+
+import (
+	"testing"
+
+	"github.com/google/go-cmp/cmp"
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+
+	api "epitaph.dev/epitaph/api/v1alpha1"
+)
+
+func TestTheSizeToTry(t *testing.T) {
+	const (
+		kill = `exit_code: 137 fatal_signal {number: 9 oom_kill {scope: OOM_SCOPE_CONTAINER victim {name: "java"}}} facts {memory {limit_bytes: 67108864 `
+		mi   = 1 << 20
+	)
+	memory := func(try int64) *api.Exceeded {
+		return &api.Exceeded{Limit: api.Limit{Resource: "memory", Container: "main"}, LimitBytes: 64 * mi, TryBytes: try * mi}
+	}
+	storage := func(container, volume string, limit, try int64) *api.Exceeded {
+		return &api.Exceeded{Limit: api.Limit{Resource: "ephemeral-storage", Container: container, Volume: volume}, LimitBytes: limit * mi, TryBytes: try * mi}
+	}
+	evicted := func(message string) *corev1.Pod {
+		return failedPod(137, evictedWith(message), func(p *corev1.Pod) {
+			p.Spec.Containers[0].Resources.Limits["ephemeral-storage"] = resource.MustParse("32Mi")
+			larger := corev1.ResourceRequirements{Limits: corev1.ResourceList{"ephemeral-storage": resource.MustParse("64Mi")}}
+			p.Spec.Containers = append(p.Spec.Containers, corev1.Container{Name: "large", Resources: larger})
+		})
+	}
+	for name, c := range map[string]struct {
+		pod  *corev1.Pod
+		exit string
+		want *api.Exceeded
+	}{
+		"too small":              {failedPod(137), kill + `shape: "TooSmall" usual_bytes: 62914560}}`, memory(96)},
+		"a spike":                {failedPod(137), kill + `shape: "Spike"}}`, memory(128)},
+		"a leak":                 {failedPod(137), kill + `shape: "Leak"}}`, memory(0)},
+		"a probe's process":      {failedPod(137), kill + `shape: "TooSmall" by_exec: true}}`, memory(0)},
+		"no samples":             {failedPod(137), `exit_code: 137 fatal_signal {number: 9 oom_kill {scope: OOM_SCOPE_CONTAINER}}`, memory(0)},
+		"a heap above the limit": {failedPod(137), kill + `} heap {runtime: "JVM" max_bytes: 150994944}}`, memory(192)},
+		"a heap that is full":    {failedPod(1), `exit_code: 1 facts {heap {runtime: "JVM" max_bytes: 33554432}}`, nil},
+		"the node's shortage":    {failedPod(137), `exit_code: 137 fatal_signal {number: 9 oom_kill {scope: OOM_SCOPE_NODE}}`, nil},
+		"the pod's limit":        {failedPod(137, podLimitSet), `exit_code: 137 fatal_signal {number: 9 oom_kill {scope: OOM_SCOPE_POD}}`, nil},
+		"an emptyDir":            {evicted(`Usage of EmptyDir volume "work" exceeds the limit "16Mi". `), "", storage("", "work", 16, 32)},
+		"no volume's name":       {evicted(`Usage of EmptyDir volume "a'b" exceeds the limit "16Mi". `), "", nil},
+		"a container's storage":  {evicted(`Container main exceeded its local ephemeral storage limit "32Mi". `), "", storage("main", "", 32, 64)},
+		"a pod's storage":        {evicted(`Pod ephemeral local storage usage exceeds the total limit of containers 96Mi. `), "", storage("large", "", 64, 160)},
+		"the node's disk":        {evicted(lowOnDisk), "", nil},
+	} {
+		e := evidenceOf(t, c.exit)
+		e.Overruns = nil
+		v, _ := judge(c.pod, e)
+		if diff := cmp.Diff(c.want, v.Record(c.pod, e).Exceeded); diff != "" {
+			t.Errorf("%s: %s\n%s", name, v.Reason, diff)
+		}
+	}
+}

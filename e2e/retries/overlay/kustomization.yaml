@@ -1,0 +1,2 @@
+resources: [../../../deploy/base]
+components: [../../../deploy/components/adapt-retries]
