@@ -136,7 +136,6 @@ func testMemory(t *testing.T) {
 }
 
 func testStorage(t *testing.T) {
-	// The kubelet measures a volume every minute or two. An emptyDir in memory has its sizeLimit as its size, so this is on disk.
 	job := newJob(t, "stores", "fallocate -l 20M /work/f; sleep 3600")
 	spec := &job.Spec.Template.Spec
 	spec.Volumes = []corev1.Volume{{Name: "work", VolumeSource: corev1.VolumeSource{EmptyDir: &corev1.EmptyDirVolumeSource{SizeLimit: api.Size(16 << 20)}}}}

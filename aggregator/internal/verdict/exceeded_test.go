@@ -46,7 +46,7 @@ func TestTheSizeToTry(t *testing.T) {
 		"no volume's name":       {evicted(`Usage of EmptyDir volume "a'b" exceeds the limit "16Mi". `), "", nil},
 		"a container's storage":  {evicted(`Container main exceeded its local ephemeral storage limit "32Mi". `), "", storage("main", "", 32, 64)},
 		"a pod's storage":        {evicted(`Pod ephemeral local storage usage exceeds the total limit of containers 96Mi. `), "", storage("large", "", 64, 160)},
-		"the node's disk":        {evicted(lowOnDisk), "", nil},
+		"the node's disk":        {evicted("The node was low on resource: ephemeral-storage. "), "", nil},
 	} {
 		e := evidenceOf(t, c.exit)
 		e.Overruns = nil
