@@ -11,7 +11,7 @@ import (
 // own so that only those who may read the namespace's logs can read it.
 //
 // +kubebuilder:object:root=true
-// +kubebuilder:resource:path=podlastwords,singular=podlastword
+// +kubebuilder:resource:path=podlastwords,singular=podlastword,shortName=plw
 // +kubebuilder:printcolumn:name="Container",type=string,JSONPath=".words.container"
 // +kubebuilder:printcolumn:name="Age",type=date,JSONPath=".metadata.creationTimestamp"
 type PodLastWords struct {

@@ -9,7 +9,7 @@ import (
 // NodeEpitaph records the death of a node, and outlives the Node.
 //
 // +kubebuilder:object:root=true
-// +kubebuilder:resource:scope=Cluster
+// +kubebuilder:resource:scope=Cluster,shortName=nep,categories=epitaph
 // +kubebuilder:selectablefield:JSONPath=".record.nodeName"
 // +kubebuilder:selectablefield:JSONPath=".record.signature"
 // +kubebuilder:printcolumn:name="Node",type=string,JSONPath=".record.nodeName"

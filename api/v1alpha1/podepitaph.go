@@ -13,6 +13,7 @@ import (
 // PodEpitaph records a pod's abnormal end, or its latest restart, and outlives the pod.
 //
 // +kubebuilder:object:root=true
+// +kubebuilder:resource:shortName=pep,categories=epitaph
 // +kubebuilder:selectablefield:JSONPath=".record.podName"
 // +kubebuilder:selectablefield:JSONPath=".record.podUID"
 // +kubebuilder:selectablefield:JSONPath=".record.nodeName"

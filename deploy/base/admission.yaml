@@ -1,3 +1,4 @@
+# Generated from deploy/chart by make generate. Do not edit.
 # RBAC cannot restrict fields, so these policies limit the aggregator to the fields that it writes. Without them, even
 # a patch of a pod's status could change its labels, and so which Services and network policies select it.
 # They match the service account in any namespace, and with any prefix or suffix.
@@ -5,6 +6,8 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: epitaph-aggregator-pods
+  labels:
+    app.kubernetes.io/name: epitaph
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -63,17 +66,11 @@ spec:
         c in variables.now.status.?conditions.orValue([]) && c in variables.was.status.?conditions.orValue([])))
 ---
 apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: epitaph-aggregator-pods
-spec:
-  policyName: epitaph-aggregator-pods
-  validationActions: [Deny]
----
-apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: epitaph-aggregator-nodes
+  labels:
+    app.kubernetes.io/name: epitaph
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -125,17 +122,11 @@ spec:
         key in variables.now.status && key in variables.was.status && variables.now.status[key] == variables.was.status[key]))
 ---
 apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: epitaph-aggregator-nodes
-spec:
-  policyName: epitaph-aggregator-nodes
-  validationActions: [Deny]
----
-apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: epitaph-aggregator-state
+  labels:
+    app.kubernetes.io/name: epitaph
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -153,19 +144,13 @@ spec:
         request.resource.resource == 'secrets' ? object.metadata.name == 'epitaph-ca' && dyn(object).type == 'kubernetes.io/tls' :
         object.metadata.name in ['epitaph-ca', 'epitaph-retries']
 ---
-apiVersion: admissionregistration.k8s.io/v1
-kind: ValidatingAdmissionPolicyBinding
-metadata:
-  name: epitaph-aggregator-state
-spec:
-  policyName: epitaph-aggregator-state
-  validationActions: [Deny]
----
 # The components name-callers, restore-nodes and adapt-retries let the aggregator patch their webhook's configuration.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: epitaph-aggregator-webhooks
+  labels:
+    app.kubernetes.io/name: epitaph
 spec:
   failurePolicy: Fail
   matchConstraints:
@@ -199,7 +184,39 @@ spec:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
 metadata:
+  name: epitaph-aggregator-pods
+  labels:
+    app.kubernetes.io/name: epitaph
+spec:
+  policyName: epitaph-aggregator-pods
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: epitaph-aggregator-nodes
+  labels:
+    app.kubernetes.io/name: epitaph
+spec:
+  policyName: epitaph-aggregator-nodes
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: epitaph-aggregator-state
+  labels:
+    app.kubernetes.io/name: epitaph
+spec:
+  policyName: epitaph-aggregator-state
+  validationActions: [Deny]
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
   name: epitaph-aggregator-webhooks
+  labels:
+    app.kubernetes.io/name: epitaph
 spec:
   policyName: epitaph-aggregator-webhooks
   validationActions: [Deny]

@@ -1,27 +1,32 @@
+# Generated from deploy/chart by make generate. Do not edit.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
   name: epitaph-agent
+  namespace: "epitaph-system"
   labels:
+    app.kubernetes.io/name: epitaph
     app.kubernetes.io/component: agent
 spec:
   selector:
     matchLabels:
+      app.kubernetes.io/name: epitaph
       app.kubernetes.io/component: agent
   minReadySeconds: 10
   updateStrategy:
-    type: RollingUpdate
     rollingUpdate:
       maxUnavailable: 10%
+    type: RollingUpdate
   template:
     metadata:
       labels:
+        app.kubernetes.io/name: epitaph
         app.kubernetes.io/component: agent
       annotations:
         epitaph.dev/service: epitaph-aggregator
     spec:
       serviceAccountName: epitaph-agent
-      priorityClassName: system-node-critical
+      priorityClassName: "system-node-critical"
       # netconsole is set up in the node's network, and the agent must work where the pod network does not.
       hostNetwork: true
       # On newer kernels, each PID namespace has its own pid_max. The agent needs the node's, which the kubelet uses for eviction.
@@ -34,7 +39,7 @@ spec:
         - operator: Exists
       containers:
         - name: agent
-          image: localhost/epitaph
+          image: "localhost/epitaph:dev"
           imagePullPolicy: IfNotPresent
           command: [/epitaph-agent]
           args:
@@ -50,19 +55,23 @@ spec:
               valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.hostIP}}
             - name: EPITAPH_MEMORY_LIMIT
               valueFrom: {resourceFieldRef: {resource: limits.memory, divisor: "1"}}
+            - name: EPITAPH_SERVICE
+              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: "metadata.annotations['epitaph.dev/service']"}}
             # A lower value saves little memory, and collections are already the largest part of the idle CPU.
             - {name: GOGC, value: "85"}
             # Huge pages would double a heap this small.
             - {name: GODEBUG, value: disablethp=1}
             - {name: GOMAXPROCS, value: "2"}
-            - name: EPITAPH_SERVICE
-              valueFrom: {fieldRef: {apiVersion: v1, fieldPath: "metadata.annotations['epitaph.dev/service']"}}
           ports:
             - {name: health, containerPort: 9472, hostPort: 9472}
-          # No CPU limit: a throttled agent would respond late exactly when its node is in trouble.
           resources:
-            requests: {cpu: 10m, memory: 48Mi, ephemeral-storage: 16Mi}
-            limits: {memory: 160Mi, ephemeral-storage: 128Mi}
+            limits:
+              ephemeral-storage: 128Mi
+              memory: 160Mi
+            requests:
+              cpu: 10m
+              ephemeral-storage: 16Mi
+              memory: 48Mi
           startupProbe:
             httpGet: {path: /readyz, port: health}
             periodSeconds: 2
@@ -79,8 +88,8 @@ spec:
             failureThreshold: 6
           securityContext:
             privileged: true
-            runAsUser: 0
             readOnlyRootFilesystem: true
+            runAsUser: 0
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: host, mountPath: /host, readOnly: true, mountPropagation: HostToContainer}

@@ -1,14 +1,18 @@
+# Generated from deploy/chart by make generate. Do not edit.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: epitaph-aggregator
-  # Kustomize moves a binding's subject along with this account only if both name the same namespace.
-  namespace: epitaph-system
+  namespace: "epitaph-system"
+  labels:
+    app.kubernetes.io/name: epitaph
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: epitaph-aggregator
+  labels:
+    app.kubernetes.io/name: epitaph
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -68,19 +72,13 @@ rules:
     resources: [subjectaccessreviews]
     verbs: [create]
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: epitaph-aggregator
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: epitaph-aggregator}
-subjects:
-  - {kind: ServiceAccount, name: epitaph-aggregator, namespace: epitaph-system}
----
-# The actions on a panicked node. The "observe" overlay removes these permissions.
+# The actions on a panicked node. The mode "observe" has none of these permissions.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: epitaph-aggregator-actions
+  labels:
+    app.kubernetes.io/name: epitaph
 rules:
   - apiGroups: [""]
     resources: [pods]
@@ -96,16 +94,31 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
+  name: epitaph-aggregator
+  labels:
+    app.kubernetes.io/name: epitaph
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: epitaph-aggregator}
+subjects:
+  - {kind: ServiceAccount, name: epitaph-aggregator, namespace: "epitaph-system"}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
   name: epitaph-aggregator-actions
+  labels:
+    app.kubernetes.io/name: epitaph
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: epitaph-aggregator-actions}
 subjects:
-  - {kind: ServiceAccount, name: epitaph-aggregator, namespace: epitaph-system}
+  - {kind: ServiceAccount, name: epitaph-aggregator, namespace: "epitaph-system"}
 ---
 # The aggregator's own state: the certificate authority and the leader's Lease. RBAC cannot limit create to a name.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: epitaph-aggregator
+  namespace: "epitaph-system"
+  labels:
+    app.kubernetes.io/name: epitaph
 rules:
   - apiGroups: [""]
     resources: [secrets, configmaps]
@@ -134,6 +147,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: epitaph-aggregator
+  namespace: "epitaph-system"
+  labels:
+    app.kubernetes.io/name: epitaph
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: epitaph-aggregator}
 subjects:
-  - {kind: ServiceAccount, name: epitaph-aggregator, namespace: epitaph-system}
+  - {kind: ServiceAccount, name: epitaph-aggregator, namespace: "epitaph-system"}

@@ -1,23 +1,32 @@
+# Generated from deploy/chart by make generate. Do not edit.
 # kubectl epitaph calls the aggregator with a short-lived token of this account.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: epitaph-cli
+  namespace: "epitaph-system"
+  labels:
+    app.kubernetes.io/name: epitaph
 automountServiceAccountToken: false
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
   name: epitaph-cli
+  labels:
+    app.kubernetes.io/name: epitaph
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: epitaph-watcher}
 subjects:
-  - {kind: ServiceAccount, name: epitaph-cli}
+  - {kind: ServiceAccount, name: epitaph-cli, namespace: "epitaph-system"}
 ---
 # For kubectl epitaph status, drill, disk, watch, pause and resume. Nobody has this role by default; read docs/security.md before you bind it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: epitaph-operator
+  namespace: "epitaph-system"
+  labels:
+    app.kubernetes.io/name: epitaph
 rules:
   - apiGroups: [""]
     resources: [serviceaccounts/token]
@@ -50,23 +59,14 @@ rules:
     resourceNames: [epitaph-pause]
     verbs: [delete]
 ---
-# The API server's proxy takes a team's plugin to the aggregators' health port, which passes it on to gRPC.
-apiVersion: v1
-kind: Service
-metadata:
-  name: epitaph-tunnel
-spec:
-  clusterIP: None
-  selector:
-    app.kubernetes.io/component: aggregator
-  ports:
-    - {port: 9471, targetPort: health, protocol: TCP}
----
 # For a team's disk and watch. It reaches that one port, and reads its metrics. Nobody has this role by default.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: epitaph-connect
+  namespace: "epitaph-system"
+  labels:
+    app.kubernetes.io/name: epitaph
 rules:
   - apiGroups: [""]
     resources: [services/proxy]
@@ -80,3 +80,19 @@ rules:
   - apiGroups: [apps]
     resources: [deployments]
     verbs: [list]
+---
+# The API server's proxy takes a team's plugin to the aggregators' health port, which passes it on to gRPC.
+apiVersion: v1
+kind: Service
+metadata:
+  name: epitaph-tunnel
+  namespace: "epitaph-system"
+  labels:
+    app.kubernetes.io/name: epitaph
+spec:
+  clusterIP: None
+  selector:
+    app.kubernetes.io/name: epitaph
+    app.kubernetes.io/component: aggregator
+  ports:
+    - {port: 9471, targetPort: health, protocol: TCP}

@@ -1,15 +1,10 @@
+# make generate writes the files that this lists from deploy/chart, except for namespace.yaml.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: epitaph-system
 labels:
   - pairs:
       app.kubernetes.io/name: epitaph
-    includeSelectors: true
-images:
-  # Name your own image in your own kustomization; see docs/install.md.
-  - name: localhost/epitaph
-    newName: localhost/epitaph
-    newTag: dev
 configurations:
   - name-references.yaml
 resources:
@@ -17,6 +12,7 @@ resources:
   - crds/epitaph.dev_podepitaphs.yaml
   - crds/epitaph.dev_podlastwords.yaml
   - namespace.yaml
+  - quota.yaml
   - agent-rbac.yaml
   - agent.yaml
   - aggregator-rbac.yaml

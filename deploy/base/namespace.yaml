@@ -7,17 +7,3 @@ metadata:
     pod-security.kubernetes.io/enforce: privileged
     pod-security.kubernetes.io/audit: privileged
     pod-security.kubernetes.io/warn: privileged
----
-# GKE admits these priority classes outside kube-system only where a quota names them.
-apiVersion: v1
-kind: ResourceQuota
-metadata:
-  name: epitaph-critical-pods
-spec:
-  hard:
-    pods: 100k
-  scopeSelector:
-    matchExpressions:
-      - scopeName: PriorityClass
-        operator: In
-        values: [system-node-critical, system-cluster-critical]

@@ -4,4 +4,4 @@ description: Says why a pod died, whose fault it was, and whether a retry can he
 # make dist sets both versions.
 version: 0.0.0
 appVersion: dev
-kubeVersion: ">= 1.32.0-0"
+kubeVersion: ">= 1.31.0-0"

@@ -51,7 +51,7 @@ func TestEveryExampleInTheDocsBuilds(t *testing.T) {
 }
 
 func TestEveryAlertLinksToItsRunbook(t *testing.T) {
-	rules, runbooks := read(t, lab.Repo+"/deploy/components/alerts/alerts.yaml"), read(t, lab.Repo+"/docs/on-call.md")
+	rules, runbooks := read(t, lab.Repo+"/deploy/chart/files/rules.yaml"), read(t, lab.Repo+"/docs/on-call.md")
 	alerts := regexp.MustCompile(`- alert: (\w+)`).FindAllStringSubmatch(rules, -1)
 	if len(alerts) == 0 {
 		t.Fatal("found no alert")

@@ -22,6 +22,3 @@ find_alertmanager() {
   unpack prometheus-alertmanager prometheus-alertmanager
   export EPITAPH_ALERTMANAGER=$repo/scripts/alertmanager
 }
-
-# alert_rules: prints the PrometheusRule as a file of rules.
-alert_rules() { sed '1,/^spec:/d; s/^  //' "$repo/deploy/components/alerts/alerts.yaml"; }

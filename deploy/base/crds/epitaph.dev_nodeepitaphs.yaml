@@ -8,9 +8,13 @@ metadata:
 spec:
   group: epitaph.dev
   names:
+    categories:
+    - epitaph
     kind: NodeEpitaph
     listKind: NodeEpitaphList
     plural: nodeepitaphs
+    shortNames:
+    - nep
     singular: nodeepitaph
   scope: Cluster
   versions:

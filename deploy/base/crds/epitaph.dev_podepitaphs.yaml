@@ -8,9 +8,13 @@ metadata:
 spec:
   group: epitaph.dev
   names:
+    categories:
+    - epitaph
     kind: PodEpitaph
     listKind: PodEpitaphList
     plural: podepitaphs
+    shortNames:
+    - pep
     singular: podepitaph
   scope: Namespaced
   versions:

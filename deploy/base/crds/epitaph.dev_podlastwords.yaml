@@ -11,6 +11,8 @@ spec:
     kind: PodLastWords
     listKind: PodLastWordsList
     plural: podlastwords
+    shortNames:
+    - plw
     singular: podlastword
   scope: Namespaced
   versions:

@@ -2,9 +2,14 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  name: {{ .Values.namePrefix }}epitaph-dashboard
+  name: {{ include "epitaph.name" . }}-dashboard
   namespace: {{ .Release.Namespace | quote }}
-  labels: {grafana_dashboard: "1", app.kubernetes.io/name: epitaph}
+  labels:
+    {{- include "epitaph.labels" (dict "Values" .Values "more" .Values.dashboard.labels) | nindent 4 }}
+  {{- with .Values.dashboard.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
 data:
-  epitaph.json: {{ .Files.Get "components/dashboard/epitaph.json" | quote }}
+  epitaph.json: {{ .Files.Get "files/epitaph.json" | quote }}
 {{- end }}

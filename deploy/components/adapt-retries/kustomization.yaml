@@ -1,4 +1,4 @@
-# Gives a retry more memory or storage, or another node, where its pod asks for that. See docs/jobs.md.
+# Generated from deploy/chart by make generate. Do not edit.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
@@ -6,4 +6,4 @@ resources:
 patches:
   - target: {kind: Deployment, name: epitaph-aggregator}
     patch: |
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --adapt-retries}
+      - {"op":"add","path":"/spec/template/spec/containers/0/args/-","value":"--adapt-retries"}

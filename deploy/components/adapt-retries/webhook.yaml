@@ -1,41 +1,4 @@
-apiVersion: admissionregistration.k8s.io/v1
-kind: MutatingWebhookConfiguration
-metadata:
-  name: epitaph-adapt-retries
-  labels:
-    app.kubernetes.io/name: epitaph
-webhooks:
-  - name: adapt-retries.epitaph.dev
-    # The leading aggregator adds caBundle and service.path.
-    clientConfig:
-      service: {namespace: epitaph-system, name: epitaph-adapt-retries, port: 9474}
-    admissionReviewVersions: [v1]
-    failurePolicy: Ignore
-    timeoutSeconds: 1
-    sideEffects: NoneOnDryRun
-    rules:
-      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: "*"}
-    # It sees, and can change, only the pods that have one of its keys or a near miss of one.
-    matchConditions:
-      - name: asks
-        expression: >-
-          [object.metadata.?labels.orValue({}), object.metadata.?annotations.orValue({})].exists(marks,
-          marks.exists(key, key.matches('(?i)^epitaph[^/]*/(adapt[^e]|adapt$|max.?(mem|stor))')))
----
-apiVersion: v1
-kind: Service
-metadata:
-  name: epitaph-adapt-retries
-  namespace: epitaph-system
-  labels:
-    app.kubernetes.io/name: epitaph
-spec:
-  selector:
-    app.kubernetes.io/name: epitaph
-    app.kubernetes.io/component: aggregator
-  ports:
-    - {name: webhook, port: 9474, targetPort: 9474, protocol: TCP}
----
+# Generated from deploy/chart by make generate. Do not edit.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -60,4 +23,42 @@ metadata:
     app.kubernetes.io/name: epitaph
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: epitaph-adapt-retries}
 subjects:
-  - {kind: ServiceAccount, name: epitaph-aggregator, namespace: epitaph-system}
+  - {kind: ServiceAccount, name: epitaph-aggregator, namespace: "epitaph-system"}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: epitaph-adapt-retries
+  namespace: "epitaph-system"
+  labels:
+    app.kubernetes.io/name: epitaph
+spec:
+  selector:
+    app.kubernetes.io/name: epitaph
+    app.kubernetes.io/component: aggregator
+  ports:
+    - {name: webhook, port: 9474, targetPort: 9474, protocol: TCP}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: epitaph-adapt-retries
+  labels:
+    app.kubernetes.io/name: epitaph
+webhooks:
+  - name: adapt-retries.epitaph.dev
+    # The leading aggregator adds caBundle and service.path.
+    clientConfig:
+      service: {namespace: "epitaph-system", name: epitaph-adapt-retries, port: 9474}
+    admissionReviewVersions: [v1]
+    failurePolicy: Ignore
+    timeoutSeconds: 1
+    sideEffects: NoneOnDryRun
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods], scope: "*"}
+    # It sees, and can change, only the pods that have one of its keys or a near miss of one.
+    matchConditions:
+      - name: asks
+        expression: >-
+          [object.metadata.?labels.orValue({}), object.metadata.?annotations.orValue({})].exists(marks,
+          marks.exists(key, key.matches('(?i)^epitaph[^/]*/(adapt[^e]|adapt$|max.?(mem|stor))')))

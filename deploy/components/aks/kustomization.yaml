@@ -1,7 +1,7 @@
-# Untried. The kubelet's certificate is not in its usual place.
+# Generated from deploy/chart by make generate. Do not edit.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
   - target: {kind: DaemonSet, name: epitaph-agent}
     patch: |
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --kubelet-ca=/etc/kubernetes/certs/kubeletserver.crt}
+      - {"op":"add","path":"/spec/template/spec/containers/0/args/-","value":"--kubelet-ca=/etc/kubernetes/certs/kubeletserver.crt"}

@@ -1,4 +1,4 @@
-# Evicts a pod that exceeds a storage limit, or is about to fill its node's disk. See docs/remedies.md.
+# Generated from deploy/chart by make generate. Do not edit.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
@@ -6,4 +6,4 @@ resources:
 patches:
   - target: {kind: Deployment, name: epitaph-aggregator}
     patch: |
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --evict-culprits}
+      - {"op":"add","path":"/spec/template/spec/containers/0/args/-","value":"--evict-culprits"}

@@ -1,7 +1,7 @@
-# Untried. The kubelet's certificate is signed by k3s's own authority.
+# Generated from deploy/chart by make generate. Do not edit.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
   - target: {kind: DaemonSet, name: epitaph-agent}
     patch: |
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --kubelet-ca=/var/lib/rancher/k3s/agent/server-ca.crt}
+      - {"op":"add","path":"/spec/template/spec/containers/0/args/-","value":"--kubelet-ca=/var/lib/rancher/k3s/agent/server-ca.crt"}

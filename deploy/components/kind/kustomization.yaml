@@ -1,7 +1,7 @@
-# For kind, k3d, minikube and any other cluster that may have one node.
+# Generated from deploy/chart by make generate. Do not edit.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
   - target: {kind: Deployment, name: epitaph-aggregator}
     patch: |
-      - {op: replace, path: /spec/replicas, value: 1}
+      - {"op":"replace","path":"/spec/replicas","value":1}

@@ -1,4 +1,4 @@
-# Names the user or service account behind each deletion of a pod or a Node. See docs/callers.md.
+# Generated from deploy/chart by make generate. Do not edit.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
@@ -6,4 +6,4 @@ resources:
 patches:
   - target: {kind: Deployment, name: epitaph-aggregator}
     patch: |
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --name-callers}
+      - {"op":"add","path":"/spec/template/spec/containers/0/args/-","value":"--name-callers"}

@@ -1,10 +1,10 @@
-# Keeps Epitaph from reading any container's log, and from storing termination messages.
+# Generated from deploy/chart by make generate. Do not edit.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
   - target: {kind: DaemonSet, name: epitaph-agent}
     patch: |
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --last-words=false}
+      - {"op":"add","path":"/spec/template/spec/containers/0/args/-","value":"--last-words=false"}
   - target: {kind: Deployment, name: epitaph-aggregator}
     patch: |
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --last-words=false}
+      - {"op":"add","path":"/spec/template/spec/containers/0/args/-","value":"--last-words=false"}

@@ -1,4 +1,4 @@
-# Lets the notifier read the ends of failed containers' logs, for the receivers that ask for them. It goes after notify.
+# Generated from deploy/chart by make generate. Do not edit.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:

@@ -1,3 +1,4 @@
+# Generated from deploy/chart by make generate. Do not edit.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
@@ -17,4 +18,4 @@ metadata:
     app.kubernetes.io/name: epitaph
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: epitaph-notify-last-words}
 subjects:
-  - {kind: ServiceAccount, name: epitaph-notifier, namespace: epitaph-system}
+  - {kind: ServiceAccount, name: epitaph-notifier, namespace: "epitaph-system"}

@@ -1,4 +1,4 @@
-# Tells owners of deaths and forecasts. It needs the Secret epitaph-receivers; see docs/notifications.md.
+# Generated from deploy/chart by make generate. Do not edit.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:

@@ -1,8 +1,9 @@
+# Generated from deploy/chart by make generate. Do not edit.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: epitaph-notifier
-  namespace: epitaph-system
+  namespace: "epitaph-system"
   labels:
     app.kubernetes.io/name: epitaph
     app.kubernetes.io/component: notifier
@@ -14,7 +15,9 @@ spec:
     matchLabels: {app.kubernetes.io/name: epitaph, app.kubernetes.io/component: notifier}
   template:
     metadata:
-      labels: {app.kubernetes.io/name: epitaph, app.kubernetes.io/component: notifier}
+      labels:
+        app.kubernetes.io/name: epitaph
+        app.kubernetes.io/component: notifier
       annotations:
         epitaph.dev/service: epitaph-aggregator
     spec:
@@ -27,13 +30,14 @@ spec:
         - {key: node.kubernetes.io/not-ready, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
         - {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 30}
       securityContext:
+        runAsGroup: 65532
         runAsNonRoot: true
         runAsUser: 65532
-        runAsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile:
+          type: RuntimeDefault
       containers:
         - name: notifier
-          image: localhost/epitaph:dev
+          image: "localhost/epitaph:dev"
           imagePullPolicy: IfNotPresent
           command: [/epitaph-notifier]
           args:
@@ -48,8 +52,13 @@ spec:
           ports:
             - {name: health, containerPort: 9475}
           resources:
-            requests: {cpu: 10m, memory: 32Mi, ephemeral-storage: 16Mi}
-            limits: {memory: 128Mi, ephemeral-storage: 128Mi}
+            limits:
+              ephemeral-storage: 128Mi
+              memory: 128Mi
+            requests:
+              cpu: 10m
+              ephemeral-storage: 16Mi
+              memory: 32Mi
           readinessProbe:
             httpGet: {path: /readyz, port: health}
             timeoutSeconds: 5
@@ -60,15 +69,17 @@ spec:
             failureThreshold: 6
           securityContext:
             allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+              - ALL
             readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: receivers, mountPath: /etc/epitaph/receivers, readOnly: true}
             - {name: token, mountPath: /var/run/secrets/epitaph.dev, readOnly: true}
       volumes:
         - name: receivers
-          secret: {secretName: epitaph-receivers}
+          secret: {secretName: "epitaph-receivers"}
         - name: token
           projected:
             sources:

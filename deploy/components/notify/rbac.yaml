@@ -1,8 +1,9 @@
+# Generated from deploy/chart by make generate. Do not edit.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   name: epitaph-notifier
-  namespace: epitaph-system
+  namespace: "epitaph-system"
   labels:
     app.kubernetes.io/name: epitaph
 ---
@@ -14,13 +15,13 @@ metadata:
     app.kubernetes.io/name: epitaph
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: epitaph-watcher}
 subjects:
-  - {kind: ServiceAccount, name: epitaph-notifier, namespace: epitaph-system}
+  - {kind: ServiceAccount, name: epitaph-notifier, namespace: "epitaph-system"}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: epitaph-notifier
-  namespace: epitaph-system
+  namespace: "epitaph-system"
   labels:
     app.kubernetes.io/name: epitaph
 rules:
@@ -41,9 +42,9 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: epitaph-notifier
-  namespace: epitaph-system
+  namespace: "epitaph-system"
   labels:
     app.kubernetes.io/name: epitaph
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: epitaph-notifier}
 subjects:
-  - {kind: ServiceAccount, name: epitaph-notifier, namespace: epitaph-system}
+  - {kind: ServiceAccount, name: epitaph-notifier, namespace: "epitaph-system"}

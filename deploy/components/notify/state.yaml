@@ -1,9 +1,10 @@
+# Generated from deploy/chart by make generate. Do not edit.
 # The notifier keeps its place in the stream in these, one for each receiver. Applying them again leaves their data.
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: epitaph-notify-alertmanager
-  namespace: epitaph-system
+  namespace: "epitaph-system"
   labels:
     app.kubernetes.io/name: epitaph
 ---
@@ -11,7 +12,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: epitaph-notify-webhook
-  namespace: epitaph-system
+  namespace: "epitaph-system"
   labels:
     app.kubernetes.io/name: epitaph
 ---
@@ -19,7 +20,7 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: epitaph-notify-slack
-  namespace: epitaph-system
+  namespace: "epitaph-system"
   labels:
     app.kubernetes.io/name: epitaph
 ---
@@ -27,6 +28,6 @@ apiVersion: v1
 kind: ConfigMap
 metadata:
   name: epitaph-notify-otlp
-  namespace: epitaph-system
+  namespace: "epitaph-system"
   labels:
     app.kubernetes.io/name: epitaph

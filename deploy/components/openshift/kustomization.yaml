@@ -1,10 +1,17 @@
-# Untried. Each program gets a security context constraint, and OpenShift picks the user. It goes after notify.
+# Generated from deploy/chart by make generate. Do not edit.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
   - constraints.yaml
 patches:
-  - target: {kind: Deployment, name: epitaph-(aggregator|notifier)}
+  - target: {kind: DaemonSet, name: epitaph-agent}
     patch: |
-      - {op: remove, path: /spec/template/spec/securityContext/runAsUser}
-      - {op: remove, path: /spec/template/spec/securityContext/runAsGroup}
+      - {"op":"add","path":"/spec/template/spec/containers/0/args/-","value":"--kubelet-ca=/etc/kubernetes/kubelet-ca.crt"}
+  - target: {kind: Deployment, name: epitaph-aggregator}
+    patch: |
+      - {"op":"remove","path":"/spec/template/spec/securityContext/runAsGroup"}
+      - {"op":"remove","path":"/spec/template/spec/securityContext/runAsUser"}
+  - target: {kind: Deployment, name: epitaph-notifier}
+    patch: |
+      - {"op":"remove","path":"/spec/template/spec/securityContext/runAsGroup"}
+      - {"op":"remove","path":"/spec/template/spec/securityContext/runAsUser"}

@@ -1,8 +1,9 @@
+# Generated from deploy/chart by make generate. Do not edit.
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
   name: epitaph-agent
-  namespace: epitaph-system
+  namespace: "epitaph-system"
   labels:
     app.kubernetes.io/name: epitaph
 spec:
@@ -17,7 +18,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
   name: epitaph-aggregator
-  namespace: epitaph-system
+  namespace: "epitaph-system"
   labels:
     app.kubernetes.io/name: epitaph
 spec:
@@ -32,7 +33,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
   name: epitaph-notifier
-  namespace: epitaph-system
+  namespace: "epitaph-system"
   labels:
     app.kubernetes.io/name: epitaph
 spec:

@@ -1,7 +1,7 @@
-# Makes evict-culprits and end-back-off report what they would do, without evicting.
+# Generated from deploy/chart by make generate. Do not edit.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 patches:
   - target: {kind: Deployment, name: epitaph-aggregator}
     patch: |
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --remedy-dry-run}
+      - {"op":"add","path":"/spec/template/spec/containers/0/args/-","value":"--remedy-dry-run"}

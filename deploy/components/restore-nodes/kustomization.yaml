@@ -1,4 +1,4 @@
-# Gives a Node that Epitaph deleted its labels and taints back when it registers again. See docs/panics.md.
+# Generated from deploy/chart by make generate. Do not edit.
 apiVersion: kustomize.config.k8s.io/v1alpha1
 kind: Component
 resources:
@@ -6,4 +6,4 @@ resources:
 patches:
   - target: {kind: Deployment, name: epitaph-aggregator}
     patch: |
-      - {op: add, path: /spec/template/spec/containers/0/args/-, value: --restore-nodes}
+      - {"op":"add","path":"/spec/template/spec/containers/0/args/-","value":"--restore-nodes"}

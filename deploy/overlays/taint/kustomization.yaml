@@ -1,4 +1,4 @@
-# Fails a panicked node's pods and taints it out-of-service. Epitaph has no permission to delete a Node.
+# Generated from deploy/chart by make generate. Do not edit.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
@@ -6,9 +6,7 @@ resources:
 patches:
   - target: {kind: ClusterRole, name: epitaph-aggregator-actions}
     patch: |
-      - {op: test, path: /rules/1/resources, value: [nodes]}
-      - {op: replace, path: /rules/1/verbs, value: [patch]}
+      - {"op":"remove","path":"/rules/1/verbs/1"}
   - target: {kind: Deployment, name: epitaph-aggregator}
     patch: |
-      - {op: test, path: /spec/template/spec/containers/0/args/1, value: --on-panic=delete}
-      - {op: replace, path: /spec/template/spec/containers/0/args/1, value: --on-panic=taint}
+      - {"op":"replace","path":"/spec/template/spec/containers/0/args/1","value":"--on-panic=taint"}

@@ -110,3 +110,16 @@ tests:
         eval_time: 320m
         exp_samples: [{labels: '{alertname="EpitaphPaused"}', value: 1}]
       - {expr: ALERTS, eval_time: 340m, exp_samples: []}
+  - name: deaths are counted from the first, and across a change of leader
+    interval: 1m
+    input_series:
+      - {series: 'epitaph_pod_terminations_total{instance="a", code="Crashed", fault="Workload", workload="web"}', values: _x11 1x9 3x9 stale}
+      - {series: 'epitaph_pod_terminations_total{instance="b", code="Crashed", fault="Workload", workload="web"}', values: _x36 3x100}
+      - {series: 'epitaph_pod_terminations_total{instance="b", code="NodeLost", fault="Node", workload="train"}', values: _x42 2x94}
+    promql_expr_test:
+      - {expr: 'cluster:epitaph_platform_terminations:ratio1h', eval_time: 30m, exp_samples: [{labels: 'cluster:epitaph_platform_terminations:ratio1h', value: 0}]}
+      - expr: sum by (workload) (workload:epitaph_pod_terminations:increase1h)
+        eval_time: 55m
+        exp_samples: [{labels: '{workload="web"}', value: 6}, {labels: '{workload="train"}', value: 2}]
+      - {expr: 'cluster:epitaph_platform_terminations:ratio1h', eval_time: 55m, exp_samples: [{labels: 'cluster:epitaph_platform_terminations:ratio1h', value: 0.25}]}
+      - {expr: 'cluster:epitaph_platform_terminations:ratio1h', eval_time: 130m, exp_samples: []}
