@@ -62,7 +62,7 @@ func (o *options) newNode(client *kube.Client, bootID, cgroupMount string) *node
 
 func (n *node) emit(event *epitaphv1.Event) {
 	event.Node = n.node
-	n.recent.Add(event)
+	n.recent.Add(event, n.pods.List)
 	n.events.Append(event)
 }
 
@@ -80,15 +80,17 @@ func (n *node) watchDeaths() deaths {
 		Name: "epitaph_agent_missed_logs_total",
 		Help: "Containers whose last words could not be read, or were withheld since their Secrets could not.",
 	})
+	held := bundles.NewHolder(n.root, n.board.Add("bundles"))
 	gatherer := &facts.Gatherer{
 		Root:        n.root,
 		KubeletRoot: n.kubeletRoot,
 		FindTree:    n.findTree,
 		Pods:        n.pods.List,
+		Bundles:     held,
 		Limits:      &limits.Watcher{FindTree: n.findTree, Source: n.board.Add("limits"), NoEBPF: !n.ebpf},
 		Usage:       &usage.Sampler{Root: n.root, FindTree: n.findTree, Pods: n.pods.List, PodsChanged: n.pods.Changed, Emit: n.emit},
 		Faults:      &nodefaults.Log{Root: n.root},
-		Logs:        n.newLogReader(missedLogs),
+		Logs:        n.newLogReader(held, missedLogs),
 	}
 	watcher := &exits.Watcher{
 		FindTree: n.findTree, Emit: n.emit, Source: n.board.Add("exits"), NoEBPF: !n.ebpf, AddFacts: gatherer.Add, Fallback: n.watchOOMKills,
@@ -97,14 +99,14 @@ func (n *node) watchDeaths() deaths {
 }
 
 // newLogReader returns nil where last words are switched off.
-func (n *node) newLogReader(missed prometheus.Counter) *logtail.Reader {
+func (n *node) newLogReader(held *bundles.Holder, missed prometheus.Counter) *logtail.Reader {
 	if !n.lastWords {
 		return nil
 	}
 	return logtail.New(logtail.Reader{
 		Root:    n.root,
 		PodLogs: n.podLogs,
-		Bundles: bundles.NewHolder(n.root, n.board.Add("bundles")),
+		Bundles: held,
 		Secrets: secrets.NewKeeper(n.root, n.kubeletRoot, n.pods, n.board.Add("secrets")),
 		Send:    n.events.AppendLogTail,
 		Missed:  missed,
@@ -120,9 +122,9 @@ func (n *node) watchOOMKills(ctx context.Context) error {
 }
 
 func (d deaths) run(ctx context.Context) error {
-	parts := []func(context.Context) error{d.exits.Run, d.facts.Limits.Run, d.facts.Usage.Run, d.facts.Faults.Run}
+	parts := []func(context.Context) error{d.exits.Run, d.facts.Limits.Run, d.facts.Usage.Run, d.facts.Faults.Run, d.facts.Bundles.Run}
 	if logs := d.facts.Logs; logs != nil {
-		parts = append(parts, logs.Bundles.Run, logs.Secrets.Run)
+		parts = append(parts, logs.Secrets.Run)
 	}
 	return program.RunAll(ctx, parts...)
 }
@@ -197,7 +199,7 @@ func (o *options) previousBoot(root host.Root, bootID string, source sources.Sou
 }
 
 func (o *options) kubelet(root host.Root, config *rest.Config) eviction.Kubelet {
-	kubelet := eviction.Kubelet{Address: net.JoinHostPort(o.kubeletIP, o.kubeletPort), Cluster: config}
+	kubelet := eviction.Kubelet{Address: net.JoinHostPort(o.kubeletIP, o.kubeletPort), Cluster: config, Hugepages: eviction.Hugepages}
 	if !o.kubeletInsecure {
 		kubelet.Trusted = func() (trusted []*x509.Certificate) {
 			// A kubelet's certificate is either signed by the cluster's CA or self-signed, so one of these files may be missing.

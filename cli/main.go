@@ -25,6 +25,7 @@ import (
 	"epitaph.dev/epitaph/cli/internal/kernellog"
 	"epitaph.dev/epitaph/cli/internal/kube"
 	"epitaph.dev/epitaph/cli/internal/list"
+	"epitaph.dev/epitaph/cli/internal/mcp"
 	"epitaph.dev/epitaph/cli/internal/output"
 	"epitaph.dev/epitaph/cli/internal/report"
 	"epitaph.dev/epitaph/cli/internal/status"
@@ -34,7 +35,7 @@ import (
 
 func main() {
 	klog.SetSlogLogger(slog.New(slog.DiscardHandler)) // each error that matters is returned
-	root := newRoot()
+	root, _ := newRoot()
 	if strings.HasPrefix(filepath.Base(os.Args[0]), "kubectl_complete-") { // kubectl completes a plugin through this name
 		root.SetArgs(append([]string{cobra.ShellCompRequestCmd}, os.Args[1:]...))
 	}
@@ -53,7 +54,7 @@ func main() {
 	}
 }
 
-func newRoot() *cobra.Command {
+func newRoot() (*cobra.Command, *kube.Cluster) {
 	root := &cobra.Command{
 		Use:           "kubectl-epitaph",
 		Short:         "Why pods and nodes died",
@@ -67,8 +68,8 @@ func newRoot() *cobra.Command {
 	root.AddCommand(
 		why.Command(c), list.Command(c), report.Command(c), list.PanicsCommand(c), disk.Command(c), watch.Command(c), audit.Command(c),
 		status.Command(c), status.DrillCommand(c), admin.PauseCommand(c), admin.ResumeCommand(c), admin.RestoreCommand(c), admin.UninstallCommand(c),
-		kernellog.Command(), versionCommand())
-	return root
+		kernellog.Command(), mcp.Command(newRoot), versionCommand())
+	return root, c
 }
 
 func versionCommand() *cobra.Command {

@@ -125,6 +125,7 @@ const (
 	ObstacleConfigMap   = "ConfigMap"
 	ObstacleConfig      = "Config"
 	ObstacleMount       = "Mount"
+	ObstacleDevice      = "Device"
 	ObstacleSandbox     = "Sandbox"
 	ObstacleMemoryLimit = "MemoryLimit"
 	ObstacleCreation    = "Creation"

@@ -142,6 +142,11 @@ const (
 	FaultUnknown  Fault = "Unknown"
 )
 
+// Faults lists them all.
+var Faults = []string{
+	string(FaultWorkload), string(FaultNeighbor), string(FaultNode), string(FaultOperator), string(FaultUnknown), string(FaultNone),
+}
+
 // IsOutside holds for a fault that is known not to be the pod's own.
 func (f Fault) IsOutside() bool { return f == FaultNode || f == FaultOperator || f == FaultNeighbor }
 

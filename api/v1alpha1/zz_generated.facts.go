@@ -523,7 +523,7 @@ func (from *NodeFault) Proto() *v1.NodeFault {
 
 // Obstacle is what kept a pod from running.
 type Obstacle struct {
-	// Scheduling, Image, Secret, ConfigMap, Config, Mount, Sandbox, MemoryLimit or Creation.
+	// Scheduling, Image, Secret, ConfigMap, Config, Mount, Sandbox, Device, MemoryLimit or Creation.
 	Kind      string `json:"kind,omitempty"`
 	Container string `json:"container,omitempty"`
 	// The scheduler's or the kubelet's words. For MemoryLimit, the limit.

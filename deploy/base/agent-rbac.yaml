@@ -19,9 +19,9 @@ rules:
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
-  # The kubelet's eviction thresholds. nodes/proxy would also allow exec in every pod.
+  # The kubelet's eviction thresholds and, on a node with hugepages, its feature gates. nodes/proxy would also allow exec in every pod.
   - apiGroups: [""]
-    resources: [nodes/configz]
+    resources: [nodes/configz, nodes/metrics]
     verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -115,7 +115,7 @@ spec:
           ports:
             - {name: grpc, containerPort: 9470, hostPort: 9470}
             - {name: health, containerPort: 9471, hostPort: 9471}
-            # TCP 6666 is open too. It is not listed, because a patch would merge two ports with the same number.
+            # The same port is open for TCP. It is not listed, because a patch would merge two ports with the same number.
             - {name: netconsole, containerPort: 6666, hostPort: 6666, protocol: UDP}
           resources:
             limits:

@@ -33,7 +33,7 @@ components:
   adapt-retries: false
   # Alert and recording rules, for the Prometheus operator.
   alerts: false
-  # A ConfigMap for Grafana's sidecar. It needs the recording rules.
+  # A ConfigMap for Grafana's sidecar.
   dashboard: false
   # Replaces an annotated pod that is in a long back-off after clean exits.
   end-back-off: false

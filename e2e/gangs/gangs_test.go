@@ -93,7 +93,8 @@ func TestGang(t *testing.T) {
 			if culprit := record.Record.Culprit; culprit == nil || culprit.PodUID != victim.UID {
 				t.Errorf("the culprit is %+v", culprit)
 			}
-			t.Log(lab.Plugin(t, "why job/"+c.job+" --wait=8m --exit-code", c.status, patterns...))
+			lab.Plugin(t, "why job/"+c.job+" --wait=8m --exit-code", c.status, patterns...)
+			lab.Tool(t, "why", `{"subject": "job/`+c.job+`"}`, `"incident":\{"first":\{"index":"\d","pod":"`+victim.Name, `"reasonCode":"`+string(c.code))
 		})
 	}
 }

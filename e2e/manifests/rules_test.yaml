@@ -114,7 +114,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'epitaph_pod_terminations_total{instance="a", code="Crashed", fault="Workload", workload="web"}', values: _x11 1x9 3x9 stale}
-      - {series: 'epitaph_pod_terminations_total{instance="b", code="Crashed", fault="Workload", workload="web"}', values: _x36 3x100}
+      - {series: 'epitaph_pod_terminations_total{instance="b", code="Crashed", fault="Workload", workload="web"}', values: _x36 3x3 stale _x9 3x90}
       - {series: 'epitaph_pod_terminations_total{instance="b", code="NodeLost", fault="Node", workload="train"}', values: _x42 2x94}
     promql_expr_test:
       - {expr: 'cluster:epitaph_platform_terminations:ratio1h', eval_time: 30m, exp_samples: [{labels: 'cluster:epitaph_platform_terminations:ratio1h', value: 0}]}

@@ -65,6 +65,12 @@ func testWhy(t *testing.T) {
 		t.Errorf("got %+v and %v", listed, err)
 	}
 
+	for _, name := range []string{"pep", "epitaph"} {
+		if got := lab.Run(t, "kubectl", "get", name); !strings.Contains(got, "escaping") {
+			t.Errorf("kubectl get %s has %s", name, got)
+		}
+	}
+
 	lab.Plugin(t, "list -n kube-system"+viewer, 1, `ask an administrator for the role "view" in the namespace kube-system`)
 	lab.Plugin(t, "panics"+viewer, 1, "the ClusterRole epitaph-watcher")
 	lab.Plugin(t, "watch"+viewer, 1, "the Role epitaph-operator", "kubectl get podepitaphs --watch")
@@ -78,7 +84,7 @@ func testDiskAndAudit(t *testing.T) {
 	lab.Apply(t, `{apiVersion: apps/v1, kind: Deployment, metadata: {name: hoarder}, spec: {selector: {matchLabels: {app: hoarder}},
   template: {metadata: {labels: {app: hoarder}}, spec: {nodeName: node1, terminationGracePeriodSeconds: 1, volumes: [{name: work, emptyDir: {}}],
     containers: [{name: main, image: "`+lab.Image+`", volumeMounts: [{name: work, mountPath: /work}], command: [sh, -c, 'fallocate -l 200M /work/f; sleep 3600']}]}}}}`)
-	lab.Plugin(t, "disk node1", 0, `^node1 +nodefs +ephemeral-storage +\d+% +[\d.]+ [MG]iB +[\d.]+ MiB`,
+	lab.Plugin(t, "disk node1", 0, `^node1 +nodefs +ephemeral-storage +\d+% +[\d.]+ [MG]iB( \+\S+ \S+/s)? +[\d.]+ [MG]iB +[\d.]+ MiB`,
 		`^default +hoarder-\S+ +200(\.\d)? MiB +[\d.]+ MiB/s +- +- +1 +emptyDir/work$`)
 	lab.Plugin(t, "disk", 0, `^node2 +nodefs`, `^node1 +default +hoarder`)
 	lab.Plugin(t, "disk node1 -o json -n default", 0, `"evictionRank": 1`)
@@ -91,6 +97,12 @@ func testDiskAndAudit(t *testing.T) {
 	}
 	lab.Plugin(t, "audit", 0, `Found 1 risk in`, "it fails if a node dies")
 	lab.Plugin(t, "audit -A -o json", 0, `"check": "job-node-death"`)
+	lab.Plugin(t, "audit --exit-code", 2)
+	lab.Plugin(t, "audit --exit-code --check storage-request,limit-range", 0, "Found 0 risks")
+
+	lab.Tool(t, "disk", `{"node": "node1"}`, `"outsidePods":\d+`, `"name":"hoarder-`)
+	lab.Tool(t, "audit", `{}`, `"check":"job-node-death"`)
+	lab.Tool(t, "status", `{}`, `"healthy":true`)
 }
 
 func testPause(t *testing.T) {

@@ -109,21 +109,23 @@ func testPrometheus(t *testing.T) {
 	}
 	lab.Check(t, json.Unmarshal([]byte(lab.Run(t, "kubectl", "-n", lab.Namespace, "get", "configmap", "epitaph-dashboard", "-o",
 		`jsonpath={.data.epitaph\.json}`)), &dashboard))
+	variables := strings.NewReplacer("$cluster", ".*", "$node", "node1", "$namespace", "default", "$__range", "3h")
 	queries := 0
 	for _, panel := range dashboard.Panels {
 		for _, target := range panel.Targets {
-			awaitQuery(t, strings.NewReplacer("$node", "node1", "$namespace", "default").Replace(target.Expr), true)
+			awaitQuery(t, variables.Replace(target.Expr), true)
 			queries++
 		}
 	}
 	for _, variable := range dashboard.Templating.List[1:] {
-		awaitQuery(t, regexp.MustCompile(`^label_values\((.*), (\w+)\)$`).ReplaceAllString(variable.Query, `$1`), true)
+		awaitQuery(t, regexp.MustCompile(`^label_values\((.*), (\w+)\)$`).ReplaceAllString(variables.Replace(variable.Query), `$1`), true)
 	}
 	t.Log(queries, " queries have results")
 	if queries == 0 {
 		t.Error("the dashboard is empty")
 	}
-	awaitQuery(t, `epitaph_pod_terminations_total{code="ContainerOOM", pod_namespace="default"} == 2`, true)
+	awaitQuery(t, `sum(epitaph_pod_terminations_total{code="ContainerOOM", fault="Workload", pod_namespace="default", workload_kind="Job"}) == 2`, true)
+	awaitQuery(t, `sum(workload:epitaph_pod_terminations:increase5m)`, true)
 	awaitQuery(t, `epitaph_agent_pod_disk_bytes{pod_name="grower", kind="layer"} > 1e8`, true)
 	lab.Run(t, "kubectl", "delete", "pod/grower", "deployment/hoarder")
 	awaitQuery(t, `{pod_name="grower"}`, false)

@@ -234,7 +234,7 @@ func testDown(t *testing.T) {
 		lab.Run(t, lab.Repo+"/scripts/lab", way[0], "aggregator")
 		output := tryPod(t, api.AdaptRetriesLabel+"=true")
 		lab.Run(t, lab.Repo+"/scripts/lab", way[1], "aggregator")
-		if output != "pod/try created (server dry run)" {
+		if strings.TrimSpace(output) != "pod/try created (server dry run)" {
 			t.Errorf("after %s: got %s", way[0], output)
 		}
 	}

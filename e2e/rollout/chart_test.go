@@ -3,6 +3,8 @@
 package rollout
 
 import (
+	"os"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -24,10 +26,41 @@ aggregator: {nodeSelector: {kubernetes.io/hostname: node2}, args: [--record-labe
 notifier: {nodeSelector: {kubernetes.io/hostname: node2}, args: [--group-wait=1m]}
 `
 
+// newValues are those that the released chart lacks. Nothing listens at the proxy's address.
+const newValues = `
+commonLabels: {team: sre}
+notifier: {env: [{name: HTTPS_PROXY, value: "http://127.0.0.1:1"}]}
+`
+
+// helm takes the chart as Flux delivers it, without any symlink.
 func helm(t *testing.T, args ...string) {
+	dir := t.TempDir()
+	lab.Run(t, "cp", "-a", lab.Repo+"/deploy/chart", dir)
+	lab.Run(t, "find", dir, "-type", "l", "-delete")
+	write(t, dir+"/values.yaml", values)
+	write(t, dir+"/new.yaml", newValues)
+	lab.Run(t, "helm", append(args, "epitaph", dir+"/chart", "--namespace=ops", "-f", dir+"/values.yaml", "-f", dir+"/new.yaml", "--wait", "--timeout=10m")...)
+}
+
+// testUpgradeFromRelease installs the released chart and image, and leaves no release behind.
+func testUpgradeFromRelease(t *testing.T) {
+	previous := os.Getenv("EPITAPH_LAB_STATE") + "/previous"
 	file := t.TempDir() + "/values.yaml"
 	write(t, file, values)
-	lab.Run(t, "helm", append(args, "epitaph", lab.Repo+"/deploy/chart", "--namespace=ops", "-f", file, "--wait", "--timeout=10m")...)
+	tag := lab.Run(t, "sh", "-c", "cat "+previous+"/bin/epitaph-* | sha256sum")[:12]
+	lab.Run(t, "helm", "install", "epitaph", previous+"/deploy/chart", "--namespace=ops", "-f", file, "--set-string", "image.tag="+tag, "--wait", "--timeout=10m")
+	lab.Run(t, "kubectl", "create", "namespace", "earlier")
+	pod := lab.NewPod("before", "node1", "exit 3")
+	pod.Namespace = "earlier"
+	pod = lab.Create(t, pod)
+	before := lab.Plugin(t, "why -n earlier before -o jsonpath={.items[0].record.reason}", 0, "code 3")
+	lab.Run(t, "kubectl", "-n", pod.Namespace, "delete", "pod", pod.Name)
+
+	helm(t, "upgrade")
+	lab.Plugin(t, "status", 0, `^On a panic: +annotate`)
+	lab.Plugin(t, "why -n earlier before", 0, regexp.QuoteMeta(strings.TrimSpace(before)))
+	lab.Run(t, "kubectl", "-n", pod.Namespace, "delete", "pep", "--all")
+	lab.Run(t, "helm", "uninstall", "epitaph", "--namespace=ops", "--wait", "--cascade=foreground")
 }
 
 func TestTheChart(t *testing.T) {
@@ -35,8 +68,8 @@ func TestTheChart(t *testing.T) {
 	lab.Run(t, "kubectl", "create", "namespace", "ops")
 	lab.Run(t, "kubectl", "label", "namespace", "ops", "pod-security.kubernetes.io/enforce=privileged")
 	r := startReceivers(t)
-	helm(t, "install")
 	inOrder(t,
+		step{"an upgrade from the last release", testUpgradeFromRelease}, step{"a new install", func(t *testing.T) { helm(t, "install") }},
 		step{"observing", testObserving}, step{"notifications", r.test}, step{"a team", testTeam}, step{"the report", testReport},
 		step{"an upgrade", r.testUpgrade}, step{"removal", testRemoval})
 }
@@ -46,6 +79,8 @@ func testObserving(t *testing.T) {
 	lab.Plugin(t, "drill node1", 0, `would be heard`, `netconsole: a test has just arrived`, `the Node left as it is`,
 		`With delete, the outcome would be Deleted`, `^ops +acme-epitaph-agent-\w+ +DaemonSet/acme-epitaph-agent +given its verdict`)
 	lab.Plugin(t, "drill node2", 2, `would not be heard`, `Run a second aggregator`)
+	lab.Plugin(t, "drill -l kubernetes.io/os=linux", 2, `^node1 +would be heard +the panic would be recorded`, `^node2 +would not be heard`)
+	lab.Plugin(t, "drill -l pool=none", 1, "no Node matches")
 
 	t.Log("a drill does not rest on an earlier test")
 	const rule = " INPUT -p udp --dport 6666 -j DROP"
@@ -95,16 +130,25 @@ func testTeam(t *testing.T) {
 	lab.Apply(t, `{apiVersion: v1, kind: Pod, metadata: {name: hog}, spec: {nodeName: node1, restartPolicy: Never, containers: [{name: main,
   image: "`+lab.Image+`", resources: {limits: {memory: 32Mi}}, command: [dd, if=/dev/zero, of=/dev/null, bs=64M]}]}}`)
 	watch.AwaitLog(`(?s)containerExit +default/hog +OOM kill: .*podVerdict +default/hog +ContainerOOM`)
+
+	t.Log("a sandbox is known as one, whatever its process is called")
+	wide := lab.Start(t, "kubectl", "epitaph", "watch", "-o", "wide")
+	wide.AwaitLog("Watching the namespace default")
+	lab.Create(t, lab.NewPod("brief", "node1", "true"))
+	wide.AwaitLog(`default/brief on node1 +The pod's sandbox ended`)
+	if log := watch.Log(); strings.Count(log, "containerExit      default/hog") != 1 {
+		t.Errorf("got %s", log)
+	}
 }
 
 func testReport(t *testing.T) {
-	lab.Plugin(t, "report", 0, `^5 deaths in the namespace default`, `^ApplicationError +Workload +4 `, `^Job/export +3 `)
-	document := lab.Browse(t, lab.Plugin(t, "report -A -o html", 0), "report.png")
+	lab.Plugin(t, "report", 0, `^5 deaths in the namespace default of lab`, `^ApplicationError +Workload +4 `, `^Job/export +3 `)
+	document := lab.Browse(t, lab.Plugin(t, "report -A --since 1h --by-label team -o html", 0), "report.png")
 	var shown strings.Builder
 	for node := range document.Descendants() {
 		shown.WriteString(node.Data + " ")
 	}
-	for _, want := range []string{"By day", "Job/export", "ContainerOOM", "CPU hours lost"} {
+	for _, want := range []string{"all namespaces of lab", "By 5 min", "By team", "Job/export", "ContainerOOM", "CPU hours lost"} {
 		if !strings.Contains(shown.String(), want) {
 			t.Errorf("the page lacks %s: %s", want, &shown)
 		}

@@ -36,6 +36,7 @@ var explanations = map[string]struct{ what, advice string }{
 	api.ObstacleConfigMap:  {"needs a ConfigMap that is missing", "Create that ConfigMap or key in the pod's namespace, or correct its name."},
 	api.ObstacleMount:      {"could not mount a volume", "Check the volume's spec, its claim and its storage driver."},
 	api.ObstacleSandbox:    {"could not get a sandbox", "Check the node's network plugin and runtime, and the pod's runtimeClassName."},
+	api.ObstacleDevice:     {"could not get its device", "Check its ResourceClaim, and that the device's DRA driver runs on that node."},
 	api.ObstacleConfig:     {"could not be created", "Correct what the message names in the container's spec."},
 }
 

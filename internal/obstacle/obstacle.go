@@ -35,11 +35,13 @@ var kinds = map[string]string{
 	"FailedMapVolume":        api.ObstacleMount,
 	"FailedCreatePodSandBox": api.ObstacleSandbox,
 	"NetworkNotReady":        api.ObstacleSandbox,
+
+	"FailedPrepareDynamicResources": api.ObstacleDevice,
 }
 
 // IsEvent reports whether Events with that reason tell of an obstacle that no status shows.
 func IsEvent(reason string) bool {
-	return kinds[reason] == api.ObstacleMount || kinds[reason] == api.ObstacleSandbox
+	return slices.Contains([]string{api.ObstacleMount, api.ObstacleSandbox, api.ObstacleDevice}, kinds[reason])
 }
 
 var (

@@ -22,3 +22,12 @@ func TestTheLastObstacleCountsUnlessThePodsOwnEndCausedIt(t *testing.T) {
 		}
 	}
 }
+
+func TestAPodThatWaitsForADevice(t *testing.T) {
+	now := time.Now()
+	events := []Event{{Reason: "FailedPrepareDynamicResources", Message: "DRA driver gpu.example.com is not registered", Count: 1, Last: now}}
+	sentence, _ := Explain(Find(&corev1.Pod{}, nil, events, now, func(string) bool { return false }))
+	if sentence != "The pod could not get its device: DRA driver gpu.example.com is not registered." {
+		t.Errorf("got %q", sentence)
+	}
+}

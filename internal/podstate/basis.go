@@ -33,6 +33,7 @@ const (
 	BasisEnded    EvidenceKind = "ended"
 	BasisBackOff  EvidenceKind = "backoff"
 	BasisLost     EvidenceKind = "lost" // the kubelet has lost the container, and no agent saw its end
+	BasisDevice   EvidenceKind = "device"
 	BasisObstacle EvidenceKind = "obstacle"
 
 	// From the agent.
@@ -53,6 +54,7 @@ const (
 	BasisTaint         EvidenceKind = "taint"
 	BasisCordon        EvidenceKind = "cordon"
 	BasisReclaim       EvidenceKind = "reclaim"
+	BasisCondition     EvidenceKind = "condition"
 	BasisRejection     EvidenceKind = "rejected"
 	BasisPreemptor     EvidenceKind = "preemptor"
 	BasisCaller        EvidenceKind = "caller"

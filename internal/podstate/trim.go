@@ -209,9 +209,24 @@ func trimStatuses(pod *corev1.Pod, statuses []corev1.ContainerStatus) []corev1.C
 		trimmed = append(trimmed, corev1.ContainerStatus{
 			Name: s.Name, ContainerID: s.ContainerID, RestartCount: s.RestartCount,
 			State: trimState(s.State, quotable), LastTerminationState: trimState(s.LastTerminationState, quotable),
+			AllocatedResourcesStatus: firstUnhealthy(s.AllocatedResourcesStatus),
 		})
 	}
 	return trimmed
+}
+
+// firstUnhealthy keeps one of a container's devices, if any is unhealthy.
+func firstUnhealthy(all []corev1.ResourceStatus) []corev1.ResourceStatus {
+	const maxNameBytes = 128
+	for _, status := range all {
+		for _, device := range status.Resources {
+			if device.Health == corev1.ResourceHealthStatusUnhealthy {
+				kept := corev1.ResourceHealth{ResourceID: corev1.ResourceID(text.Clean(string(device.ResourceID), maxNameBytes)), Health: device.Health}
+				return []corev1.ResourceStatus{{Name: corev1.ResourceName(text.Clean(string(status.Name), maxNameBytes)), Resources: []corev1.ResourceHealth{kept}}}
+			}
+		}
+	}
+	return nil
 }
 
 // containerNamed returns nil for a container beyond the bound.

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/http"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -90,6 +91,8 @@ func loadConfig(kubeconfig string) (*rest.Config, error) {
 		if err != nil {
 			return nil, fmt.Errorf("--kubeconfig is needed outside a pod: %w", err)
 		}
+		// HTTPS_PROXY is for what lies outside the cluster, and NO_PROXY seldom has the API server's address.
+		config.Proxy = http.ProxyURL(nil)
 		return config, nil
 	}
 	config, err := clientcmd.BuildConfigFromFlags("", kubeconfig)

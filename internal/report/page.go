@@ -1,10 +1,12 @@
 package report
 
 import (
+	"cmp"
 	_ "embed"
 	"fmt"
 	"html/template"
 	"io"
+	"time"
 
 	"epitaph.dev/epitaph/internal/text"
 )
@@ -24,6 +26,7 @@ var page = template.Must(template.New("page").Funcs(template.FuncMap{
 	"hours":   Hours,
 	"percent": func(part, whole int) string { return Percent(float64(part), float64(whole)) },
 	"share":   Percent,
+	"divides": func(by, n int) bool { return n%by == 0 },
 }).Parse(pageSource))
 
 // Hours has two decimals only for a small amount.
@@ -45,12 +48,51 @@ func Percent(part, whole float64) string {
 	return fmt.Sprintf("%.0f%%", 100*part/whole)
 }
 
-// Scope names the namespace or the cluster.
+// Scope names the namespace and the cluster.
 func (r Report) Scope() string {
+	scope := "the namespace " + r.Namespace
 	if r.Namespace == "" {
-		return "all namespaces"
+		scope = "all namespaces"
 	}
-	return "the namespace " + r.Namespace
+	if r.Cluster != "" {
+		scope += " of " + r.Cluster
+	}
+	return scope
+}
+
+// Change is a count's against the period before, such as "+3". It is empty where that is not known.
+func (r Report) Change(now, before int) string {
+	if r.Before == nil {
+		return ""
+	}
+	return fmt.Sprintf("%+d", now-before)
+}
+
+// Comparison is a sentence on the period before.
+func (r Report) Comparison() string {
+	length := text.Duration(r.Until.Sub(r.Since))
+	if r.Before == nil {
+		return "The records do not cover the " + length + " before, so there is no comparison."
+	}
+	return fmt.Sprintf("The %s before have %d on record, so the change is %s, and %s for the platform's.", length, r.Before.Total.Deaths,
+		r.Change(r.Total.Deaths, r.Before.Total.Deaths), r.Change(r.Platform.Deaths, r.Before.Platform.Deaths))
+}
+
+// Step names that of the trend.
+func (r Report) Step() string {
+	step := time.Duration(r.StepSeconds) * time.Second
+	return cmp.Or(map[time.Duration]string{time.Minute: "minute", time.Hour: "hour", 24 * time.Hour: "day"}[step], text.Duration(step))
+}
+
+// Name is a point's start, in UTC.
+func (r Report) Name(p Point) string {
+	switch {
+	case r.Step() == "day":
+		return p.Start.Format(time.DateOnly)
+	case r.Until.Sub(r.Since) > 25*time.Hour:
+		return p.Start.Format("Mon 15:04")
+	}
+	return p.Start.Format("15:04")
 }
 
 // Period is in UTC.
@@ -59,22 +101,22 @@ func (r Report) Period() string {
 	return r.Since.UTC().Format(layout) + " to " + r.Until.UTC().Format(layout) + " UTC"
 }
 
-// WorstDay is the most deaths that a day has.
-func (r Report) WorstDay() (most int) {
-	for _, day := range r.Days {
-		most = max(most, day.Deaths)
+// Highest is the most deaths that a point of the trend has.
+func (r Report) Highest() (most int) {
+	for _, point := range r.Trend {
+		most = max(most, point.Deaths)
 	}
 	return most
 }
 
 // WriteHTML writes one page that loads nothing else, and has no script.
 func (r Report) WriteHTML(to io.Writer) error {
-	const maxLabels = 15
+	const maxLabels = 13
 	return page.Execute(to, struct {
 		Report
 		Worst          []Workload
 		HoursExplained string
-		// Crowded leaves out the days' labels.
-		Crowded bool
-	}{r, r.Workloads[:min(len(r.Workloads), WorstWorkloads)], HoursExplained, len(r.Days) > maxLabels})
+		// LabelEvery thins the trend's labels.
+		LabelEvery int
+	}{r, r.Workloads[:min(len(r.Workloads), WorstWorkloads)], HoursExplained, (len(r.Trend)-1)/maxLabels + 1})
 }

@@ -14,11 +14,12 @@ import (
 	"epitaph.dev/epitaph/internal/tally"
 )
 
-// maxDays bounds the trend, and maxFailures those of one workload.
-const maxDays, maxFailures = 366, 5
+// maxFailures bounds those of one workload.
+const maxFailures = 5
 
 // Report covers one period.
 type Report struct {
+	Cluster string `json:"cluster,omitempty"`
 	// Namespace is empty for the whole cluster.
 	Namespace string    `json:"namespace,omitempty"`
 	Since     time.Time `json:"since"`
@@ -34,6 +35,14 @@ type Report struct {
 	Workloads []Workload `json:"workloads"`
 	Days      []Day      `json:"days"`
 	Nodes     []Node     `json:"nodes"`
+	// Trend has a point for each step of the period.
+	Trend       []Point `json:"trend"`
+	StepSeconds int64   `json:"stepSeconds"`
+	// Before is for as long a period just before this one. It is nil where the records do not reach back that far.
+	Before *Totals `json:"before,omitempty"`
+	// Groups are by the values of Label, if one was asked for.
+	Label  string  `json:"label,omitempty"`
+	Groups []Group `json:"groups,omitempty"`
 }
 
 // Range bounds a number of deaths.
@@ -70,6 +79,8 @@ type Workload struct {
 	Sum
 	Failure
 	Others []Failure `json:"others,omitempty"`
+	// DeathsBefore counts only where the report has Before.
+	DeathsBefore int `json:"deathsBefore,omitempty"`
 }
 
 // Failure is one cause with one error, with the sentence and the advice of its latest death. Followers count under their first failure.
@@ -85,13 +96,6 @@ type Failure struct {
 	Headline string          `json:"headline,omitempty"`
 }
 
-// Day is in UTC.
-type Day struct {
-	Date           string `json:"date"`
-	Deaths         int    `json:"deaths"`
-	PlatformDeaths int    `json:"platformDeaths"`
-}
-
 // Input is what a report is made from.
 type Input struct {
 	Namespace    string
@@ -100,6 +104,8 @@ type Input struct {
 	Records []api.PodEpitaph
 	// Selector is on the pods' kept labels. It may be nil.
 	Selector labels.Selector
+	// Label, if set, is the kept label to group by.
+	Label string
 	// Counts says whether deaths with this fault are wanted.
 	Counts func(api.Fault) bool
 	// Pods are those that exist.
@@ -146,22 +152,42 @@ func (d deaths) sum() Sum {
 	return sum
 }
 
+// Totals are those of some deaths, and of the part that was the platform's fault.
+type Totals struct {
+	Total    Sum `json:"total"`
+	Platform Sum `json:"platform"`
+}
+
+func totalsOf(all []deaths) (t Totals) {
+	for _, d := range all {
+		t.Total.add(d.sum())
+		if d.platformsFault() {
+			t.Platform.add(d.sum())
+		}
+	}
+	return t
+}
+
 // Make adds everything up.
 func Make(in Input) Report {
 	found := in.collect()
 	all := found.deaths
+	totals := totalsOf(all)
+	step := stepFor(in.Until.Sub(in.Since))
 	r := Report{
-		Namespace: in.Namespace, Since: in.Since, Until: in.Until,
-		Causes: byCause(all), Workloads: byWorkload(all), Days: byDay(all, in.Since, in.Until), Nodes: deadlyNodes(all, in.Pods),
+		Namespace: in.Namespace, Since: in.Since, Until: in.Until, Total: totals.Total, Platform: totals.Platform, Range: found.bounds(),
+		Causes: byCause(all), Workloads: byWorkload(all), Nodes: deadlyNodes(all, in.Pods),
+		Days: byDay(all, in.Since, in.Until), Trend: trend(all, in.Since, in.Until, step), StepSeconds: int64(step.Seconds()),
+		Incomplete: append(missing(in.Records, in.Since, in.Until), found.doubts()...),
 	}
-	for _, d := range all {
-		r.Total.add(d.sum())
-		if d.platformsFault() {
-			r.Platform.add(d.sum())
-		}
+	before, known := in.before()
+	if known {
+		r.compareWith(before)
 	}
-	r.Range = found.bounds()
-	r.Incomplete = append(missing(in.Records, in.Since, in.Until), found.doubts()...)
+	if in.Label != "" {
+		r.Label = in.Label
+		r.Groups = byLabel(in.Label, all, before)
+	}
 	return r
 }
 
@@ -239,31 +265,4 @@ func (f *Failure) add(d deaths) {
 		f.Reason = r.Reason
 		f.Advice = cmp.Or(r.Advice, r.GeneralAdvice())
 	}
-}
-
-// byDay has the days without a death too.
-func byDay(all []deaths, since, until time.Time) []Day {
-	const day = 24 * time.Hour
-	last := until.UTC().Truncate(day)
-	count := min(max(int(last.Sub(since.Truncate(day))/day)+1, 1), maxDays)
-	first := last.Add(-time.Duration(count-1) * day)
-	days := make([]Day, count)
-	for i := range days {
-		days[i].Date = first.Add(time.Duration(i) * day).Format(time.DateOnly)
-	}
-	indexOf := func(t time.Time) int { return min(max(int(t.Sub(first)/day), 0), count-1) } // a node's clock may be ahead
-	for _, d := range all {
-		rest := d.Span
-		for i, lastDay := indexOf(d.First), indexOf(d.Last); i <= lastDay; i++ {
-			today := rest
-			if i < lastDay {
-				today, rest = rest.Split(first.Add(time.Duration(i+1) * day))
-			}
-			days[i].Deaths += int(today.Count)
-			if d.platformsFault() {
-				days[i].PlatformDeaths += int(today.Count)
-			}
-		}
-	}
-	return days
 }

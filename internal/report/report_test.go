@@ -192,3 +192,32 @@ func TestThePageKeepsTextAsText(t *testing.T) {
 		}
 	}
 }
+
+func TestAShortPeriodHasStepsGroupsAndAComparison(t *testing.T) {
+	ofTeam := func(team string, code api.ReasonCode, ago time.Duration) api.PodEpitaph {
+		e := died("Job/of-"+team, code, ago)
+		e.Record.Labels = map[string]string{"team": team}
+		return e
+	}
+	in := Input{Since: now.Add(-time.Hour), Until: now, Label: "team", Counts: func(api.Fault) bool { return true }, Records: []api.PodEpitaph{
+		ofTeam("a", api.Crashed, time.Minute), ofTeam("a", api.NodeLost, 31*time.Minute), died("Job/plain", api.Crashed, time.Hour),
+		ofTeam("a", api.Crashed, 61*time.Minute), ofTeam("b", api.Crashed, 2*time.Hour), ofTeam("b", api.Crashed, 121*time.Minute),
+	}}
+	r := Make(in)
+	r.Cluster = "prod"
+	var groups []string
+	for _, g := range r.Groups {
+		groups = append(groups, fmt.Sprint(g.Value, " ", g.Total.Deaths, "/", g.Platform.Deaths, " ", r.Change(g.Total.Deaths, g.DeathsBefore)))
+	}
+	got := fmt.Sprintln(len(r.Trend), r.Step(), r.Name(r.Trend[5]), r.Trend[5].PlatformDeaths, groups, r.Workloads[0].DeathsBefore, r.Comparison())
+	if want := "13 5 min 11:25 1 [a 2/1 +1 (none) 1/0 +1 b 0/0 -1] 1 The 60 min before have 2 on record, so the change is +1, and +1 for the platform's.\n"; got != want {
+		t.Errorf("got  %swant %s", got, want)
+	}
+	var page strings.Builder
+	if err := r.WriteHTML(&page); err != nil || !strings.Contains(page.String(), "of prod</h1>") || !strings.Contains(page.String(), "By team") {
+		t.Errorf("got %v and %s", err, &page)
+	}
+	if r := week(in.Records); r.Before != nil || r.Change(1, 0) != "" || len(r.Trend) != len(r.Days) {
+		t.Errorf("a week is compared with one whose records have expired: %+v", r)
+	}
+}

@@ -15,3 +15,12 @@ func EventKindNames() (names []string) {
 
 // Held is a use with its deleted but open files.
 func Held(use *epitaphv1.StorageUse) int64 { return use.GetUsedBytes() + use.GetDeletedOpenBytes() }
+
+// FillsOutsidePods holds where a filesystem grows faster outside the pods than in all that grow.
+func FillsOutsidePods(w *epitaphv1.FilesystemWarning) bool {
+	var inPods int64
+	for _, grower := range w.GetGrowers() {
+		inPods += grower.GetPerSecond()
+	}
+	return w.GetOutsidePodsPerSecond() > inPods
+}

@@ -45,6 +45,15 @@ type Config struct {
 		// Source is on the node.
 		Source string `json:"source"`
 	} `json:"mounts"`
+	Annotations struct {
+		ContainerdType string `json:"io.kubernetes.cri.container-type"`
+		CRIOType       string `json:"io.kubernetes.cri-o.ContainerType"`
+	} `json:"annotations"`
+}
+
+// IsSandbox tells the process that keeps a pod's namespaces open from the pod's containers, whatever its name.
+func (c Config) IsSandbox() bool {
+	return c.Annotations.ContainerdType == "sandbox" || c.Annotations.CRIOType == "sandbox"
 }
 
 // Holder holds each container's config.json.

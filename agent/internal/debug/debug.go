@@ -24,31 +24,34 @@ const maxRecent = 256
 // Recent remembers the latest events.
 type Recent struct {
 	mu     sync.Mutex
-	events []*epitaphv1.Event
+	events []jsonEvent
 }
 
-// Add remembers an event, and forgets the oldest.
-func (r *Recent) Add(event *epitaphv1.Event) {
+// Add remembers an event, and forgets the oldest. It notes the names of an exit's pod and container, which may soon be gone.
+func (r *Recent) Add(event *epitaphv1.Event, pods func() []kube.Pod) {
+	recent := jsonEvent{event: event}
+	if event.GetContainerExit() != nil {
+		recent.names = namesOf(event, pods())
+	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if len(r.events) == maxRecent {
 		r.events = slices.Delete(r.events, 0, 1)
 	}
-	r.events = append(r.events, event)
+	r.events = append(r.events, recent)
 }
 
-type jsonEvent struct{ event *epitaphv1.Event }
+type jsonEvent struct {
+	event *epitaphv1.Event
+	names names
+}
 
 func (e jsonEvent) MarshalJSON() ([]byte, error) { return protojson.Marshal(e.event) }
 
 func (r *Recent) list() []jsonEvent {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	list := make([]jsonEvent, len(r.events))
-	for i, event := range r.events {
-		list[i] = jsonEvent{event}
-	}
-	return list
+	return append([]jsonEvent{}, r.events...)
 }
 
 // Pages has the functions that supply the pages' content.

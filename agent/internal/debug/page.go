@@ -1,6 +1,7 @@
 package debug
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"slices"
@@ -65,28 +66,37 @@ func (p Pages) exits() (exits []exit) {
 	pods := p.Pods()
 	for _, recent := range slices.Backward(p.Events.list()) {
 		ended := recent.event.GetContainerExit()
-		if ended == nil || len(exits) == shownExits {
+		if ended == nil || ended.GetSandbox() || len(exits) == shownExits {
 			continue
 		}
 		id := ended.GetContainerId()
-		one := exit{
+		now := namesOf(recent.event, pods) // the pod's status may have shown the container only since
+		exits = append(exits, exit{
 			Time:      recent.event.GetTime().AsTime(),
-			Pod:       recent.event.GetPod().GetUid(),
-			Container: id[:min(len(id), 12)],
+			Pod:       cmp.Or(recent.names.pod, now.pod, recent.event.GetPod().GetUid()),
+			Container: cmp.Or(recent.names.container, now.container, id[:min(len(id), 12)]),
 			Process:   ended.GetProcess().GetName(),
 			How:       describeExit(ended),
-		}
-		if i := slices.IndexFunc(pods, func(pod kube.Pod) bool { return pod.UID == one.Pod }); i >= 0 {
-			one.Pod = pods[i].Namespace + "/" + pods[i].Name
-			for _, c := range pods[i].Containers {
-				if c.ID == id || c.LastID == id {
-					one.Container = c.Name
-				}
-			}
-		}
-		exits = append(exits, one)
+		})
 	}
 	return exits
+}
+
+// names are those of an exit's pod and container. Each is empty where it is not known.
+type names struct{ pod, container string }
+
+func namesOf(event *epitaphv1.Event, pods []kube.Pod) (n names) {
+	i := slices.IndexFunc(pods, func(pod kube.Pod) bool { return pod.UID == event.GetPod().GetUid() })
+	if i < 0 {
+		return n
+	}
+	n.pod = pods[i].Namespace + "/" + pods[i].Name
+	for _, c := range pods[i].Containers {
+		if id := event.GetContainerExit().GetContainerId(); c.ID == id || c.LastID == id {
+			n.container = c.Name
+		}
+	}
+	return n
 }
 
 func describeExit(ended *epitaphv1.ContainerExit) string {

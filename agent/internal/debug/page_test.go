@@ -12,6 +12,7 @@ import (
 	"epitaph.dev/epitaph/agent/internal/kube"
 	"epitaph.dev/epitaph/agent/internal/usage"
 	"epitaph.dev/epitaph/internal/sources"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 func TestThePageDrawsEachPodsHistory(t *testing.T) {
@@ -42,5 +43,17 @@ func TestThePageDrawsEachPodsHistory(t *testing.T) {
 		if !strings.Contains(answer.Body.String(), want) {
 			t.Errorf("the page lacks %s", want)
 		}
+	}
+}
+
+func TestAnExitKeepsItsNamesWhenItsPodHasGone(t *testing.T) {
+	pods := []kube.Pod{{Namespace: "shop", Name: "web", UID: "1", Containers: []kube.Container{{Name: "main", ID: "id"}}}}
+	pages := Pages{Events: &Recent{}, Pods: func() []kube.Pod { return pods }}
+	for _, ended := range []*epitaphv1.ContainerExit{{ContainerId: "id"}, {ContainerId: "other", Sandbox: true}} {
+		pages.Events.Add(&epitaphv1.Event{Pod: &epitaphv1.PodRef{Uid: "1"}, Kind: &epitaphv1.Event_ContainerExit{ContainerExit: ended}}, pages.Pods)
+	}
+	pods = nil
+	if got := pages.exits(); len(got) != 1 || got[0].Pod != "shop/web" || got[0].Container != "main" {
+		t.Errorf("got %+v", got)
 	}
 }

@@ -232,3 +232,28 @@ epitaph_agent_pod_disk_bytes{kind="emptyDir",name="work",pod_name="web-0",pod_na
 		t.Errorf("got %d series and %v where they are turned off", count, err)
 	}
 }
+
+func TestGrowthOutsidePodsIsToldFromTheirs(t *testing.T) {
+	const rate = 1_000_000
+	for _, c := range []struct {
+		outside, inPod int64
+		counting, want bool
+	}{{rate, 10, false, true}, {rate, rate / 2, false, true}, {rate / 2, rate, false, false}, {0, rate, false, false}, {rate, 0, true, false}} {
+		fs := &filesystem{Space: Space{Name: NodeFS, Device: nodeDevice, Roles: []string{NodeFS}}}
+		g := &gauge{Tracker: growth.Tracker{Resource: wire.Disk}}
+		var warning *epitaphv1.FilesystemWarning
+		for i := 0; warning == nil; i++ {
+			held := 17<<20 + int64(i)*c.inPod
+			used := capacity/2 + held + int64(i)*c.outside
+			g.Reading = Reading{Available: capacity - used, Capacity: capacity, Threshold: capacity / 10}
+			g.Add(second(i), growth.Sample{Used: used, Pods: map[string]growth.Use{"small": {Held: held}}})
+			work := folder(wire.EmptyDir, "work", held)
+			work.Counting = c.counting
+			warning = g.check(fs, []pod{podWith(kube.Pod{Name: "small"}, work)}, 0.75, nil, second(i)).GetFilesystemWarning()
+		}
+		got := warning.GetOutsidePodsPerSecond()
+		if wire.FillsOutsidePods(warning) != c.want || !c.counting && (got < c.outside*9/10 || got > c.outside*11/10) {
+			t.Errorf("%+v: got %v", c, warning)
+		}
+	}
+}

@@ -2,6 +2,7 @@ package diskmonitor
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -104,11 +105,12 @@ func (g *gauge) check(fs *filesystem, pods []pod, level float64, images func() l
 		warning.Cause = wire.CauseForecast
 	}
 	warning.Growers = g.growers(fs, pods, now)
+	warning.OutsidePodsPerSecond, _ = g.rates(pods, now)
 	order := evictionOrder(pods, fs, g.Resource)
 	for _, c := range order[:min(len(order), wire.MaxEvictionOrder)] {
 		warning.EvictionOrder = append(warning.EvictionOrder, &epitaphv1.PodRef{Uid: c.UID})
 	}
-	key := warning.GetCause() + podsIn(warning)
+	key := fmt.Sprint(warning.GetCause(), wire.FillsOutsidePods(warning), podsIn(warning))
 	g.lastWarningAt = now
 	if !escalated && key == g.lastWarningKey {
 		return nil
@@ -139,13 +141,33 @@ func (g *gauge) share(fs *filesystem, level float64, images func() layers.Unused
 	return without(unused), podsAlonePass || measuredSince
 }
 
-// growers returns the fastest-growing pods. It leaves out those with less than a twentieth of the node's growth, and
-// those that would take a week to fill the disk.
-func (g *gauge) growers(fs *filesystem, pods []pod, now time.Time) []*epitaphv1.Grower {
+// negligible is a twentieth of the node's growth, or as much as would take a week to fill the disk.
+func (g *gauge) negligible(nodeRise growth.Rise) int64 {
 	const windowsInAWeek = int64(7 * 24 * time.Hour / growthWindow)
+	return max(nodeRise.Amount/20, g.Capacity/windowsInAWeek, 1)
+}
+
+// rates splits the filesystem's latest rise, per second. Pods whose folders are still being counted could own any of it.
+func (g *gauge) rates(pods []pod, now time.Time) (outsidePods, inPods int64) {
+	rise := g.Node.Rise(now.Add(-growthWindow))
+	counting := false
+	for _, p := range pods {
+		series := g.Pod(p.UID)
+		inPods += series.At(now) - series.At(rise.From)
+		counting = counting || slices.ContainsFunc(p.folders, isCounting)
+	}
+	outsidePods = g.Node.At(now) - g.Node.At(rise.From) - inPods
+	if counting || outsidePods < g.negligible(rise) {
+		outsidePods = 0
+	}
+	seconds := max(int64(now.Sub(rise.From).Seconds()), 1)
+	return outsidePods / seconds, max(inPods, 0) / seconds
+}
+
+// growers returns the fastest-growing pods, without those whose growth is negligible.
+func (g *gauge) growers(fs *filesystem, pods []pod, now time.Time) []*epitaphv1.Grower {
 	var growers []*epitaphv1.Grower
-	nodeRise := g.Node.Rise(now.Add(-growthWindow))
-	least := max(nodeRise.Amount/20, g.Capacity/windowsInAWeek, 1)
+	least := g.negligible(g.Node.Rise(now.Add(-growthWindow)))
 	for _, p := range pods {
 		rise := g.Pod(p.UID).Rise(now.Add(-growthWindow))
 		if rise.Amount < least {

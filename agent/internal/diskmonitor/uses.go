@@ -65,13 +65,15 @@ func (m *Monitor) Uses() (filesystems []*epitaphv1.FilesystemUse, pods []*epitap
 				continue
 			}
 			use := &epitaphv1.FilesystemUse{
-				Filesystem: fs.Name,
-				Resource:   g.Resource,
-				Available:  g.Available,
-				Capacity:   g.Capacity,
-				Threshold:  g.Threshold,
-				Warning:    g.cause() != "",
+				Filesystem:  fs.Name,
+				Resource:    g.Resource,
+				Available:   g.Available,
+				Capacity:    g.Capacity,
+				Threshold:   g.Threshold,
+				Warning:     g.cause() != "",
+				OutsidePods: amount(fs.NoPod, g.Resource),
 			}
+			use.OutsidePodsPerSecond, use.PodsPerSecond = g.rates(m.pods, m.measured)
 			room := float64(g.Available-g.Threshold) / float64(g.Capacity)
 			if g.SecondsLeft != nil {
 				use.TimeLeft = durationpb.New(time.Duration(*g.SecondsLeft) * time.Second)

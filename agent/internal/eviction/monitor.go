@@ -36,6 +36,7 @@ type Monitor struct {
 
 	mu         sync.Mutex
 	thresholds []threshold
+	hugepages  int64
 	report     Report
 	pressures  []*epitaphv1.Pressure
 }
@@ -100,6 +101,7 @@ func (m *Monitor) fetchThresholds(ctx context.Context) error {
 	}
 	m.mu.Lock()
 	m.thresholds = thresholds
+	m.hugepages = config.Hugepages
 	m.mu.Unlock()
 	m.ThresholdSource.OK("")
 	return nil
@@ -114,6 +116,9 @@ func (m *Monitor) sample(ctx context.Context) {
 		m.SignalsSource.OK("")
 	}
 	m.mu.Lock()
+	if memory, ok := observed[Memory]; ok && m.hugepages > 0 {
+		observed[Memory] = Observation{Available: max(memory.Available-m.hugepages, 0), Capacity: memory.Capacity, Hugepages: m.hugepages}
+	}
 	checks, crossed := check(m.thresholds, observed, m.report.Thresholds)
 	report := Report{Signals: observed, Thresholds: checks}
 	m.report = report

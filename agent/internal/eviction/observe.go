@@ -96,6 +96,12 @@ func pids(observed map[string]Observation) error {
 	return nil
 }
 
+// Hugepages returns the bytes in hugepages of all sizes, used or not.
+func Hugepages() int64 {
+	kib, _ := scan("/proc/meminfo", "Hugetlb:") // a kernel without them has no such line
+	return kib << 10
+}
+
 // scan reads the number that follows the first occurrence of a mark in a file.
 func scan(file, mark string) (number int64, _ error) {
 	err := host.ReadSmall(file, func(content []byte) (err error) {

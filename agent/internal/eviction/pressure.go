@@ -35,7 +35,7 @@ func (m *Monitor) track(report Report, now time.Time) (pressures []*epitaphv1.Pr
 		due := short || r.Pressure() != nil || now.Sub(r.sampled) >= idleInterval
 		if observed && due {
 			r.sampled = now
-			r.Add(now, growth.Sample{Used: node.Capacity - node.Available, Short: short, Pods: m.Uses(r.Resource)})
+			r.Add(now, growth.Sample{Used: node.Capacity - node.Available - node.Hugepages, Short: short, Pods: m.Uses(r.Resource)})
 		}
 		if r.Pressure() != nil {
 			pressures = append(pressures, r.Pressure())

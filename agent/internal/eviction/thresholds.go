@@ -28,6 +28,8 @@ type KubeletConfig struct {
 	Soft           map[string]string `json:"evictionSoft"`
 	MinimumReclaim map[string]string `json:"evictionMinimumReclaim"`
 	Enforced       []string          `json:"enforceNodeAllocatable"`
+	// Hugepages are the bytes that the kubelet takes off memory.available.
+	Hugepages int64 `json:"-"`
 }
 
 // amount is a quantity, or a share of capacity. The share has the kubelet's precision, so that both round alike.
@@ -92,6 +94,8 @@ func (c KubeletConfig) thresholds() ([]threshold, error) {
 type Observation struct {
 	Available int64 `json:"available"`
 	Capacity  int64 `json:"capacity"`
+	// Hugepages are neither available nor anybody's use.
+	Hugepages int64 `json:"hugepages,omitempty"`
 }
 
 // Check is a threshold compared with an observation.

@@ -12,6 +12,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	"epitaph.dev/epitaph/agent/internal/bundles"
 	"epitaph.dev/epitaph/agent/internal/cgroups"
 	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/agent/internal/kube"
@@ -34,6 +35,7 @@ type Gatherer struct {
 	Limits      *limits.Watcher
 	Usage       *usage.Sampler
 	Faults      *nodefaults.Log
+	Bundles     *bundles.Holder
 	// Logs is nil where last words are switched off.
 	Logs *logtail.Reader
 }
@@ -48,11 +50,16 @@ type ending struct {
 	mounts            func() mounts.Table
 }
 
-// Add fills in the facts of an exit's event, and has the container's log read. A clean exit costs nothing.
+// Add fills in the facts of an exit's event, and has the container's log read. A clean exit only learns whether it is a sandbox's.
 func (g *Gatherer) Add(ctx context.Context, raw bpf.Exit, event *epitaphv1.Event) {
 	exit := event.GetContainerExit()
+	if exit == nil {
+		return
+	}
+	config, _ := g.Bundles.Config(exit.GetContainerId()) // without it, it counts as a container with no settings
+	exit.Sandbox = config.IsSandbox()
 	failed := exit.GetExitCode() != 0
-	if exit == nil || !failed && exit.StopSignal == nil && exit.ChildCrash == nil {
+	if !failed && exit.StopSignal == nil && exit.ChildCrash == nil {
 		return
 	}
 	e := g.locate(raw, event)
@@ -72,11 +79,10 @@ func (g *Gatherer) Add(ctx context.Context, raw bpf.Exit, event *epitaphv1.Event
 		exit.LostPeers = g.Limits.LostPeers(raw)
 	}
 	ended := event.GetTime().AsTime()
-	if g.Logs != nil && raw.Process.Name != "pause" {
+	if g.Logs != nil && !exit.GetSandbox() {
 		started := ended.Add(-exit.GetLifetime().AsDuration())
 		reading := g.Logs.Exited(ctx, logtail.Exit{PodUID: e.pod.UID, ContainerID: exit.GetContainerId(), Started: started, Ended: ended})
 		exit.WordsFollow = reading && !e.pod.NoLastWords
-		config, _ := g.Logs.Bundles.Config(exit.GetContainerId()) // without it, no setting is known
 		facts.Heap = heapSetting(config.Process.Args, config.Process.Env)
 	}
 	if stop := exit.GetStopSignal(); stop != nil {

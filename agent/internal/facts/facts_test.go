@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"epitaph.dev/epitaph/agent/internal/bundles"
 	"epitaph.dev/epitaph/agent/internal/cgroups"
 	"epitaph.dev/epitaph/agent/internal/host"
 	"epitaph.dev/epitaph/agent/internal/kube"
@@ -19,6 +20,7 @@ import (
 	"epitaph.dev/epitaph/agent/internal/nodefaults"
 	"epitaph.dev/epitaph/agent/internal/usage"
 	"epitaph.dev/epitaph/bpf"
+	"epitaph.dev/epitaph/internal/sources"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -41,6 +43,7 @@ func newGatherer(t *testing.T, files map[string]string) *Gatherer {
 		Root: host.Root(root), KubeletRoot: "/var/lib/kubelet",
 		FindTree: func() (cgroups.Tree, error) { return cgroups.Tree{Root: root, Pods: root + "/kubepods"}, nil },
 		Pods:     func() []kube.Pod { return []kube.Pod{pod} },
+		Bundles:  bundles.NewHolder(host.Root(root), new(sources.Board).Add("bundles")),
 		Limits:   &limits.Watcher{}, Usage: &usage.Sampler{}, Faults: &nodefaults.Log{},
 	}
 }
@@ -117,5 +120,22 @@ func TestAHeapsSetting(t *testing.T) {
 	}
 	if got := heapSetting([]string{"java", "-Xms1g"}, nil); got != nil {
 		t.Errorf("got %v", got)
+	}
+}
+
+func TestASandboxIsToldByItsBundleAndNotItsName(t *testing.T) {
+	id := strings.Repeat("a", 64)
+	for annotations, want := range map[string]bool{
+		`"io.kubernetes.cri.container-type": "sandbox"`: true, `"io.kubernetes.cri-o.ContainerType": "sandbox"`: true,
+		`"io.kubernetes.cri.container-type": "container"`: false,
+	} {
+		exit := &epitaphv1.ContainerExit{Process: &epitaphv1.Process{Name: "pause"}}
+		event := eventOf(exit)
+		exit.ContainerId = id
+		files := map[string]string{"run/containerd/io.containerd.runtime.v2.task/k8s.io/" + id + "/config.json": `{"annotations": {` + annotations + "}}"}
+		newGatherer(t, files).Add(t.Context(), raw, event)
+		if exit.GetSandbox() != want {
+			t.Errorf("%s: got %v", annotations, exit)
+		}
 	}
 }

@@ -72,11 +72,19 @@ func (r *Reader) linkTarget(containerID string) (string, error) {
 		return "", err
 	}
 	for _, link := range links {
-		if strings.HasSuffix(link.Name(), "-"+containerID+".log") {
+		if isLinkOf(link.Name(), containerID) {
 			return os.Readlink(path.Join(folder, link.Name()))
 		}
 	}
 	return "", errNoLog
+}
+
+// isLinkOf takes a name of the form POD_NAMESPACE_CONTAINER-ID.log. The kubelet cuts one that is too long for a file, and with
+// that the ID.
+func isLinkOf(name, containerID string) bool {
+	const maxNameBytes, leastID = 255, 6
+	id := strings.TrimSuffix(name[strings.LastIndexByte(name, '-')+1:], ".log")
+	return id == containerID || len(name) == maxNameBytes && len(id) >= leastID && strings.HasPrefix(containerID, id)
 }
 
 // LastWrite is when a container last wrote to its log, if it has.

@@ -254,3 +254,19 @@ func FuzzParse(f *testing.F) {
 		}
 	})
 }
+
+func TestALinkThatTheKubeletHasCut(t *testing.T) {
+	for podBytes, want := range map[int]int{170: 1, 200: 1, 236: 1, 237: 0} {
+		n := node(t.TempDir())
+		n.write(t, folder+"0.log", stamp+"stdout F one\n")
+		check(t, os.MkdirAll(string(n)+linkFolder, 0o700))
+		for _, own := range []string{strings.Repeat("0", 64), id} {
+			name := strings.Repeat("p", podBytes) + "_ns_main-" + own
+			target := map[bool]string{true: folder + "0.log", false: folder + "1.log"}[own == id]
+			check(t, os.Symlink(target, string(n)+linkFolder+"/"+name[:min(len(name), 251)]+".log"))
+		}
+		if got := n.read(t, func() {}); len(got) != want {
+			t.Errorf("a name of %d bytes: got %q", podBytes, got)
+		}
+	}
+}

@@ -22,7 +22,11 @@ func (a *Announcer) PodVerdict(pod *corev1.Pod, owner *api.Owner, v verdict.Verd
 	if v.Routine {
 		return
 	}
-	a.Terminations.add(seriesKey{v.Code, pod.Namespace}, time.Now())
+	series := seriesKey{code: v.Code, fault: v.Fault, class: v.Facts.GetError().GetClass(), namespace: pod.Namespace}
+	if owner != nil {
+		series.workloadKind, series.workload = owner.Kind, owner.Name
+	}
+	a.Terminations.add(series, time.Now())
 	a.Log.Info("pod died",
 		"cluster", a.Cluster, "namespace", pod.Namespace, "pod", pod.Name, "uid", pod.UID, "node", pod.Spec.NodeName,
 		"owner", owner, "ended", v.Time, "restart", v.Restart, "container", v.Container,

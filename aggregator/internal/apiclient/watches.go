@@ -21,6 +21,8 @@ type Watch struct{ source *cache.ListWatch }
 type Watches struct {
 	Pods, Agents, Nodes, NodeLeases, Volumes, Events, NodeRecords Watch
 	Jobs, CronJobs, ReplicaSets, StatefulSets                     Watch
+	// Notices are Karpenter's Events about Nodes.
+	Notices Watch
 }
 
 // Watches returns those of the whole cluster. eventSelector is a field selector for Events.
@@ -30,7 +32,9 @@ func (c *Client) Watches(eventSelector, agentAccount string) Watches {
 	}
 	selectEvents := func(options *metav1.ListOptions) { options.FieldSelector = eventSelector }
 	ofAgents := fields.OneTermEqualSelector("spec.serviceAccountName", agentAccount)
+	notices := fields.SelectorFromSet(fields.Set{"involvedObject.kind": "Node", "source": "karpenter"})
 	return Watches{
+		Notices:      Watch{cache.NewListWatchFromClient(c.builtIn.CoreV1().RESTClient(), "events", metav1.NamespaceDefault, notices)},
 		Pods:         all(c.builtIn.CoreV1().RESTClient(), "pods", ""),
 		Agents:       Watch{cache.NewListWatchFromClient(c.builtIn.CoreV1().RESTClient(), "pods", c.namespace, ofAgents)},
 		Nodes:        all(c.builtIn.CoreV1().RESTClient(), "nodes", ""),

@@ -45,13 +45,15 @@ func (a *Aggregator) addCluster() (err error) {
 	agentAccount := cmp.Or(o.AgentAccount, o.Names.Of(wire.Agent))
 	a.issuer = &certs.Issuer{Client: a.clients.upkeep, Namespace: o.Namespace, Names: o.Names}
 	a.cache, err = kube.NewCache(a.clients.pods, kube.Options{
-		Namespace:    o.Namespace,
-		AgentAccount: agentAccount,
-		PodLabels:    o.RecordLabels,
-		JobLabels:    []string{cause.KueueLabel},
-		NeedPod:      []func(*corev1.Pod) time.Time{podcontroller.NeedsPod, o.Remedies.NeedsPod},
-		PodIndexes:   append([]kube.PodIndex{remedy.LoopingPods, remedy.UnevictedPods}, nodedeath.PodIndexes...),
-		KeepEvent:    evidence.IsEvidence,
+		Namespace:     o.Namespace,
+		AgentAccount:  agentAccount,
+		PodLabels:     o.RecordLabels,
+		JobLabels:     []string{cause.KueueLabel},
+		NeedPod:       []func(*corev1.Pod) time.Time{podcontroller.NeedsPod, o.Remedies.NeedsPod},
+		PodIndexes:    append([]kube.PodIndex{remedy.LoopingPods, remedy.UnevictedPods}, nodedeath.PodIndexes...),
+		KeepEvent:     evidence.IsEvidence,
+		KeepNotice:    evidence.IsNotice,
+		KeepCondition: evidence.IsProblem,
 	})
 	if err != nil {
 		return err

@@ -43,7 +43,7 @@ func validWarning(w *epitaphv1.FilesystemWarning) bool {
 	return identifier(w.GetFilesystem()) &&
 		diskResource(w.GetResource()) &&
 		(w.GetCause() == wire.CauseLevel || w.GetCause() == wire.CauseForecast) &&
-		w.GetCapacity() > 0 && w.GetAvailable() >= 0 &&
+		w.GetCapacity() > 0 && w.GetAvailable() >= 0 && amounts(w.GetOutsidePodsPerSecond()) &&
 		len(w.GetGrowers()) <= wire.MaxGrowers && every(w.GetGrowers(), validGrower) &&
 		len(w.GetEvictionOrder()) <= wire.MaxEvictionOrder && every(w.GetEvictionOrder(), cleanRef)
 }

@@ -41,6 +41,9 @@ type Options struct {
 	PodIndexes []PodIndex
 	// KeepEvent picks the Events to keep, among those about pods.
 	KeepEvent func(*corev1.Event) bool
+	// KeepNotice does the same among Karpenter's warnings about Nodes, and KeepCondition among a Node's further conditions.
+	KeepNotice    func(*corev1.Event) bool
+	KeepCondition func(*corev1.Node, corev1.NodeCondition) bool
 }
 
 // Cache holds trimmed objects, which nobody may change.
@@ -51,9 +54,9 @@ type Cache struct {
 	nodes, leases, records, volumes, agents   cache.SharedIndexInformer
 	jobs, cronJobs, replicaSets, statefulSets cache.SharedIndexInformer
 
-	pods                   *podStore
-	events                 *eventStore
-	podSource, eventSource *cache.Reflector
+	pods                                 *podStore
+	events, notices                      *eventStore
+	podSource, eventSource, noticeSource *cache.Reflector
 	// listed is closed once the pods, their owners and their Events are.
 	listed  chan struct{}
 	loading singleflight.Group // by node
@@ -69,7 +72,7 @@ type Cache struct {
 func NewCache(client *apiclient.Client, options Options) (*Cache, error) {
 	c := &Cache{options: options, client: client, listed: make(chan struct{}), deletedJobs: utilcache.NewLRUExpireCache(maxDeletedJobs)}
 	watches := client.Watches(eventSelector, options.AgentAccount)
-	c.nodes = newInformer(watches.Nodes, &corev1.Node{}, trimNode, cache.Indexers{byAddress: index(addresses)})
+	c.nodes = newInformer(watches.Nodes, &corev1.Node{}, c.trimNode, cache.Indexers{byAddress: index(addresses)})
 	c.leases = newInformer(watches.NodeLeases, &coordinationv1.Lease{}, trimLease, nil)
 	c.records = newInformer(watches.NodeRecords, &api.NodeEpitaph{}, trimRecord, cache.Indexers{byKey: index(lostUIDs), byNode: index(deadNode)})
 	c.volumes = newInformer(watches.Volumes, &corev1.PersistentVolume{}, trimVolume, nil)
@@ -85,6 +88,9 @@ func NewCache(client *apiclient.Client, options Options) (*Cache, error) {
 	c.events = newEventStore(c.trimEvent)
 	events := watches.Events.Shrunk(func(object runtime.Object) runtime.Object { return c.trimEvent(object.(*corev1.Event)) })
 	c.eventSource = cache.NewReflector(events, &corev1.Event{}, c.events, 0)
+	c.notices = newEventStore(c.trimNotice)
+	notices := watches.Notices.Shrunk(func(object runtime.Object) runtime.Object { return c.trimNotice(object.(*corev1.Event)) })
+	c.noticeSource = cache.NewReflector(notices, &corev1.Event{}, c.notices, 0)
 	return c, errors.Join(c.followImages(), c.followJobs())
 }
 
@@ -126,7 +132,9 @@ func (c *Cache) FollowNodes(ctx context.Context) error {
 func (c *Cache) FollowPods(ctx context.Context) error {
 	go c.podSource.RunWithContext(ctx)
 	go c.eventSource.RunWithContext(ctx)
-	if start(ctx, []cache.SharedIndexInformer{c.jobs, c.cronJobs, c.replicaSets, c.statefulSets}, c.pods.hasSynced, c.events.hasSynced) == nil {
+	go c.noticeSource.RunWithContext(ctx)
+	owners := []cache.SharedIndexInformer{c.jobs, c.cronJobs, c.replicaSets, c.statefulSets}
+	if start(ctx, owners, c.pods.hasSynced, c.events.hasSynced, c.notices.hasSynced) == nil {
 		close(c.listed)
 		c.earlyOwners.Clear()
 		c.pods.sweep(ctx)

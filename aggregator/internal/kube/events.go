@@ -21,9 +21,7 @@ const eventSelector = "involvedObject.kind=Pod,source!=epitaph,reason!=Scheduled
 // trimEvent bounds each field, which the API server does not. It also turns the fields of events.k8s.io into those of
 // the core API. An Event that is not to be kept loses its reason.
 func (c *Cache) trimEvent(event *corev1.Event) *corev1.Event {
-	trimmed := &corev1.Event{
-		ObjectMeta: metav1.ObjectMeta{Namespace: event.Namespace, Name: text.Clean(event.Name, 320), ResourceVersion: event.ResourceVersion},
-	}
+	trimmed := &corev1.Event{ObjectMeta: identityOf(event)}
 	if !c.options.KeepEvent(event) {
 		return trimmed
 	}
@@ -45,6 +43,26 @@ func (c *Cache) trimEvent(event *corev1.Event) *corev1.Event {
 		}
 	}
 	return trimmed
+}
+
+// trimNotice has the Node's name in place of its UID, since a record has only the name.
+func (c *Cache) trimNotice(event *corev1.Event) *corev1.Event {
+	trimmed := &corev1.Event{ObjectMeta: identityOf(event)}
+	if c.options.KeepNotice(event) {
+		trimmed.InvolvedObject.UID = types.UID(text.Clean(event.InvolvedObject.Name, 253))
+		trimmed.Reason = event.Reason
+		trimmed.LastTimestamp.Time = cmp.Or(event.LastTimestamp.Time, event.EventTime.Time)
+	}
+	return trimmed
+}
+
+func identityOf(event *corev1.Event) metav1.ObjectMeta {
+	return metav1.ObjectMeta{Namespace: event.Namespace, Name: text.Clean(event.Name, 320), ResourceVersion: event.ResourceVersion}
+}
+
+// NodeNotices returns the kept warnings of Karpenter about the Nodes of one name.
+func (c *Cache) NodeNotices(node string) []*corev1.Event {
+	return c.notices.about(subject{metav1.NamespaceDefault, types.UID(node)})
 }
 
 var lineBreaks = strings.NewReplacer("\r", "", "\n", " ")

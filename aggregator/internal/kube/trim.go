@@ -8,11 +8,15 @@ import (
 
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/podstate"
+	"epitaph.dev/epitaph/internal/text"
 )
 
 // These keep only what is read.
 
-func trimNode(node *corev1.Node) *corev1.Node {
+// maxConditions bounds those of one Node.
+const maxConditions = 8
+
+func (c *Cache) trimNode(node *corev1.Node) *corev1.Node {
 	info := node.Status.NodeInfo
 	trimmed := &corev1.Node{
 		ObjectMeta: podstate.TrimMeta(node.ObjectMeta),
@@ -25,6 +29,14 @@ func trimNode(node *corev1.Node) *corev1.Node {
 				BootID: info.BootID, SystemUUID: info.SystemUUID, KernelVersion: info.KernelVersion, OSImage: info.OSImage,
 			},
 		},
+	}
+	for _, condition := range node.Status.Conditions {
+		if len(trimmed.Status.Conditions) < maxConditions && c.options.KeepCondition(node, condition) {
+			trimmed.Status.Conditions = append(trimmed.Status.Conditions, corev1.NodeCondition{
+				Type: corev1.NodeConditionType(text.Clean(string(condition.Type), 64)), Status: condition.Status,
+				Reason: text.Clean(condition.Reason, 64), LastTransitionTime: condition.LastTransitionTime,
+			})
+		}
 	}
 	trimmed.Labels = node.Labels
 	trimmed.CreationTimestamp = node.CreationTimestamp

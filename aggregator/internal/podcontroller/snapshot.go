@@ -67,6 +67,7 @@ func (c *Controller) addClusterEvidence(e *evidence.Evidence, pod *corev1.Pod) {
 	e.Now = time.Now()
 	e.Death, e.Lost = evidence.LatestDeath(pod, c.Cache.NodeRecordsOf(pod))
 	e.Events = evidence.EventsOf(c.Cache.Events(pod))
+	e.NodeNotices = evidence.EventsOf(c.Cache.NodeNotices(pod.Spec.NodeName))
 	e.Job = c.Cache.Job(pod)
 	e.Preemptor = func(uid string) evidence.Neighbor { return c.preemptor(pod, uid) }
 	e.NameNeighbors = c.NameNeighbors

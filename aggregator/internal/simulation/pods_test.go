@@ -211,3 +211,25 @@ func TestRemedies(t *testing.T) {
 		w.awaitEvent("db-0", "InvalidAnnotation", `and is "soon"`)
 	}, remediesOn)
 }
+
+func TestWhatOthersSayOfANodeReachesTheVerdict(t *testing.T) {
+	story(t, "Karpenter's notice, and a detector's condition", func(w *world, m *machine) {
+		time.Sleep(5 * time.Minute)
+		var pod *corev1.Pod
+		w.do(func() {
+			pod = m.jobPod()
+			w.api.Put("events", &corev1.Event{
+				ObjectMeta: below("notice"), InvolvedObject: corev1.ObjectReference{Kind: "Node", Name: m.name, UID: m.node().UID},
+				Type: corev1.EventTypeWarning, Reason: "SpotInterrupted", Source: corev1.EventSource{Component: "karpenter"}, LastTimestamp: metav1.Now(),
+			})
+			m.editNode(func(n *corev1.Node) {
+				n.Spec.Taints = []corev1.Taint{{Key: "karpenter.sh/disrupted", Effect: corev1.TaintEffectNoSchedule}}
+				n.Status.Conditions = append(n.Status.Conditions, corev1.NodeCondition{Type: "VMEventScheduled", Status: corev1.ConditionTrue, LastTransitionTime: metav1.Now()})
+			})
+		})
+		time.Sleep(2 * time.Second)
+		w.do(func() { w.deletePod(pod.Name) })
+		w.awaitVerdict(pod, api.Deleted, api.FaultNode, "a spot instance")
+		w.awaitVerdict(pod, api.Deleted, api.FaultNode, "VMEventScheduled=True")
+	})
+}

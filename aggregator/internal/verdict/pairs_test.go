@@ -92,9 +92,12 @@ func ingredients() []ingredient {
 			other(corev1.ContainerState{Waiting: &corev1.ContainerStateWaiting{Reason: "ErrImagePull", Message: "i/o timeout"}})(p)
 		}},
 		{name: "spot", piece: func(e *evidence.Evidence) {
-			node(corev1.NodeSpec{Taints: []corev1.Taint{spot}})(e)
+			e.Node = cmp.Or(e.Node, &corev1.Node{})
+			e.Node.Name, e.Node.Spec.Taints = "n", []corev1.Taint{spot}
 			ofDeath(func(r *api.NodeRecord) { r.NodeTaints = []corev1.Taint{spot} })(e)
 		}},
+		{name: "bad device", pod: unhealthy(corev1.ResourceHealthStatusUnhealthy)},
+		{name: "node condition", piece: raised("KernelDeadlock", corev1.ConditionTrue, 40)},
 		{name: "daemon", pod: ownedBy("DaemonSet")},
 		{name: "suspect", slot: "suspect", piece: ofDeath(func(r *api.NodeRecord) { r.Suspects = suspects })},
 		{name: "two suspects", slot: "suspect", piece: ofDeath(func(r *api.NodeRecord) { r.Suspects = []api.Suspect{suspects[0], {}} })},

@@ -3,16 +3,21 @@ package audit
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"epitaph.dev/epitaph/cli/internal/cmdline"
+	"epitaph.dev/epitaph/cli/internal/history"
 	"epitaph.dev/epitaph/cli/internal/kube"
 	"epitaph.dev/epitaph/cli/internal/output"
 )
 
 // Command returns "kubectl epitaph audit".
 func Command(c *kube.Cluster) *cobra.Command {
+	var withExitCode bool
+	wanted := history.WordsOf(checkEmptyDir, checkRequest, checkLimitRange, checkNodeDeath)
 	command := &cobra.Command{
 		Use:   "audit",
 		Short: "Find what lets one pod fill a node, or one node fail a Job, and say how to fix it",
@@ -27,10 +32,16 @@ func Command(c *kube.Cluster) *cobra.Command {
 				reason, _, _ := strings.Cut(err.Error(), "\n")
 				p.Note("Not every peak could be read, so some sizes are only a start: %s", reason)
 			}
-			printRisks(p, inv.risks(), c.InNamespace())
+			risks := slices.DeleteFunc(inv.risks(), func(r risk) bool { return !wanted.Allows(r.Check) })
+			printRisks(p, risks, c.InNamespace())
+			if withExitCode && len(risks) > 0 {
+				return cmdline.ExitCode(2)
+			}
 			return nil
 		}),
 	}
+	command.Flags().BoolVar(&withExitCode, "exit-code", false, "exit with 2 if it finds a risk")
+	wanted.AddFlag(command, "check", "only these checks")
 	c.AddAddress(command)
 	c.AddAllNamespaces(command)
 	output.AddOutput(command, "wide")

@@ -1,6 +1,9 @@
 package audit
 
 import (
+	"errors"
+	"os"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -94,5 +97,15 @@ func TestAnOwnerInAnotherNamespaceIsOnlyAClaim(t *testing.T) {
 	inv.addPod(&corev1.Pod{ObjectMeta: ownedBy("hostile", "claimant", "ReplicaSet", "web-1"), Status: corev1.PodStatus{Phase: corev1.PodRunning}})
 	if inv.workloads[api.Workload{Namespace: "hostile", Kind: "ReplicaSet", Name: "web-1"}] == nil {
 		t.Errorf("the audit has %v", inv.workloads)
+	}
+}
+
+func TestAuditSuggestsTheExamplesPolicy(t *testing.T) {
+	var example batchv1.Job
+	var suggested []batchv1.PodFailurePolicyRule
+	manifest, err := os.ReadFile("../../../deploy/examples/job.yaml")
+	err = errors.Join(err, yaml.Unmarshal(manifest, &example), yaml.UnmarshalStrict([]byte("["+suggestedRules+"]"), &suggested))
+	if err != nil || !reflect.DeepEqual(suggested, example.Spec.PodFailurePolicy.Rules) {
+		t.Errorf("got %+v and %v", suggested, err)
 	}
 }

@@ -18,6 +18,18 @@ import (
 	"epitaph.dev/epitaph/cli/internal/output"
 )
 
+// The checks.
+const (
+	checkEmptyDir   = "emptydir-size-limit"
+	checkRequest    = "storage-request"
+	checkLimitRange = "limit-range"
+	checkNodeDeath  = "job-node-death"
+)
+
+// suggestedRules are those of deploy/examples/job.yaml.
+const suggestedRules = `{action: Count, onPodConditions: [{type: epitaph.dev/Retryable, status: "False"}]}, ` +
+	`{action: Ignore, onPodConditions: [{type: epitaph.dev/Retryable, status: "True"}, {type: DisruptionTarget, status: "True"}]}`
+
 // risk is one finding of an audit.
 type risk struct {
 	api.Workload
@@ -107,7 +119,7 @@ func (w *workload) unlimitedVolumes() (risks []risk) {
 		size, basis := suggestSize(peak, 2, guessedLimit)
 		risks = append(risks, risk{
 			Workload:  w.Workload,
-			Check:     "emptydir-size-limit",
+			Check:     checkEmptyDir,
 			PeakBytes: peak,
 			Problem:   `emptyDir "` + volume.Name + `" has no sizeLimit`,
 			Fix:       "set sizeLimit: " + size + ", " + basis,
@@ -156,7 +168,7 @@ func (w *workload) missingRequests() (risks []risk) {
 		podSpec := `{"` + list + `":[{"name":"` + c.Name + `","resources":{"requests":{"ephemeral-storage":"` + size + `"}}}]}`
 		risks = append(risks, risk{
 			Workload:  w.Workload,
-			Check:     "storage-request",
+			Check:     checkRequest,
 			PeakBytes: peak,
 			Problem:   `container "` + c.Name + `" requests no ephemeral-storage, so it is among the first to be evicted`,
 			Fix:       "request ephemeral-storage: " + size + ", " + basis,
@@ -184,7 +196,7 @@ func (inv *inventory) missingDefault(namespace string) risk {
 		`"spec":{"limits":[{"type":"Container","defaultRequest":{"ephemeral-storage":"` + size + `"}}]}}`
 	return risk{
 		Workload:  api.Workload{Namespace: namespace, Kind: "Namespace", Name: namespace},
-		Check:     "limit-range",
+		Check:     checkLimitRange,
 		PeakBytes: typical,
 		Problem:   "no LimitRange gives containers a default ephemeral-storage request",
 		Fix:       "add one with " + size + ", " + basis + output.OnlyIf(typical > 0, " in the median workload"),
@@ -197,14 +209,12 @@ func (w *workload) nodeDeathRisk() []risk {
 	if why == "" {
 		return nil
 	}
-	const rules = `{action: Count, onPodConditions: [{type: epitaph.dev/Retryable, status: "False"}]}, ` +
-		`{action: Ignore, onPodConditions: [{type: epitaph.dev/Retryable, status: "True"}]}`
 	first := output.OnlyIf(w.pod.RestartPolicy != corev1.RestartPolicyNever, "set restartPolicy: Never, and ")
 	return []risk{{
 		Workload: w.Workload,
-		Check:    "job-node-death",
+		Check:    checkNodeDeath,
 		Problem:  "it fails if a node dies under it: " + why,
-		Fix:      first + "begin podFailurePolicy.rules with " + rules,
+		Fix:      first + "begin podFailurePolicy.rules with " + suggestedRules,
 	}}
 }
 

@@ -35,6 +35,7 @@ func Command(c *kube.Cluster) *cobra.Command {
 		if err != nil {
 			return err
 		}
+		slices.SortStableFunc(nodes, func(a, b *epitaphv1.InspectResponse) int { return cmp.Compare(urgencyOf(b), urgencyOf(a)) })
 		var list []output.ProtoJSON[*epitaphv1.InspectResponse]
 		for _, node := range nodes {
 			state := node.GetState()
@@ -99,17 +100,40 @@ func ranked[T any](p *output.Printer, uses []onNode[T], all bool, order func(a, 
 	return uses
 }
 
+func used(fs *epitaphv1.FilesystemUse) float64 {
+	return 1 - float64(fs.GetAvailable())/float64(max(fs.GetCapacity(), 1))
+}
+
+// urgency is the share in use, or above 1 for a filesystem with a forecast.
+func urgency(fs *epitaphv1.FilesystemUse) float64 {
+	if left := fs.GetTimeLeft(); left != nil {
+		return 1 + 1/(1+left.AsDuration().Seconds())
+	}
+	return used(fs)
+}
+
+func urgencyOf(node *epitaphv1.InspectResponse) (most float64) {
+	for _, fs := range node.GetState().GetFilesystems() {
+		most = max(most, urgency(fs))
+	}
+	return most
+}
+
+// outsideCause is empty unless a filesystem is in trouble, and that is not mostly its pods' doing.
+func outsideCause(node string, fs *epitaphv1.FilesystemUse, amount func(int64) string) string {
+	const such = "Look for an image pull, a hostPath, a local volume or the system's logs."
+	switch outside := fs.GetOutsidePodsPerSecond(); {
+	case !fs.GetWarning() && fs.GetTimeLeft() == nil:
+	case outside > fs.GetPodsPerSecond():
+		return fmt.Sprintf("%s of %s is filling outside the pods, by %s/s. %s", fs.GetFilesystem(), node, amount(outside), such)
+	case fs.GetTimeLeft().AsDuration() <= 0 && fs.GetOutsidePods() > (fs.GetCapacity()-fs.GetAvailable())/10*9:
+		return fmt.Sprintf("Nearly all that fills %s of %s is outside the pods. %s", fs.GetFilesystem(), node, such)
+	}
+	return ""
+}
+
 func printFilesystems(p *output.Printer, nodes []*epitaphv1.InspectResponse, all bool) {
-	used := func(fs *epitaphv1.FilesystemUse) float64 {
-		return 1 - float64(fs.GetAvailable())/float64(max(fs.GetCapacity(), 1))
-	}
-	urgency := func(fs *epitaphv1.FilesystemUse) float64 {
-		if left := fs.GetTimeLeft(); left != nil {
-			return 1 + 1/(1+left.AsDuration().Seconds())
-		}
-		return used(fs)
-	}
-	rows := [][]string{{"NODE", "FILESYSTEM", "RESOURCE", "USED", "AVAILABLE", "EVICTS BELOW", "EVICTION IN"}}
+	rows := [][]string{{"NODE", "FILESYSTEM", "RESOURCE", "USED", "OUTSIDE PODS", "AVAILABLE", "EVICTS BELOW", "EVICTION IN"}}
 	mostUrgent := func(a, b *epitaphv1.FilesystemUse) int { return cmp.Compare(urgency(b), urgency(a)) }
 	filesystems := collect(nodes, (*epitaphv1.NodeState).GetFilesystems)
 	for _, r := range ranked(p, filesystems, all, mostUrgent) {
@@ -128,7 +152,11 @@ func printFilesystems(p *output.Printer, nodes []*epitaphv1.InspectResponse, all
 		}
 		percent := fmt.Sprintf("%.0f%%", 100*used(fs))
 		threshold := output.OnlyIf(fs.GetThreshold() > 0, amount(fs.GetThreshold()))
-		rows = append(rows, []string{r.node, fs.GetFilesystem(), fs.GetResource(), percent, amount(fs.GetAvailable()), threshold, left})
+		outside := amount(fs.GetOutsidePods()) + output.OnlyIf(fs.GetOutsidePodsPerSecond() > 0, " +"+amount(fs.GetOutsidePodsPerSecond())+"/s")
+		if cause := outsideCause(r.node, fs, amount); cause != "" {
+			p.Line("%s", cause)
+		}
+		rows = append(rows, []string{r.node, fs.GetFilesystem(), fs.GetResource(), percent, outside, amount(fs.GetAvailable()), threshold, left})
 	}
 	p.Table(rows)
 }

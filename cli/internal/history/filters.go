@@ -52,6 +52,15 @@ func AddSince(command *cobra.Command, to *Since, usage string) {
 // Words is the value of a flag that takes some of a fixed set, in any case.
 type Words struct{ Chosen, known []string }
 
+// WordsOf returns one that has none chosen yet.
+func WordsOf(known ...string) Words { return Words{known: known} }
+
+// AddFlag adds the flag, whose help lists the words.
+func (w *Words) AddFlag(command *cobra.Command, name, usage string) {
+	command.Flags().Var(w, name, usage+": "+strings.Join(w.known, ", "))
+	cmdline.CompleteFlag(command, name, cmdline.Choices(w.known...))
+}
+
 func (w *Words) String() string { return strings.Join(w.Chosen, ",") }
 
 // Type implements pflag.Value.
@@ -83,10 +92,8 @@ func AddCodes(command *cobra.Command, to *Words) {
 
 // AddFaults adds the flag that selects faults.
 func AddFaults(command *cobra.Command, to *Words) {
-	all := []api.Fault{api.FaultWorkload, api.FaultNeighbor, api.FaultNode, api.FaultOperator, api.FaultUnknown, api.FaultNone}
-	to.known = output.Distinct(all, func(fault api.Fault) string { return string(fault) })
-	command.Flags().Var(to, "fault", "only these faults: "+strings.Join(to.known, ", "))
-	cmdline.CompleteFlag(command, "fault", cmdline.Choices(to.known...))
+	*to = WordsOf(api.Faults...)
+	to.AddFlag(command, "fault", "only these faults")
 }
 
 // AddSelector adds the flag -l.
@@ -111,10 +118,15 @@ func RecordSelector(p *output.Printer, all []api.PodEpitaph, text string) (label
 	}
 	requirements, _ := selector.Requirements()
 	for _, r := range requirements {
-		kept := func(e api.PodEpitaph) bool { return labels.Set(e.Record.Labels).Has(r.Key()) }
-		if len(all) > 0 && !slices.ContainsFunc(all, kept) {
-			p.Note("No record has the label %s. The aggregator's --record-labels names those to keep.", r.Key())
-		}
+		NoteIfNotKept(p, all, r.Key())
 	}
 	return selector, nil
+}
+
+// NoteIfNotKept tells of a label that no record has.
+func NoteIfNotKept(p *output.Printer, all []api.PodEpitaph, label string) {
+	kept := func(e api.PodEpitaph) bool { return labels.Set(e.Record.Labels).Has(label) }
+	if len(all) > 0 && !slices.ContainsFunc(all, kept) {
+		p.Note("No record has the label %s. The aggregator's --record-labels names those to keep.", label)
+	}
 }

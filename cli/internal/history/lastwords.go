@@ -48,7 +48,7 @@ func ReadLastWords(ctx context.Context, c *kube.Cluster, records []api.PodEpitap
 	w := LastWords{places: map[types.NamespacedName]int{}}
 	var wanted []types.NamespacedName
 	for _, e := range records {
-		if e.Record.HasLastWords {
+		if e.Record.HasLastWords && !c.NoLastWords {
 			wanted = append(wanted, types.NamespacedName{Namespace: e.Namespace, Name: e.Name})
 		}
 	}

@@ -39,7 +39,11 @@ type Cluster struct {
 	Namespace        string // empty with -A
 	EpitaphNamespace string
 	Names            wire.Names
+	// NoLastWords keeps every command from reading them.
+	NoLastWords      bool
 	allNamespaces    bool
+	nameInKubeconfig string
+	overrides        *clientcmd.ConfigOverrides
 	// address is that of an aggregator that can be reached without a port-forward.
 	address string
 	loader  clientcmd.ClientConfig
@@ -50,7 +54,7 @@ func NewCluster(root *cobra.Command) *Cluster {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()
 	overrides := &clientcmd.ConfigOverrides{}
 	flags := root.PersistentFlags()
-	c := &Cluster{loader: clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides)}
+	c := &Cluster{loader: clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, overrides), overrides: overrides}
 	names := clientcmd.RecommendedConfigOverrideFlags("")
 	clientcmd.BindOverrideFlags(overrides, flags, names)
 	flags.VisitAll(func(flag *pflag.Flag) { // the rarer ones still work, but would clutter the help
@@ -90,6 +94,10 @@ func (c *Cluster) connect() (err error) {
 	}
 	if c.allNamespaces {
 		c.Namespace = metav1.NamespaceAll
+	}
+	raw, _ := c.loader.RawConfig() // it has just been loaded
+	if current := raw.Contexts[cmp.Or(c.overrides.CurrentContext, raw.CurrentContext)]; current != nil {
+		c.nameInKubeconfig = cmp.Or(c.overrides.Context.Cluster, current.Cluster)
 	}
 	return c.Use(c.Config)
 }

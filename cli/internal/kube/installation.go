@@ -8,6 +8,8 @@ import (
 	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // as in kubectl
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -38,13 +40,38 @@ func (c *Cluster) AgentPods(ctx context.Context) (map[string]*corev1.Pod, error)
 // RunInstalled is run for a command that uses Epitaph's own objects, whose names may have a prefix.
 func (c *Cluster) RunInstalled(do func(ctx context.Context, p *output.Printer, args []string) error) func(*cobra.Command, []string) error {
 	return c.Run(func(ctx context.Context, p *output.Printer, args []string) error {
-		options := metav1.ListOptions{LabelSelector: "app.kubernetes.io/name=epitaph,app.kubernetes.io/component=aggregator"}
-		found, err := c.AppsV1().Deployments(c.EpitaphNamespace).List(ctx, options)
-		if err == nil && len(found.Items) > 0 { // after an error, the command's own requests tell more
-			c.Names, _ = wire.NamesOf(found.Items[0].Name)
+		if found := c.findAggregator(ctx); found != nil { // otherwise the command's own requests tell more
+			c.Names, _ = wire.NamesOf(found.Name)
 		}
 		return do(ctx, p, args)
 	})
+}
+
+// findAggregator returns nil where there is none, or the user may not look.
+func (c *Cluster) findAggregator(ctx context.Context) *appsv1.Deployment {
+	options := metav1.ListOptions{LabelSelector: "app.kubernetes.io/name=epitaph,app.kubernetes.io/component=aggregator"}
+	found, err := c.AppsV1().Deployments(c.EpitaphNamespace).List(ctx, options)
+	if err != nil || len(found.Items) == 0 {
+		return nil
+	}
+	return &found.Items[0]
+}
+
+// FlagOf reads the aggregator's arguments, of which the last counts. It is empty for a flag that is not set.
+func FlagOf(aggregator *appsv1.Deployment, name string) string {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.ParseErrorsAllowlist.UnknownFlags = true
+	value := flags.String(name, "", "")
+	_ = flags.Parse(aggregator.Spec.Template.Spec.Containers[0].Args) // the aggregator itself refuses wrong ones
+	return *value
+}
+
+// Name is the aggregator's --cluster-name where the user may read that, and otherwise the cluster's name in the kubeconfig.
+func (c *Cluster) Name(ctx context.Context) string {
+	if found := c.findAggregator(ctx); found != nil && FlagOf(found, "cluster-name") != "" {
+		return FlagOf(found, "cluster-name")
+	}
+	return c.nameInKubeconfig
 }
 
 // WithInstallHint adds advice to an error from Epitaph's own namespace: how to install it, or which Role is needed.

@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/report"
@@ -23,17 +24,17 @@ import (
 // Command returns "kubectl epitaph report".
 func Command(c *kube.Cluster) *cobra.Command {
 	var (
-		after    history.Since
-		faults   history.Words
-		selector string
+		after           history.Since
+		faults          history.Words
+		selector, label string
 	)
 	command := &cobra.Command{
 		Use:     "report",
-		Short:   "Add up a week's deaths: by cause, workload, day and node, with the hours lost",
+		Short:   "Add up a week's deaths: by cause, workload, time, node or label, with the hours lost",
 		Args:    cobra.NoArgs,
-		Example: "  kubectl epitaph report -A --since 3d\n  kubectl epitaph report -o html > report.html",
+		Example: "  kubectl epitaph report -A --since 3d --by-label team\n  kubectl epitaph report -o html > report.html",
 		RunE: c.Run(func(ctx context.Context, p *output.Printer, _ []string) error {
-			in := report.Input{Namespace: c.Namespace, Since: after.Time, Until: time.Now()}
+			in := report.Input{Namespace: c.Namespace, Since: after.Time, Until: time.Now(), Label: label}
 			in.Counts = func(fault api.Fault) bool { return faults.Allows(string(fault)) }
 			if in.Since.IsZero() {
 				in.Since = in.Until.Add(-7 * 24 * time.Hour)
@@ -58,6 +59,7 @@ func Command(c *kube.Cluster) *cobra.Command {
 	history.AddSince(command, &after, "the period's start, by default 1w")
 	history.AddFaults(command, &faults)
 	history.AddSelector(command, &selector)
+	command.Flags().StringVar(&label, "by-label", "", "also group by this pod label, which the records must have kept")
 	c.AddAllNamespaces(command)
 	output.AddOutput(command, "wide", "html")
 	return command
@@ -73,11 +75,18 @@ func build(ctx context.Context, c *kube.Cluster, p *output.Printer, in report.In
 	if err != nil {
 		return report.Report{}, err
 	}
+	if in.Label != "" {
+		if problems := validation.IsQualifiedName(in.Label); len(problems) > 0 {
+			return report.Report{}, errors.New("--by-label takes the key of one label, such as team: " + problems[0])
+		}
+		history.NoteIfNotKept(p, in.Records, in.Label)
+	}
 	in.Pods, err = placements(ctx, c, selector)
 	if err != nil && !apierrors.IsForbidden(err) {
 		return report.Report{}, err
 	}
 	r := report.Make(in)
+	r.Cluster = c.Name(ctx)
 	if err != nil {
 		r.Nodes = []report.Node{}
 		r.Incomplete = append(r.Incomplete, "Nodes are not compared, since that needs the right to list pods.")

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -33,6 +34,7 @@ func printReport(p *output.Printer, r report.Report) {
 	for _, sentence := range r.Incomplete {
 		p.Line("%s", sentence)
 	}
+	p.Line("%s", r.Comparison())
 	if r.Total.Deaths == 0 {
 		return
 	}
@@ -51,18 +53,34 @@ func printReport(p *output.Printer, r report.Report) {
 	p.Line("")
 	p.Table(rows)
 
-	rows = [][]string{{"DAY", "DEATHS", "THE PLATFORM'S", " "}}
-	for _, day := range r.Days {
-		rows = append(rows, []string{day.Date, fmt.Sprint(day.Deaths), fmt.Sprint(day.PlatformDeaths), bar(day.Deaths, r.WorstDay())})
+	rows = [][]string{{cmp.Or(output.OnlyIf(r.Step() == "day", "DAY"), "FROM (UTC)"), "DEATHS", "THE PLATFORM'S", " "}}
+	for _, point := range r.Trend {
+		rows = append(rows, []string{r.Name(point), fmt.Sprint(point.Deaths), fmt.Sprint(point.PlatformDeaths), bar(point.Deaths, r.Highest())})
 	}
 	p.Line("")
 	p.Table(rows)
 
+	printGroups(p, r)
 	printWorst(p, r)
 	printDeadlyNodes(p, r.Nodes)
 	p.Line("")
 	p.Line("The platform is a node, a neighbor or an operator.")
 	p.Line("%s", report.HoursExplained)
+}
+
+// changeHeading leaves the column out where the period before is not known.
+func changeHeading(r report.Report) string { return output.OnlyIf(r.Before != nil, "CHANGE") }
+
+func printGroups(p *output.Printer, r report.Report) {
+	if r.Label == "" {
+		return
+	}
+	rows := [][]string{row([]string{strings.ToUpper(r.Label)}, sumHeadings, "THE PLATFORM'S", changeHeading(r))}
+	for _, g := range r.Groups {
+		rows = append(rows, row([]string{g.Value}, sumCells(g.Total), fmt.Sprint(g.Platform.Deaths), r.Change(g.Total.Deaths, g.DeathsBefore)))
+	}
+	p.Line("")
+	p.Table(rows)
 }
 
 func printWorst(p *output.Printer, r report.Report) {
@@ -77,12 +95,12 @@ func printWorst(p *output.Printer, r report.Report) {
 		return hasHeadline(w.Failure) || slices.ContainsFunc(w.Others, hasHeadline)
 	}
 	errors := output.OnlyIf(slices.ContainsFunc(worst, showsOne), "ERROR")
-	rows := [][]string{row([]string{output.OnlyIf(r.Namespace == "", "NAMESPACE"), "WORKLOAD"}, sumHeadings, "MOSTLY", errors, "TO CHANGE")}
+	rows := [][]string{row([]string{output.OnlyIf(r.Namespace == "", "NAMESPACE"), "WORKLOAD"}, sumHeadings, changeHeading(r), "MOSTLY", errors, "TO CHANGE")}
 	for _, w := range worst {
 		names := []string{w.Namespace, w.Kind + "/" + w.Name}
-		rows = append(rows, row(names, sumCells(w.Sum), string(w.ReasonCode), text.Clean(w.Headline, errorWidth), w.Advice))
+		rows = append(rows, row(names, sumCells(w.Sum), r.Change(w.Deaths, w.DeathsBefore), string(w.ReasonCode), text.Clean(w.Headline, errorWidth), w.Advice))
 		for _, f := range w.Others {
-			counts := []string{fmt.Sprint("of them ", f.Count), " ", " ", " "}
+			counts := []string{fmt.Sprint("of them ", f.Count), " ", " ", " ", " "}
 			rows = append(rows, row([]string{" ", " "}, counts, string(f.ReasonCode), text.Clean(f.Headline, errorWidth), f.Advice))
 		}
 	}

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
@@ -86,7 +85,7 @@ func checkHealth(ctx context.Context, c *kube.Cluster, names []string) (health, 
 	if err := cmp.Or(installErr, podsErr); err != nil {
 		return h, err
 	}
-	h.OnPanic = panicMode(deployment.Spec.Template.Spec.Containers[0].Args)
+	h.OnPanic = cmp.Or(kube.FlagOf(deployment, "on-panic"), "delete")
 	describe := "kubectl -n " + c.EpitaphNamespace + " describe "
 	h.AggregatorsReady, h.Aggregators = deployment.Status.ReadyReplicas, ptr.Deref(deployment.Spec.Replicas, 1)
 	if h.AggregatorsReady < h.Aggregators {
@@ -130,15 +129,6 @@ func checkHealth(ctx context.Context, c *kube.Cluster, names []string) (health, 
 
 func (h *health) add(node, part string, fault bool, detail, remedy string) {
 	h.Findings = append(h.Findings, finding{node, part, fault, detail, remedy})
-}
-
-// panicMode reads the aggregator's arguments, of which the last counts.
-func panicMode(args []string) string {
-	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
-	flags.ParseErrorsAllowlist.UnknownFlags = true
-	mode := flags.String("on-panic", "delete", "")
-	_ = flags.Parse(args) // the aggregator itself refuses wrong ones
-	return *mode
 }
 
 var panicModes = map[string]string{

@@ -25,11 +25,3 @@ func TestARemedyFitsItsError(t *testing.T) {
 		}
 	}
 }
-
-func TestStatusReadsThePanicMode(t *testing.T) {
-	for args, want := range map[string]string{"--a=b": "delete", "--on-panic=delete --x --on-panic=annotate": "annotate", "--on-panic taint": "taint"} {
-		if got := panicMode(strings.Fields(args)); got != want {
-			t.Errorf("%s: got %s", args, got)
-		}
-	}
-}

@@ -31,7 +31,7 @@ func printResponse(p *output.Printer, response *epitaphv1.WatchResponse) {
 	case p.Structured():
 		p.Encode(output.ProtoJSON[*epitaphv1.WatchResponse]{Value: response})
 		p.NoHeaders = true
-	case isSandbox(event.GetContainerExit()) && !p.Wide():
+	case event.GetContainerExit().GetSandbox() && !p.Wide():
 	case event == nil:
 		gap := response.GetGap()
 		p.Line("Events may be missing here (%s). The stored verdicts since %s follow.", gap.GetReason(), clockTime(gap.GetSince()))
@@ -63,11 +63,6 @@ func printEvent(p *output.Printer, event *epitaphv1.Event, replayed bool) {
 	p.Line("%s  %-17s  %s  %s%s", clockTime(event.GetTime()), kind, subject, body, output.OnlyIf(replayed, " (replayed)"))
 }
 
-// isSandbox holds for the process that keeps a pod's namespaces open. It ends along with every pod.
-func isSandbox(exit *epitaphv1.ContainerExit) bool {
-	return exit.GetProcess().GetName() == "pause" && exit.GetContainer() == ""
-}
-
 func describeExit(exit *epitaphv1.ContainerExit) string {
 	ended := fmt.Sprintf(`Process "%s" ended with code %d.`, exit.GetProcess().GetName(), exit.GetExitCode())
 	kill := cmp.Or(exit.GetFatalSignal().GetOomKill(), exit.GetChildDeath().GetOomKill())
@@ -75,7 +70,7 @@ func describeExit(exit *epitaphv1.ContainerExit) string {
 	case kill != nil:
 		limit := output.OnlyIf(kill.GetLimitBytes() > 0, ", at a limit of "+text.Bytes(int64(kill.GetLimitBytes())))
 		return fmt.Sprintf(`OOM kill: the kernel killed process "%s"%s. %s`, kill.GetVictim().GetName(), limit, ended)
-	case isSandbox(exit):
+	case exit.GetSandbox():
 		return "The pod's sandbox ended. That is none of its containers."
 	}
 	return ended

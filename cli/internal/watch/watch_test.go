@@ -18,7 +18,7 @@ func TestWatchTellsExitsApart(t *testing.T) {
 	for exit, want := range map[string]string{
 		`process {name: "dd"} exit_code: 137 fatal_signal {oom_kill {victim {name: "dd"} limit_bytes: 1024}}`: `OOM kill: the kernel killed process "dd", at a limit of 1 KiB.`,
 		`process {name: "dd"} exit_code: 137`:                        `  Process "dd" ended with code 137.`,
-		`process {name: "pause"} exit_code: 137`:                     "",
+		`process {name: "sleep"} exit_code: 137 sandbox: true`:       "",
 		`process {name: "pause"} exit_code: 137 container: "filler"`: `Process "pause" ended`,
 	} {
 		var out bytes.Buffer

@@ -634,7 +634,7 @@ spec:
                         type: string
                       kind:
                         description: Scheduling, Image, Secret, ConfigMap, Config,
-                          Mount, Sandbox, MemoryLimit or Creation.
+                          Mount, Sandbox, Device, MemoryLimit or Creation.
                         type: string
                       message:
                         description: The scheduler's or the kubelet's words. For MemoryLimit,

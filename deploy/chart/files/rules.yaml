@@ -122,7 +122,8 @@ groups:
       - record: workload:epitaph_pod_terminations:increase5m
         expr: >-
           sum without (instance, pod, node, container, endpoint) (
-          (epitaph_pod_terminations_total - epitaph_pod_terminations_total offset 5m) >= 0 or epitaph_pod_terminations_total)
+          last_over_time(epitaph_pod_terminations_total[5m]) - last_over_time(epitaph_pod_terminations_total[1h] offset 5m) >= 0
+          or last_over_time(epitaph_pod_terminations_total[5m]))
       - record: workload:epitaph_pod_terminations:increase1h
         expr: sum_over_time(workload:epitaph_pod_terminations:increase5m[1h:5m])
       - record: fault:epitaph_pod_terminations:increase1h

@@ -1,3 +1,5 @@
+{{- /* On AWS, OpenShift opens only the ports from 9000 to 9999 between nodes. */}}
+{{- $lastGaspPort := ternary 9476 6666 .Values.components.openshift -}}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -90,6 +92,9 @@ spec:
             {{- if index .Values.components "no-last-words" }}
             - --last-words=false
             {{- end }}
+            {{- if .Values.components.openshift }}
+            - --netconsole-address=:{{ $lastGaspPort }}
+            {{- end }}
             {{- if index .Values.components "remedy-dry-run" }}
             - --remedy-dry-run
             {{- end }}
@@ -121,8 +126,8 @@ spec:
           ports:
             - {name: grpc, containerPort: 9470, hostPort: 9470}
             - {name: health, containerPort: 9471, hostPort: 9471}
-            # TCP 6666 is open too. It is not listed, because a patch would merge two ports with the same number.
-            - {name: netconsole, containerPort: 6666, hostPort: 6666, protocol: UDP}
+            # The same port is open for TCP. It is not listed, because a patch would merge two ports with the same number.
+            - {name: netconsole, containerPort: {{ $lastGaspPort }}, hostPort: {{ $lastGaspPort }}, protocol: UDP}
           {{- with .Values.aggregator.resources }}
           resources:
             {{- toYaml . | nindent 12 }}
@@ -167,7 +172,7 @@ spec:
     app.kubernetes.io/component: aggregator
   ports:
     - {name: grpc, port: 9470, targetPort: grpc, protocol: TCP}
-    - {name: netconsole, port: 6666, targetPort: netconsole, protocol: UDP}
+    - {name: netconsole, port: {{ $lastGaspPort }}, targetPort: netconsole, protocol: UDP}
 ---
 # A drain evicts one replica at a time. In a one-node cluster, the leader sets the label below on its pod, so that it can be drained.
 apiVersion: policy/v1

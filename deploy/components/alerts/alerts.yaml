@@ -25,8 +25,8 @@ spec:
           annotations:
             description: 'See: kubectl epitaph disk {{ $labels.node }}'
             runbook_url: docs/on-call.md#epitaphevictionahead
-            summary: The kubelet of {{ $labels.node }} will evict for {{ $labels.resource }}
-              within 30 minutes
+            summary: The kubelet of {{ $labels.node }} will evict for {{ $labels.resource
+              }} within 30 minutes
           expr: max by (node, filesystem, resource) (epitaph_agent_filesystem_warning{cause="forecast"})
             == 1
           labels:
@@ -36,17 +36,17 @@ spec:
             description: 'See: kubectl epitaph panics --since 1h'
             runbook_url: docs/on-call.md#epitaphnodepanicked
             summary: A node's kernel has panicked
-          expr: sum(increase(epitaph_node_verdicts_total{code="NodeKernelPanic"}[15m])) > 0
-            or sum(epitaph_node_verdicts_total{code="NodeKernelPanic"} and on (instance) (time()
-            - process_start_time_seconds < 900)) > 0
+          expr: sum(increase(epitaph_node_verdicts_total{code="NodeKernelPanic"}[15m])) >
+            0 or sum(epitaph_node_verdicts_total{code="NodeKernelPanic"} and on (instance)
+            (time() - process_start_time_seconds < 900)) > 0
           labels:
             severity: warning
         - alert: EpitaphPanicBudgetSpent
           annotations:
             description: 'See: kubectl epitaph panics --since 1h'
             runbook_url: docs/on-call.md#epitaphpanicbudgetspent
-            summary: More nodes have panicked than Epitaph may act on, and their pods are left
-              running
+            summary: More nodes have panicked than Epitaph may act on, and their pods are
+              left running
           expr: sum(increase(epitaph_panics_over_budget_total[15m])) > 0
           labels:
             severity: critical
@@ -72,7 +72,8 @@ spec:
             description: 'See: kubectl epitaph status {{ $labels.node }}'
             runbook_url: docs/on-call.md#epitaphcoveragelost
             summary: A panic of {{ $labels.node }} would not be heard
-          expr: max by (node) (epitaph_agent_netconsole_coverage{coverage="unproven"}) == 1
+          expr: max by (node) (epitaph_agent_netconsole_coverage{coverage="unproven"}) ==
+            1
           for: 15m
           labels:
             severity: warning
@@ -117,8 +118,8 @@ spec:
           annotations:
             description: 'See: kubectl epitaph report -A'
             runbook_url: docs/on-call.md#epitaphrecordslost
-            summary: Records of pods' deaths are being {{ $labels.cause }}, so the history lacks
-              them
+            summary: Records of pods' deaths are being {{ $labels.cause }}, so the history
+              lacks them
           expr: sum by (cause) (increase(epitaph_pod_records_lost_total{cause=~"refused|trimmed"}[15m]))
             > 0
           labels:
@@ -144,8 +145,8 @@ spec:
             severity: warning
     - name: epitaph.deaths
       rules:
-        - expr: sum without (instance, pod, node, container, endpoint) ( (epitaph_pod_terminations_total
-            - epitaph_pod_terminations_total offset 5m) >= 0 or epitaph_pod_terminations_total)
+        - expr: sum without (instance, pod, node, container, endpoint) ( last_over_time(epitaph_pod_terminations_total[5m])
+            - last_over_time(epitaph_pod_terminations_total[1h] offset 5m) >= 0 or last_over_time(epitaph_pod_terminations_total[5m]))
           record: workload:epitaph_pod_terminations:increase5m
         - expr: sum_over_time(workload:epitaph_pod_terminations:increase5m[1h:5m])
           record: workload:epitaph_pod_terminations:increase1h

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"time"
 
+	"k8s.io/utils/ptr"
+
 	"epitaph.dev/epitaph/notifier/internal/notice"
 )
 
@@ -39,6 +41,8 @@ type topic struct {
 	News   time.Time `json:"news"`
 	Told   time.Time `json:"told"`
 	Bytes  int       `json:"bytes"`
+	// ToldSecondsLeft is that of the last forecast that was sent.
+	ToldSecondsLeft int64 `json:"toldSecondsLeft,omitempty"`
 
 	// tries has an entry for each replica that has been asked. It is not stored.
 	tries map[*replica]try
@@ -179,6 +183,8 @@ func (t *topic) hasWaited(pace Pace, now time.Time) bool {
 	switch {
 	case t.Told.IsZero():
 		return now.Sub(t.News) >= pace.Wait || now.Sub(t.Opened) >= 10*pace.Wait
+	case t.Message.SecondsLeft != nil && *t.Message.SecondsLeft < t.ToldSecondsLeft/2:
+		return true
 	case t.Message.IsSummary(): // its news is of owners that have had no message
 		return now.Sub(t.Told) >= min(pace.Reminder, stormWindow)
 	}
@@ -191,5 +197,6 @@ func (t *topic) told(sent notice.Message, now time.Time) bool {
 	before := t.Message.New
 	t.Message.New = min(before, t.Message.Count-sent.Count)
 	t.Told = now
+	t.ToldSecondsLeft = ptr.Deref(sent.SecondsLeft, 0)
 	return t.Message.New < before
 }

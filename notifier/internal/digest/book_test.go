@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -108,4 +109,22 @@ func FuzzDecode(f *testing.F) {
 			t.Error(err)
 		}
 	})
+}
+
+func TestAForecastIsSentAgainWhenItHalves(t *testing.T) {
+	pace := Pace{Reminder: time.Hour}
+	now := time.Unix(1000, 0)
+	b := newBook(now)
+	var sent []int64
+	for i, left := range []int64{1800, 1200, 880, 500, 0, 0} {
+		now = now.Add(time.Minute)
+		b.add(notice.Notice{Topic: notice.Topic{Kind: notice.Forecast}, Time: now, ID: fmt.Sprint(i), SecondsLeft: &left}, pace, now)
+		for _, due := range b.due(pace, func(*topic) bool { return false }, now) {
+			due.told(due.Message, now)
+			sent = append(sent, left)
+		}
+	}
+	if !slices.Equal(sent, []int64{1800, 880, 0}) {
+		t.Errorf("it sent %v", sent)
+	}
 }

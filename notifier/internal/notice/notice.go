@@ -75,6 +75,8 @@ type Notice struct {
 	// Follows says that the pod only followed another. IgnoredByJob says that a free retry covers its death.
 	Follows      bool `json:"follows,omitempty"`
 	IgnoredByJob bool `json:"ignoredByJob,omitempty"`
+	// SecondsLeft is until what a forecast warns of, if it has a time.
+	SecondsLeft *int64 `json:"secondsLeft,omitempty"`
 	// Record is the name of the PodEpitaph or the NodeEpitaph.
 	Record string `json:"record,omitempty"`
 	// ID is the same each time that the stream tells of the same thing.
@@ -140,7 +142,11 @@ func Of(event *epitaphv1.Event) (Notice, bool) {
 		return Notice{}, false
 	case event.GetFilesystemWarning() != nil:
 		w := event.GetFilesystemWarning()
-		n := forecast(aboutNode(event), event, diskFilling, "Stop or limit the pods that grow, or free space on the node.")
+		advice := "Stop or limit the pods that grow, or free space on the node."
+		if wire.FillsOutsidePods(w) {
+			advice = "Look on the node for an image pull, a hostPath, a local volume or the system's logs."
+		}
+		n := forecast(aboutNode(event), event, diskFilling, advice)
 		n.Command = "kubectl epitaph disk " + n.Node
 		return n, w.GetCause() == wire.CauseForecast && !w.GetCleared()
 	case event.GetWorkload() == nil: // the pod is gone
@@ -245,6 +251,9 @@ func nodeDeath(event *epitaphv1.Event) Notice {
 func forecast(n Notice, event *epitaphv1.Event, code, advice string) Notice {
 	n.Kind, n.Code = Forecast, code
 	n.Reason, n.Advice = event.GetMessage(), advice
+	if left := cmp.Or(event.GetFilesystemWarning().GetTimeLeft(), event.GetMemoryWarning().GetTimeLeft()); left != nil {
+		n.SecondsLeft = new(max(left.GetSeconds(), 0))
+	}
 	n.ID = cmp.Or(n.PodUID, n.Node) + "/" + code + "/" + n.Time.Format(time.RFC3339Nano)
 	return n
 }

@@ -39,7 +39,7 @@ func parseFilter(text string) (labels.Requirements, error) {
 	if err != nil {
 		return nil, errors.New("it is no selector")
 	}
-	known := map[string][]string{"namespace": nil, "fault": faults(), "code": codes()}
+	known := map[string][]string{"namespace": nil, "fault": api.Faults, "code": codes()}
 	for _, requirement := range requirements {
 		values, isKey := known[requirement.Key()]
 		if !isKey {
@@ -51,12 +51,6 @@ func parseFilter(text string) (labels.Requirements, error) {
 		}
 	}
 	return requirements, nil
-}
-
-func faults() []string {
-	return []string{
-		string(api.FaultWorkload), string(api.FaultNeighbor), string(api.FaultNode), string(api.FaultOperator), string(api.FaultUnknown), string(api.FaultNone),
-	}
 }
 
 func codes() []string {

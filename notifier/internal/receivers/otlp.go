@@ -46,6 +46,7 @@ func intAttribute(key string, value int) *commonv1.KeyValue {
 // logRecord is a LogsData, which has the same encoding as OTLP's request.
 func logRecord(m notice.Message) ([]byte, error) {
 	resource := map[string]string{
+		"service.name":     "epitaph",
 		"k8s.cluster.name": m.Cluster, "k8s.namespace.name": m.Namespace, "k8s.node.name": m.Node,
 		"k8s.pod.name": m.Pod, "k8s.pod.uid": m.PodUID, "k8s.container.name": m.Container,
 	}

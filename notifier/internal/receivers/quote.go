@@ -2,6 +2,7 @@ package receivers
 
 import (
 	"encoding/base64"
+	"net/http"
 	"net/url"
 	"regexp"
 	"slices"
@@ -25,18 +26,21 @@ var word = regexp.MustCompile(`[\pL\pN]+`)
 // the echo escapes what stands between: /T0/B0/x, \/T0\/B0\/x or &#x2F;T0&#x2F;B0&#x2F;x.
 type secrets []string
 
-func (r Receiver) secretsOf(address *url.URL, authorization string, batch []notice.Message) (s secrets) {
+func (r Receiver) secretsOf(address *url.URL, headers http.Header, batch []notice.Message) (s secrets) {
 	password, _ := address.User.Password()
 	query, _ := url.QueryUnescape(address.RawQuery) // what cannot be decoded is not echoed so
 	values := []string{
 		address.Hostname(), strings.TrimSuffix(address.Path, r.path), strings.TrimSuffix(address.EscapedPath(), r.path),
-		query, address.RawQuery, authorization,
+		query, address.RawQuery,
+	}
+	for _, own := range headers {
+		values = append(values, own...)
 	}
 	if address.User != nil {
 		pair := address.User.Username() + ":" + password
 		values = append(values, pair, base64.StdEncoding.EncodeToString([]byte(pair)))
 	}
-	if scheme, encoded, _ := strings.Cut(authorization, " "); strings.EqualFold(scheme, "Basic") {
+	if scheme, encoded, _ := strings.Cut(headers.Get("Authorization"), " "); strings.EqualFold(scheme, "Basic") {
 		pair, _ := base64.StdEncoding.DecodeString(encoded) // likewise
 		values = append(values, string(pair))
 	}

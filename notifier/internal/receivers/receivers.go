@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"time"
@@ -49,7 +50,7 @@ func single(encode func(notice.Message) ([]byte, error)) func([]notice.Message) 
 }
 
 // Send posts messages to one replica. Its errors are fit for the log: they show no part of the address, which may be the
-// credential, nor of the authorization or the last words.
+// credential, nor of the headers or the last words.
 func (r Receiver) Send(ctx context.Context, to Settings, replica int, batch []notice.Message) error {
 	if replica >= len(to.urls) {
 		return errors.New("the Secret no longer names this replica")
@@ -64,12 +65,12 @@ func (r Receiver) Send(ctx context.Context, to Settings, replica int, batch []no
 		err = failure.Err
 	}
 	if err != nil {
-		return errors.New(r.secretsOf(address, to.authorization, nil).quote(err.Error()))
+		return errors.New(r.secretsOf(address, to.headers, nil).quote(err.Error()))
 	}
 	if r.read != nil {
 		a = r.read(a)
 	}
-	quote := func(said string) string { return r.secretsOf(address, to.authorization, batch).quote(said) }
+	quote := func(said string) string { return r.secretsOf(address, to.headers, batch).quote(said) }
 	return a.err(quote, time.Now())
 }
 
@@ -78,11 +79,9 @@ func (r Receiver) post(ctx context.Context, to Settings, address *url.URL, body 
 	if err != nil {
 		return answer{}, errors.New("the address is not valid")
 	}
+	maps.Copy(request.Header, to.headers)
 	request.Header.Set("Content-Type", r.contentType)
 	request.Header.Set("User-Agent", version.UserAgent("epitaph-notifier"))
-	if to.authorization != "" {
-		request.Header.Set("Authorization", to.authorization)
-	}
 	response, err := to.client.Do(request)
 	if err != nil {
 		return answer{}, err

@@ -24,9 +24,10 @@ const maxReplicas = 8
 const (
 	urlKey, authorizationKey, authorityKey  = "-url", "-authorization", "-ca.crt"
 	lastWordsKey, filterKey, freeRetriesKey = "-last-words", "-filter", "-free-retries"
+	headersKey                              = "-headers"
 )
 
-var keys = []string{urlKey, authorizationKey, authorityKey, lastWordsKey, filterKey, freeRetriesKey}
+var keys = []string{urlKey, authorizationKey, authorityKey, lastWordsKey, filterKey, freeRetriesKey, headersKey}
 
 // Settings are what the Secret says of one receiver.
 type Settings struct {
@@ -34,9 +35,9 @@ type Settings struct {
 	LastWords bool
 	Filter    Filter
 
-	urls          []*url.URL
-	authorization string
-	client        *http.Client
+	urls    []*url.URL
+	headers http.Header
+	client  *http.Client
 }
 
 // Replicas is the number of addresses.
@@ -96,9 +97,14 @@ func (r Receiver) Settings(secret fs.FS) (s Settings, err error) {
 		s.urls = append(s.urls, parsed)
 	}
 
-	s.authorization = values[authorizationKey]
-	if !httpguts.ValidHeaderFieldValue(s.authorization) {
+	var valid bool
+	if s.headers, valid = parseHeaders(values[headersKey]); !valid {
+		return s, wrong(headersKey, `a line such as "X-Scope-OrgID: team" for each header`)
+	}
+	if authorization := values[authorizationKey]; !httpguts.ValidHeaderFieldValue(authorization) {
 		return s, wrong(authorizationKey, `one line, such as "Bearer TOKEN"`)
+	} else if authorization != "" {
+		s.headers.Set("Authorization", authorization)
 	}
 	for key, setting := range map[string]*bool{lastWordsKey: &s.LastWords, freeRetriesKey: &s.Filter.freeRetries} {
 		if *setting, err = strconv.ParseBool(cmp.Or(values[key], "false")); err != nil {

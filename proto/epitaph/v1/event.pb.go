@@ -675,7 +675,9 @@ type ContainerExit struct {
 	// The agent is reading its last words, and will send them apart.
 	WordsFollow bool `protobuf:"varint,13,opt,name=words_follow,json=wordsFollow,proto3" json:"words_follow,omitempty"`
 	// After a failure, at most 12.
-	LostPeers     []*LostPeer `protobuf:"bytes,14,rep,name=lost_peers,json=lostPeers,proto3" json:"lost_peers,omitempty"`
+	LostPeers []*LostPeer `protobuf:"bytes,14,rep,name=lost_peers,json=lostPeers,proto3" json:"lost_peers,omitempty"`
+	// The runtime calls it the pod's sandbox, which is none of its containers.
+	Sandbox       bool `protobuf:"varint,15,opt,name=sandbox,proto3" json:"sandbox,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -806,6 +808,13 @@ func (x *ContainerExit) GetLostPeers() []*LostPeer {
 		return x.LostPeers
 	}
 	return nil
+}
+
+func (x *ContainerExit) GetSandbox() bool {
+	if x != nil {
+		return x.Sandbox
+	}
+	return false
 }
 
 // LostPeer is an address with which a container's TCP connection broke, in its last 30 s.
@@ -1523,8 +1532,10 @@ type FilesystemWarning struct {
 	Growers []*Grower `protobuf:"bytes,9,rep,name=growers,proto3" json:"growers,omitempty"`
 	// The first 16 pods that the kubelet would evict, by the figures that it would see now.
 	EvictionOrder []*PodRef `protobuf:"bytes,10,rep,name=eviction_order,json=evictionOrder,proto3" json:"eviction_order,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// How fast it has grown outside the pods' own folders, as by image pulls or through a hostPath. Zero where that is negligible.
+	OutsidePodsPerSecond int64 `protobuf:"varint,11,opt,name=outside_pods_per_second,json=outsidePodsPerSecond,proto3" json:"outside_pods_per_second,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *FilesystemWarning) Reset() {
@@ -1625,6 +1636,13 @@ func (x *FilesystemWarning) GetEvictionOrder() []*PodRef {
 		return x.EvictionOrder
 	}
 	return nil
+}
+
+func (x *FilesystemWarning) GetOutsidePodsPerSecond() int64 {
+	if x != nil {
+		return x.OutsidePodsPerSecond
+	}
+	return 0
 }
 
 // Grower is a pod that grew in the last 5 minutes.
@@ -2441,7 +2459,7 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"/\n" +
 	"\aProcess\x12\x10\n" +
 	"\x03pid\x18\x01 \x01(\rR\x03pid\x12\x12\n" +
-	"\x04name\x18\x02 \x01(\tR\x04name\"\x83\x05\n" +
+	"\x04name\x18\x02 \x01(\tR\x04name\"\x9d\x05\n" +
 	"\rContainerExit\x12!\n" +
 	"\fcontainer_id\x18\x01 \x01(\tR\vcontainerId\x12-\n" +
 	"\aprocess\x18\x02 \x01(\v2\x13.epitaph.v1.ProcessR\aprocess\x125\n" +
@@ -2461,7 +2479,8 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\tcontainer\x18\f \x01(\tR\tcontainer\x12!\n" +
 	"\fwords_follow\x18\r \x01(\bR\vwordsFollow\x123\n" +
 	"\n" +
-	"lost_peers\x18\x0e \x03(\v2\x14.epitaph.v1.LostPeerR\tlostPeers\"\x89\x01\n" +
+	"lost_peers\x18\x0e \x03(\v2\x14.epitaph.v1.LostPeerR\tlostPeers\x12\x18\n" +
+	"\asandbox\x18\x0f \x01(\bR\asandbox\"\x89\x01\n" +
 	"\bLostPeer\x12\x18\n" +
 	"\aaddress\x18\x01 \x01(\tR\aaddress\x12/\n" +
 	"\x13milliseconds_before\x18\x02 \x01(\x03R\x12millisecondsBefore\x12\x1a\n" +
@@ -2525,7 +2544,7 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\ttime_left\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\btimeLeft\"^\n" +
 	"\fStallWarning\x12\x1c\n" +
 	"\tcontainer\x18\x01 \x01(\tR\tcontainer\x120\n" +
-	"\bactivity\x18\x02 \x01(\v2\x14.epitaph.v1.ActivityR\bactivity\"\xf8\x02\n" +
+	"\bactivity\x18\x02 \x01(\v2\x14.epitaph.v1.ActivityR\bactivity\"\xaf\x03\n" +
 	"\x11FilesystemWarning\x12\x1e\n" +
 	"\n" +
 	"filesystem\x18\x01 \x01(\tR\n" +
@@ -2539,7 +2558,8 @@ const file_epitaph_v1_event_proto_rawDesc = "" +
 	"\ttime_left\x18\b \x01(\v2\x19.google.protobuf.DurationR\btimeLeft\x12,\n" +
 	"\agrowers\x18\t \x03(\v2\x12.epitaph.v1.GrowerR\agrowers\x129\n" +
 	"\x0eeviction_order\x18\n" +
-	" \x03(\v2\x12.epitaph.v1.PodRefR\revictionOrder\"|\n" +
+	" \x03(\v2\x12.epitaph.v1.PodRefR\revictionOrder\x125\n" +
+	"\x17outside_pods_per_second\x18\v \x01(\x03R\x14outsidePodsPerSecond\"|\n" +
 	"\x06Grower\x12$\n" +
 	"\x03pod\x18\x01 \x01(\v2\x12.epitaph.v1.PodRefR\x03pod\x12\x1d\n" +
 	"\n" +

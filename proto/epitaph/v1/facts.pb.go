@@ -1077,7 +1077,7 @@ func (x *NodeFault) GetMillisecondsBefore() int64 {
 // Obstacle is what kept a pod from running.
 type Obstacle struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Scheduling, Image, Secret, ConfigMap, Config, Mount, Sandbox, MemoryLimit or Creation.
+	// Scheduling, Image, Secret, ConfigMap, Config, Mount, Sandbox, Device, MemoryLimit or Creation.
 	Kind      string `protobuf:"bytes,1,opt,name=kind,proto3" json:"kind,omitempty"`
 	Container string `protobuf:"bytes,2,opt,name=container,proto3" json:"container,omitempty"`
 	// The scheduler's or the kubelet's words. For MemoryLimit, the limit.

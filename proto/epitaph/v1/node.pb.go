@@ -555,7 +555,12 @@ type FilesystemUse struct {
 	Threshold  int64                  `protobuf:"varint,5,opt,name=threshold,proto3" json:"threshold,omitempty"`
 	TimeLeft   *durationpb.Duration   `protobuf:"bytes,6,opt,name=time_left,json=timeLeft,proto3" json:"time_left,omitempty"`
 	// A warning is raised.
-	Warning       bool `protobuf:"varint,7,opt,name=warning,proto3" json:"warning,omitempty"`
+	Warning bool `protobuf:"varint,7,opt,name=warning,proto3" json:"warning,omitempty"`
+	// What is in no pod's own folders: images, the system, local volumes and hostPath.
+	OutsidePods          int64 `protobuf:"varint,8,opt,name=outside_pods,json=outsidePods,proto3" json:"outside_pods,omitempty"`
+	OutsidePodsPerSecond int64 `protobuf:"varint,9,opt,name=outside_pods_per_second,json=outsidePodsPerSecond,proto3" json:"outside_pods_per_second,omitempty"`
+	// The growth of all pods together, over the same time.
+	PodsPerSecond int64 `protobuf:"varint,10,opt,name=pods_per_second,json=podsPerSecond,proto3" json:"pods_per_second,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -637,6 +642,27 @@ func (x *FilesystemUse) GetWarning() bool {
 		return x.Warning
 	}
 	return false
+}
+
+func (x *FilesystemUse) GetOutsidePods() int64 {
+	if x != nil {
+		return x.OutsidePods
+	}
+	return 0
+}
+
+func (x *FilesystemUse) GetOutsidePodsPerSecond() int64 {
+	if x != nil {
+		return x.OutsidePodsPerSecond
+	}
+	return 0
+}
+
+func (x *FilesystemUse) GetPodsPerSecond() int64 {
+	if x != nil {
+		return x.PodsPerSecond
+	}
+	return 0
 }
 
 // PodUse is what a pod stores on disks, in bytes.
@@ -858,7 +884,7 @@ const file_epitaph_v1_node_proto_rawDesc = "" +
 	"\x05state\x18\x02 \x01(\tR\x05state\x12\x16\n" +
 	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x10\n" +
 	"\x03why\x18\x04 \x01(\tR\x03why\x12\x16\n" +
-	"\x06tested\x18\x05 \x01(\bR\x06tested\"\xf5\x01\n" +
+	"\x06tested\x18\x05 \x01(\bR\x06tested\"\xf7\x02\n" +
 	"\rFilesystemUse\x12\x1e\n" +
 	"\n" +
 	"filesystem\x18\x01 \x01(\tR\n" +
@@ -868,7 +894,11 @@ const file_epitaph_v1_node_proto_rawDesc = "" +
 	"\bcapacity\x18\x04 \x01(\x03R\bcapacity\x12\x1c\n" +
 	"\tthreshold\x18\x05 \x01(\x03R\tthreshold\x126\n" +
 	"\ttime_left\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\btimeLeft\x12\x18\n" +
-	"\awarning\x18\a \x01(\bR\awarning\"\xb3\x02\n" +
+	"\awarning\x18\a \x01(\bR\awarning\x12!\n" +
+	"\foutside_pods\x18\b \x01(\x03R\voutsidePods\x125\n" +
+	"\x17outside_pods_per_second\x18\t \x01(\x03R\x14outsidePodsPerSecond\x12&\n" +
+	"\x0fpods_per_second\x18\n" +
+	" \x01(\x03R\rpodsPerSecond\"\xb3\x02\n" +
 	"\x06PodUse\x12$\n" +
 	"\x03pod\x18\x01 \x01(\v2\x12.epitaph.v1.PodRefR\x03pod\x12\x12\n" +
 	"\x04held\x18\x02 \x01(\x03R\x04held\x12!\n" +

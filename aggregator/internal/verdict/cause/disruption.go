@@ -24,6 +24,8 @@ type (
 	Preemption struct {
 		detail
 		By *evidence.Culprit
+		// ByGroup says that the winner is a PodGroup.
+		ByGroup bool `json:",omitempty"`
 	}
 	// Kueue has preempted or deleted it, as the code says.
 	Kueue struct {
@@ -56,7 +58,7 @@ type (
 	DeviceTaint struct{ detail }
 )
 
-// The actions with which Volcano preempts.
+// The actions with which Volcano preempts. For a whole gang, "gang" goes before them.
 const (
 	VolcanoPreempt = "preempt"
 	VolcanoReclaim = "reclaim"
@@ -84,8 +86,8 @@ func byVolcano(p *evidence.Pod) *Cause {
 	}
 	action := strings.TrimPrefix(event.Message, says)
 	code := api.Deleted
-	if action == VolcanoPreempt || action == VolcanoReclaim {
-		code = api.Preempted
+	if single := strings.TrimPrefix(action, "gang"); single == VolcanoPreempt || single == VolcanoReclaim {
+		code, action = api.Preempted, single
 	}
 	return &Cause{Code: code, Caller: "volcano", Detail: Volcano{Action: action}}
 }
@@ -112,7 +114,15 @@ func disrupted(p *evidence.Pod) *Cause {
 
 var preemptor = regexp.MustCompile(`^Preempted by pod ([0-9a-f-]{36}) `)
 
+var groupPreemptor = regexp.MustCompile(`^Preempted by (composite)?podgroup `)
+
 func preempted(p *evidence.Pod) *Cause {
+	byGroup := func(event evidence.Event) bool {
+		return event.Reason == "Preempted" && groupPreemptor.MatchString(event.Message)
+	}
+	if _, ok := p.Latest(byGroup); ok {
+		return &Cause{Code: api.Preempted, Caller: "scheduler", Detail: Preemption{ByGroup: true}}
+	}
 	event, ok := p.Latest(func(event evidence.Event) bool {
 		return event.Reason == "Preempted" && preemptor.MatchString(event.Message)
 	})

@@ -38,7 +38,7 @@ var (
 	refusedSpec = []string{
 		"SysctlForbidden", "AppArmor", "PodOSSelectorNodeLabelDoesNotMatch", "PodOSNotSupported", "SMTAlignmentError",
 		"InitContainerRestartPolicyForbidden", "SupplementalGroupsPolicyNotSupported", "PodLevelResourcesNotSupported",
-		"PodFeatureUnsupported",
+		"PodFeatureUnsupported", "PerPodPIDLimitNotSupported", "SecurityProfileOCIUnsupported",
 	}
 	// refusedPlace are about the node as it is now. So is each that begins with "OutOf".
 	refusedPlace = []string{

@@ -39,6 +39,8 @@ type Evidence struct {
 	RetriesSpent bool
 	// Node is nil where it is gone. For a pod that is being deleted, it is the last version that ExplainsDeletion.
 	Node *corev1.Node
+	// NodeNotices are the Events on its node for which IsNotice holds.
+	NodeNotices []Event
 	// Caller is the user who deleted or evicted the pod, where the admission webhook has seen that.
 	Caller string
 	// Death is that of a node under this pod, and Lost the pod's entry in it.

@@ -63,6 +63,24 @@ func ReclaimIn(taints []corev1.Taint) Reclaim {
 	return NoReclaim
 }
 
+// notices are the reasons of Karpenter's Events on a Node that the cloud is about to take. It sets no taint of its own for that.
+var notices = map[string]Reclaim{"SpotInterrupted": Spot, "InstanceUnhealthy": Maintenance}
+
+// IsNotice holds for such an Event.
+func IsNotice(event *corev1.Event) bool { return notices[event.Reason] != NoReclaim }
+
+// Reclaim reads the taints of the pod's node, and the notices since the pod was made. Anyone with rights in the namespace
+// "default" can make such an Event, so it counts only while Karpenter is removing the node.
+func (p *Pod) Reclaim(taints []corev1.Taint) Reclaim {
+	byKarpenter := slices.ContainsFunc(taints, func(t corev1.Taint) bool { return removals[t.Key].tool == "karpenter" })
+	for _, notice := range p.NodeNotices {
+		if byKarpenter && !notice.Last.Before(p.CreationTimestamp.Time) {
+			return notices[notice.Reason]
+		}
+	}
+	return ReclaimIn(taints)
+}
+
 func hasEvictingTaint(node *corev1.Node) bool {
 	return node != nil && slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Effect == corev1.TaintEffectNoExecute })
 }

@@ -82,6 +82,8 @@ var extractors = []func(*evidence.Pod, *cause.Cause) *Fact{
 	bystander,
 	limitHit,
 	nodeFault,
+	unhealthyDevice,
+	nodeCondition,
 	peerDeath,
 
 	foreignReason,

@@ -51,9 +51,9 @@ func reclaim(p *evidence.Pod, c *cause.Cause) *Fact {
 	var found Reclaim
 	emptying := slices.Contains([]api.ReasonCode{api.EvictedByAPI, api.Deleted, api.TaintEviction, api.NodeShutdown}, c.Code)
 	if death, _ := c.NodeDeath(); c.Code == api.NodeLost && death.Record != nil {
-		found = Reclaim{Node: death.Node, Why: evidence.ReclaimIn(death.Record.NodeTaints)}
+		found = Reclaim{Node: death.Node, Why: p.Reclaim(death.Record.NodeTaints)}
 	} else if emptying && !c.Routine && p.Node != nil {
-		found = Reclaim{Node: p.Node.Name, Why: evidence.ReclaimIn(p.Node.Spec.Taints)}
+		found = Reclaim{Node: p.Node.Name, Why: p.Reclaim(p.Node.Spec.Taints)}
 	}
 	if found.Why == evidence.NoReclaim {
 		return nil

@@ -82,6 +82,11 @@ func ofFact(f fact.Fact) words {
 		return says(`Process "%s" %s, %s the end.`, d.Hit.GetProcess(), w.sentence, before).advises("%s", w.advice)
 	case fact.NodeFault:
 		return nodeFault(d, before)
+	case fact.UnhealthyDevice:
+		return says("The kubelet reports its device %s (%s) as unhealthy.", d.ID, d.Resource).
+			advises("Have the operator of node %s check that device.", d.Node)
+	case fact.NodeCondition:
+		return says("Node %s had got the condition %s=%s%s, %s.", d.Node, d.Type, d.Status, when(d.Reason != "", " ("+d.Reason+")"), before)
 	case fact.Follows:
 		return follows(d, before)
 	case fact.Dependency:

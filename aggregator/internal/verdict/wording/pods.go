@@ -1,6 +1,7 @@
 package wording
 
 import (
+	"cmp"
 	"fmt"
 
 	corev1 "k8s.io/api/core/v1"
@@ -45,7 +46,7 @@ func ofCause(decided decision.Decision) words {
 		return podsNode(c.Code, d)
 	case cause.Preemption:
 		if d.By == nil {
-			return says("Preempted by a pod of higher priority.")
+			return says("Preempted by a %s of higher priority.", cmp.Or(when(d.ByGroup, "group of pods"), "pod"))
 		}
 		return says("Preempted by %s, which has a higher priority.", culprit(*d.By))
 	case cause.Kueue:

@@ -76,6 +76,13 @@ func (f Filesystem) state() string {
 	}
 }
 
+// outside is empty unless that is the cause.
+func (f Filesystem) outside() string {
+	return when(wire.FillsOutsidePods(f.Warning), fmt.Sprintf(
+		"The cause is outside the pods' own folders, and grows by %s/s: an image pull, a hostPath, a local volume or the system.",
+		f.amount(f.Warning.GetOutsidePodsPerSecond())))
+}
+
 // ToNode is for the node's operator.
 func (f Filesystem) ToNode() string {
 	var growing, order []string
@@ -85,6 +92,9 @@ func (f Filesystem) ToNode() string {
 	for _, pod := range f.Warning.GetEvictionOrder() {
 		order = append(order, f.name(pod))
 	}
+	if wire.FillsOutsidePods(f.Warning) { // the pods that would be evicted are only its victims
+		return join(f.outside(), f.state(), when(growing != nil, "Also growing: "+strings.Join(growing, ", ")+"."))
+	}
 	return join(f.state(),
 		when(growing != nil, "Growing: "+strings.Join(growing, ", ")+"."),
 		when(order != nil, "The kubelet would evict: "+strings.Join(order, ", ")+"."))
@@ -92,7 +102,7 @@ func (f Filesystem) ToNode() string {
 
 // ToGrower is for the owner of a pod that fills it.
 func (f Filesystem) ToGrower(grower *epitaphv1.Grower) string {
-	sentences := []string{f.state(), fmt.Sprintf("This pod grows by %s/s.", f.amount(grower.GetPerSecond()))}
+	sentences := []string{f.outside(), f.state(), fmt.Sprintf("This pod grows by %s/s.", f.amount(grower.GetPerSecond()))}
 	for _, file := range grower.GetFiles() {
 		subject := "A file"
 		if file.GetName() != "" {
@@ -107,14 +117,14 @@ func (f Filesystem) ToGrower(grower *epitaphv1.Grower) string {
 // ToNextInLine is for the owner of the pod at that index of the eviction order.
 func (f Filesystem) ToNextInLine(i int) string {
 	pod := f.Warning.GetEvictionOrder()[i]
-	return join(f.state(), fmt.Sprintf("This pod is number %d in the kubelet's eviction order.", i+1), f.neighborToBlame(pod))
+	return join(f.outside(), f.state(), fmt.Sprintf("This pod is number %d in the kubelet's eviction order.", i+1), f.neighborToBlame(pod))
 }
 
 // neighborToBlame is empty for the pod that grows fastest.
 func (f Filesystem) neighborToBlame(pod *epitaphv1.PodRef) string {
 	growers := f.Warning.GetGrowers()
 	own := slices.IndexFunc(growers, func(g *epitaphv1.Grower) bool { return g.GetPod().GetUid() == pod.GetUid() })
-	if len(growers) == 0 || own == 0 {
+	if len(growers) == 0 || own == 0 || wire.FillsOutsidePods(f.Warning) {
 		return ""
 	}
 	fastest := growers[0].GetPod()

@@ -8,16 +8,18 @@ metadata:
     {{- include "epitaph.labels" (dict "Values" .Values "more" .Values.alerts.labels) | nindent 4 }}
 spec:
   groups:
-    {{- range (.Files.Get "files/rules.yaml" | fromYaml).groups }}
-    - name: {{ .name }}
+    {{- range $group := (.Files.Get "files/rules.yaml" | fromYaml).groups }}
+    {{- $rules := list }}
+    {{- range $group.rules }}
+      {{- with .annotations }}
+        {{- $_ := set . "runbook_url" (print $.Values.docsURL (trimPrefix "docs/" .runbook_url)) }}
+      {{- end }}
+      {{- if not (get $.Values.alerts.disabled (default "" .alert)) }}
+        {{- $rules = append $rules . }}
+      {{- end }}
+    {{- end }}
+    - name: {{ $group.name }}
       rules:
-        {{- range .rules }}
-        {{- if not (get $.Values.alerts.disabled (default "" .alert)) }}
-        {{- with .annotations }}
-          {{- $_ := set . "runbook_url" (print $.Values.docsURL (trimPrefix "docs/" .runbook_url)) }}
-        {{- end }}
-        - {{ toYaml . | indent 10 | trim }}
-        {{- end }}
-        {{- end }}
+        {{- toYaml $rules | nindent 8 }}
     {{- end }}
 {{- end }}
