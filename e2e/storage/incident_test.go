@@ -131,8 +131,8 @@ func (n node) testOutsidePods(t *testing.T) {
 	grow := `trap 'rm /work/f; exit 0' TERM; size=0; while set -- $(stat -f -c '%a %b %S' /work); [ $1 -gt $(($2 / 4)) ]; do
 		step=$(($2 / 250 * $3)); fallocate -o $size -l $step /work/f; size=$((size + step)); sleep 1; done`
 	n.start(t, "puller", grow, func(p *corev1.Pod) {
-		p.Spec.Volumes[0].VolumeSource = corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: "/var/lib/pulled", Type: new(corev1.HostPathDirectoryOrCreate)}}
+		p.Spec.Volumes[0].VolumeSource = corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: n.nodeFS + "/pulled", Type: new(corev1.HostPathDirectoryOrCreate)}}
 	})
 	awaitMessage(t, n.name, "DiskFilling", "The cause is outside the pods' own folders")
-	lab.Plugin(t, "disk "+n.name+" --address="+lab.HostIP+":9470", 0, `\Anodefs of `+n.name+` is filling outside the pods`)
+	lab.Plugin(t, "disk "+n.name+" --aggregator="+lab.HostIP+":9470", 0, `\Anodefs of `+n.name+` is filling outside the pods`)
 }

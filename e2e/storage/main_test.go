@@ -46,7 +46,7 @@ func TestStorage(t *testing.T) {
 		},
 		{"node2", "/mnt/kubelet", watcher}: {
 			{"the ledger", node.testLedger}, {"limits", node.testLimits},
-			{"a culprit with a deleted file", node.testDeletedFile}, {"the page", node.testPage},
+			{"a culprit with a deleted file", node.testDeletedFile}, {"the page", node.testPage}, {"growth outside pods", node.testOutsidePods},
 		},
 	} {
 		t.Run(n.name, func(t *testing.T) {

@@ -23,7 +23,7 @@ const (
 // Reason says why a Channel is not proven.
 type Reason string
 
-// The reasons. docs/last-gasp.md explains them.
+// The reasons. docs/internals/last-gasp.md explains them.
 const (
 	ReasonFlag      Reason = "flag"
 	ReasonNotNeeded Reason = "not-needed"

@@ -13,8 +13,10 @@ const (
 	Service = "epitaph-aggregator"
 	// NameCallers names that component's webhook configuration and its Service.
 	NameCallers = "epitaph-name-callers"
-	// RestoreNodes and AdaptRetries do the same.
-	RestoreNodes, AdaptRetries = "epitaph-restore-nodes", "epitaph-adapt-retries"
+	// RestoreNodes does the same.
+	RestoreNodes = "epitaph-restore-nodes"
+	// AdaptRetries does the same.
+	AdaptRetries = "epitaph-adapt-retries"
 	// Agent names the agents' DaemonSet and their service account.
 	Agent = "epitaph-agent"
 	// NoSuchNode is the aggregator's answer to a question about a Node that does not exist.

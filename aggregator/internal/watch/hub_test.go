@@ -126,3 +126,12 @@ func TestFilters(t *testing.T) {
 		}
 	}
 }
+
+func TestAJobsFailureGoesOnlyToItsNamespace(t *testing.T) {
+	failure := topicOf(&epitaphv1.Event{Kind: &epitaphv1.Event_JobFailure{JobFailure: &epitaphv1.JobFailure{Namespace: "own"}}})
+	for namespace, want := range map[string]bool{"": true, "own": true, "other": false} {
+		if got := (filter{namespace: namespace}).passes(failure); got != want {
+			t.Errorf("a watcher of %q: got %v", namespace, got)
+		}
+	}
+}

@@ -89,9 +89,12 @@ func given(flags *pflag.FlagSet) (args []string) {
 }
 
 // request is a tool's input.
-type request interface {
-	// commandLine has the flags by name, and the arguments. It leaves out those that are empty.
-	commandLine() (flags map[string]string, args []string)
+type request interface{ commandLine() commandLine }
+
+// commandLine has the flags by name. Flags and arguments that are empty are left out.
+type commandLine struct {
+	flags map[string]string
+	args  []string
 }
 
 // answer is a tool's output.
@@ -128,13 +131,13 @@ func (p plugin) run(ctx context.Context, name string, r request) (printed []byte
 		return nil, "", fmt.Errorf("other calls are still running: %w", ctx.Err())
 	}
 	line := slices.Concat([]string{name, "--output=json"}, p.flags)
-	flags, args := r.commandLine()
-	for flag, value := range flags {
+	asked := r.commandLine()
+	for flag, value := range asked.flags {
 		if value != "" {
 			line = append(line, "--"+flag+"="+value)
 		}
 	}
-	args = slices.DeleteFunc(args, func(arg string) bool { return arg == "" })
+	args := slices.DeleteFunc(asked.args, func(arg string) bool { return arg == "" })
 
 	var stdout, stderr bytes.Buffer
 	root, cluster := p.newRoot()

@@ -25,16 +25,16 @@ type scope struct {
 	AllNamespaces bool   `json:"allNamespaces,omitempty"`
 }
 
-func (s scope) commandLine() (flags map[string]string, args []string) {
-	return map[string]string{"namespace": s.Namespace, "all-namespaces": output.OnlyIf(s.AllNamespaces, "true")}, nil
+func (s scope) commandLine() commandLine {
+	return commandLine{flags: map[string]string{"namespace": s.Namespace, "all-namespaces": output.OnlyIf(s.AllNamespaces, "true")}}
 }
 
 type period struct {
 	Since string `json:"since,omitempty" jsonschema:"90m, 2d, 1w, or a time in RFC 3339"`
 }
 
-func (p period) commandLine() (flags map[string]string, args []string) {
-	return map[string]string{"since": p.Since}, nil
+func (p period) commandLine() commandLine {
+	return commandLine{flags: map[string]string{"since": p.Since}}
 }
 
 // selection picks deaths.
@@ -45,7 +45,7 @@ type selection struct {
 }
 
 func (s selection) flags() map[string]string {
-	flags, _ := s.scope.commandLine()
+	flags := s.scope.commandLine().flags
 	flags["since"] = s.Since
 	flags["selector"] = s.Selector
 	return flags
@@ -56,8 +56,8 @@ type whyRequest struct {
 	selection
 }
 
-func (r whyRequest) commandLine() (flags map[string]string, args []string) {
-	return r.flags(), []string{r.Subject}
+func (r whyRequest) commandLine() commandLine {
+	return commandLine{flags: r.flags(), args: []string{r.Subject}}
 }
 
 type listRequest struct {
@@ -68,13 +68,13 @@ type listRequest struct {
 	Node   string   `json:"node,omitempty"`
 }
 
-func (r listRequest) commandLine() (flags map[string]string, args []string) {
-	flags = r.flags()
+func (r listRequest) commandLine() commandLine {
+	flags := r.flags()
 	flags["code"] = strings.Join(r.Codes, ",")
 	flags["fault"] = strings.Join(r.Faults, ",")
 	flags["owner"] = r.Owner
 	flags["node"] = r.Node
-	return flags, nil
+	return commandLine{flags: flags}
 }
 
 type reportRequest struct {
@@ -82,10 +82,10 @@ type reportRequest struct {
 	ByLabel string `json:"byLabel,omitempty" jsonschema:"a pod label to group by, such as team"`
 }
 
-func (r reportRequest) commandLine() (flags map[string]string, args []string) {
-	flags = r.flags()
+func (r reportRequest) commandLine() commandLine {
+	flags := r.flags()
 	flags["by-label"] = r.ByLabel
-	return flags, nil
+	return commandLine{flags: flags}
 }
 
 type diskRequest struct {
@@ -93,12 +93,12 @@ type diskRequest struct {
 	Node      string `json:"node,omitempty" jsonschema:"by default every node"`
 }
 
-func (r diskRequest) commandLine() (flags map[string]string, args []string) {
-	return map[string]string{"namespace": r.Namespace}, []string{r.Node}
+func (r diskRequest) commandLine() commandLine {
+	return commandLine{flags: map[string]string{"namespace": r.Namespace}, args: []string{r.Node}}
 }
 
 type statusRequest struct {
 	Nodes []string `json:"nodes,omitempty" jsonschema:"by default every node"`
 }
 
-func (r statusRequest) commandLine() (flags map[string]string, args []string) { return nil, r.Nodes }
+func (r statusRequest) commandLine() commandLine { return commandLine{args: r.Nodes} }
