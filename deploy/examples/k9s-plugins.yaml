@@ -7,11 +7,11 @@ plugins:
     command: sh
     background: false
     # The names are arguments, so that the shell never reads them.
-    args: [-c, '"$@" 2>&1 | less -+F', sh, kubectl, epitaph, why, --context, $CONTEXT, --namespace, $NAMESPACE, $RESOURCE_NAME/$NAME]
+    args: [-c, '"$@" 2>&1 | less -c -+F', sh, kubectl, epitaph, why, --context, $CONTEXT, --namespace, $NAMESPACE, $RESOURCE_NAME/$NAME]
   epitaph-why-node:
     shortCut: Shift-W
     description: Why it died
     scopes: [nodes]
     command: sh
     background: false
-    args: [-c, '"$@" 2>&1 | less -+F', sh, kubectl, epitaph, why, --context, $CONTEXT, node/$NAME]
+    args: [-c, '"$@" 2>&1 | less -c -+F', sh, kubectl, epitaph, why, --context, $CONTEXT, node/$NAME]
