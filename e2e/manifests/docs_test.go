@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -40,7 +41,8 @@ func TestEveryExampleInTheDocsBuilds(t *testing.T) {
 			lab.Run(t, "kubectl", "kustomize", lab.Repo+"/"+folder[1])
 		}
 		for _, command := range regexp.MustCompile(`(?m)^helm (?:install|upgrade --install) ([^#\n]*)`).FindAllStringSubmatch(text, -1) {
-			lab.Run(t, "sh", "-c", "cd "+workspace(t, map[string]string{"values.yaml": values})+" && helm template "+command[1])
+			arguments := strings.Replace(command[1], " deploy/chart", " epitaph/deploy/chart", 1) // as from outside the checkout
+			lab.Run(t, "sh", "-c", "cd "+workspace(t, map[string]string{"values.yaml": values})+" && helm template "+arguments)
 			built["Helm commands"]++
 		}
 	}
@@ -60,5 +62,27 @@ func TestEveryAlertLinksToItsRunbook(t *testing.T) {
 		if !strings.Contains(rules, "runbook_url: docs/on-call.md#"+strings.ToLower(alert[1])+"\n") || !strings.Contains(runbooks, "\n### "+alert[1]+"\n") {
 			t.Errorf("%s lacks its link or its runbook", alert[1])
 		}
+	}
+}
+
+func TestEveryLinkInTheDocsLeadsSomewhere(t *testing.T) {
+	link, heading, punctuation := regexp.MustCompile(`\]\(([^)#:]*)(?:#([^)]*))?\)`), regexp.MustCompile(`(?m)^#+ (.*)`), regexp.MustCompile(`[^\w -]`)
+	pages := strings.Fields(lab.Run(t, "find", lab.Repo+"/docs", lab.Repo+"/README.md", lab.Repo+"/CHANGELOG.md", "-name", "*.md"))
+	for _, page := range pages {
+		for _, found := range link.FindAllStringSubmatch(read(t, page), -1) {
+			file, anchor := page, found[2]
+			if found[1] != "" {
+				file = filepath.Join(filepath.Dir(page), found[1])
+			}
+			isAnchor := func(h []string) bool {
+				return strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(h[1]), ""), " ", "-") == anchor
+			}
+			if headings := heading.FindAllStringSubmatch(read(t, file), -1); anchor != "" && !slices.ContainsFunc(headings, isAnchor) {
+				t.Errorf("%s links to %s", page, found[0])
+			}
+		}
+	}
+	if len(pages) < 3 {
+		t.Errorf("found only %v", pages)
 	}
 }
