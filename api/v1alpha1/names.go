@@ -1,9 +1,12 @@
 package v1alpha1
 
 import (
+	"cmp"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // Annotations on pods.
@@ -30,6 +33,12 @@ const (
 	// AdaptedAnnotation says what was changed.
 	AdaptedAnnotation = "epitaph.dev/adapted"
 )
+
+// AsksToAdapt reports whether a pod has AdaptRetriesLabel, as a label or else as an annotation.
+func AsksToAdapt(pod metav1.Object) bool {
+	value := cmp.Or(pod.GetLabels()[AdaptRetriesLabel], pod.GetAnnotations()[AdaptRetriesLabel])
+	return strings.EqualFold(strings.TrimSpace(value), "true")
+}
 
 // Epitaph's own bookkeeping on pods. It is in conditions, since a pod's owner cannot write those. The messages may change
 // with any release.

@@ -11,9 +11,6 @@ spec:
       - action: Ignore
         onPodConditions:
           - {type: epitaph.dev/Retryable, status: "True"}
-      # With the component adapt-retries, add this rule. A kill at a limit then gets its larger retry.
-      # - action: Count
-      #   onExitCodes: {operator: In, values: [137, 143]}
       - action: FailJob
         onPodConditions:
           - {type: epitaph.dev/Retryable, status: "False"}

@@ -36,12 +36,12 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-// newJob has the label, 24 MiB and the policy of the example that fails at once, with its rule for this component.
+// newJob has the label, 24 MiB and the policy of the example that fails at once.
 func newJob(t *testing.T, name, script string) *batchv1.Job {
 	example, err := os.ReadFile(lab.Repo + "/deploy/examples/job-fail-at-once.yaml")
 	lab.Check(t, err)
 	job := &batchv1.Job{}
-	lab.Check(t, yaml.UnmarshalStrict(regexp.MustCompile(`# (- action|  onExit)`).ReplaceAll(example, []byte("$1")), job))
+	lab.Check(t, yaml.UnmarshalStrict(example, job))
 	job.Namespace, job.Name = metav1.NamespaceDefault, name
 	job.Spec.Template.Labels = map[string]string{api.AdaptRetriesLabel: "true"}
 	job.Spec.Template.Spec = lab.NewPod("", "", script).Spec
@@ -147,7 +147,9 @@ func testStorage(t *testing.T) {
 }
 
 func testLeak(t *testing.T) {
-	job := create(t, newJob(t, "leaks", leaks))
+	job := newJob(t, "leaks", leaks)
+	job.Spec.PodFailurePolicy = nil
+	job = create(t, job)
 	lab.AwaitRecord(t, &awaitPods(t, job, 1)[0], api.ContainerOOM, api.FaultWorkload, "")
 	pods := demandLimits(t, job, "24Mi", "24Mi")
 	lab.AwaitRecord(t, &pods[0], api.ContainerOOM, api.FaultWorkload, "as in a leak")
@@ -155,7 +157,7 @@ func testLeak(t *testing.T) {
 
 func testNoLabel(t *testing.T) {
 	job := newJob(t, "unlabelled", needs50MiB)
-	job.Spec.Template.Labels = nil
+	job.Spec.Template.Labels, job.Spec.PodFailurePolicy = nil, nil
 	job.Spec.BackoffLimit = new(int32(1))
 	demandLimits(t, create(t, job), "24Mi", "24Mi")
 	lab.Plugin(t, "why job/unlabelled", 0, "To try 48Mi", "kubectl patch")
@@ -187,7 +189,6 @@ func testRange(t *testing.T) {
 func testFailingAtOnce(t *testing.T) {
 	job := newJob(t, "hopeless", needs50MiB)
 	job.Spec.Template.Labels = nil
-	job.Spec.PodFailurePolicy.Rules = slices.DeleteFunc(job.Spec.PodFailurePolicy.Rules, func(r batchv1.PodFailurePolicyRule) bool { return r.OnExitCodes != nil })
 	awaitEnd(t, create(t, job), "Failed")
 	lab.Plugin(t, "why job/hopeless", 0, "failed.*PodFailurePolicy", "1 pod with")
 }

@@ -57,6 +57,7 @@ func testUpgradeFromRelease(t *testing.T) {
 	lab.Run(t, "kubectl", "-n", pod.Namespace, "delete", "pod", pod.Name)
 
 	helm(t, "upgrade")
+	leaveOutFailedJobs(t)
 	lab.Plugin(t, "status", 0, `^On a panic: +annotate`)
 	lab.Plugin(t, "why -n earlier before", 0, regexp.QuoteMeta(strings.TrimSpace(before)))
 	lab.Run(t, "kubectl", "-n", pod.Namespace, "delete", "pep", "--all")

@@ -30,9 +30,14 @@ func startReceivers(t *testing.T) *receivers {
 	server.Start()
 	t.Cleanup(server.Close)
 	lab.Run(t, "kubectl", "-n", "ops", "create", "secret", "generic", "epitaph-receivers",
-		"--from-literal=alertmanager-url=http://"+alertmanager, "--from-literal=webhook-url="+server.URL, "--from-literal=webhook-last-words=true",
-		"--from-literal=alertmanager-filter=code!=JobFailed", "--from-literal=webhook-filter=code!=JobFailed") // that may be a message of its own
+		"--from-literal=alertmanager-url=http://"+alertmanager, "--from-literal=webhook-url="+server.URL, "--from-literal=webhook-last-words=true")
 	return r
+}
+
+// leaveOutFailedJobs filters what may be a message of its own. The released notifier knows no filters.
+func leaveOutFailedJobs(t *testing.T) {
+	lab.Run(t, "kubectl", "-n", "ops", "patch", "secret", "epitaph-receivers", "-p",
+		`{"stringData": {"alertmanager-filter": "code!=JobFailed", "webhook-filter": "code!=JobFailed"}}`)
 }
 
 type cloudEvent struct {

@@ -84,6 +84,9 @@ func Trim(pod *corev1.Pod, labels []string) *corev1.Pod {
 	if api.RefusesLastWords(pod) { // perhaps by a label
 		keep(api.LastWordsKey, "false")
 	}
+	if api.AsksToAdapt(pod) {
+		keep(api.AdaptRetriesLabel, "true")
+	}
 	for _, member := range [...][2]string{{indexKey, Index(pod)}, {revisionKey, Revision(pod)}, {stepKey, Step(pod)}} {
 		if key, value := member[0], member[1]; value != "" {
 			keep(key, value)

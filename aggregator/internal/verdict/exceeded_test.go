@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 
 	api "epitaph.dev/epitaph/api/v1alpha1"
+	"epitaph.dev/epitaph/internal/podstate"
 )
 
 func TestTheSizeToTry(t *testing.T) {
@@ -53,6 +54,33 @@ func TestTheSizeToTry(t *testing.T) {
 		v, _ := judge(c.pod, e)
 		if diff := cmp.Diff(c.want, v.Record(c.pod, e).Exceeded); diff != "" {
 			t.Errorf("%s: %s\n%s", name, v.Reason, diff)
+		}
+	}
+}
+
+func TestAJobDoesNotFailAtOnceWhereItsRetryWillBeLarger(t *testing.T) {
+	const kill = `exit_code: 137 fatal_signal {number: 9 oom_kill {scope: OOM_SCOPE_CONTAINER}} facts {memory {limit_bytes: 67108864 `
+	asks := func(value string) change {
+		return func(p *corev1.Pod) { p.Labels = map[string]string{api.AdaptRetriesLabel: value} }
+	}
+	full := evictedWith(`Usage of EmptyDir volume "work" exceeds the limit "16Mi". `)
+	for name, c := range map[string]struct {
+		pod      *corev1.Pod
+		exit     string
+		hopeless bool
+	}{
+		"a spike":             {failedPod(137, ownedBy("Job"), asks("true")), kill + `shape: "Spike"}}`, false},
+		"a full emptyDir":     {failedPod(137, ownedBy("Job"), asks("True"), full), "", false},
+		"a leak":              {failedPod(137, ownedBy("Job"), asks("true")), kill + `shape: "Leak"}}`, true},
+		"a pod that says no":  {failedPod(137, ownedBy("Job"), asks("false")), kill + `shape: "Spike"}}`, true},
+		"a pod that is quiet": {failedPod(137, ownedBy("Job"), full), "", true},
+	} {
+		e := evidenceOf(t, c.exit)
+		e.Overruns = nil
+		v, _ := judge(c.pod, e)
+		got := v.JobConditions(podstate.Trim(c.pod, nil))
+		if c.hopeless != (len(got) == 1 && got[0].Status == corev1.ConditionFalse) || !c.hopeless && len(got) > 0 {
+			t.Errorf("%s: got %v", name, got)
 		}
 	}
 }

@@ -82,7 +82,7 @@ func (v Verdict) retryable(pod *corev1.Pod) []corev1.PodCondition {
 	status := corev1.ConditionUnknown
 	if v.Retryable == api.RetryableTrue {
 		status = corev1.ConditionTrue
-	} else if v.Retryable == api.RetryableFalse && v.Fault != api.FaultNone {
+	} else if v.Retryable == api.RetryableFalse && v.Fault != api.FaultNone && !v.mayGrow(pod) {
 		status = corev1.ConditionFalse
 	}
 	had := corev1.ConditionUnknown
@@ -98,6 +98,16 @@ func (v Verdict) retryable(pod *corev1.Pod) []corev1.PodCondition {
 		reason = api.RetriesSpentReason
 	}
 	return []corev1.PodCondition{{Type: api.RetryableCondition, Status: status, Reason: reason, Message: v.Reason}}
+}
+
+// mayGrow reports whether the next try may have a larger limit, so that the Job should not fail at once. Epitaph's own
+// eviction is left out: without the condition, its DisruptionTarget would earn free retries without end.
+func (v Verdict) mayGrow(pod *corev1.Pod) bool {
+	if v.exceeded == nil || v.Code == api.Remedied || !api.AsksToAdapt(pod) {
+		return false
+	}
+	awaitsSamples := v.apiOnly && v.Tentative
+	return v.exceeded.TryBytes > 0 || awaitsSamples
 }
 
 // Due reports whether the API alone shows that a pod lacks a verdict, or is about to need one. Otherwise it returns when
