@@ -57,7 +57,7 @@ func testWhy(t *testing.T) {
 
 	lab.Plugin(t, "list"+viewer, 0, `^POD +CODE +FAULT +RETRYABLE +OWNER +AGE +ERROR$`,
 		`^export-0-\w+ +ApplicationError +Workload +unknown +CronJob/nightly`)
-	lab.Plugin(t, "list -A -o wide --node node2 --since 1h --context lab", 0, `^default +escaping +Crashed .* node2 +- +Container`)
+	lab.Plugin(t, "list -A -o wide --node node2 --since 1h --context lab", 0, `^default +escaping +Crashed .* node2 +Container`)
 	lab.Plugin(t, "list --since 2100-01-01T00:00:00Z", 0, "No deaths found")
 	lab.Plugin(t, "list -o yaml --code crashed", 0, `^kind: List`, `kind: PodEpitaph`)
 	var listed api.PodEpitaphList
