@@ -78,12 +78,14 @@ func (inv *inventory) add(key api.Workload, pod corev1.PodSpec, job *batchv1.Job
 
 // controller is what the kinds with a template have in common.
 type controller struct {
-	Metadata metav1.ObjectMeta
+	Metadata metav1.ObjectMeta `json:"metadata"`
 	Spec     struct {
-		batchv1.JobSpec
-		JobTemplate *batchv1.JobTemplateSpec
-	}
-	Status struct{ Conditions []batchv1.JobCondition }
+		batchv1.JobSpec `json:",inline"`
+		JobTemplate     *batchv1.JobTemplateSpec `json:"jobTemplate"`
+	} `json:"spec"`
+	Status struct {
+		Conditions []batchv1.JobCondition `json:"conditions"`
+	} `json:"status"`
 }
 
 // controllerKinds has the owners before the kinds that they own, so that a workload gets its top-level owner's template.
