@@ -124,7 +124,7 @@ func testPrometheus(t *testing.T) {
 	if queries == 0 {
 		t.Error("the dashboard is empty")
 	}
-	awaitQuery(t, `sum(epitaph_pod_terminations_total{code="ContainerOOM", fault="Workload", pod_namespace="default", workload_kind="Job"}) == 2`, true)
+	awaitQuery(t, `sum(epitaph_pod_terminations_total{code="ContainerOOM", fault="Workload", pod_namespace="default", workload_kind="CronJob", workload="nightly"}) == 2`, true)
 	awaitQuery(t, `sum(workload:epitaph_pod_terminations:increase5m)`, true)
 	awaitQuery(t, `epitaph_agent_pod_disk_bytes{pod_name="grower", kind="layer"} > 1e8`, true)
 	lab.Run(t, "kubectl", "delete", "pod/grower", "deployment/hoarder")
