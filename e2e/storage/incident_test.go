@@ -134,5 +134,5 @@ func (n node) testOutsidePods(t *testing.T) {
 		p.Spec.Volumes[0].VolumeSource = corev1.VolumeSource{HostPath: &corev1.HostPathVolumeSource{Path: n.nodeFS + "/pulled", Type: new(corev1.HostPathDirectoryOrCreate)}}
 	})
 	awaitMessage(t, n.name, "DiskFilling", "The cause is outside the pods' own folders")
-	lab.Plugin(t, "disk "+n.name+" --aggregator="+lab.HostIP+":9470", 0, `\Anodefs of `+n.name+` is filling outside the pods`)
+	lab.Plugin(t, "disk "+n.name+" --aggregator="+lab.HostIP+":9470", 0, `\AGrowth outside the pods is filling nodefs of `+n.name)
 }

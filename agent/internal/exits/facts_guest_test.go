@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"epitaph.dev/epitaph/agent/internal/bundles"
 	"epitaph.dev/epitaph/agent/internal/facts"
 	"epitaph.dev/epitaph/agent/internal/guest"
 	"epitaph.dev/epitaph/agent/internal/kube"
@@ -45,6 +46,7 @@ func startWithFacts(t *testing.T) *node {
 	gatherer := &facts.Gatherer{
 		Root: "/", Pods: func() []kube.Pod { return []kube.Pod{{UID: podUID, Containers: make([]kube.Container, 1)}} },
 		Limits: &limits.Watcher{Source: board.Add("limits")}, Usage: &usage.Sampler{}, Faults: &nodefaults.Log{Root: "/"},
+		Bundles: bundles.NewHolder("/", board.Add("bundles")),
 	}
 	n := startNode(t, func(w *Watcher) {
 		gatherer.FindTree = w.FindTree

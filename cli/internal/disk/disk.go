@@ -122,12 +122,16 @@ func urgencyOf(node *epitaphv1.InspectResponse) (most float64) {
 // outsideCause is empty unless a filesystem is in trouble, and that is not mostly its pods' doing.
 func outsideCause(node string, fs *epitaphv1.FilesystemUse, amount func(int64) string) string {
 	const such = "Look for an image pull, a hostPath, a local volume or the system's logs."
+	what := fs.GetFilesystem() + " of " + node
+	if fs.GetResource() == wire.Inodes {
+		what = "the inode table of " + what
+	}
 	switch outside := fs.GetOutsidePodsPerSecond(); {
 	case !fs.GetWarning() && fs.GetTimeLeft() == nil:
 	case outside > fs.GetPodsPerSecond():
-		return fmt.Sprintf("%s of %s is filling outside the pods, by %s/s. %s", fs.GetFilesystem(), node, amount(outside), such)
+		return fmt.Sprintf("Growth outside the pods is filling %s, by %s/s. %s", what, amount(outside), such)
 	case fs.GetTimeLeft().AsDuration() <= 0 && fs.GetOutsidePods() > (fs.GetCapacity()-fs.GetAvailable())/10*9:
-		return fmt.Sprintf("Nearly all that fills %s of %s is outside the pods. %s", fs.GetFilesystem(), node, such)
+		return fmt.Sprintf("Nearly all that fills %s is outside the pods. %s", what, such)
 	}
 	return ""
 }

@@ -19,11 +19,12 @@ func TestDiskShowsTheLimit(t *testing.T) {
 
 func TestWhatFillsOutsidePodsComesFirst(t *testing.T) {
 	for use, want := range map[string]string{
-		"time_left {seconds: 60} outside_pods_per_second: 2048 pods_per_second: 9":                  "nodefs of n is filling outside the pods, by 2 KiB/s.",
+		"time_left {seconds: 60} outside_pods_per_second: 2048 pods_per_second: 9":                  "Growth outside the pods is filling nodefs of n, by 2 KiB/s.",
 		"time_left {seconds: 60} outside_pods_per_second: 9 pods_per_second: 2048 outside_pods: 79": "NODE",
-		"warning: true outside_pods: 79":                 "Nearly all",
-		"warning: true outside_pods: 40":                 "NODE",
-		"outside_pods_per_second: 2048 outside_pods: 79": "NODE",
+		"warning: true outside_pods: 79":                    "Nearly all",
+		`warning: true outside_pods: 79 resource: "inodes"`: "Nearly all that fills the inode table of nodefs",
+		"warning: true outside_pods: 40":                    "NODE",
+		"outside_pods_per_second: 2048 outside_pods: 79":    "NODE",
 	} {
 		var out bytes.Buffer
 		node := &epitaphv1.InspectResponse{}
