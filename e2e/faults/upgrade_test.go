@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"maps"
 	"os"
+	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -25,6 +27,7 @@ func (t *trial) upgrade() {
 		lab.Run(t.T, labScript, "poweroff", "aggregator")
 	}
 	pair := func(checkout string, addresses ...string) {
+		t.applyAllButPrograms(checkout)
 		replicas := t.start(checkout, addresses...)
 		for _, replica := range replicas { // the leader goes first
 			t.die(0)
@@ -44,6 +47,13 @@ func (t *trial) upgrade() {
 	pair(previous, "10.77.0.7")
 	deploy(lab.Repo)
 	t.demandWhole(stored)
+}
+
+// applyAllButPrograms applies a checkout's CRDs, roles and policies, which an upgrade brings before any new pod runs.
+func (t *trial) applyAllButPrograms(checkout string) {
+	program := regexp.MustCompile(`(?m)^kind: (DaemonSet|Deployment)$`)
+	documents := strings.Split(lab.Run(t.T, "kubectl", "kustomize", checkout+"/deploy/base"), "\n---\n")
+	lab.Apply(t.T, strings.Join(slices.DeleteFunc(documents, program.MatchString), "\n---\n"))
 }
 
 // swapAgent rolls the DaemonSet to a checkout's image, which an earlier deploy has loaded.
