@@ -53,7 +53,9 @@ func (t *trial) upgrade() {
 func (t *trial) applyAllButPrograms(checkout string) {
 	program := regexp.MustCompile(`(?m)^kind: (DaemonSet|Deployment)$`)
 	documents := strings.Split(lab.Run(t.T, "kubectl", "kustomize", checkout+"/deploy/base"), "\n---\n")
-	lab.Apply(t.T, strings.Join(slices.DeleteFunc(documents, program.MatchString), "\n---\n"))
+	others := strings.Join(slices.DeleteFunc(documents, program.MatchString), "\n---\n")
+	_, err := lab.Try(strings.NewReader(others), "kubectl", "apply", "-f", "-")
+	lab.Check(t.T, err)
 }
 
 // swapAgent rolls the DaemonSet to a checkout's image, which an earlier deploy has loaded.
