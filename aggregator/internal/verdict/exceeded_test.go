@@ -7,8 +7,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"epitaph.dev/epitaph/aggregator/internal/verdict/cause"
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/podstate"
+	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
 func TestTheSizeToTry(t *testing.T) {
@@ -82,5 +84,16 @@ func TestAJobDoesNotFailAtOnceWhereItsRetryWillBeLarger(t *testing.T) {
 		if c.hopeless != (len(got) == 1 && got[0].Status == corev1.ConditionFalse) || !c.hopeless && len(got) > 0 {
 			t.Errorf("%s: got %v", name, got)
 		}
+	}
+}
+
+func TestOurOwnEvictionCountsAlsoWhereTheRetryWillBeLarger(t *testing.T) {
+	pod := failedPod(137, ownedBy("Job"))
+	pod.Labels = map[string]string{api.AdaptRetriesLabel: "true"}
+	use := &epitaphv1.StorageUse{LimitBytes: 16 << 20, UsedBytes: 20 << 20}
+	pod.Spec.Containers[0].Resources.Limits["ephemeral-storage"] = resource.MustParse("16Mi")
+	v := Remedy(pod, cause.Remedy{Overrun: use})
+	if got := v.JobConditions(pod); v.exceeded == nil || v.exceeded.TryBytes == 0 || len(got) != 1 || got[0].Status != corev1.ConditionFalse {
+		t.Errorf("got %+v and %v", v.exceeded, got)
 	}
 }
