@@ -11,7 +11,6 @@ import (
 	"epitaph.dev/epitaph/aggregator/internal/server"
 	"epitaph.dev/epitaph/internal/program"
 	"epitaph.dev/epitaph/internal/watchdog"
-	"epitaph.dev/epitaph/internal/wire"
 )
 
 func main() {
@@ -49,7 +48,6 @@ func (o *options) run(ctx context.Context) error {
 
 	dog, ctx := watchdog.New(ctx)
 	checks := program.Health(registry, dog.Check, aggregator.Ready)
-	checks.Handle("GET "+wire.TunnelPath, ports.Tunnel(ctx))
 	if o.pprof {
 		checks.HandleFunc("GET /debug/pprof/", pprof.Index)
 		checks.HandleFunc("GET /debug/pprof/profile", pprof.Profile)

@@ -37,7 +37,9 @@ func (o *options) flags() *pflag.FlagSet {
 	program.Checked(f, &o.healthAddress, "health-address", ":9471", "where to serve /healthz, /readyz and /metrics", program.ListenAddress)
 	program.Checked(f, &o.webhookAddress, "webhook-address", ":9474",
 		"where to serve the API server, with --name-callers, --restore-nodes or --adapt-retries", program.ListenAddress)
-	f.BoolVar(&o.pprof, "pprof", false, "also serve Go's profiles there, under /debug/pprof/")
+	program.Checked(f, &o.addresses.Tunnel, "tunnel-address", "",
+		"where to serve teams through the API server's proxy; the manifests say :9477", program.ListenAddress)
+	f.BoolVar(&o.pprof, "pprof", false, "also serve Go's profiles at the health address, under /debug/pprof/")
 	program.Checked(f, &o.addresses.PeerIP, "peer-ip", "",
 		"the address at which the other replica reaches this one, to pass watchers on to the leader", program.IPAddress)
 

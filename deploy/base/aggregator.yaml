@@ -101,6 +101,7 @@ spec:
             - --namespace=$(NAMESPACE)
             - --on-panic=delete
             - --peer-ip=$(NODE_IP)
+            - --tunnel-address=:9477
           env:
             - name: NAMESPACE
               valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}}
@@ -117,6 +118,7 @@ spec:
             - {name: health, containerPort: 9471, hostPort: 9471}
             # The same port is open for TCP. It is not listed, because a patch would merge two ports with the same number.
             - {name: netconsole, containerPort: 6666, hostPort: 6666, protocol: UDP}
+            - {name: tunnel, containerPort: 9477, hostPort: 9477}
           resources:
             limits:
               ephemeral-storage: 128Mi

@@ -126,6 +126,12 @@ func testTeam(t *testing.T) {
 	lab.Plugin(t, "disk -A"+team, 1, "the Role acme-epitaph-operator")
 	lab.Check(t, lab.Fails("forbidden", "kubectl", "--as=ann", "--as-group=my-team", "get", "--raw", "/api/v1/namespaces/ops/services/acme-epitaph-aggregator:grpc/proxy/"))
 
+	t.Log("the metrics, which name other teams' workloads, are out of its reach")
+	for service, refusal := range map[string]string{"acme-epitaph-tunnel": "NotFound", "acme-epitaph-tunnel:9471": "forbidden"} {
+		metrics := "/api/v1/namespaces/ops/services/" + service + "/proxy/metrics"
+		lab.Check(t, lab.Fails(refusal, "kubectl", "--as=ann", "--as-group=my-team", "get", "--raw", metrics))
+	}
+
 	watch := lab.Start(t, "kubectl", strings.Fields("epitaph watch"+team)...)
 	watch.AwaitLog("Watching the namespace default")
 	lab.Apply(t, `{apiVersion: v1, kind: Pod, metadata: {name: hog}, spec: {nodeName: node1, restartPolicy: Never, containers: [{name: main,

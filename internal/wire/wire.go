@@ -21,7 +21,7 @@ const (
 	Agent = "epitaph-agent"
 	// NoSuchNode is the aggregator's answer to a question about a Node that does not exist.
 	NoSuchNode = "there is no such Node"
-	// TunnelPath is where the aggregator's health port takes gRPC inside a WebSocket.
+	// TunnelPath is where the aggregator's tunnel port takes gRPC inside a WebSocket.
 	TunnelPath = "/grpc"
 	// CAConfigMap holds the certificate of the aggregator's authority.
 	CAConfigMap = "epitaph-ca"

@@ -117,7 +117,7 @@ func (c *cluster) run(part func(context.Context) error) {
 
 func (c *cluster) start() *replica {
 	registry := prometheus.NewRegistry()
-	ports, err := server.Listen(c.Context(), server.Addresses{GRPC: "127.0.0.1:0", Netconsole: "127.0.0.1:0"}, registry)
+	ports, err := server.Listen(c.Context(), server.Addresses{GRPC: "127.0.0.1:0", Netconsole: "127.0.0.1:0", Tunnel: "127.0.0.1:0"}, registry)
 	c.must(err)
 	c.Cleanup(ports.Close)
 	options := Options{

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"io"
 	"net"
-	"net/http/httptest"
 	"strings"
 	"testing"
 
@@ -19,6 +18,7 @@ import (
 
 	api "epitaph.dev/epitaph/api/v1alpha1"
 	"epitaph.dev/epitaph/internal/fakeapi"
+	"epitaph.dev/epitaph/internal/wire"
 	epitaphv1 "epitaph.dev/epitaph/proto/epitaph/v1"
 )
 
@@ -83,11 +83,10 @@ func TestATeamSeesItsOwnPodsThroughTheTunnel(t *testing.T) {
 	c := newCluster(t)
 	c.startAgent()
 	c.await("the agent", func() bool { return c.leader.sessions.Connected() == 1 })
-	health := httptest.NewServer(c.leader.ports.Tunnel(t.Context()))
-	defer health.Close()
+	tunnel := "http://" + c.leader.ports.TunnelAddress() + wire.TunnelPath
 	connection, err := grpc.NewClient("passthrough:///tunnel", grpc.WithTransportCredentials(credentials.NewTLS(c.leader.issuer.PeerConfig())),
 		grpc.WithContextDialer(func(ctx context.Context, _ string) (net.Conn, error) {
-			socket, _, err := websocket.Dial(ctx, health.URL, nil) //nolint:bodyclose // Dial does
+			socket, _, err := websocket.Dial(ctx, tunnel, nil) //nolint:bodyclose // Dial does
 			if err != nil {
 				return nil, err
 			}

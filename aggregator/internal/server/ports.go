@@ -43,6 +43,8 @@ type Addresses struct {
 	GRPC, Netconsole string
 	// Webhooks is empty where none is installed.
 	Webhooks string
+	// Tunnel is empty where teams have no access.
+	Tunnel string
 	// PeerIP is where the other replica reaches this one. It may be empty.
 	PeerIP string
 }
@@ -65,6 +67,7 @@ type Ports struct {
 	datagrams *lastgasp.Port
 	frames    net.Listener // TCP, with the datagrams' port number; nil where that is taken
 	webhooks  net.Listener // nil where none is installed
+	tunnel    net.Listener // nil where teams have no access
 	refused   prometheus.Counter
 }
 
@@ -90,6 +93,13 @@ func Listen(ctx context.Context, addresses Addresses, registry prometheus.Regist
 			return nil, err
 		}
 	}
+	if addresses.Tunnel != "" {
+		p.tunnel, err = program.Listen(ctx, "tunnel-address", addresses.Tunnel)
+		if err != nil {
+			p.Close()
+			return nil, err
+		}
+	}
 
 	metrics := promauto.With(registry)
 	p.refused = metrics.NewCounter(prometheus.CounterOpts{
@@ -105,7 +115,7 @@ func Listen(ctx context.Context, addresses Addresses, registry prometheus.Regist
 func (p *Ports) Close() {
 	p.datagrams.Close()
 	_ = p.grpc.Close() // Serve may have closed the listeners
-	for _, listener := range []net.Listener{p.frames, p.webhooks} {
+	for _, listener := range []net.Listener{p.frames, p.webhooks, p.tunnel} {
 		if listener != nil {
 			_ = listener.Close()
 		}
@@ -133,7 +143,8 @@ func (p *Ports) Serve(ctx context.Context, h Handlers) error {
 		func(ctx context.Context) error { return p.serveGRPC(ctx, h) },
 		func(ctx context.Context) error { return h.LastGasps.Serve(ctx, p.datagrams, h.Panic) },
 		func(ctx context.Context) error { return p.serveFrames(ctx, h) },
-		func(ctx context.Context) error { return p.serveWebhooks(ctx, h) })
+		func(ctx context.Context) error { return p.serveWebhooks(ctx, h) },
+		p.serveTunnel)
 }
 
 func (p *Ports) serveWebhooks(ctx context.Context, h Handlers) error {

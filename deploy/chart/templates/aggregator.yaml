@@ -74,6 +74,7 @@ spec:
             - --namespace=$(NAMESPACE)
             - --on-panic={{ .Values.mode | replace "observe" "annotate" }}
             - --peer-ip=$(NODE_IP)
+            - --tunnel-address=:9477
             {{- if eq .Values.mode "observe" }}
             - --remedy-dry-run
             {{- end }}
@@ -128,6 +129,7 @@ spec:
             - {name: health, containerPort: 9471, hostPort: 9471}
             # The same port is open for TCP. It is not listed, because a patch would merge two ports with the same number.
             - {name: netconsole, containerPort: {{ $lastGaspPort }}, hostPort: {{ $lastGaspPort }}, protocol: UDP}
+            - {name: tunnel, containerPort: 9477, hostPort: 9477}
           {{- with .Values.aggregator.resources }}
           resources:
             {{- toYaml . | nindent 12 }}

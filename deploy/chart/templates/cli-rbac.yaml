@@ -58,7 +58,7 @@ rules:
     resourceNames: [epitaph-pause]
     verbs: [delete]
 ---
-# The API server's proxy takes a team's plugin to the aggregators' health port, which passes it on to gRPC.
+# The API server's proxy takes a team's plugin to the aggregators' tunnel port, which passes it on to gRPC.
 apiVersion: v1
 kind: Service
 metadata:
@@ -72,9 +72,9 @@ spec:
     app.kubernetes.io/name: epitaph
     app.kubernetes.io/component: aggregator
   ports:
-    - {port: 9471, targetPort: health, protocol: TCP}
+    - {port: 9477, targetPort: tunnel, protocol: TCP}
 ---
-# For a team's disk and watch. It reaches that one port, and reads its metrics. Nobody has this role by default.
+# For a team's disk and watch. It reaches that one port, which serves nothing else. Nobody has this role by default.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
