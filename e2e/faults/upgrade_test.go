@@ -39,6 +39,7 @@ func (t *trial) upgrade() {
 	deploy(previous)
 	stored := t.storeReleasedRecords()
 	pair(lab.Repo, "10.77.0.3", "10.77.0.4")
+	lab.Run(t.T, "kubectl", "delete", "pods", "--field-selector=status.phase=Failed") // the changelog's step before a rollback
 	t.die(0)
 	t.swapAgent(lab.Repo)
 	pair(previous, "10.77.0.5", "10.77.0.6")
