@@ -1,6 +1,7 @@
 package v1alpha1
 
 import (
+	"cmp"
 	"encoding/json"
 	"strings"
 	"time"
@@ -155,6 +156,9 @@ func (r *PodRecord) OwnRun() (container string, run Attempt) {
 	}
 	return r.Containers[0].Name, runs[len(runs)-1]
 }
+
+// OwnController is the pod's own controller, whether or not that is its top-level owner. It is nil for a bare pod.
+func (r *PodRecord) OwnController() *Owner { return cmp.Or(r.Controller, r.Owner) }
 
 // Tally is the record's own death.
 func (r *PodRecord) Tally() Tally {

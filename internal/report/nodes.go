@@ -56,7 +56,7 @@ func deadlyNodes(all []deaths, living []Placement) []Node {
 	for _, d := range all {
 		r := &d.of.Record
 		p := Placement{Namespace: d.of.Namespace, Pod: r.PodUID, Node: r.NodeName}
-		if controller := cmp.Or(r.Controller, r.Owner); controller != nil {
+		if controller := r.OwnController(); controller != nil {
 			p.Controller = controller.UID
 		}
 		if p.Node != "" && !d.trimmed && d.Fault != api.FaultOperator {

@@ -64,7 +64,7 @@ func deathOf(object runtime.Object) runtime.Object {
 		d.badNode = r.NodeName
 	}
 	if d.exceeded != nil || d.badNode != "" {
-		d.work = workOf(stored.Namespace, cmp.Or(r.Controller, r.Owner), r.Index, r.Step)
+		d.work = workOf(stored.Namespace, r.OwnController(), r.Index, r.Step)
 	}
 	return d
 }

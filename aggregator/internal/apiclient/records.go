@@ -1,7 +1,6 @@
 package apiclient
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"time"
@@ -46,7 +45,7 @@ func (c *Client) EachPodRecord(ctx context.Context, namespace string, visit func
 // HasPodRecords reports whether any PodEpitaph is about a pod of that controller.
 func (c *Client) HasPodRecords(ctx context.Context, controller metav1.Object) (found bool, err error) {
 	err = c.EachPodRecord(ctx, controller.GetNamespace(), func(e *api.PodEpitaph) error {
-		own := cmp.Or(e.Record.Controller, e.Record.Owner)
+		own := e.Record.OwnController()
 		found = found || own != nil && own.UID == controller.GetUID()
 		return nil
 	})

@@ -95,7 +95,7 @@ func (l *Ledger) load(encoded string) {
 
 func (l *Ledger) restore(e *api.PodEpitaph) error {
 	r := &e.Record
-	job := cmp.Or(r.Controller, r.Owner)
+	job := r.OwnController()
 	evicted := slices.Contains([]api.ReasonCode{api.DiskPressureEviction, api.MemoryPressureEviction, api.PIDPressureEviction}, r.ReasonCode)
 	free := r.Retryable == api.RetryableTrue || r.Retryable == api.RetryableUnknown && evicted
 	if podstate.IsJob(job) && free && !r.Restart {

@@ -75,14 +75,15 @@ func (unclosed) Close() error { return nil }
 
 func given(flags *pflag.FlagSet) (args []string) {
 	flags.VisitAll(func(flag *pflag.Flag) {
+		if !flag.Changed {
+			return
+		}
 		values := []string{flag.Value.String()}
 		if list, ok := flag.Value.(pflag.SliceValue); ok {
 			values = list.GetSlice()
 		}
 		for _, value := range values {
-			if flag.Changed {
-				args = append(args, "--"+flag.Name+"="+value)
-			}
+			args = append(args, "--"+flag.Name+"="+value)
 		}
 	})
 	return args

@@ -61,7 +61,7 @@ type work struct {
 }
 
 func workOf(r *api.PodRecord) work {
-	return work{cmp.Or(r.Controller, r.Owner, &api.Owner{}).UID, r.Index, r.Step}
+	return work{cmp.Or(r.OwnController(), &api.Owner{}).UID, r.Index, r.Step}
 }
 
 // succeededRetries only adds to a story, so an error gives none. A success leaves no record, so they must still exist.

@@ -49,7 +49,7 @@ func nodeCondition(p *evidence.Pod, c *cause.Cause) (latest *Fact) {
 	if p.Node == nil || c.Routine || !failed(c) && !fromOutside {
 		return nil
 	}
-	end := endOf(p, c)
+	end := timeOfDeath(p, c)
 	for _, raised := range p.Node.Status.Conditions {
 		age := end.Sub(raised.LastTransitionTime.Time)
 		if evidence.IsProblem(p.Node, raised) && age >= 0 && age <= conditionWithin && (latest == nil || age < latest.Age) {
@@ -60,8 +60,8 @@ func nodeCondition(p *evidence.Pod, c *cause.Cause) (latest *Fact) {
 	return latest
 }
 
-// endOf is zero for a death that nothing dates yet.
-func endOf(p *evidence.Pod, c *cause.Cause) time.Time {
+// timeOfDeath is zero for a death that nothing dates yet.
+func timeOfDeath(p *evidence.Pod, c *cause.Cause) time.Time {
 	if death, _ := c.NodeDeath(); death.Record != nil {
 		return death.Time()
 	}
