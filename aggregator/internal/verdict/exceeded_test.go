@@ -71,11 +71,12 @@ func TestAJobDoesNotFailAtOnceWhereItsRetryWillBeLarger(t *testing.T) {
 		exit     string
 		hopeless bool
 	}{
-		"a spike":             {failedPod(137, ownedBy("Job"), asks("true")), kill + `shape: "Spike"}}`, false},
-		"a full emptyDir":     {failedPod(137, ownedBy("Job"), asks("True"), full), "", false},
-		"a leak":              {failedPod(137, ownedBy("Job"), asks("true")), kill + `shape: "Leak"}}`, true},
-		"a pod that says no":  {failedPod(137, ownedBy("Job"), asks("false")), kill + `shape: "Spike"}}`, true},
-		"a pod that is quiet": {failedPod(137, ownedBy("Job"), full), "", true},
+		"a spike":              {failedPod(137, ownedBy("Job"), asks("true")), kill + `shape: "Spike"}}`, false},
+		"a full emptyDir":      {failedPod(137, ownedBy("Job"), asks("True"), full), "", false},
+		"samples on their way": {failedPod(137, ownedBy("Job"), asks("true"), reason("OOMKilled")), "", false},
+		"a leak":               {failedPod(137, ownedBy("Job"), asks("true")), kill + `shape: "Leak"}}`, true},
+		"a pod that says no":   {failedPod(137, ownedBy("Job"), asks("false")), kill + `shape: "Spike"}}`, true},
+		"a pod that is quiet":  {failedPod(137, ownedBy("Job"), full), "", true},
 	} {
 		e := evidenceOf(t, c.exit)
 		e.Overruns = nil

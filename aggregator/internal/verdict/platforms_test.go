@@ -69,6 +69,15 @@ func TestNewerKubernetesAndThePlatforms(t *testing.T) {
 			death{pod: failedPod(1, deleting), exit: stopped, pieces: []piece{event("Evict", "volcano", "Pod is evicted, because of gangreclaim", 70)}},
 			api.Preempted, api.FaultOperator, "another queue",
 		},
+		"a single pod's preemption": {
+			death{pod: failedPod(1, disrupted, deleting), exit: stopped, pieces: []piece{event("Preempted", "s", "Preempted by pod "+winner+" on node podgroup", 70)}},
+			api.Preempted, api.FaultOperator, "!a group of pods",
+		},
+		"a group's Event alone": {exits(event("Preempted", "s", "Preempted by podgroup "+winner+" on node cluster", 70)), failed, own, "!a group of pods"},
+		"another action of Volcano's on a gang": {
+			death{pod: failedPod(1, deleting), exit: stopped, pieces: []piece{event("Evict", "volcano", "Pod is evicted, because of gangshuffle", 70)}},
+			api.Deleted, api.FaultOperator, "!another queue",
+		},
 		"a newer rejection": {death{pod: failedPod(1, neverRan, status("PerPodPIDLimitNotSupported", "Pod was rejected: no"))}, api.AdmissionRejected, own, "PerPodPID"},
 	} {
 		v := c.judge(t)
