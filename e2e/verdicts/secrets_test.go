@@ -95,15 +95,29 @@ func maskedFromEverySource(t *testing.T, s scene) {
 		"env ***, ***, db/***/x", "argument ***", "dT***", "escaped ***, ***", "file ***", "***", "***", "projected ***, subPath ***",
 		"readable heronwades, ibisflies, "+pod.Name)
 
-	elsewhere := lab.Run(t, "kubectl", "get", "podepitaphs,events", "-o", "json") +
-		lab.Run(t, "kubectl", "-n", lab.Namespace, "logs", "-l", "app.kubernetes.io/component=agent", "--tail=-1")
+	s.demandUnsaid(t, "aardvark", "camelspits")
+}
+
+// demandUnsaid looks in all that Epitaph writes. The kubelet's own Events are left out, since they quote a probe's output.
+func (s scene) demandUnsaid(t *testing.T, values ...string) {
+	t.Helper()
+	places := map[string]string{
+		"the records":     lab.Run(t, "kubectl", "get", "podepitaphs,podlastwords", "-o", "json"),
+		"the pods":        lab.Run(t, "kubectl", "get", "pods", "-o", "json"),
+		"the Events":      lab.Run(t, "kubectl", "get", "events", "--field-selector=source=epitaph", "-o", "json"),
+		"the agents' log": lab.Run(t, "kubectl", "-n", lab.Namespace, "logs", "-l", "app.kubernetes.io/component=agent", "--tail=-1"),
+	}
 	for _, page := range []string{"pods", "events", "sources"} {
 		shown, err := lab.Debug[json.RawMessage](s.node, page)
 		lab.Check(t, err)
-		elsewhere += string(shown)
+		places["the debug page "+page] = string(shown)
 	}
-	if strings.Contains(elsewhere, "aardvark") || strings.Contains(elsewhere, "camelspits") {
-		t.Error("a value is in a record, an Event, an agent's log or a debug page")
+	for place, text := range places {
+		for _, value := range values {
+			if at := strings.Index(text, value); at >= 0 {
+				t.Errorf("a value is in %s: %s", place, text[max(0, at-300):at+len(value)])
+			}
+		}
 	}
 }
 
@@ -139,11 +153,7 @@ var secretScenarios = []scenario{
 			lab.AwaitRecord(t, pod, api.ProbeFailed, api.FaultWorkload, `failed its liveness probe \(connection refused\)`)
 		}
 		awaitWhy(t, `\| 42: connection refused`, plain.Name)
-		ours := lab.Run(t, "kubectl", "get", "podepitaphs,podlastwords,pods", "-o", "json") +
-			lab.Run(t, "kubectl", "get", "events", "--field-selector=source=epitaph", "-o", "json")
-		if strings.Contains(ours, "aardvark") {
-			t.Error("the value is in a record, last words, an annotation or an Event")
-		}
+		s.demandUnsaid(t, "aardvark")
 	}},
 	{"secrets-rotated", "node1", func(t *testing.T, s scene) {
 		s.secret(t, `{key: aardvarkwalks}`)
