@@ -98,19 +98,26 @@ func maskedFromEverySource(t *testing.T, s scene) {
 	s.demandUnsaid(t, "aardvark", "camelspits")
 }
 
-// demandUnsaid looks in all that Epitaph writes. The kubelet's own Events are left out, since they quote a probe's output.
+// demandUnsaid looks in all that Epitaph writes. The kubelet itself quotes a probe in its Events, and a termination message in the pod's status.
 func (s scene) demandUnsaid(t *testing.T, values ...string) {
 	t.Helper()
 	places := map[string]string{
 		"the records":     lab.Run(t, "kubectl", "get", "podepitaphs,podlastwords", "-o", "json"),
-		"the pods":        lab.Run(t, "kubectl", "get", "pods", "-o", "json"),
+		"the annotations": lab.Run(t, "kubectl", "get", "pods", "-o", "jsonpath={.items[*].metadata.annotations}"),
+		"the conditions":  lab.Run(t, "kubectl", "get", "pods", "-o", "jsonpath={.items[*].status.conditions}"),
 		"the Events":      lab.Run(t, "kubectl", "get", "events", "--field-selector=source=epitaph", "-o", "json"),
-		"the agents' log": lab.Run(t, "kubectl", "-n", lab.Namespace, "logs", "-l", "app.kubernetes.io/component=agent", "--tail=-1"),
 	}
+	// Another scenario may be replacing an agent.
+	lab.Eventually(t, func() (err error) {
+		places["the agents' log"], err = lab.Try(nil, "kubectl", "-n", lab.Namespace, "logs", "-l", "app.kubernetes.io/component=agent", "--tail=-1")
+		return err
+	})
 	for _, page := range []string{"pods", "events", "sources"} {
-		shown, err := lab.Debug[json.RawMessage](s.node, page)
-		lab.Check(t, err)
-		places["the debug page "+page] = string(shown)
+		lab.Eventually(t, func() error {
+			shown, err := lab.Debug[json.RawMessage](s.node, page)
+			places["the debug page "+page] = string(shown)
+			return err
+		})
 	}
 	for place, text := range places {
 		for _, value := range values {
