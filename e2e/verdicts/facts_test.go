@@ -272,16 +272,18 @@ var faultScenarios = []scenario{
 	}},
 	{"conntrack", "node2", func(t *testing.T, s scene) {
 		const await = "touch /tmp/up; until [ -e /tmp/go ]; do sleep 1; done; "
-		// Connections in a pod's own namespace are counted apart, against the node's limit. So the node stays within reach.
 		lab.SSH(t, s.node, "modprobe nf_conntrack")
 		bystander := s.also("bystander").start(t, await+"exit 1")
 		pod := s.start(t, await+`httpd; me=$(hostname -i)
 			for i in $(seq 40); do sleep 1000 | nc $me 80 & sleep 0.2; done; exit 1`)
+		// The limit also holds for the node's own connections. A new login might not get through, so this one lifts it again.
 		onNode(t, pod.Name, `nsenter -t $pid -n iptables-legacy -A OUTPUT -m conntrack --ctstate NEW
-			echo 30 > /proc/sys/net/netfilter/nf_conntrack_max; touch /proc/$pid/root/tmp/go`)
+			echo 30 > /proc/sys/net/netfilter/nf_conntrack_max; touch /proc/$pid/root/tmp/go
+			while [ -e /proc/$pid ]; do sleep 0.2; done
+			echo 65536 > /proc/sys/net/netfilter/nf_conntrack_max`)
 		// It has filled the table itself.
 		lab.AwaitRecord(t, pod, api.ApplicationError, api.FaultWorkload, `The node had a full conntrack table, and dropped its packets`)
-		onNode(t, bystander.Name, "echo 65536 > /proc/sys/net/netfilter/nf_conntrack_max; touch /proc/$pid/root/tmp/go")
+		onNode(t, bystander.Name, "touch /proc/$pid/root/tmp/go")
 		lab.AwaitRecord(t, bystander, api.ApplicationError, api.FaultWorkload, `code 1`)
 	}},
 }
