@@ -66,6 +66,7 @@ func WatchFiles() (*Marks, error) {
 	// Each of these is called from another source file, so the compiler cannot have inlined it away.
 	err := errors.Join(
 		m.closers.probe(m.objects.OnModify, "mnt_get_write_access_file", "__mnt_want_write_file"),
+		m.closers.probe(m.objects.OnSetattr, "setattr_prepare"),
 		m.closers.probe(m.objects.OnCreate, "security_inode_init_security"),
 		m.closers.probe(m.objects.OnRemove, "security_inode_unlink"),
 		m.closers.probe(m.objects.OnRemove, "security_inode_rmdir"),

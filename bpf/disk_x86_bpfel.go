@@ -69,9 +69,9 @@ const (
 	diskProgOnModify        = "on_modify"
 	diskProgOnRemove        = "on_remove"
 	diskProgOnRename        = "on_rename"
+	diskProgOnSetattr       = "on_setattr"
 	diskProgOnXfsJoin       = "on_xfs_join"
 	diskProgOnXfsPunch      = "on_xfs_punch"
-	diskProgOnXfsSetattr    = "on_xfs_setattr"
 	diskVarStirs            = "stirs"
 	diskVarXfsVnode         = "xfs_vnode"
 )
@@ -126,9 +126,9 @@ type diskProgramSpecs struct {
 	OnModify        *ebpf.ProgramSpec `ebpf:"on_modify"`
 	OnRemove        *ebpf.ProgramSpec `ebpf:"on_remove"`
 	OnRename        *ebpf.ProgramSpec `ebpf:"on_rename"`
+	OnSetattr       *ebpf.ProgramSpec `ebpf:"on_setattr"`
 	OnXfsJoin       *ebpf.ProgramSpec `ebpf:"on_xfs_join"`
 	OnXfsPunch      *ebpf.ProgramSpec `ebpf:"on_xfs_punch"`
-	OnXfsSetattr    *ebpf.ProgramSpec `ebpf:"on_xfs_setattr"`
 }
 
 // diskMapSpecs contains maps before they are loaded into the kernel.
@@ -204,9 +204,9 @@ type diskPrograms struct {
 	OnModify        *ebpf.Program `ebpf:"on_modify"`
 	OnRemove        *ebpf.Program `ebpf:"on_remove"`
 	OnRename        *ebpf.Program `ebpf:"on_rename"`
+	OnSetattr       *ebpf.Program `ebpf:"on_setattr"`
 	OnXfsJoin       *ebpf.Program `ebpf:"on_xfs_join"`
 	OnXfsPunch      *ebpf.Program `ebpf:"on_xfs_punch"`
-	OnXfsSetattr    *ebpf.Program `ebpf:"on_xfs_setattr"`
 }
 
 func (p *diskPrograms) Close() error {
@@ -219,9 +219,9 @@ func (p *diskPrograms) Close() error {
 		p.OnModify,
 		p.OnRemove,
 		p.OnRename,
+		p.OnSetattr,
 		p.OnXfsJoin,
 		p.OnXfsPunch,
-		p.OnXfsSetattr,
 	)
 }
 

@@ -100,7 +100,6 @@ func (m *Marks) attachXFS(types *btf.Spec, attached *closers) ([2]int32, error) 
 	}
 	return [2]int32{own[1] - own[0], own[2] - own[0]}, errors.Join(
 		m.objects.XfsVnode.Set(uint64(own[0])),
-		attached.attach("xfs_setattr", m.objects.OnXfsSetattr),
 		attached.probe(m.objects.OnXfsJoin, "xfs_trans_ijoin"),
 		attached.probe(m.objects.OnXfsPunch, "xfs_bmap_punch_delalloc_range"))
 }

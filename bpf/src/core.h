@@ -211,6 +211,12 @@ struct vfsmount {
 	int mnt_flags;
 };
 
+// From Linux 5.12, a mount has one of the two.
+struct vfsmount___mapped {
+	struct user_namespace *mnt_userns;
+	struct mnt_idmap *mnt_idmap;
+};
+
 struct mount {
 	struct dentry *mnt_mountpoint;
 	struct vfsmount mnt;

@@ -165,6 +165,17 @@ INLINE u32 common_folder(struct dentry *from, struct dentry *to)
 SEC("kprobe")
 int on_modify(struct pt_regs *regs) { return changing(READ((struct file *)ARGUMENT(regs, 0), f_inode)); }
 
+// Ahead of truncate or touch. They set the timestamp, so a write in the same tick passes no other hook.
+SEC("kprobe")
+int on_setattr(struct pt_regs *regs)
+{
+	// Linux 5.12 put the mount's ID mapping before the dentry.
+	bool has_mapping = FIELD_EXISTS(struct vfsmount___mapped, mnt_userns) || FIELD_EXISTS(struct vfsmount___mapped, mnt_idmap);
+	struct dentry *name = (struct dentry *)(has_mapping ? ARGUMENT(regs, 1) : ARGUMENT(regs, 0));
+	mark(READ(name, d_inode), folder_of(name), true);
+	return 0;
+}
+
 // A new inode has no name yet, so its parent says where it is.
 SEC("kprobe")
 int on_create(struct pt_regs *regs)
@@ -217,9 +228,6 @@ int on_ext4_request(struct tracepoint_args *ctx)
 // Files with equal attributes share a block for them, which is neither requested nor freed.
 SEC("kprobe")
 int on_ext4_attribute(struct pt_regs *regs) { return changing((struct inode *)ARGUMENT(regs, 1)); }
-
-SEC("raw_tp")
-int on_xfs_setattr(struct tracepoint_args *ctx) { return changing((struct inode *)(ctx->args[0] + xfs_vnode)); }
 
 SEC("kprobe")
 int on_xfs_punch(struct pt_regs *regs) { return changing((struct inode *)(ARGUMENT(regs, 0) + xfs_vnode)); }

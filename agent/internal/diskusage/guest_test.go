@@ -89,6 +89,40 @@ func TestDeletedFilesAndTheirHolders(t *testing.T) {
 	})
 }
 
+// A write passes no probe if the file's timestamp is already that of the kernel's present tick.
+func TestAWriteRightAfterANewTimestampIsCounted(t *testing.T) {
+	stamps := map[string]func(*os.File) error{
+		"extend": func(file *os.File) error { return file.Truncate(1 << 20) },
+		"empty":  func(file *os.File) error { return file.Truncate(0) },
+		"touch":  func(file *os.File) error { return unix.UtimesNanoAt(unix.AT_FDCWD, file.Name(), nil, 0) },
+	}
+	for name, stamp := range stamps {
+		t.Run(name, func(t *testing.T) {
+			onEachFilesystem(t, func(t *testing.T, dir string) {
+				var files []*os.File
+				for i := range 20 { // a tick may end between the two calls
+					file, err := os.Create(fmt.Sprint(dir, "/", i))
+					must(t, err)
+					defer file.Close()
+					files = append(files, file)
+				}
+				f := start(t, true, Folder{Path: dir})
+				f.await(t, equalsStat(MethodEBPF))
+				data := make([]byte, 64<<10)
+				for _, file := range files {
+					must(t, stamp(file))
+					_, err := file.Write(data)
+					must(t, err)
+				}
+				f.await(t, equalsStat(MethodEBPF))
+				if f.fellBack.Load() || f.Report().Audits.Count > 0 {
+					t.Error("a walk helped")
+				}
+			})
+		})
+	}
+}
+
 func TestWhatMarksCannotFollowIsWalked(t *testing.T) {
 	dir := t.TempDir()
 	other := t.TempDir()
